@@ -1,0 +1,9 @@
+"""Names for the array types in annotations."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Orders = tuple[int, ...]
+"""How often a function is differentiated along each axis."""
