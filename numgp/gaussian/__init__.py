@@ -1,0 +1,1 @@
+"""Conditioning, likelihood, training and sampling of Gaussian models. Nothing here knows a differential equation."""

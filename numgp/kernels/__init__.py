@@ -1,0 +1,18 @@
+"""Covariance functions, with their derivatives in both arguments."""
+
+from numgp.kernels.base import Custom, Kernel, Product, Sum, as_kernel
+from numgp.kernels.network import NeuralNetwork
+from numgp.kernels.stationary import Matern, Periodic, RationalQuadratic, SquaredExponential
+
+__all__ = [
+    "Custom",
+    "Kernel",
+    "Matern",
+    "NeuralNetwork",
+    "Periodic",
+    "Product",
+    "RationalQuadratic",
+    "SquaredExponential",
+    "Sum",
+    "as_kernel",
+]

@@ -1,0 +1,188 @@
+"""Kernels that depend on x - x' alone: k = amplitude^2 f(s), with s = r^2 / 2 and r the distance in length scales."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.extend import defvjp, primitive
+from scipy.special import kve
+
+from numgp.arrays import Array, Orders
+from numgp.errors import InputError
+from numgp.kernels.base import Kernel, plain, positive
+from numgp.kernels.calculus import Jet, compose
+
+_LARGEST_NU = 50
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Stationary(Kernel):
+    """A radial kernel. `wrap` holds the length of each axis that is bent into a circle, and 0 for the others.
+
+    On such an axis distance is the chord (P / pi) sin(pi (x - x') / P), which keeps any radial kernel positive
+    definite and as smooth as it was.
+    """
+
+    lengthscale: Any = None
+    amplitude: float | None = None
+    wrap: Any = None
+    _roles: ClassVar[dict[str, str]] = {"lengthscale": "lengthscale", "amplitude": "amplitude"}
+
+    def _profile(self, s: Array) -> Callable[[int], Array]:
+        """k -> the k-th derivative of f at s."""
+        raise NotImplementedError
+
+    def _geometry(self, axes: int) -> tuple[list[Any], list[Any]]:
+        """The length scale and the period (0 for none) of each axis."""
+        return self._by_axis("lengthscale", axes), [0.0] * axes if self.wrap is None else self._by_axis("wrap", axes)
+
+    def _typical(self, box: Array, spread: float) -> dict[str, Any]:
+        return {"lengthscale": (box[:, 1] - box[:, 0]) / 4, "amplitude": spread}
+
+    def periodic_on(self, box: Array, periodic: Sequence[bool]) -> Self:
+        return self._with(wrap=plain(np.ptp(box, axis=1) * np.asarray(periodic, bool))) if any(periodic) else self
+
+    def _jet(self, x: Array, x2: Array) -> Jet:
+        axes = x.shape[-1]
+        parts = [
+            _half_square(x[..., axis] - x2[..., axis], length, period)
+            for axis, (length, period) in enumerate(zip(*self._geometry(axes), strict=True))
+        ]
+
+        def distance(orders: Orders) -> Any:
+            axis = orders.index(max(orders))
+            return parts[axis](orders[axis]) if orders[axis] == sum(orders) else None
+
+        profile = self._profile(sum((part(0) for part in parts[1:]), parts[0](0)))
+        variance = self._value("amplitude") ** 2
+        by_lag = compose(lambda k: variance * profile(k), distance)
+
+        def derivative(orders: Orders) -> Array:
+            values = by_lag(tuple(a + b for a, b in zip(orders[:axes], orders[axes:], strict=True)))
+            return -values if sum(orders[axes:]) % 2 else values
+
+        return derivative
+
+
+def _half_square(lag: Array, length: Any, period: Any) -> Callable[[int], Any]:
+    """order -> that derivative in the lag of (distance / length)^2 / 2, along one axis."""
+
+    def straight(order: int) -> Any:
+        if order < 2:
+            return lag * length**-2 if order else lag**2 * (0.5 * length**-2)
+        return length**-2 if order == 2 else None
+
+    def bent(order: int) -> Any:
+        rate = 2 * np.pi / period
+        if order == 0:
+            return anp.sin(lag * (rate / 2)) ** 2 * (2 / (rate * length) ** 2)
+        wave = anp.sin if order % 2 else anp.cos
+        return wave(rate * lag) * ((-1) ** ((order - 1) // 2) * rate ** (order - 2) / length**2)
+
+    return cache(bent if period > 0 else straight)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SquaredExponential(Stationary):
+    """k = amplitude^2 exp(-r^2 / 2)."""
+
+    def _profile(self, s: Array) -> Callable[[int], Array]:
+        values = anp.exp(-s)
+        return lambda k: -values if k % 2 else values
+
+
+@dataclass(frozen=True, repr=False)
+class RationalQuadratic(Stationary):
+    """k = amplitude^2 (1 + r^2 / (2 alpha))^-alpha."""
+
+    alpha: float | None = field(default=None, kw_only=True)
+    _roles: ClassVar[dict[str, str]] = {**Stationary._roles, "alpha": "shape"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.alpha is not None:
+            positive("alpha", self.alpha)
+
+    def _profile(self, s: Array) -> Callable[[int], Array]:
+        alpha = self._value("alpha")
+        logarithm = anp.log1p(s / alpha)
+        return lambda k: math.prod(-1 - j / alpha for j in range(k)) * anp.exp(-(alpha + k) * logarithm)
+
+
+@dataclass(frozen=True, repr=False)
+class Periodic(SquaredExponential):
+    """k = amplitude^2 exp(-2 sum over axes of sin^2(pi (x - x') / period) / lengthscale^2).
+
+    As is usual for this kernel, its length scale is an angle and has no unit.
+    """
+
+    period: Any = None
+    _roles: ClassVar[dict[str, str]] = {**Stationary._roles, "period": "period"}
+
+    def _typical(self, box: Array, spread: float) -> dict[str, Any]:
+        period = box[:, 1] - box[:, 0] if self.period is None else self.period
+        return {"lengthscale": np.ones(len(box)), "amplitude": spread, "period": period}
+
+    def _geometry(self, axes: int) -> tuple[list[Any], list[Any]]:
+        angles, wraps = super()._geometry(axes)
+        # A whole number of periods must fit around a circle.
+        periods = [
+            wrap / anp.maximum(1.0, anp.round(wrap / period)) if wrap else period
+            for period, wrap in zip(self._by_axis("period", axes), wraps, strict=True)
+        ]
+        return [angle * period / (2 * np.pi) for angle, period in zip(angles, periods, strict=True)], periods
+
+
+@dataclass(frozen=True, repr=False)
+class Matern(Stationary):
+    """k = amplitude^2 2^(1 - nu) / Gamma(nu) z^nu K_nu(z), with z = sqrt(2 nu) r. nu is not trained."""
+
+    nu: float = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "nu", positive("nu", self.nu))
+        if self.nu > _LARGEST_NU:
+            raise InputError(f"Expected nu up to {_LARGEST_NU}, received {self.nu:g}. Use SquaredExponential.")
+
+    @property
+    def smoothness(self) -> float:
+        return math.ceil(self.nu) - 1
+
+    def _profile(self, s: Array) -> Callable[[int], Array]:
+        nu = self.nu
+        w, scale = 2 * nu * s, 2 ** (1 - nu) / math.gamma(nu)
+        return lambda k: scale * (-2 * nu) ** k * _bessel_power(w, nu - k)
+
+
+@primitive
+def _bessel_power(w: Array, mu: float) -> Array:
+    """g_mu(w) = z^mu K_mu(z) at z = sqrt(2 w), whose derivative is -g_(mu - 1).
+
+    For mu <= 0 it is infinite at 0. There it only ever multiplies a higher power of the lag, so 0 stands for it.
+    """
+    z = np.sqrt(2 * w)
+    if mu > 0 and mu % 1 == 0.5:
+        return _bessel_polynomial(z, int(mu)) * np.exp(-z)
+    # Below this, K_mu overflows and the limit is reached to rounding.
+    touching = z < max(1e-30, 10 ** (-200 / max(abs(2 * mu if mu < 0 else mu), 1)))
+    z = np.where(touching, 1.0, np.minimum(z, 1e3))
+    if mu % 1 == 0.5:
+        values = _bessel_polynomial(z, int(-mu)) * z ** (2 * mu) * np.exp(-z)
+    else:
+        values = z**mu * kve(mu, z) * np.exp(-z)
+    return np.where(touching, 2 ** (mu - 1) * math.gamma(mu) if mu > 0 else 0.0, values)
+
+
+defvjp(_bessel_power, lambda _, w, mu: lambda g: -g * _bessel_power(w, mu - 1))
+
+
+def _bessel_polynomial(z: Array, n: int) -> Array:
+    """exp(z) z^(n + 1/2) K_(n + 1/2)(z), a polynomial of degree n."""
+    return np.polyval([math.sqrt(math.pi / 2) * math.perm(n + j, j) * math.comb(n, j) / 2**j for j in range(n + 1)], z)
