@@ -1,0 +1,1 @@
+"""What the user states: equation text, domain, boundary and data."""

@@ -1,0 +1,143 @@
+"""The forms in which a coefficient, a source, a boundary value or an initial state may be given."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.problem.data import Data, as_floats, as_number
+from numgp.problem.symbols import TIME
+
+
+@dataclass(frozen=True)
+class PythonFunction:
+    """A user's vectorised function, whose argument names are coordinates."""
+
+    name: str
+    function: Callable[..., Any]
+    coordinates: tuple[str, ...]
+
+    def __call__(self, points: Mapping[str, Any]) -> Array:
+        """The values at points that broadcast. The function sees flat arrays of one length."""
+        arrays = np.broadcast_arrays(*(np.asarray(points[name], dtype=float) for name in self.coordinates))
+        shape = arrays[0].shape if arrays else ()
+        try:
+            with np.errstate(all="ignore"):
+                result = self.function(**{n: a.flatten() for n, a in zip(self.coordinates, arrays, strict=True)})
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The function for {self.name!r} failed on arrays: {error}. It must be vectorised: "
+                "use NumPy's functions, and np.where in place of if."
+            ) from error
+        values = as_floats(result, f"the result of {self.name!r}")
+        if values.size not in (1, math.prod(shape)):
+            raise InputError(
+                f"The function for {self.name!r} must give one value a point, {math.prod(shape)}, "
+                f"but gave shape {values.shape}."
+            )
+        return np.full(shape, values.item()) if values.size == 1 else values.reshape(shape)
+
+    def derivative(self, points: Mapping[str, Any], by: Sequence[str], box: Mapping[str, Sequence[float]]) -> Array:
+        """A derivative by central differences that stay inside the box."""
+        if not by:
+            return self(points)
+        axis, order = by[0], by.count(by[0])
+        low, high = box[axis]
+        step = (high - low) * 1e-17 ** (1 / (len(by) + 2))
+        centre = np.clip(points[axis], low + order * step / 2, high - order * step / 2)
+        others = [name for name in by if name != axis]
+        samples = [
+            self.derivative({**points, axis: centre + (k - order / 2) * step}, others, box) for k in range(order + 1)
+        ]
+        return np.diff(samples, n=order, axis=0)[0] / step**order
+
+
+@dataclass(frozen=True)
+class Uncertain:
+    """A scalar with a `scipy.stats` prior, seen as a function of one standard normal variable z."""
+
+    distribution: Any
+
+    def value(self, z: Any) -> Array:
+        """F⁻¹(Φ(z)), taken from the nearer tail so that it stays accurate and inside the support."""
+        tail = scipy.special.ndtr(-np.minimum(np.abs(z), 8.0))
+        return np.where(np.asarray(z) < 0, self.distribution.ppf(tail), self.distribution.isf(tail))
+
+    def slope(self, z: Any) -> Array:
+        """The derivative of `value`."""
+        return np.exp(-np.square(z) / 2 - self.distribution.logpdf(self.value(z))) / math.sqrt(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class UnknownFunction:
+    """A function of the space coordinates of which only a kernel is known."""
+
+    kernel: Any
+    coordinates: tuple[str, ...]
+
+
+Known = float | str | PythonFunction | Data
+Parameter = Known | Uncertain | UnknownFunction
+
+
+def as_known(value: Any, name: str, coordinates: Sequence[str]) -> Known:
+    """Sort a user's value into a number, a formula, a function or data, on some of these coordinates."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Data):
+        if not set(value.coordinates) <= set(coordinates):
+            raise InputError(
+                f"The data for {name!r} have the coordinates {list(value.coordinates)}, "
+                f"but may only have {list(coordinates)}."
+            )
+        return value
+    if callable(value):
+        return _as_function(value, name, coordinates)
+    if as_floats(value, name).size != 1:
+        raise InputError(
+            f"Expected a number, a formula, a function or Data for {name!r}, but got {reprlib.repr(value)}. "
+            f"Give measured values with their places: ng.Data(values, {coordinates[0]}=...)."
+        )
+    return as_number(value, name)
+
+
+def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:
+    """As `as_known`; a parameter may also be a distribution or a kernel."""
+    if hasattr(value, "with_parameters"):
+        return UnknownFunction(value, tuple(axis for axis in coordinates if axis != TIME) or (TIME,))
+    if hasattr(value, "rvs"):
+        frozen = hasattr(getattr(value, "dist", None), "pdf")
+        quartiles = value.ppf([[0.25], [0.75]]) if frozen else np.empty(0)
+        if quartiles.size != 2 or not np.isfinite(quartiles).all():
+            raise InputError(
+                f"The prior of {name!r} must be a frozen, continuous scipy.stats distribution of one variable with "
+                "valid arguments, such as scipy.stats.norm(1, 0.1)."
+            )
+        return Uncertain(value)
+    return as_known(value, name, coordinates)
+
+
+def coordinates_of(parameter: Parameter) -> tuple[str, ...]:
+    """The coordinates on which a parameter that is no number or formula depends."""
+    return tuple(getattr(parameter, "coordinates", ()))
+
+
+def _as_function(function: Any, name: str, coordinates: Sequence[str]) -> PythonFunction:
+    cure = f"Write lambda {coordinates[0]}: f({coordinates[0]}), with arguments among {list(coordinates)}."
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        raise InputError(f"{name!r} is a {type(function).__name__}, whose arguments do not name coordinates. {cure}")
+    arguments = inspect.signature(function).parameters
+    for argument in arguments.values():
+        by_keyword = argument.kind in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY)
+        if not by_keyword or (argument.name not in coordinates and argument.default is argument.empty):
+            raise InputError(f"The function for {name!r} has the argument '{argument}', which is no coordinate. {cure}")
+    return PythonFunction(name, function, tuple(axis for axis in coordinates if axis in arguments))

@@ -1,0 +1,308 @@
+"""From text to expressions, by recursive descent. Nothing that a user types is ever run."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import sympy
+from sympy import Expr
+
+from numgp.errors import InputError
+from numgp.problem.program import Program
+from numgp.problem.symbols import Diff, Floor, Jet, Larger, Less, Magnitude, Sign, Where, expand_derivatives, jet_of
+
+MAX_TOKENS = 5000
+MAX_NESTING = 40
+MAX_DERIVATIVES = 6
+
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
+_LOOKALIKES = str.maketrans("\u2212\u00d7\u00b7", "-**")
+_UNARY = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc")
+_INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
+    **{name: (1, getattr(sympy, name)) for name in _UNARY},
+    **{prefix + name: (1, getattr(sympy, "a" + name)) for name in _INVERSES for prefix in ("a", "arc")},
+    **dict.fromkeys(("atan2", "arctan2"), (2, sympy.atan2)),
+    **dict.fromkeys(("max", "maximum"), (2, Larger)),
+    **dict.fromkeys(("min", "minimum"), (2, lambda a, b: -Larger(-a, -b))),
+    "ln": (1, sympy.log),
+    "log10": (1, lambda a: sympy.log(a) / math.log(10)),
+    "sech": (1, lambda a: 1 / sympy.cosh(a)),
+    "abs": (1, Magnitude),
+    "sign": (1, Sign),
+    "floor": (1, Floor),
+    "mod": (2, lambda a, b: a - b * Floor(a / b)),
+    "heaviside": (1, lambda a: 1 - Less(a, 0)),
+    "where": (3, Where),
+}
+_COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "<": Less,
+    ">": lambda a, b: Less(b, a),
+    "<=": lambda a, b: 1 - Less(b, a),
+    ">=": lambda a, b: 1 - Less(a, b),
+}
+
+
+@dataclass(frozen=True)
+class Relation:
+    """`residual = 0` if `is_equation`, else `residual >= 0`. `typed` is the residual with each `Diff` still whole."""
+
+    text: str
+    residual: Expr
+    typed: Expr
+    is_equation: bool
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in a text mean. A name that is none of these may be a field.
+
+    `definitions` are numbers and formulas, which are put in at once. `inputs` are the parameters that stay symbols,
+    each with the coordinates on which it depends.
+    """
+
+    coordinates: tuple[str, ...]
+    definitions: Mapping[str, float | str] = field(default_factory=dict)
+    inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """The coordinates on which each name depends that is no field, as `total_derivative` takes them."""
+        return {**dict.fromkeys(self.coordinates, ()), **self.inputs}
+
+    def expression(self, text: str) -> Expr:
+        """Parse a formula, and carry out its derivatives."""
+        return expand_derivatives(_Parser(text, self).formula(), self.arguments)
+
+    def relations(self, text: str) -> list[Relation]:
+        """Parse an equation, an inequality, or a chain such as `0 <= c <= 1`."""
+        return [
+            Relation(text, expand_derivatives(typed, self.arguments), typed, is_equation)
+            for typed, is_equation in _Parser(text, self).relations()
+        ]
+
+
+def suggestion(name: str, candidates: Iterable[str]) -> str:
+    """A sentence that offers the nearest candidate, to end a message with; empty if none is near."""
+    nearest = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+class _Parser:
+    """One method for each level of precedence, loosest first."""
+
+    def __init__(self, text: str, scope: Scope, outer: _Parser | None = None, defining: tuple[str, ...] = ()) -> None:
+        if not isinstance(text, str):
+            raise InputError(f"Expected mathematics as text, such as 'u_t = u_xx', but got {text!r}.")
+        if len(text) > 20 * MAX_TOKENS:
+            raise InputError(f"A text may have {20 * MAX_TOKENS} characters at most, but one has {len(text)}.")
+        self.text, self.scope, self.defining = text, scope, defining
+        self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(text.translate(_LOOKALIKES))]
+        self.tokens.append(("", len(text)))
+        self.position = 0
+        self.root: _Parser = outer.root if outer else self
+        self.size = self.depth = 0
+        self.root.size += len(self.tokens)
+        if self.root.size > MAX_TOKENS:
+            raise InputError(
+                f"A text may have {MAX_TOKENS} symbols at most, its formula parameters included, but "
+                f"{self.root.text[:40]!r}... has more. Pass a long coefficient as a Python function."
+            )
+
+    @property
+    def token(self) -> str:
+        return self.tokens[self.position][0]
+
+    def take(self) -> str:
+        self.position += 1
+        return self.tokens[self.position - 1][0]
+
+    def fail(self, cause: str, position: int | None = None) -> NoReturn:
+        column = self.tokens[self.position if position is None else position][1]
+        start = max(0, column - 60)
+        excerpt = re.sub(r"\s", " ", self.text[start : column + 40])
+        raise InputError(f"{cause}\n    {excerpt}\n    {' ' * (column - start)}^")
+
+    def expect(self, token: str) -> None:
+        if self.token != token:
+            starts_value = self.token[:1].isalnum() or self.token == "("
+            self.fail(
+                f"Expected {repr(token) if token else 'the end of the text'}, "
+                f"but found {repr(self.token) if self.token else 'the end of the text'}."
+                + (" Write * for a product." if starts_value else "")
+            )
+        self.take()
+
+    def formula(self) -> Expr:
+        result = self.logic()
+        self.expect("")
+        return self.finite(result, 0)
+
+    def relations(self) -> list[tuple[Expr, bool]]:
+        result, left = [], self.sum()
+        while self.token in ("=", "==", *_COMPARISONS):
+            sign, right = self.take(), self.sum()
+            result.append((self.finite(right - left if sign[0] == "<" else left - right, 0), sign[0] == "="))
+            left = right
+        if not result and not self.token:
+            self.fail("Expected an equation or an inequality, but found no '='. Write '... = 0'.")
+        self.expect("")
+        return result
+
+    def logic(self) -> Expr:
+        result = self.conjunction()
+        while self.token in ("|", "or"):
+            self.take()
+            result = Larger(result, self.conjunction())
+        return result
+
+    def conjunction(self) -> Expr:
+        result = self.comparison()
+        while self.token in ("&", "and"):
+            self.take()
+            result *= self.comparison()
+        return result
+
+    def comparison(self) -> Expr:
+        left, links = self.sum(), []
+        while self.token in _COMPARISONS:
+            compare, right = _COMPARISONS[self.take()], self.sum()
+            links.append(compare(left, right))
+            left = right
+        return sympy.Mul(*links) if links else left
+
+    def sum(self) -> Expr:
+        terms = [self.product()]
+        while self.token in ("+", "-"):
+            terms.append(self.product() if self.take() == "+" else -self.product())
+        return sympy.Add(*terms)
+
+    def product(self) -> Expr:
+        factors = [self.signed()]
+        while self.token in ("*", "/"):
+            position = self.position
+            factors.append(self.signed() if self.take() == "*" else self.finite(1 / self.signed(), position))
+        return sympy.Mul(*factors)
+
+    def signed(self) -> Expr:
+        self.root.depth += 1
+        if self.root.depth > MAX_NESTING:
+            self.fail(f"A text may be nested {MAX_NESTING} deep at most.")
+        if self.token in ("+", "-"):
+            result = self.signed() if self.take() == "+" else -self.signed()
+        else:
+            result = self.power()
+        self.root.depth -= 1
+        return result
+
+    def power(self) -> Expr:
+        base = self.atom()
+        if self.token not in ("**", "^"):
+            return base
+        position = self.position
+        self.take()
+        exponent = self.signed()
+        # Floats, since exact arithmetic on 9**9**9 would not end.
+        if base.is_Number and exponent.is_Number:
+            return self.finite(sympy.Pow(sympy.Float(base), sympy.Float(exponent)), position)
+        if exponent.is_Number:
+            small_integer = abs(exponent) <= 32 and float(exponent).is_integer()
+            exponent = sympy.Integer(exponent) if small_integer else sympy.Float(exponent)
+        return self.finite(base**exponent, position)
+
+    def atom(self) -> Expr:
+        token, position = self.token, self.position
+        if token == "(":
+            self.take()
+            result = self.logic()
+            self.expect(")")
+            return result
+        if re.match(r"\.?[0-9]", token):
+            return self.finite(_number(float(self.take())), position)
+        if not token.isidentifier():
+            self.fail(f"Expected a number, a name or '(', but found {repr(token) if token else 'the end of the text'}.")
+        self.take()
+        return self.call(token, position) if self.token == "(" else self.name(token, position)
+
+    def call(self, name: str, position: int) -> Expr:
+        if name != "diff" and name not in _FUNCTIONS:
+            self.fail(
+                f"{name!r} is no known function. Write * for a product, and a field or a parameter without "
+                f"arguments.{suggestion(name, ['diff', *_FUNCTIONS])}",
+                position,
+            )
+        arguments: list[Expr] = []
+        while not arguments or self.token == ",":
+            self.take()
+            arguments.append(self.logic())
+        self.expect(")")
+        if name == "diff":
+            return self.differentiated(arguments[0], self.diff_coordinates(arguments[1:], position), position)
+        count, function = _FUNCTIONS[name]
+        if len(arguments) != count:
+            self.fail(f"{name} takes {count} argument{'s' * (count > 1)}, but got {len(arguments)}.", position)
+        if all(argument.is_Number for argument in arguments):
+            stand_ins = [Jet(str(index)) for index in range(count)]
+            program = Program([function(*(jet.symbol for jet in stand_ins))])
+            (value,) = program(dict(zip(stand_ins, map(float, arguments), strict=True)))
+            return self.finite(_number(float(value)), position)
+        return function(*arguments)
+
+    def diff_coordinates(self, arguments: list[Expr], position: int) -> list[str]:
+        if len(arguments) == 2 and arguments[1].is_Integer and 0 < arguments[1] <= MAX_DERIVATIVES:
+            arguments = [arguments[0]] * int(arguments[1])
+        if not arguments or not all(item.is_Symbol and item.name in self.scope.coordinates for item in arguments):
+            self.fail(f"Expected diff(expression, coordinate), with one of {list(self.scope.coordinates)}.", position)
+        return [argument.name for argument in arguments]
+
+    def differentiated(self, expression: Expr, coordinates: list[str], position: int) -> Expr:
+        if _derivative_depth(expression) + len(coordinates) > MAX_DERIVATIVES:
+            self.fail(f"Derivatives may be nested {MAX_DERIVATIVES} deep at most.", position)
+        for coordinate in coordinates:
+            if expression.is_Symbol or expression.is_Number:
+                expression = expand_derivatives(Diff(expression, Jet(coordinate).symbol), self.scope.arguments)
+            else:
+                expression = Diff(expression, Jet(coordinate).symbol)
+        return expression
+
+    def name(self, name: str, position: int) -> Expr:
+        if name in self.defining:
+            self.fail(f"The parameter {name!r} is defined through itself.", position)
+        if name in self.scope.definitions:
+            value = self.scope.definitions[name]
+            if isinstance(value, str):
+                return _Parser(value, self.scope, self, (*self.defining, name)).formula()
+            return _number(value)
+        if name in self.scope.arguments:
+            return Jet(name).symbol
+        if name in ("pi", "π"):
+            return sympy.Float(math.pi)
+        base, _, suffix = name.rpartition("_")
+        spelling = "|".join(sorted(map(re.escape, self.scope.coordinates), key=len, reverse=True))
+        coordinates = re.findall(spelling, suffix)
+        if base and suffix and "".join(coordinates) == suffix:
+            if name.count("_") > MAX_NESTING:
+                self.fail(f"A name may have {MAX_NESTING} underscores at most.", position)
+            return self.differentiated(self.name(base, position), coordinates, position)
+        return Jet(name).symbol
+
+    def finite(self, expression: Expr, position: int) -> Expr:
+        undefined = expression.has(sympy.nan, sympy.zoo, sympy.I)
+        if undefined or not math.isfinite(expression.as_coeff_Mul()[0]):
+            self.fail("This is no finite real number.", position)
+        return expression
+
+
+def _number(value: float) -> Expr:
+    return sympy.Integer(int(value)) if value.is_integer() and abs(value) < 1000 else sympy.Float(value)
+
+
+def _derivative_depth(expression: Expr) -> int:
+    if expression.is_Symbol:
+        return len(jet_of(expression).by)
+    return isinstance(expression, Diff) + max(map(_derivative_depth, expression.args), default=0)

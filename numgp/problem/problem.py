@@ -1,0 +1,140 @@
+"""`Problem`: equations, domain, boundary conditions and parameters, parsed and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from numgp.errors import InputError
+from numgp.problem.data import as_floats
+from numgp.problem.known import Parameter, as_parameter, coordinates_of
+from numgp.problem.parser import Relation, Scope, suggestion
+from numgp.problem.symbols import TIME, jets, names
+
+MAX_EQUATIONS = 50
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A relation that holds on one side: where `axis` is at its lower (`end` 0) or upper (`end` 1) limit."""
+
+    axis: str
+    end: int
+    relation: Relation
+
+    @property
+    def side(self) -> str:
+        return self.axis + "-+"[self.end]
+
+
+class Problem:
+    """Equations on a box, as text: `Problem("u_t = k*u_xx", domain={"x": (0, 1)}, boundary={"x": "u = 0"}, ...)`.
+
+    `domain` maps each coordinate to its interval. `boundary` maps a side ("x-", "x+", or "x" for both) to
+    "periodic", an equation or a list of equations. `params` maps a name to a number, a formula, a function of
+    coordinates, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function.
+
+    After parsing, `relations` holds the equations and inequalities, `conditions` those on the sides, and `periodic`
+    the periodic axes. `params` holds every parameter; `scope.inputs` names those that are no number or formula.
+    """
+
+    def __init__(
+        self,
+        equations: str | Sequence[str],
+        *,
+        domain: Mapping[str, Sequence[float]],
+        boundary: Mapping[str, str | Sequence[str]] | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.domain = {name: _interval(name, ends) for name, ends in _named(domain, "domain", "{'x': (0, 1)}").items()}
+        given = _named({} if params is None else params, "params", "{'k': 0.1}")
+        for name in given.keys() & self.domain.keys():
+            raise InputError(f"{name!r} is both a coordinate and a parameter. Rename one.")
+        coordinates = tuple(dict.fromkeys([*self.domain, *([] if TIME in given else [TIME])]))
+        self.params: dict[str, Parameter] = {name: as_parameter(given[name], name, coordinates) for name in given}
+        definitions = {name: value for name, value in self.params.items() if isinstance(value, (float, str))}
+        inputs = {name: coordinates_of(value) for name, value in self.params.items() if name not in definitions}
+        self.scope = Scope(coordinates, definitions, inputs)
+        self.equations = _texts(equations, "equations")
+        self.relations = tuple(relation for text in self.equations for relation in self.scope.relations(text))
+        self.periodic, self.conditions = self._read_boundary({} if boundary is None else boundary)
+
+    def fields(self, with_data: Iterable[str] = ()) -> tuple[str, ...]:
+        """The unknown functions: the names that are differentiated somewhere or have data. Any other is refused."""
+        relations = (*self.relations, *(condition.relation for condition in self.conditions))
+        found = [jet.name for relation in relations for jet in jets(relation.residual) if jet.by]
+        fields = tuple(name for name in dict.fromkeys([*with_data, *found]) if name not in self.scope.arguments)
+        for relation in relations:
+            check_names(relation.residual, relation.text, self.scope, fields)
+        return fields
+
+    def __repr__(self) -> str:
+        return f"Problem({list(self.equations)}, domain={self.domain})"
+
+    def _read_boundary(self, boundary: Any) -> tuple[frozenset[str], tuple[Condition, ...]]:
+        if not isinstance(boundary, Mapping):
+            raise InputError(f"Expected boundary as a mapping such as {{'x': 'u = 0'}}, but got {boundary!r}.")
+        ends = {"": (0, 1), "-": (0,), "+": (1,)}
+        sides = {axis + sign: (axis, ends[sign]) for axis in self.scope.coordinates for sign in ends}
+        periodic, conditions = [], []
+        for side, texts in boundary.items():
+            if side not in sides:
+                raise InputError(f"The boundary names the side {side!r}, but the sides are {list(sides)}.")
+            axis, at = sides[side]
+            for text in _texts(texts, f"the boundary at {side!r}"):
+                if text.strip().lower() == "periodic":
+                    periodic += [(axis, end) for end in at]
+                elif text.strip().isalpha():
+                    raise InputError(
+                        f"Expected 'periodic' or an equation such as 'u = 0' or 'u_{axis} = 0' at {side!r}, "
+                        f"but got {text!r}. An outflow side needs no entry."
+                    )
+                else:
+                    conditions += [Condition(axis, end, item) for end in at for item in self.scope.relations(text)]
+        for axis, end in periodic:
+            if (axis, 1 - end) not in periodic or any(condition.axis == axis for condition in conditions):
+                raise InputError(
+                    f"'periodic' joins both sides and takes no other condition: write {axis!r}: 'periodic'."
+                )
+        for condition in conditions:
+            if not condition.relation.is_equation:
+                raise InputError(f"Expected an equation at {condition.side!r}, but got {condition.relation.text!r}.")
+        return frozenset(axis for axis, _ in periodic), tuple(conditions)
+
+
+def check_names(expression: Expr, text: str, scope: Scope, fields: Iterable[str]) -> None:
+    """Refuse a name that is no coordinate, parameter or field."""
+    known = [*fields, *scope.arguments, *scope.definitions]
+    for name in sorted(names(expression).difference(known)):
+        base, _, suffix = name.rpartition("_")
+        if base in known:
+            cure = f"For a derivative of {base}, {suffix!r} must spell coordinates among {list(scope.coordinates)}."
+        else:
+            cure = f"If it is a parameter, give its value in params.{suggestion(name, known)}"
+        raise InputError(f"The name {name!r} in {text!r} is no coordinate, parameter or field. {cure}")
+
+
+def _named(mapping: Any, what: str, example: str) -> dict[str, Any]:
+    if not isinstance(mapping, Mapping) or not all(isinstance(key, str) and key.isidentifier() for key in mapping):
+        raise InputError(f"Expected {what} as a mapping from names, such as {example}, but got {mapping!r}.")
+    return dict(mapping)
+
+
+def _interval(name: str, ends: Any) -> tuple[float, float]:
+    array = as_floats(ends, name).ravel()
+    if array.size != 2 or not np.isfinite(array).all() or array[0] >= array[1]:
+        raise InputError(f"Expected the domain of {name} as two finite numbers, the lower first, but got {ends!r}.")
+    return float(array[0]), float(array[1])
+
+
+def _texts(value: Any, what: str) -> tuple[str, ...]:
+    texts = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"Expected text such as 'u = 0', or a list of texts, for {what}, but got {value!r}.")
+    if len(texts) > MAX_EQUATIONS:
+        raise InputError(f"Expected {MAX_EQUATIONS} texts at most for {what}, but got {len(texts)}.")
+    return texts

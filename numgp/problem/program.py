@@ -1,0 +1,106 @@
+"""Evaluation of parsed expressions on arrays, as a list of NumPy calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.special
+import sympy
+from sympy import Expr
+
+from numgp.problem import symbols
+from numgp.problem.symbols import Jet
+
+
+def _less(a: Any, b: Any) -> Any:
+    return np.less(a, b).astype(float)
+
+
+def _cube(a: Any) -> Any:
+    return a * a * a
+
+
+_CALLS: dict[type, Callable[..., Any]] = {
+    sympy.Add: np.add,
+    sympy.Mul: np.multiply,
+    sympy.Pow: np.power,
+    sympy.exp: np.exp,
+    sympy.log: np.log,
+    sympy.sin: np.sin,
+    sympy.cos: np.cos,
+    sympy.tan: np.tan,
+    sympy.asin: np.arcsin,
+    sympy.acos: np.arccos,
+    sympy.atan: np.arctan,
+    sympy.atan2: np.arctan2,
+    sympy.sinh: np.sinh,
+    sympy.cosh: np.cosh,
+    sympy.tanh: np.tanh,
+    sympy.asinh: np.arcsinh,
+    sympy.acosh: np.arccosh,
+    sympy.atanh: np.arctanh,
+    sympy.erf: scipy.special.erf,
+    sympy.erfc: scipy.special.erfc,
+    symbols.Less: _less,
+    symbols.Sign: np.sign,
+    symbols.Floor: np.floor,
+    symbols.Where: np.where,
+    symbols.Magnitude: np.abs,
+    symbols.Larger: np.maximum,
+}
+# np.power is slow, above all for negative numbers.
+_POWERS: dict[float, Callable[..., Any]] = {-1.0: np.reciprocal, 0.5: np.sqrt, 2.0: np.square, 3.0: _cube}
+
+
+class Program:
+    """Several expressions without `Diff`, evaluated together so that a shared part is computed once.
+
+    Calling it with float arrays for `inputs` gives one result for each expression. A result has the broadcast shape
+    of the inputs that it uses, so a constant is a float. Undefined values come back as NaN or infinity, in silence:
+    the branch that `where` discards is often undefined.
+    """
+
+    def __init__(self, expressions: Iterable[Expr]) -> None:
+        self._cells: list[Any] = []
+        self._calls: list[tuple[int, Callable[..., Any], tuple[int, ...]]] = []
+        self._input_cells: dict[Jet, int] = {}
+        seen: dict[Expr, int] = {}
+        self._outputs = [self._compile(expression, seen) for expression in expressions]
+        self.inputs = tuple(self._input_cells)
+
+    def __call__(self, values: Mapping[Jet, Any]) -> list[Any]:
+        cells = self._cells.copy()
+        for jet, cell in self._input_cells.items():
+            cells[cell] = values[jet]
+        with np.errstate(all="ignore"):
+            for cell, function, operands in self._calls:
+                cells[cell] = function(*[cells[operand] for operand in operands])
+        return [cells[cell] for cell in self._outputs]
+
+    def _cell(self, value: Any = None) -> int:
+        self._cells.append(value)
+        return len(self._cells) - 1
+
+    def _call(self, function: Callable[..., Any], *operands: int) -> int:
+        self._calls.append((self._cell(), function, operands))
+        return self._calls[-1][0]
+
+    def _compile(self, node: Expr, seen: dict[Expr, int]) -> int:
+        if node in seen:
+            return seen[node]
+        if node.is_Symbol:
+            cell = self._input_cells[symbols.jet_of(node)] = self._cell()
+        elif node.is_Atom:
+            cell = self._cell(np.float64(node if node.is_real else np.nan))
+        elif node.is_Pow and node.exp.is_Number and float(node.exp) in _POWERS:
+            cell = self._call(_POWERS[float(node.exp)], self._compile(node.base, seen))
+        elif node.is_Add or node.is_Mul:
+            cell, *others = (self._compile(argument, seen) for argument in node.args)
+            for other in others:
+                cell = self._call(_CALLS[node.func], cell, other)
+        else:
+            cell = self._call(_CALLS[node.func], *(self._compile(argument, seen) for argument in node.args))
+        seen[node] = cell
+        return cell

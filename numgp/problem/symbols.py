@@ -1,0 +1,146 @@
+"""The algebra of parsed text: jets, the functions with a kink or a jump, and total derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy
+from sympy import Expr, Symbol
+
+from numgp.arrays import Orders
+
+TIME = "t"
+
+
+@dataclass(frozen=True, order=True)
+class Jet:
+    """A named quantity and the coordinates by which it is differentiated: u_xt is `Jet("u", ("t", "x"))`.
+
+    Every symbol of a parsed expression is a jet; a coordinate or a parameter is one with an empty `by`.
+    """
+
+    name: str
+    by: tuple[str, ...] = ()
+
+    @property
+    def symbol(self) -> Symbol:
+        # No name that a user can type holds an apostrophe.
+        return Symbol("'".join((self.name, *self.by)))
+
+    def derivative(self, *coordinates: str) -> Jet:
+        return Jet(self.name, tuple(sorted((*self.by, *coordinates))))
+
+    def orders(self, coordinates: Sequence[str]) -> Orders:
+        return tuple(self.by.count(coordinate) for coordinate in coordinates)
+
+    def __str__(self) -> str:
+        return f"{self.name}_{''.join(self.by)}" if self.by else self.name
+
+
+def jet_of(symbol: Symbol) -> Jet:
+    name, *by = symbol.name.split("'")
+    return Jet(name, tuple(by))
+
+
+@lru_cache(maxsize=4096)
+def jets(expression: Expr) -> tuple[Jet, ...]:
+    """The jets in an expression, sorted."""
+    return tuple(sorted(map(jet_of, expression.free_symbols)))
+
+
+def names(expression: Expr) -> set[str]:
+    return {jet.name for jet in jets(expression)}
+
+
+class Diff(sympy.Function):
+    """`diff(expression, x)` as typed. It is kept whole so that a flux can be integrated by parts."""
+
+    is_commutative = True
+
+
+class Stepwise(sympy.Function):
+    """A function that is constant between its jumps. SymPy's own would bring in deltas and slow case analysis."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.Zero
+
+
+class Less(Stepwise):
+    """1 where a < b, else 0."""
+
+
+class Sign(Stepwise):
+    """-1, 0 or 1."""
+
+
+class Floor(Stepwise):
+    """The greatest integer not above its argument."""
+
+
+class Where(sympy.Function):
+    """The second argument where the first is not 0, else the third."""
+
+    is_commutative = True
+
+    @classmethod
+    def eval(cls, condition: Expr, then: Expr, otherwise: Expr) -> Expr | None:
+        return then if then == otherwise else None
+
+    def _eval_derivative(self, symbol: Symbol) -> Expr:
+        condition, then, otherwise = self.args
+        return Where(condition, then.diff(symbol), otherwise.diff(symbol))
+
+
+class Magnitude(sympy.Function):
+    """|a|."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Sign(self.args[0])
+
+
+class Larger(sympy.Function):
+    """max(a, b)."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        second_wins = Less(*self.args)
+        return second_wins if argindex == 2 else 1 - second_wins
+
+
+@lru_cache(maxsize=4096)
+def partial(expression: Expr, jet: Jet) -> Expr:
+    """The derivative by one jet, with all others held fixed."""
+    return expression.diff(jet.symbol)
+
+
+def total_derivative(expression: Expr, coordinate: str, arguments: Mapping[str, Sequence[str]]) -> Expr:
+    """D_x f = ∂f/∂x + Σ u_x ∂f/∂u, summed over the jets u in f.
+
+    `arguments` gives the coordinates on which a name depends. A name that it lacks is a field and depends on all.
+    """
+    total = sympy.S.Zero
+    for jet in jets(expression):
+        if jet.name == coordinate:
+            total += partial(expression, jet)
+        elif coordinate in arguments.get(jet.name, (coordinate,)):
+            total += partial(expression, jet) * jet.derivative(coordinate).symbol
+    return total
+
+
+def expand_derivatives(expression: Expr, arguments: Mapping[str, Sequence[str]]) -> Expr:
+    """The expression with every `Diff` carried out."""
+    return expression.replace(Diff, lambda inner, coordinate: total_derivative(inner, coordinate.name, arguments))
+
+
+def is_affine(expression: Expr, unknowns: Sequence[Jet]) -> bool:
+    """Whether the expression is a sum of the unknowns, each times a factor that holds none of them, and a rest."""
+    present = set(unknowns) & set(jets(expression))
+    switches = (*expression.atoms(Stepwise), *(where.args[0] for where in expression.atoms(Where)))
+    return not any(present & set(jets(part)) for part in (*switches, *(partial(expression, jet) for jet in present)))

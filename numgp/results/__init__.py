@@ -1,0 +1,1 @@
+"""What a run returns: solutions, predictions, plots and files."""
