@@ -28,7 +28,7 @@ def network(x, y, bias=0.7, weight=2.0):
 
 def matern(nu, r):
     z = mp.sqrt(2 * nu) * abs(r)
-    return 2 ** (1 - mp.mpf(nu)) / mp.gamma(nu) * z**nu * mp.besselk(nu, z)
+    return mp.gamma(1 - nu) * (z / 2) ** nu * (mp.besseli(-nu, z) - mp.besseli(nu, z))
 
 
 KERNELS = [

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import autograd.numpy as anp
 import numpy as np
@@ -18,6 +18,9 @@ from autograd.tracer import isbox
 from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.kernels.calculus import Jet, leibniz
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Blocks = Callable[..., Array]
 """(orders=None, orders2=None) -> that derivative of a kernel, at points chosen before."""
@@ -53,6 +56,11 @@ class Kernel:
     def smoothness(self) -> float:
         """How many derivatives the process has."""
         return math.inf
+
+    @property
+    def stationary(self) -> bool:
+        """Whether the kernel is known to depend only on the distance along each axis."""
+        return False
 
     def __call__(self, x: Any, x2: Any, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
         """The (n, m) matrix of D^orders_x D^orders2_x2 k(x, x2), for points of shape (n,) or (n, d)."""
@@ -131,15 +139,20 @@ class Kernel:
         """What each of `parameters` is: "lengthscale", "amplitude", "period" or "shape"."""
         return tuple(self._roles[name] for name, size in self._free() for _ in range(size))
 
-    def bounds(self, box: Array, spread: float) -> Array:
-        """Unit-free limits for `parameters`, of shape (p, 2). They always hold the present values."""
+    def typical_parameters(self, box: Array, spread: float) -> Array:
+        """The `parameters` to expect for a field of this spread on this box, whatever the starting values are."""
         typical = self._typical(np.asarray(box, float), float(spread))
         centres: list[float] = []
         for name, size in self._free():
             logs = np.log(np.atleast_1d(typical.get(name, self._value(name))))
             centres.extend(logs if len(logs) == size else [logs.mean()] * size)
-        limits = np.array(centres)[:, None] + np.log([_REACH[role] for role in self.roles]).reshape(-1, 2)
-        return np.column_stack([np.minimum(limits[:, 0], self.parameters), np.maximum(limits[:, 1], self.parameters)])
+        return np.array(centres)
+
+    def bounds(self, box: Array, spread: float) -> Array:
+        """Unit-free limits for `parameters`, of shape (p, 2). They always hold the present values."""
+        reach = np.log([_REACH[role] for role in self.roles]).reshape(-1, 2)
+        lower, upper = self.typical_parameters(box, spread) + reach.T
+        return np.column_stack([np.minimum(lower, self.parameters), np.maximum(upper, self.parameters)])
 
     def with_parameters(self, theta: Array) -> Self:
         """The kernel whose `parameters` are theta. Autograd differentiates through it."""
@@ -178,6 +191,10 @@ class _Pair(Kernel):
     def smoothness(self) -> float:
         return min(self.first.smoothness, self.second.smoothness)
 
+    @property
+    def stationary(self) -> bool:
+        return self.first.stationary and self.second.stationary
+
     def fixed(self) -> Self:
         return self._with(first=self.first.fixed(), second=self.second.fixed(), trainable=False)
 
@@ -196,8 +213,9 @@ class _Pair(Kernel):
     def roles(self) -> tuple[str, ...]:
         return self.first.roles + self.second.roles
 
-    def bounds(self, box: Array, spread: float) -> Array:
-        return np.vstack([self.first.bounds(box, spread), self.second.bounds(box, self._second_spread(spread))])
+    def typical_parameters(self, box: Array, spread: float) -> Array:
+        second = self.second.typical_parameters(box, self._second_spread(spread))
+        return np.concatenate([self.first.typical_parameters(box, spread), second])
 
     def with_parameters(self, theta: Array) -> Self:
         split = len(self.first.roles)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import autograd.numpy as anp
 import numpy as np
@@ -17,6 +17,9 @@ from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.kernels.base import Kernel, plain, positive
 from numgp.kernels.calculus import Jet, compose
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _LARGEST_NU = 50
 
@@ -37,6 +40,10 @@ class Stationary(Kernel):
     def _profile(self, s: Array) -> Callable[[int], Array]:
         """k -> the k-th derivative of f at s."""
         raise NotImplementedError
+
+    @property
+    def stationary(self) -> bool:
+        return True
 
     def _geometry(self, axes: int) -> tuple[list[Any], list[Any]]:
         """The length scale and the period (0 for none) of each axis."""

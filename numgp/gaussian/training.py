@@ -1,0 +1,125 @@
+"""The marginal likelihood, its maximisation, and averages over the hyperparameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from autograd import grad, value_and_grad
+from autograd.extend import defvjp_argnums, primitive
+from autograd.tracer import getval
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+from scipy.special import softmax, stdtrit
+
+from numgp.arrays import Array
+from numgp.errors import SolverError
+
+Objective = Callable[[Array], Any]
+
+JITTER = 1e-12
+"""The share of its own variance that is added to each value, so that exact data can be factorised."""
+
+_TAILS = 5  # Degrees of freedom of the Student distribution from which importance points come.
+
+
+def cholesky(cov: Array) -> Array:
+    """The lower factor of a covariance matrix, with a relative jitter only if rounding calls for one."""
+    for jitter in (0.0, 1e-12, 1e-10, 1e-8, 1e-6):
+        lower, failed = lapack.dpotrf(cov + np.diag(jitter * np.diag(cov)) if jitter else cov, lower=True)
+        if not failed and np.isfinite(lower[-1, -1]):
+            return lower
+    raise SolverError("A covariance matrix is not positive definite. Check that the kernel is a valid covariance.")
+
+
+def whiten(lower: Array, values: Array) -> Array:
+    """L^-1 values."""
+    return lapack.dtrtrs(lower, values, lower=True)[0]
+
+
+def negative_log_likelihood(cov: Array, residual: Array, given: int = 0) -> Any:
+    """-log p(r[given:] | r[:given]) for r ~ N(0, cov). Autograd differentiates it in cov (n, n) and r (n,).
+
+    With cov = L L^T and z = L^-1 r, it is the sum over i >= given of z_i^2 / 2 + log(sqrt(2 pi) L_ii).
+    """
+    return _likelihood(cov, residual, cholesky(getval(cov)), given)
+
+
+@primitive
+def _likelihood(cov: Array, residual: Array, lower: Array, given: int) -> float:
+    white = whiten(lower, residual)[given:]
+    return white @ white / 2 + np.log(np.sqrt(2 * np.pi) * lower.diagonal()[given:]).sum()
+
+
+def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], __: Any) -> Callable[[float], Any]:
+    """With W the rows of L^-1 past `given`, a = W^T W r and b the rest of cov^-1 r: (W^T W - a (a + 2 b)^T) / 2, a."""
+    _, residual, lower, given = args
+    inverse = lapack.dtrtri(lower, lower=True)[0]
+    white, rows = inverse @ residual, inverse[given:]
+    own, rest = white[given:] @ rows, white[:given] @ inverse[:given]
+    outer = np.outer(own, own / 2 + rest)
+    gradients = (rows.T @ rows - outer - outer.T) / 2, own
+    return lambda g: tuple(g * gradients[argnum] for argnum in argnums)
+
+
+defvjp_argnums(_likelihood, _likelihood_vjp)
+
+
+def train(
+    objective: Objective, starts: Iterable[Array], bounds: Array, *, tolerance: float = 1e-3
+) -> tuple[Array, float]:
+    """The least (theta, objective(theta)) that L-BFGS finds from the starts, within (p, 2) bounds.
+
+    The objective is a negative log probability that autograd can differentiate. A run ends when a step gains
+    less than about `tolerance`.
+    """
+    runs = (_descend(objective, np.clip(start, *np.transpose(bounds)), bounds, tolerance) for start in starts)
+    return min(runs, key=lambda run: run[1])
+
+
+def _descend(objective: Objective, start: Array, bounds: Array, tolerance: float) -> tuple[Array, float]:
+    if not len(start):
+        return start, float(objective(start))
+    evaluate = value_and_grad(objective)
+    first, slope = evaluate(start)
+    # L-BFGS-B's first step is the gradient itself, and its tests are relative to the value, which depends on units.
+    scale = max(1.0, 2 * float(np.linalg.norm(slope)))
+
+    def scaled(theta: Array) -> tuple[float, Array]:
+        value, gradient = (first, slope) if np.array_equal(theta, start) else evaluate(theta)
+        return (value - first) / scale, gradient / scale
+
+    options = {"ftol": tolerance / scale, "gtol": 10 * tolerance / scale, "maxfun": 200, "maxls": 8}
+    found = minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return found.x, float(first + scale * found.fun)
+
+
+def importance_points(objective: Objective, mode: Array, bounds: Array, count: int) -> tuple[Array, Array]:
+    """Points (s, p) and weights (s,) that integrate against exp(-objective), heaviest first. No randomness enters.
+
+    The proposal is Laplace's approximation with Student tails. The lightest points, 1% in all, are left out.
+    """
+    if not len(mode) or count < 2:
+        return mode[None], np.ones(1)
+    # A wide secant sees the bulk of the posterior, and is not upset by the rounding that exact data bring.
+    gradient, step = grad(objective), 0.2
+    hessian = np.array([gradient(mode + step * unit) for unit in np.eye(len(mode))]) - gradient(mode)
+    curvatures, directions = np.linalg.eigh((hessian + hessian.T) / (2 * step))
+    root = directions / np.sqrt(np.maximum(curvatures, 0.5)) @ directions.T
+
+    half = stdtrit(_TAILS, _lattice(count // 2, len(mode)))
+    standard = np.vstack([np.zeros(len(mode)), half, -half])
+    points = np.clip(mode + 1.1 * standard @ root, *np.transpose(bounds))
+    log_proposal = -(_TAILS + 1) / 2 * np.log1p(standard**2 / _TAILS).sum(axis=1)
+    weights = softmax(-np.array([objective(point) for point in points]) - log_proposal)
+    order = np.argsort(-weights)
+    kept = order[: np.searchsorted(np.cumsum(weights[order]), 0.99) + 1]
+    return points[kept], weights[kept] / weights[kept].sum()
+
+
+def _lattice(count: int, axes: int) -> Array:
+    """A Latin hypercube ordered like Roberts' Kronecker sequence. Importing scipy.stats.qmc costs ten regressions."""
+    ratio = np.abs(np.roots([1, *[0] * (axes - 1), -1, -1])).max()
+    sequence = (0.5 + np.arange(1, count + 1)[:, None] * ratio ** -np.arange(1.0, axes + 1)) % 1
+    return (sequence.argsort(axis=0).argsort(axis=0) + 0.25) / count
