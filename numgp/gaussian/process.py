@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.linalg import lapack
+from scipy.sparse.linalg import SuperLU, splu
 
 from numgp.arrays import Array, Orders
 
@@ -18,8 +19,10 @@ DEGREE = 5
 EXACT = 1e-6
 """The share of a field's spread to which exact data are held."""
 
+_TOLERANCE = 2e-3  # of the band
 _DROPPED_VARIANCE = 1e-5
-_FIRST_INTERVALS = {1: 48, 2: 16, 3: 4}
+_CLEARLY_COARSER = 0.85
+_FIRST_INTERVALS = {1: 48, 2: 19, 3: 4}
 _MOST_NODES = {1: 1100, 2: 1700, 3: 2200}
 
 
@@ -36,14 +39,18 @@ class SplineProcess:
     factor: Array | sparse.csc_array
 
 
-def clamped_knots(low: float, high: float, intervals: int) -> Array:
-    return np.pad(np.linspace(low, high, intervals + 1), DEGREE, mode="edge")
+def clamped_knots(box: Array, intervals: Iterable[int]) -> tuple[Array, ...]:
+    """The uniform knots of each axis."""
+    lines = [np.linspace(low, high, n + 1) for (low, high), n in zip(box, intervals, strict=True)]
+    return tuple(np.concatenate([[line[0]] * DEGREE, line, [line[-1]] * DEGREE]) for line in lines)
 
 
-def basis(knots: Sequence[Array], points: Array, orders: Orders | None = None) -> sparse.csr_array:
-    """D^orders B at points (n, d): a sparse (n, n_1 * ... * n_d) matrix."""
+def basis(
+    knots: Sequence[Array], points: Array, orders: Orders | None = None, scale: Array | float = 1.0
+) -> sparse.csr_array:
+    """scale * D^orders B at points (n, d): a sparse (n, n_1 * ... * n_d) matrix."""
     count, width = len(points), DEGREE + 1
-    values, columns, total = np.ones((count, 1)), np.zeros((count, 1), int), 1
+    values, columns, total = np.ones((count, 1)) * np.reshape(scale, (-1, 1)), np.zeros((count, 1), int), 1
     for axis, (t, x) in enumerate(zip(knots, points.T, strict=True)):
         size = len(t) - width
         live = np.clip(np.searchsorted(t, x, side="right") - width, 0, size - width)[:, None] + np.arange(width)
@@ -57,35 +64,44 @@ def basis(knots: Sequence[Array], points: Array, orders: Orders | None = None) -
     return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(count, total))
 
 
+@lru_cache(maxsize=256)
 def node_steps(intervals: int) -> Array:
     """The Greville points of `clamped_knots`, which are whole numbers of fifths of an interval."""
     return np.convolve(np.pad(np.arange(intervals + 1), DEGREE - 1, mode="edge"), np.ones(DEGREE, int), "valid")
 
 
-def grid(box: Array, intervals: Sequence[int], steps: Callable[[int], Array] = node_steps) -> Array:
+def grid(box: Array, intervals: Iterable[int], steps: Callable[[int], Array] = node_steps) -> Array:
     """The tensor grid (G, d) of Greville points on the box, in C order."""
     lines = [low + (high - low) * steps(n) / (DEGREE * n) for (low, high), n in zip(box, intervals, strict=True)]
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(box))
 
 
-def _collocation(intervals: int, nodes_of: int, order: int = 0) -> Array:
+@lru_cache(maxsize=256)
+def _collocation(intervals: int, nodes_of: int, order: int = 0) -> sparse.csr_array:
     """The B-splines of one uniform mesh of [0, 1] at the nodes of another."""
-    splines = BSpline(clamped_knots(0, 1, intervals), np.eye(intervals + DEGREE), DEGREE)
-    return splines(node_steps(nodes_of) / (DEGREE * nodes_of), order)
+    nodes = node_steps(nodes_of)[:, None] / (DEGREE * nodes_of)
+    return basis(clamped_knots(np.array([[0.0, 1.0]]), [intervals]), nodes, (order,))
 
 
-@lru_cache(maxsize=32)
-def interpolator(intervals: int) -> Array:
-    """The matrix from values at the nodes to the weights of the spline through them."""
-    return np.linalg.inv(_collocation(intervals, intervals))
+@lru_cache(maxsize=64)
+def interpolator(intervals: int) -> SuperLU:
+    """Solves for the weights of the spline through given values at the nodes."""
+    return splu(_collocation(intervals, intervals).tocsc(), permc_spec="NATURAL")
 
 
-def _along(matrix: Array, tensor: Array, axis: int) -> Array:
-    return np.moveaxis(np.tensordot(matrix, tensor, (1, axis)), 0, axis)
+def _along(operator: Callable[[Array], Array], tensor: Array, axis: int) -> Array:
+    lines = tensor.swapaxes(0, axis)
+    return operator(lines.reshape(len(lines), -1)).reshape(-1, *lines.shape[1:]).swapaxes(0, axis)
+
+
+def _remeshed(weights: Array, axis: int, intervals: int) -> Array:
+    """The weights of the spline that interpolates this one on another mesh of one axis. End values are kept."""
+    values = _collocation(weights.shape[axis] - DEGREE, intervals)
+    return _along(lambda lines: interpolator(intervals).solve(values @ lines), weights, axis)
 
 
 def spline_process(
-    moments: Callable[[Sequence[int]], tuple[Array, Array]], box: Array, spread: float, *, exact: bool, slopes: bool
+    moments: Callable[[Array], tuple[Array, Array]], box: Array, spread: float, *, exact: bool, slopes: bool
 ) -> SplineProcess:
     """The process on as few uniform knots, and of as low a rank, as hold it to about 1e-3 of its band.
 
@@ -98,23 +114,22 @@ def spline_process(
         mean, cov = moments(intervals)
         weights = np.column_stack([mean, _pivoted_factor(cov, spread)]).reshape(*(intervals + DEGREE), -1)
         for axis, n in enumerate(intervals):
-            weights = _along(interpolator(n), weights, axis)
-        mesh = _Mesh(tuple(intervals), np.ptp(box, axis=1), slopes)
-        weights = mesh.principal(weights)
-        enough = np.array([mesh.fewest(weights, axis, EXACT * spread, exact) for axis in range(axes)])
+            weights = _along(interpolator(n).solve, weights, axis)
+        gauge = _Gauge(np.ptp(box, axis=1), slopes, EXACT * spread)
+        weights = gauge.principal(weights)
+        enough = gauge.fewest(weights, exact)
         # Only a clearly coarser mesh that agrees shows that this one has converged.
-        unsure = enough > 0.8 * intervals
+        unsure = enough > _CLEARLY_COARSER * intervals
         room = (most / np.prod(intervals + DEGREE)) ** (1 / max(unsure.sum(), 1))
         finer = np.minimum((2.2 if axes == 1 else 1.6) * intervals, room * (intervals + DEGREE) - DEGREE).astype(int)
         if not np.any(unsure & (finer > 1.15 * intervals)):
             break
         intervals = np.where(unsure, finer, np.minimum(intervals, np.ceil(enough / 0.7).astype(int)))
 
-    for axis, (n, fewer) in enumerate(zip(intervals, enough, strict=True)):
-        weights = _along(interpolator(fewer) @ _collocation(n, fewer), weights, axis)
+    for axis, fewer in enumerate(enough):
+        weights = _remeshed(weights, axis, fewer)
     columns = weights.reshape(-1, weights.shape[-1])
-    knots = tuple(clamped_knots(*side, n) for side, n in zip(box, enough, strict=True))
-    return SplineProcess(knots, columns[:, 0].copy(), columns[:, 1:].copy())
+    return SplineProcess(clamped_knots(box, enough), columns[:, 0].copy(), columns[:, 1:].copy())
 
 
 def _pivoted_factor(cov: Array, spread: float) -> Array:
@@ -125,21 +140,21 @@ def _pivoted_factor(cov: Array, spread: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _Mesh:
+class _Gauge:
     """Measures splines on a uniform mesh. Weights have shape (n_1, ..., n_d, 1 + rank): the mean, then the factor."""
 
-    intervals: tuple[int, ...]
     widths: Array
     slopes: bool
+    floor: float
 
     def measured(self, weights: Array) -> Array:
         """The values at the nodes, or with `slopes` the gradients times a quarter of the box: one row for each."""
         parts = []
         for orders in np.eye(len(self.widths), dtype=int) if self.slopes else [[0] * len(self.widths)]:
             part = weights
-            for axis, (n, order) in enumerate(zip(self.intervals, orders, strict=True)):
-                scale = (self.widths.min() / self.widths[axis] / 4) ** order
-                part = _along(scale * _collocation(n, n, order), part, axis)
+            for axis, order in enumerate(orders):
+                n, scale = weights.shape[axis] - DEGREE, (self.widths.min() / self.widths[axis] / 4) ** order
+                part = _along(_collocation(n, n, order).dot, part, axis) * scale
             parts.append(part.reshape(-1, weights.shape[-1]))
         return np.vstack(parts)
 
@@ -147,27 +162,34 @@ class _Mesh:
         """The same process, with the factor's columns ordered by variance and the negligible ones dropped."""
         factor = self.measured(weights[..., 1:])
         variances, rotation = np.linalg.eigh(factor.T @ factor)
-        dropped = min(np.searchsorted(np.cumsum(variances), _DROPPED_VARIANCE * variances.sum()), len(variances) - 1)
+        negligible = max(_DROPPED_VARIANCE * variances.sum(), len(factor) * self.floor**2)
+        dropped = min(int(np.searchsorted(np.cumsum(variances), negligible)), len(variances) - 1)
         rotation = rotation[:, dropped:][:, ::-1]
         # Signs that do not hang on rounding make a seed draw the same sample in any units.
         rotation = rotation * np.where(np.exp(np.sin(np.arange(len(factor)) ** 2)) @ factor @ rotation < 0, -1, 1)
         return np.concatenate([weights[..., :1], weights[..., 1:] @ rotation], axis=-1)
 
-    def fewest(self, weights: Array, axis: int, floor: float, exact: bool) -> int:
-        """The fewest intervals along one axis that hold the mean at its worst, and the factor on average."""
-        n = self.intervals[axis]
+    def fewest(self, weights: Array, exact: bool) -> Array:
+        """The fewest intervals along each axis that hold the mean at its worst, and the factor on average."""
         std = np.linalg.norm(self.measured(weights[..., 1:]), axis=1)
-        mean_limit = floor + (0 if exact else 2e-3 * np.median(std))
-        factor_limit = floor + 2e-3 * math.sqrt(np.mean(std**2))
+        mean_limit = self.floor + (0 if exact else _TOLERANCE * np.median(std))
+        factor_limit = self.floor + _TOLERANCE * math.sqrt(np.mean(std**2))
+        # The columns are uncorrelated, so sums of them have about the same squared error in all.
+        rank = weights.shape[-1] - 1
+        sums = weights[..., 1:] @ np.eye(min(rank, 16))[np.arange(rank) % 16]
+        sketch = np.concatenate([weights[..., :1], sums], axis=-1)
 
-        def holds(fewer: int) -> bool:
-            restored = interpolator(n) @ _collocation(fewer, n) @ (interpolator(fewer) @ _collocation(n, fewer))
-            error = self.measured(_along(restored - np.eye(n + DEGREE), weights, axis))
+        def holds(axis: int, n: int, fewer: int) -> bool:
+            error = self.measured(_remeshed(_remeshed(sketch, axis, fewer), axis, n) - sketch)
             factor_error = np.linalg.norm(error[:, 1:]) / math.sqrt(len(error))
             return bool(np.abs(error[:, 0]).max() <= mean_limit and factor_error <= factor_limit)
 
-        failing, holding, trial = 0, n, int(0.8 * n)
-        while holding - failing > max(1, holding // 12) and failing < int(0.8 * n):
-            failing, holding = (failing, trial) if holds(trial) else (trial, holding)
-            trial = (failing + holding) // 2
-        return holding
+        def bisect(axis: int) -> int:
+            n = weights.shape[axis] - DEGREE
+            failing, holding, trial = 0, n, int(_CLEARLY_COARSER * n)
+            while holding - failing > max(1, holding // 12) and failing < int(_CLEARLY_COARSER * n):
+                failing, holding = (failing, trial) if holds(axis, n, trial) else (trial, holding)
+                trial = (failing + holding) // 2
+            return holding
+
+        return np.array([bisect(axis) for axis in range(len(self.widths))])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -54,11 +56,11 @@ class Readings:
 
     def of_trend(self, box: Array) -> Array:
         """The readings (n, 1 + d) of each function in `trend`."""
-        return sum(np.reshape(c, (-1, 1)) * trend(self.points, box, orders) for orders, c in self.terms.items())
+        return np.sum([np.reshape(c, (-1, 1)) * trend(self.points, box, o) for o, c in self.terms.items()], axis=0)
 
     def of_splines(self, knots: Sequence[Array]) -> sparse.csr_array:
         """The readings (n, m) of each B-spline."""
-        return sum(basis(knots, self.points, o) * np.reshape(c, (-1, 1)) for o, c in self.terms.items()).tocsr()
+        return reduce(operator.add, (basis(knots, self.points, o, c) for o, c in self.terms.items()))
 
 
 def trend(points: Array, box: Array, orders: Orders = ()) -> Array:
@@ -89,27 +91,27 @@ def tidy(readings: Readings) -> Readings:
 class Rows:
     """values = sum over orders of mix[orders] @ D^orders f(sites[orders]) + independent noise.
 
-    The noise has variance `variance`, times that of the set of readings numbered `learned` if that is not None.
-    `leftover` more values, with the sum of squares `misfit`, hold that set's noise and nothing else.
+    A flat `mix` stands for a diagonal matrix. The noise has variance `variance`, times a learned
+    one if `learned`. `leftover` more values, with the sum of squares `misfit`, hold that noise and nothing else.
     """
 
     sites: Mapping[Orders, Array]
-    mix: Mapping[Orders, sparse.csr_array]
+    mix: Mapping[Orders, Array]
     values: Array
     variance: Array
-    learned: int | None = None
+    learned: bool
     leftover: int = 0
     misfit: float = 0.0
 
 
-def as_rows(readings: Readings, learned: int | None = None) -> Rows:
+def as_rows(readings: Readings) -> Rows:
     """One row for each reading."""
-    mix = {orders: sparse.diags_array(c, format="csr") for orders, c in readings.terms.items()}
+    mix = {orders: np.asarray(c) for orders, c in readings.terms.items()}
     variance = np.ones(len(readings)) if readings.noise_std is None else readings.noise_std**2
-    return Rows(dict.fromkeys(mix, readings.points), mix, readings.values, variance, learned)
+    return Rows(dict.fromkeys(mix, readings.points), mix, readings.values, variance, readings.noise_std is None)
 
 
-def compress(readings: Readings, box: Array, spread: float, learned: int | None, finest: bool) -> Rows:
+def compress(readings: Readings, box: Array, spread: float, finest: bool) -> Rows:
     """Rows that say what the readings say, but whose number does not grow with theirs.
 
     On a mesh that resolves the data, f is the spline through its values at the nodes, so the whitened readings are
@@ -118,7 +120,7 @@ def compress(readings: Readings, box: Array, spread: float, learned: int | None,
     """
     count = len(readings)
     if count <= (2 * MOST_ROWS if finest else FEW):
-        return as_rows(readings, learned)
+        return as_rows(readings)
     exact = readings.noise_std is not None and not readings.noise_std.any()
     unit = readings.gain(box) if exact else np.ones(count) if readings.noise_std is None else readings.noise_std
     white = replace(readings, terms={o: c / unit for o, c in readings.terms.items()}, values=readings.values / unit)
@@ -128,13 +130,11 @@ def compress(readings: Readings, box: Array, spread: float, learned: int | None,
     floor = (0.1 * EXACT * spread) ** 2 * np.mean(white.gain(box) ** 2)
     intervals = _capped(np.full(len(box), MOST_ROWS)) if finest else _resolution(white, hull, floor)
     if count <= MOST_ROWS and np.prod(intervals + DEGREE) > 0.7 * count:
-        return as_rows(readings, learned)
+        return as_rows(readings)
 
-    design = white.of_splines([clamped_knots(*side, n) for side, n in zip(hull, intervals, strict=True)])
-    to_weights = np.ones((1, 1))
-    for n in intervals:
-        to_weights = np.kron(to_weights, interpolator(n))
-    strengths, directions = np.linalg.eigh(to_weights.T @ ((design.T @ design) @ to_weights))
+    design = white.of_splines(clamped_knots(hull, intervals))
+    to_weights = reduce(np.kron, [interpolator(n).solve(np.eye(n + DEGREE)) for n in intervals])
+    strengths, directions = np.linalg.eigh(to_weights.T @ _normal(design) @ to_weights)
     seen = strengths > 1e-12 * strengths[-1]
     strengths, directions = strengths[seen], directions[:, seen]
     values, residual = np.zeros(len(strengths)), white.values
@@ -145,8 +145,23 @@ def compress(readings: Readings, box: Array, spread: float, learned: int | None,
     # What the spline misses of exact data is their noise from here on.
     variance = (misfit / max(leftover, 1) if exact else 1.0) / strengths
     plain = (0,) * len(box)
-    mix = {plain: sparse.csr_array(directions.T)}
-    return Rows({plain: grid(hull, intervals)}, mix, values, variance, learned, leftover, misfit)
+    return Rows(
+        {plain: grid(hull, intervals)},
+        {plain: directions.T},
+        values,
+        variance,
+        readings.noise_std is None,
+        leftover,
+        misfit,
+    )
+
+
+def _normal(design: sparse.csr_array) -> Array:
+    """A^T A. Dense products of slices are far quicker where rows are not very sparse, as in three dimensions."""
+    count, size = design.shape
+    if design.nnz < count * size / 12:
+        return (design.T @ design).toarray()
+    return reduce(np.add, (part.T @ part for part in (design[i : i + 2000].toarray() for i in range(0, count, 2000))))
 
 
 def _capped(intervals: Array) -> Array:
@@ -164,8 +179,8 @@ def _resolution(white: Readings, hull: Array, floor: float) -> Array:
     def score(intervals: Array) -> float:
         size = math.prod(np.minimum(intervals + DEGREE, distinct))
         if tuple(intervals) not in variances:
-            design = white.of_splines([clamped_knots(*side, n) for side, n in zip(hull, intervals, strict=True)])
-            normal = (design.T @ design).toarray()
+            design = white.of_splines(clamped_knots(hull, intervals))
+            normal = _normal(design)
             lower = cholesky(normal + 1e-13 * normal.max() * np.eye(len(normal)))
             residual = white.values - design @ lapack.dpotrs(lower, design.T @ white.values, lower=True)[0]
             variances[tuple(intervals)] = residual @ residual / max(count - size, 1)

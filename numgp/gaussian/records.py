@@ -26,44 +26,41 @@ _MOST_KNOTS = 400_000
 _TAIL = 1e-3  # A column of the factor ends where it falls below this share of the std.
 
 
-@dataclass(frozen=True)
 class _Mesh:
-    """Whitened readings y = A w + noise on uniform knots, with the upper bands of A^T A."""
+    """Whitened readings y = A w + noise on uniform knots, reduced to what the likelihood needs of them."""
 
-    knots: Array
-    design: sparse.csr_array
-    values: Array
-    normal: Array
-    moment: Array
-
-    @classmethod
-    def of(cls, white: Readings, interval: Array, step: float) -> _Mesh:
+    def __init__(self, white: Readings, interval: Array, step: float) -> None:
         (start, end), times = interval, white.points[:, 0]
         if step < end - start:
             step = (end - start) / round((end - start) / step)
         first = math.floor(min(times[0] - start, 0) / step + 1e-9)
         last = math.ceil((max(times[-1], end) - start) / step - 1e-9)
-        knots = start + step * np.arange(first - DEGREE, last + DEGREE + 1)
-        design = white.of_splines([knots])
-        normal = (design.T @ design).todia()
-        bands = np.array([np.pad(normal.diagonal(k), (k, 0)) for k in range(DEGREE, -1, -1)])
-        return cls(knots, design, white.values, bands, design.T @ white.values)
+        self.knots = start + step * np.arange(first - DEGREE, last + DEGREE + 1)
+        design = white.of_splines([self.knots])
+        self.count, self.size = design.shape
+        self.normal = design.T @ design
+        self.bands = np.array([np.pad(self.normal.diagonal(k), (k, 0)) for k in range(DEGREE, -1, -1)])
+        self.moment = design.T @ white.values
+        # Misfits are measured from the least-squares spline, as those from zero would lose all digits.
+        ridge = np.zeros_like(self.bands)
+        ridge[-1] = 1e-10 * self.bands[-1].max()
+        self.reference = self.solve(ridge)[1]
+        residual = white.values - design @ self.reference
+        self.least, self.slope = float(residual @ residual), design.T @ residual
+        spare = self.count - 1.2 * np.count_nonzero(self.bands[-1] > ridge[-1])
+        self.cross_validation = self.count * self.least / spare**2 if spare > 0 else math.inf
 
-    def solve(self, precision: Array) -> tuple[Array, Array, float]:
-        """For banded Q: the factor U of A^T A + Q = U^T U, the mean w, and |y - A w|^2."""
-        bands = self.normal + precision
+    def solve(self, precision: Array) -> tuple[Array, Array]:
+        """For the upper bands of Q: those of U with A^T A + Q = U^T U, and the mean w."""
+        bands = self.bands + precision
         bands[-1] *= 1 + 1e-15
         upper = cholesky_banded(bands, check_finite=False)
-        weights = cho_solve_banded((upper, False), self.moment, check_finite=False)
-        residual = self.values - self.design @ weights
-        return upper, weights, float(residual @ residual)
+        return upper, cho_solve_banded((upper, False), self.moment, check_finite=False)
 
-    def cross_validation(self) -> float:
-        """The generalised cross-validation score of the least-squares spline: a quick guide to the knots."""
-        ridge = np.zeros_like(self.normal)
-        ridge[-1] = 1e-10 * self.normal[-1].max()
-        spare = len(self.values) - 1.2 * np.count_nonzero(self.normal[-1] > ridge[-1])
-        return self.solve(ridge)[2] / spare**2 if spare > 0 else math.inf
+    def misfit(self, weights: Array) -> float:
+        """|y - A w|^2."""
+        change = weights - self.reference
+        return max(self.least + change @ (self.normal @ change - 2 * self.slope), 0.0)
 
 
 def _innovations(size: int, order: int, memory: float) -> Array:
@@ -102,15 +99,15 @@ class _Chain:
 
 def _condition(mesh: _Mesh, order: int, memory: float, ratio: float, floor: float, learn: bool) -> _Chain:
     """The chain whose std is `ratio` times the noise. The noise is `floor`, or if learned the likeliest above it."""
-    size, count = len(mesh.moment), len(mesh.values)
+    size, count = mesh.size, mesh.count
     white = _innovations(size, order, memory) / ratio
-    precision = np.zeros_like(mesh.normal)
+    precision = np.zeros_like(mesh.bands)
     for k in range(order + 1):
         for j in range(k + 1):
             precision[DEGREE - k + j, k - j : size - j] += white[j, k:] * white[k, k:]
-    upper, weights, misfit = mesh.solve(precision)
-    shocks = sum(white[k] * np.roll(weights, k) for k in range(order + 1))
-    energy = misfit + shocks @ shocks
+    upper, weights = mesh.solve(precision)
+    shocks = np.sum([white[k] * np.roll(weights, k) for k in range(order + 1)], axis=0)
+    energy = mesh.misfit(weights) + shocks @ shocks
     noise = max(math.sqrt(energy / count), floor) if learn else floor
     score = energy / (2 * noise**2) + count * math.log(noise) + np.log(upper[-1] / white[0]).sum()
     return _Chain(mesh, order, memory, ratio * noise, noise, upper, weights, score)
@@ -120,7 +117,7 @@ def _train(mesh: _Mesh, order: int, noise: float, floor: float, learn: bool) -> 
     """The likeliest chain for a field of spread 1, given a guess of the noise."""
 
     def chain(theta: Array) -> _Chain:
-        return _condition(mesh, order, *np.exp(theta), floor, learn)
+        return _condition(mesh, order, math.exp(theta[0]), math.exp(theta[1]), floor, learn)
 
     def objective(theta: Array) -> float:
         found = chain(theta)
@@ -128,7 +125,8 @@ def _train(mesh: _Mesh, order: int, noise: float, floor: float, learn: bool) -> 
 
     # A longer memory would make the prior's precision singular in floating point.
     bounds = np.log([(0.2, 10 ** (6 / order) / 2), (1e-3 / noise, 1e2 / noise)])
-    start = min(([memory, -math.log(noise)] for memory in np.linspace(*bounds[0], 6)[:-1] + 0.1), key=objective)
+    memories = np.linspace(bounds[0, 0], bounds[0, 1], 5, endpoint=False) + 0.1
+    start = min((np.array([memory, -math.log(noise)]) for memory in memories), key=objective)
     options = {"initial_simplex": start + np.array([[0, 0], [0.4, 0], [0, -0.5]]), "xatol": 0.1, "fatol": 0.2}
     return chain(minimize(objective, start, method="Nelder-Mead", bounds=bounds, options=options).x)
 
@@ -136,35 +134,43 @@ def _train(mesh: _Mesh, order: int, noise: float, floor: float, learn: bool) -> 
 def markov_process(record: Readings, box: Array, spread: float) -> tuple[SplineProcess, Kernel, float]:
     """For a sorted, centred record: the posterior on the (1, 2) box, the like Matérn kernel, and the learned noise."""
     sizes = spread * record.gain(box)
-    exact = record.noise_std is not None and not record.noise_std.any()
-    learn = exact or record.noise_std is None
+    learn, floor = record.noise_std is None, 0.1 * EXACT
     if record.noise_std is None:
-        unit, floor = np.full(len(record), np.median(sizes)), 0.1 * EXACT
+        unit = np.full(len(record), np.median(sizes))
     else:
-        # What a spline misses of an exact record is learned like noise, so knots are added until it is gone.
-        unit, floor = (sizes, 0.3 * EXACT) if exact else (np.maximum(record.noise_std, EXACT * sizes), 1.0)
+        unit = np.maximum(record.noise_std, 0.3 * EXACT * sizes)
+        # The chain's parameters are for a field of spread 1, whose noise is then this.
+        floor = float(np.median(unit / sizes))
+        unit = unit / floor
     white = replace(record, terms={o: c * spread / unit for o, c in record.terms.items()}, values=record.values / unit)
 
     times = np.unique(record.points)
     span = np.ptp(np.append(times, box))
     coarsest = (np.ptp(times) or span) / 4
-    finest = max(np.median(np.diff(times)) / 1.5 if len(times) > 1 else coarsest, span / _MOST_KNOTS)
+    gaps = np.diff(times) if len(times) > 1 else np.array([coarsest])
+    # Exact readings may need a knot each, also where they crowd.
+    spacing = np.median(gaps) if learn or floor > EXACT else max(gaps.min(), np.median(gaps) / 8)
+    finest = max(spacing / 1.5, span / _MOST_KNOTS)
     steps = finest * np.sqrt(2) ** np.arange(max(int(2 * np.log2(coarsest / finest)), 0), -1, -1)
-    guides = np.array([_Mesh.of(white, box[0], step).cross_validation() for step in steps[::2]])
-    guide = int(np.argmin(guides + floor**2 / len(record) * (1 + 0.01 * np.arange(len(guides)))))
-    noise = float(np.clip(math.sqrt(guides[guide] * len(record)), floor, 1)) if learn else 1.0
+    guides = np.array([_Mesh(white, box[0], step).cross_validation for step in steps[::2]])
+    guide = int(np.argmin(guides + floor**2 * (1 + 0.01 * np.arange(len(guides)))))
+    noise = float(np.clip(math.sqrt(guides[guide]), floor, 1)) if learn else floor
 
     @cache
     def best_at(rung: int) -> _Chain:
-        mesh = _Mesh.of(white, box[0], steps[rung])
+        mesh = _Mesh(white, box[0], steps[rung])
         chains = [_train(mesh, order, noise, floor, learn) for order in _ORDERS]
         return min(chains, key=lambda chain: chain.score + _WORTH * (chain is not chains[0]))
 
+    def enough(rung: int) -> float:
+        """The score to which fewer knots are held. The bias that it admits is a small part of the band."""
+        return best_at(rung).score + _WORTH + best_at(rung).mesh.size / 50
+
     rung, last = 2 * guide, len(steps) - 1
-    while rung < last and best_at(min(rung + 2, last)).score < best_at(rung).score - _WORTH:
+    while rung < last and enough(min(rung + 2, last)) < best_at(rung).score:
         rung = min(rung + 2, last)
-    enough = best_at(rung).score + _WORTH
-    while rung > 0 and best_at(rung - 1).score < enough:
+    limit = enough(rung)
+    while rung > 0 and best_at(rung - 1).score < limit:
         rung -= 1
     chain = best_at(rung)
 

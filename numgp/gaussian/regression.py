@@ -18,6 +18,7 @@ from numgp.kernels import Kernel, Matern, SquaredExponential, as_kernel
 __all__ = ["Readings", "Regression", "SplineProcess", "regress", "regress_record"]
 
 # Log evidence that it takes to leave the squared exponential, and to drop a boundary condition.
+# The first is multiplied by the number of axes squared, since roughness costs so many more knots there.
 _ROUGHER = 1.0
 _DISAGREEMENT = 6.0
 _TREND_STD = 3.0  # in spreads of the field
@@ -66,13 +67,9 @@ def regress(
     free = np.array([bool(kernels[0].roles), *[slopes] * len(box)])
     centre = _trend_through(sets, box, free)
     sets, sides = ([_less_trend(one, box, centre) for one in group] for group in (sets, sides))
-    extent = _hull(box, sets)
+    extent = _extent(box, sets)
     spread = _spread(sets, box, centre)
-    rows = [
-        compress(part, box, spread, index if one.noise_std is None else None, finest=not kernels[0].roles)
-        for index, one in enumerate(sets)
-        for part in _by_exactness(one)
-    ]
+    rows = [compress(part, box, spread, finest=not kernels[0].roles) for one in sets for part in _by_exactness(one)]
     gains = np.array([np.median(one.gain(box)) for one in sets if one.noise_std is None])
 
     def model(kernel: Kernel, kept: Sequence[Readings]) -> Model:
@@ -119,15 +116,22 @@ def _best_fit(
     """The kernel and the conditions that the evidence supports, preferring the first kernel and every condition."""
 
     def best(kept: Sequence[Readings]) -> Fit:
-        fits = [model(kernel, kept).trained() for kernel in kernels]
-        return min(fits, key=lambda fit: fit.score + _ROUGHER * (fit is not fits[0]))
+        fit = model(kernels[0], kept).scan().trained()
+        for kernel in kernels[1:]:
+            rough = model(kernel, kept)
+            glance = rough.best_of(rough.moved(fit.theta, lengthscale=[1.3, 2, 3, 6], amplitude=[1.2], noise=[1, 0.7]))
+            to_beat = fit.score - _ROUGHER * len(rough.design.box) ** 2
+            if glance.score < to_beat + len(rough.design.values) / 50:
+                trained = glance.trained()
+                fit = trained if trained.score < to_beat else fit
+        return fit
 
     fit = best(sides)
     if not sides:
         return fit
     # Dropping the conditions is worth a search only where a glance says that it could pay.
-    loose = model(kernels[0], [])
-    if min(loose.objective(loose.scan()), model(fit.model.kernel, []).objective(fit.theta)) > fit.score:
+    loose = model(fit.model.kernel, [])
+    if min(loose.scan().score, loose.best_of(fit.theta).score) > fit.score - _DISAGREEMENT / 4:
         return fit
     unbound = best([])
     if fit.score < unbound.score + _DISAGREEMENT:
@@ -135,7 +139,7 @@ def _best_fit(
     kept: list[Readings] = []
     fit = unbound
     for side in sides if len(sides) > 1 else []:
-        trial = model(fit.model.kernel, [*kept, side]).trained(fit.theta)
+        trial = model(fit.model.kernel, [*kept, side]).best_of(fit.theta).trained()
         if trial.score < fit.score + _DISAGREEMENT / 2:
             fit, kept = trial, [*kept, side]
     return fit
@@ -148,19 +152,19 @@ def _prior_process(kernel: Kernel, sides: Sequence[Readings], box: Array, slopes
         moments = Mixture(Fit(Model(design, kernel.fixed(), box, spread, np.zeros(0)), np.zeros(0), 0.0)).moments
         return spline_process(moments, box, spread, exact=False, slopes=slopes)
 
-    def unconditioned(intervals: Sequence[int]) -> tuple[Array, Array]:
-        cov = prior_cov([kernel], np.ones(1), box, intervals)
+    def unconditioned(intervals: Array) -> tuple[Array, Array]:
+        cov = prior_cov(kernel, kernel.parameters[None], np.ones(1), box, intervals)
         return np.zeros(len(cov)), cov
 
     return spline_process(unconditioned, box, spread, exact=False, slopes=slopes)
 
 
 def _without_constant(
-    moments: Callable[[Sequence[int]], tuple[Array, Array]],
-) -> Callable[[Sequence[int]], tuple[Array, Array]]:
+    moments: Callable[[Array], tuple[Array, Array]],
+) -> Callable[[Array], tuple[Array, Array]]:
     """The moments of f less its average."""
 
-    def centred(intervals: Sequence[int]) -> tuple[Array, Array]:
+    def centred(intervals: Array) -> tuple[Array, Array]:
         mean, cov = moments(intervals)
         averages = cov.mean(axis=0)
         return mean - mean.mean(), cov - averages - averages[:, None] + averages.mean()
@@ -181,9 +185,10 @@ def _by_exactness(readings: Readings) -> list[Readings]:
     return [readings.select(rows) for rows in (readings.noise_std == 0, readings.noise_std > 0) if rows.any()]
 
 
-def _hull(box: Array, sets: Sequence[Readings]) -> Array:
-    points = np.vstack([box.T, *(one.points for one in sets)])
-    return np.column_stack([points.min(axis=0), points.max(axis=0)])
+def _extent(box: Array, sets: Sequence[Readings]) -> Array:
+    """The stretch of each axis by which length scales are judged: that of the readings, if there are enough."""
+    lines = [np.unique(line) for line in np.vstack([one.points for one in sets]).T]
+    return np.array([line[[0, -1]] if len(line) > 4 else side for line, side in zip(lines, box, strict=True)])
 
 
 def _trend_through(sets: Sequence[Readings], box: Array, free: Array) -> Array:

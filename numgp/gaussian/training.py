@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from autograd import grad, value_and_grad
+from autograd import value_and_grad
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval
 from scipy.linalg import lapack
@@ -28,7 +29,7 @@ def cholesky(cov: Array) -> Array:
     """The lower factor of a covariance matrix, with a relative jitter only if rounding calls for one."""
     for jitter in (0.0, 1e-12, 1e-10, 1e-8, 1e-6):
         lower, failed = lapack.dpotrf(cov + np.diag(jitter * np.diag(cov)) if jitter else cov, lower=True)
-        if not failed and np.isfinite(lower[-1, -1]):
+        if not failed and math.isfinite(lower[-1, -1]):
             return lower
     raise SolverError("A covariance matrix is not positive definite. Check that the kernel is a valid covariance.")
 
@@ -46,10 +47,15 @@ def negative_log_likelihood(cov: Array, residual: Array, given: int = 0) -> Any:
     return _likelihood(cov, residual, cholesky(getval(cov)), given)
 
 
+def factored_likelihood(lower: Array, residual: Array, given: int) -> float:
+    """`negative_log_likelihood` from L, with no autograd."""
+    white = whiten(lower, residual)[given:]
+    return (white @ white + len(white) * math.log(2 * math.pi)) / 2 + np.log(lower.diagonal()[given:]).sum()
+
+
 @primitive
 def _likelihood(cov: Array, residual: Array, lower: Array, given: int) -> float:
-    white = whiten(lower, residual)[given:]
-    return white @ white / 2 + np.log(np.sqrt(2 * np.pi) * lower.diagonal()[given:]).sum()
+    return factored_likelihood(lower, residual, given)
 
 
 def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], __: Any) -> Callable[[float], Any]:
@@ -95,24 +101,36 @@ def _descend(objective: Objective, start: Array, bounds: Array, tolerance: float
     return found.x, float(first + scale * found.fun)
 
 
-def importance_points(objective: Objective, mode: Array, bounds: Array, count: int) -> tuple[Array, Array]:
+def importance_points(
+    objectives: Callable[[Array], Array], mode: Array, bounds: Array, count: int
+) -> tuple[Array, Array]:
     """Points (s, p) and weights (s,) that integrate against exp(-objective), heaviest first. No randomness enters.
 
-    The proposal is Laplace's approximation with Student tails. The lightest points, 1% in all, are left out.
+    `objectives` evaluates it at each row of a matrix. The proposal is Laplace's approximation with Student tails.
+    The lightest points, 1% in all, are left out.
     """
     if not len(mode) or count < 2:
         return mode[None], np.ones(1)
-    # A wide secant sees the bulk of the posterior, and is not upset by the rounding that exact data bring.
-    gradient, step = grad(objective), 0.2
-    hessian = np.array([gradient(mode + step * unit) for unit in np.eye(len(mode))]) - gradient(mode)
-    curvatures, directions = np.linalg.eigh((hessian + hessian.T) / (2 * step))
+    # Wide differences see the bulk of the posterior, and are not upset by the rounding that exact data bring.
+    step, size = 0.15, len(mode)
+    steps, (i, j) = step * np.eye(size), np.tril_indices(size, -1)
+    stencil = np.vstack([np.zeros(size), steps, steps[i] + steps[j]])
+    above, below = objectives(mode + np.vstack([stencil, -stencil])).reshape(2, -1)
+    along, across = np.split((above + below - 2 * above[0])[1:] / step**2, [size])
+    hessian = np.diag(along)
+    hessian[i, j] = (across - along[i] - along[j]) / 2
+    curvatures, directions = np.linalg.eigh(hessian, UPLO="L")
     root = directions / np.sqrt(np.maximum(curvatures, 0.5)) @ directions.T
+
+    # A Newton step, of at most one standard deviation, makes up for a mode that is only roughly known.
+    shift = root @ (below - above)[1 : size + 1] / (2 * step)
+    shift = shift / max(1.0, float(np.linalg.norm(shift)))
 
     half = stdtrit(_TAILS, _lattice(count // 2, len(mode)))
     standard = np.vstack([np.zeros(len(mode)), half, -half])
-    points = np.clip(mode + 1.1 * standard @ root, *np.transpose(bounds))
+    points = np.clip(mode + (shift + 1.1 * standard) @ root, *np.transpose(bounds))
     log_proposal = -(_TAILS + 1) / 2 * np.log1p(standard**2 / _TAILS).sum(axis=1)
-    weights = softmax(-np.array([objective(point) for point in points]) - log_proposal)
+    weights = softmax(-objectives(points) - log_proposal)
     order = np.argsort(-weights)
     kept = order[: np.searchsorted(np.cumsum(weights[order]), 0.99) + 1]
     return points[kept], weights[kept] / weights[kept].sum()

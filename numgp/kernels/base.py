@@ -70,6 +70,14 @@ class Kernel:
         """(orders, orders2) -> self(x, x2, orders, orders2), sharing work between calls. Do not write to a block."""
         return self._checked(_points(x)[:, None], _points(x2)[None])
 
+    def for_each(
+        self, thetas: Array, x: Any, x2: Any, orders: Orders | None = None, orders2: Orders | None = None
+    ) -> Array:
+        """The matrices (s, n, m) of this kernel with each row of thetas (s, p) as its `parameters`."""
+        if self.stationary and self.roles:
+            return self.with_parameters(thetas.T[:, :, None, None])(x, x2, orders, orders2)
+        return np.array([self.with_parameters(theta)(x, x2, orders, orders2) for theta in thetas])
+
     def diagonal(self, x: Any, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
         """The diagonal of self(x, x, orders, orders2), of shape (n,)."""
         return self._checked(_points(x), _points(x))(orders, orders2)
@@ -159,7 +167,7 @@ class Kernel:
         changes, start = {}, 0
         for name, size in self._free():
             entries = [anp.exp(theta[index]) for index in range(start, start + size)]
-            entries = entries if isbox(theta) else [float(entry) for entry in entries]
+            entries = entries if isbox(theta) or np.ndim(theta) > 1 else [float(entry) for entry in entries]
             changes[name] = tuple(entries) if isinstance(getattr(self, name), tuple) else entries[0]
             start += size
         return self._with(**changes)

@@ -37,8 +37,8 @@ class Stationary(Kernel):
     wrap: Any = None
     _roles: ClassVar[dict[str, str]] = {"lengthscale": "lengthscale", "amplitude": "amplitude"}
 
-    def _profile(self, s: Array) -> Callable[[int], Array]:
-        """k -> the k-th derivative of f at s."""
+    def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
+        """k -> the k-th derivative of variance * f at s."""
         raise NotImplementedError
 
     @property
@@ -46,8 +46,9 @@ class Stationary(Kernel):
         return True
 
     def _geometry(self, axes: int) -> tuple[list[Any], list[Any]]:
-        """The length scale and the period (0 for none) of each axis."""
-        return self._by_axis("lengthscale", axes), [0.0] * axes if self.wrap is None else self._by_axis("wrap", axes)
+        """The length scale and the period (or None) of each axis."""
+        wraps = [0.0] * axes if self.wrap is None else self._by_axis("wrap", axes)
+        return self._by_axis("lengthscale", axes), [wrap or None for wrap in wraps]
 
     def _typical(self, box: Array, spread: float) -> dict[str, Any]:
         return {"lengthscale": (box[:, 1] - box[:, 0]) / 4, "amplitude": spread}
@@ -58,7 +59,9 @@ class Stationary(Kernel):
     def _jet(self, x: Array, x2: Array) -> Jet:
         axes = x.shape[-1]
         parts = [
-            _half_square(x[..., axis] - x2[..., axis], length, period)
+            _straight(x[..., axis] - x2[..., axis], length)
+            if period is None
+            else _bent(x[..., axis], x2[..., axis], length, period)
             for axis, (length, period) in enumerate(zip(*self._geometry(axes), strict=True))
         ]
 
@@ -66,9 +69,8 @@ class Stationary(Kernel):
             axis = orders.index(max(orders))
             return parts[axis](orders[axis]) if orders[axis] == sum(orders) else None
 
-        profile = self._profile(sum((part(0) for part in parts[1:]), parts[0](0)))
-        variance = self._value("amplitude") ** 2
-        by_lag = compose(lambda k: variance * profile(k), distance)
+        s = sum((part(0) for part in parts[1:]), parts[0](0))
+        by_lag = compose(self._profile(s, self._value("amplitude") ** 2), distance)
 
         def derivative(orders: Orders) -> Array:
             values = by_lag(tuple(a + b for a, b in zip(orders[:axes], orders[axes:], strict=True)))
@@ -77,30 +79,40 @@ class Stationary(Kernel):
         return derivative
 
 
-def _half_square(lag: Array, length: Any, period: Any) -> Callable[[int], Any]:
-    """order -> that derivative in the lag of (distance / length)^2 / 2, along one axis."""
+def _straight(lag: Array, length: Any) -> Callable[[int], Any]:
+    """order -> that derivative in the lag of (lag / length)^2 / 2."""
+    curvature = length**-2
 
-    def straight(order: int) -> Any:
+    def derivative(order: int) -> Any:
         if order < 2:
-            return lag * length**-2 if order else lag**2 * (0.5 * length**-2)
-        return length**-2 if order == 2 else None
+            return lag * curvature if order else lag**2 / 2 * curvature
+        return curvature if order == 2 else None
 
-    def bent(order: int) -> Any:
-        rate = 2 * np.pi / period
+    return cache(derivative)
+
+
+def _bent(x: Array, x2: Array, length: Any, period: Any) -> Callable[[int], Any]:
+    """order -> that derivative in x of (chord / length)^2 / 2, on a circle whose circumference is the period."""
+    rate, curvature = np.pi / period, length**-2
+    # By the addition theorems, sines are taken of each point and not of each pair.
+    sin, cos, sin2, cos2 = (wave(rate * points) for points in (x, x2) for wave in (anp.sin, anp.cos))
+    sine = sin * cos2 - cos * sin2
+
+    def derivative(order: int) -> Any:
         if order == 0:
-            return anp.sin(lag * (rate / 2)) ** 2 * (2 / (rate * length) ** 2)
-        wave = anp.sin if order % 2 else anp.cos
-        return wave(rate * lag) * ((-1) ** ((order - 1) // 2) * rate ** (order - 2) / length**2)
+            return sine**2 * (curvature / (2 * rate**2))
+        wave = 2 * sine * (cos * cos2 + sin * sin2) if order % 2 else 1 - 2 * sine**2
+        return wave * ((-1) ** ((order - 1) // 2) * (2 * rate) ** (order - 2) * curvature)
 
-    return cache(bent if period > 0 else straight)
+    return cache(derivative)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class SquaredExponential(Stationary):
     """k = amplitude^2 exp(-r^2 / 2)."""
 
-    def _profile(self, s: Array) -> Callable[[int], Array]:
-        values = anp.exp(-s)
+    def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
+        values = variance * anp.exp(-s)
         return lambda k: -values if k % 2 else values
 
 
@@ -116,10 +128,10 @@ class RationalQuadratic(Stationary):
         if self.alpha is not None:
             positive("alpha", self.alpha)
 
-    def _profile(self, s: Array) -> Callable[[int], Array]:
+    def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
         alpha = self._value("alpha")
         logarithm = anp.log1p(s / alpha)
-        return lambda k: math.prod(-1 - j / alpha for j in range(k)) * anp.exp(-(alpha + k) * logarithm)
+        return lambda k: variance * math.prod(-1 - j / alpha for j in range(k)) * anp.exp(-(alpha + k) * logarithm)
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,9 +174,9 @@ class Matern(Stationary):
     def smoothness(self) -> float:
         return math.ceil(self.nu) - 1
 
-    def _profile(self, s: Array) -> Callable[[int], Array]:
+    def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
         nu = self.nu
-        w, scale = 2 * nu * s, 2 ** (1 - nu) / math.gamma(nu)
+        w, scale = 2 * nu * s, variance * 2 ** (1 - nu) / math.gamma(nu)
         return lambda k: scale * (-2 * nu) ** k * _bessel_power(w, nu - k)
 
 
