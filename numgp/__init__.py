@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from numgp import kernels
     from numgp.errors import InputError, SolverError
+    from numgp.fitting.fit import fit
+    from numgp.fitting.symmetry import Symmetry
     from numgp.marching.solve import solve
     from numgp.marching.step_kernel import StepKernel
     from numgp.problem.data import Data
@@ -25,6 +27,8 @@ __all__ = [
     "Solution",
     "SolverError",
     "StepKernel",
+    "Symmetry",
+    "fit",
     "kernels",
     "load",
     "solve",
@@ -41,6 +45,8 @@ _HOMES = {
     "Solution": "numgp.results.solution",
     "SolverError": "numgp.errors",
     "StepKernel": "numgp.marching.step_kernel",
+    "Symmetry": "numgp.fitting.symmetry",
+    "fit": "numgp.fitting.fit",
     "load": "numgp.results.files",
     "solve": "numgp.marching.solve",
 }

@@ -1,0 +1,1 @@
+"""`fit`: one Gaussian process over all coordinates, conditioned on readings, equations and symmetries."""

@@ -1,0 +1,202 @@
+"""`fit`: from the arguments to a `Solution`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from numgp.errors import InputError, SolverError
+from numgp.fitting.collocation import Collocation, Outcome
+from numgp.fitting.construction import construct, parameter_functions
+from numgp.fitting.design import interior
+from numgp.fitting.learning import posterior
+from numgp.fitting.statement import Statement, read_statement
+from numgp.fitting.symmetry import Generator, Symmetry, canonical_form, check_prolongation, magnitude, read_generators
+from numgp.fitting.variational import variational
+from numgp.kernels import Kernel, Matern, RationalQuadratic, SquaredExponential
+from numgp.problem.data import Data, as_count, as_seed
+from numgp.problem.problem import Problem
+from numgp.problem.symbols import jets
+from numgp.results.ansatz import coordinate_values, evaluate
+from numgp.results.prior import Process
+from numgp.results.solution import Dataset, Solution
+
+_INFERENCES = ("laplace", "variational")
+_ROUGHER = 1.0  # the log evidence that it takes to leave the first kernel
+
+
+def fit(
+    data: Mapping[str, Data],
+    problem: Problem | str | Sequence[str] | None = None,
+    *,
+    kernel: Kernel | Mapping[str, Kernel] | Callable[..., Any] | None = None,
+    points: int | None = None,
+    symmetries: Sequence[Symmetry] = (),
+    inference: str = "laplace",
+    model_error: bool = True,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    rng: Any = None,
+    **unknown: Any,
+) -> Solution:
+    """Condition one Gaussian process over all coordinates on readings, equations and symmetries.
+
+    `data` maps an expression such as "u" or "u_x" to `Data`. `problem` is a `Problem`; or only its equations, which
+    then hold over the data's bounding box; or None, for plain regression. `kernel` is one kernel or one for each
+    field. `points` is the number of collocation points, which are doubled until the answer settles unless it is
+    given; `rng` places them. `inference` is "laplace" or "variational", which differ for nonlinear problems only.
+    """
+    if unknown:
+        raise InputError(
+            f"fit has no option {next(iter(unknown))!r}. Its options are {list(fit.__kwdefaults__ or ())}."
+        )
+    if not isinstance(inference, str) or inference not in _INFERENCES:
+        raise InputError(f"Expected inference to be one of {list(_INFERENCES)}, but got {inference!r}.")
+    for name, value in {"model_error": model_error, "progress": False if progress is None else progress}.items():
+        if not isinstance(value, (bool, np.bool_)):
+            raise InputError(f"Expected True or False for {name}, but got {value!r}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"Expected a concurrent.futures.Executor for executor, but got {executor!r}.")
+    count, seed = None if points is None else as_count(points, "points"), as_seed(rng)
+    statement = read_statement(data, problem, kernel)
+    for relation in statement.relations:
+        if not relation.is_equation:
+            raise InputError(f"fit takes equations only, but got the inequality {relation.text!r}.")
+    generators = read_generators(symmetries, statement)
+
+    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
+    with threadpool_limits(1), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
+
+        def report(points: int) -> None:
+            bar.set_postfix(points=points)
+            bar.update()
+
+        outcome = search(statement, generators, count, seed, report)
+        if inference == "variational":
+            outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
+        solution = as_solution(outcome, data, inference)
+    if not outcome.estimate.converged:
+        raise SolverError(
+            f"Gauss–Newton did not converge at {outcome.points} points. Check that the problem has a smooth solution; "
+            "for fronts that move in time, use solve.",
+            solution,
+        )
+    if not outcome.settled:
+        raise SolverError(
+            f"The fit did not settle: going to {outcome.points} points still moved it by {outcome.change:.0%}. Check "
+            "that the conditions agree and the solution is smooth; for fronts that move in time, use solve.",
+            solution,
+        )
+    return solution
+
+
+def search(
+    statement: Statement,
+    generators: Sequence[Generator],
+    points: int | None,
+    seed: int,
+    report: Callable[[int], object] = lambda points: None,
+    canonical: bool = True,
+) -> Outcome:
+    """Choose the prior and the number of points. Without `canonical`, every symmetry is imposed by collocation."""
+    known = parameter_functions(statement)
+    kernels = _default_kernels(statement)
+    plain = [Collocation(statement, construct(statement, known, each), (), False, seed) for each in kernels]
+    candidates, scores = plain, None
+    if generators:
+        form = _canonical(statement, generators) if canonical else None
+        rest = [each for each in generators if not (form and each is form.generator)]
+        candidates = [Collocation(statement, construct(statement, known, k, form), rest, True, seed) for k in kernels]
+    candidates[0].check_size(points)
+    first = points or candidates[0].first_points
+    report(first)
+
+    if generators:
+        for generator in generators:
+            check_prolongation(generator, statement, known.prior())
+        free = replace(statement, kernels={})
+        without = Collocation(free, construct(free, known, kernels[0]), (), False, seed)
+        outcome = without.at(without.first_points)
+        _check_agreement(generators, outcome)
+        scores = outcome.estimate.scores
+
+    outcomes = [candidate.at(first, scores=scores) for candidate in candidates]
+    best = min(outcomes, key=lambda each: each.estimate.score + _ROUGHER * (each is not outcomes[0]))
+    return best if points or not best.collocation.needs_points else best.collocation.refined(best, report)
+
+
+def _default_kernels(statement: Statement) -> list[Kernel]:
+    """The kernels among which the evidence chooses. Collocation converges fast with a smooth one only."""
+    if statement.relations or len(statement.kernels) == len(statement.fields):
+        return [RationalQuadratic()]
+    expressions = [*(each.expression for each in statement.readings), *(s.relation.residual for s in statement.sides)]
+    order = max((len(jet.by) for each in expressions for jet in jets(each)), default=0)
+    return [SquaredExponential(), Matern(nu=max(order + 1, 2) + 0.5)]
+
+
+def _canonical(statement: Statement, generators: Sequence[Generator]) -> Any:
+    """The first canonical form, unless a periodic side or a kernel with an entry for each axis rules them out."""
+    if statement.periodic:
+        return None
+    try:
+        for kernel in statement.kernels.values():
+            kernel.diagonal(np.zeros((1, max(len(statement.box) - 1, 1))))
+    except (InputError, IndexError):
+        return None
+    return next(filter(None, (canonical_form(each, statement.box) for each in generators)), None)
+
+
+def _check_agreement(generators: Sequence[Generator], outcome: Outcome) -> None:
+    """Refuse a symmetry whose invariant surface condition is far outside the band of the fit without it."""
+    statement, fitted = outcome.collocation.statement, posterior(outcome.model, outcome.estimate)
+    if not outcome.estimate.converged:
+        return
+    probes = interior(statement.box, 128)
+    for generator in generators:
+        for name in statement.fields:
+            condition = generator.characteristic(name)
+            wanted = [jet for jet in jets(condition) if jet.name not in statement.box]
+            values = coordinate_values(probes) | dict(zip(wanted, fitted.draw(wanted, probes, 64, None), strict=True))
+            miss, size = evaluate([condition, magnitude(condition)], values, (64, 128))
+            if np.mean(np.abs(miss.mean(axis=0)) > 5 * miss.std(axis=0) + 0.05 * size.mean()) > 0.1:
+                raise InputError(
+                    f"The data or the boundary values contradict {generator.name}: fitted without it, {name} is far "
+                    "from invariant. Check the generator's signs and factors, or leave it out."
+                )
+
+
+def as_solution(outcome: Outcome, data: Mapping[str, Data], inference: str) -> Solution:
+    collocation, estimate = outcome.collocation, outcome.estimate
+    statement = collocation.statement
+    fitted = posterior(outcome.model, estimate)
+    fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
+    learned = estimate.setting.noise_std
+    datasets = {
+        text: Dataset(text, each.values, each.coordinates, float(learned[text]) if text in learned else each.noise_std)  # type: ignore[arg-type]
+        for text, each in data.items()
+    }
+    processes = {name: each for name, each in fitted.prior.sources.items() if isinstance(each, Process)}
+    summary = {
+        "inference": inference,
+        "kernel": "; ".join(f"{name} {each.kernel!r}" for name, each in processes.items()),
+    }
+    if collocation.needs_points:
+        summary["points"] = str(outcome.points)
+    if outcome.change is not None:
+        summary["change at the last doubling"] = f"{outcome.change:.1e}"
+    if collocation.symmetric:
+        exact = len(processes[statement.fields[0]].box) < len(statement.box)
+        summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"
+    if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
+        summary["sides that are not smooth"] = ", ".join(slack)
+    box = statement.box if statement.bounded else dict.fromkeys(statement.box, (-math.inf, math.inf))
+    scope = replace(statement.scope, coordinates=tuple(box))
+    return Solution(fitted, scope, statement.fields, box, summary, datasets, fitted.prior.tables)

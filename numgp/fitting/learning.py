@@ -1,0 +1,179 @@
+"""Hyperparameters, uncertain scalars and the mode, each improved in turn."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from numgp.arrays import Array
+from numgp.errors import SolverError
+from numgp.fitting.hyperparameters import Hyperparameters, hyperparameters
+from numgp.fitting.model import Model, Setting, Share, State
+from numgp.gaussian.training import train
+from numgp.results.fitted import SCORES, Fitted, Scalars
+
+_ROUNDS = 8
+_TOLERANCE = 0.01  # in log probability
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The hyperparameters theta, the scalars' normal scores and a root of their covariance, and the posterior of the
+    latent functions given all these. `score` is the negative log posterior density that training reached, with
+    this `share` of the constraints' likelihood."""
+
+    space: Hyperparameters
+    theta: Array
+    scores: Array
+    root: Array
+    fitted: Fitted
+    share: Share = "misfit"
+    converged: bool = True
+    score: float = np.inf
+
+    @property
+    def setting(self) -> Setting:
+        return self.space.setting(self.theta, self.scores)
+
+
+def first_estimate(model: Model, share: Share, scores: Array | None = None) -> Estimate:
+    """Learn from scratch. Regression on what is observed gives the first point of linearisation."""
+    count = len(model.scalars)
+    search = scores is None
+    scores = np.zeros(count) if scores is None else scores
+    space = hyperparameters(model, scores)
+    estimate = Estimate(space, space.start, scores, 0.1 * np.eye(count), Fitted(space.prior), share)
+    observed = model.with_sites([site for site in model.sites if not site.interior])
+    if len(observed.sites) < len(model.sites) and (not model.is_linear or (count and search)):
+        if model.has_readings:
+            estimate = _trained(observed, estimate, observed.state(estimate.fitted), starts=1)
+        estimate = solved(observed, estimate)
+    if count and search and model.has_readings:
+        estimate = _scanned(model, estimate)
+    if not (model.is_linear or model.has_readings):
+        estimate = solved(model, estimate)
+    return improved(model, estimate, starts=2)
+
+
+def improved(model: Model, estimate: Estimate, starts: int = 0) -> Estimate:
+    """Train on the linearised model, move the scalars, and solve again, until that gains little.
+
+    With `starts`, so many runs of training begin at the best of a scan, and not only where the estimate is.
+    """
+    if not (starts or model.is_linear):
+        estimate = solved(model, estimate)
+    for _ in range(_ROUNDS):
+        before, state = estimate, model.state(estimate.fitted)
+        estimate = solved(model, with_scalars(model, _trained(model, estimate, state, starts), state))
+        moved = np.linalg.solve(estimate.root, estimate.scores - before.scores)
+        calm = model.is_linear or np.abs(estimate.theta - before.theta).max(initial=0) < 0.15
+        if np.abs(moved).max(initial=0) < 0.5 and (calm or abs(estimate.score - before.score) < 0.5):
+            break
+        starts = 0
+    return estimate
+
+
+def solved(model: Model, estimate: Estimate) -> Estimate:
+    fitted, converged = model.gauss_newton(estimate.setting, model.state(estimate.fitted))
+    return replace(estimate, fitted=fitted, converged=converged)
+
+
+def _trained(model: Model, estimate: Estimate, state: State, starts: int) -> Estimate:
+    space, linear = estimate.space, model.linearise(estimate.setting, state)
+    if not linear.targets.any():
+        return replace(estimate, score=0.0)
+
+    def objective(theta: Array) -> Any:
+        return linear.score(space.setting(theta, estimate.scores), estimate.share) + space.penalty(theta)
+
+    begin = [estimate.theta]
+    if starts and len(estimate.theta):
+        ranked, begin = sorted([estimate.theta, *space.candidates()], key=objective), []
+        shape = space.roles != "noise"
+        for theta in ranked:
+            if len(begin) < starts and not any(np.array_equal(theta[shape], other[shape]) for other in begin):
+                begin.append(theta)
+    theta, score = train(objective, begin, space.bounds, tolerance=_TOLERANCE)
+    return replace(estimate, theta=theta, score=score)
+
+
+def readings_score(model: Model, estimate: Estimate) -> float:
+    """-log p(readings | constraints)."""
+    return model.linearise(estimate.setting, model.state(estimate.fitted)).score(estimate.setting, "none")
+
+
+def scalar_objective(model: Model, estimate: Estimate, state: State) -> Callable[[Array], float]:
+    """z -> -log p(z | readings), at the estimate's hyperparameters.
+
+    That the equations have a solution says nothing about a scalar in them, unless they are overdetermined.
+    """
+
+    def objective(scores: Array) -> float:
+        setting = replace(estimate.setting, scores=scores)
+        try:
+            linear = model.linearise(setting, state)
+        except SolverError:
+            return 1e30
+        return float(linear.score(setting, "misfit" if model.overdetermined else "none") + scores @ scores / 2)
+
+    return objective
+
+
+def _scanned(model: Model, estimate: Estimate) -> Estimate:
+    """The best scores on a line through the prior of each scalar in turn."""
+    objective, scores = scalar_objective(model, estimate, model.state(estimate.fitted)), estimate.scores
+    for unit in np.eye(len(scores)):
+        scores = min((scores + step * unit for step in np.linspace(-2.5, 2.5, 21)), key=objective)
+    return replace(estimate, scores=scores)
+
+
+def with_scalars(model: Model, estimate: Estimate, state: State) -> Estimate:
+    """Laplace's approximation for the scalars: Newton's method, with differences over one standard deviation."""
+    scores, root = estimate.scores, estimate.root
+    if not len(scores):
+        return estimate
+    objective, units = scalar_objective(model, estimate, state), np.eye(len(scores))
+    value = objective(scores)
+    for _ in range(12):
+        ahead, behind = (np.array([objective(scores + sign * step) for step in root.T]) for sign in (1, -1))
+        hessian = np.diag(ahead + behind - 2 * value)
+        for i, j in itertools.combinations(range(len(units)), 2):
+            both = sum(objective(scores + sign * (root[:, i] + root[:, j])) for sign in (1, -1)) - 2 * value
+            hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2
+        curvatures, directions = np.linalg.eigh(hessian)
+        curvatures = np.clip(np.abs(curvatures), 0.05, 1e8)
+        step = -root @ (directions / curvatures) @ directions.T @ (ahead - behind) / 2
+        step /= max(1.0, np.abs(step).max())
+        # No direction is taken to be wider than the prior.
+        left, widths, _ = np.linalg.svd(root @ directions / np.sqrt(curvatures))
+        root = left * np.clip(widths, 1e-9, 1.0) @ left.T
+        gain = 0.0
+        for share in (1, 0.3, 0.05):
+            if (trial := objective(scores + share * step)) < value:
+                scores, value, gain = scores + share * step, trial, value - trial
+                break
+        if gain < _TOLERANCE and np.all((curvatures < 2) & ((curvatures > 0.5) | (widths.min() > 1))):
+            break
+    return replace(estimate, scores=scores, root=root)
+
+
+def posterior(model: Model, estimate: Estimate) -> Fitted:
+    """The fit with the scalars' uncertainty, which moves its mean along the secant over one standard deviation."""
+    if not model.scalars:
+        return estimate.fitted
+    state, stds = model.state(estimate.fitted), np.linalg.norm(estimate.root, axis=1)
+    rows, columns = [], []
+    for step in estimate.root.T:
+        ends = [replace(estimate.setting, scores=estimate.scores + sign * step) for sign in (1, -1)]
+        ahead, behind = (model.linearise(setting, state).condition(setting) for setting in ends)
+        rows += [*ahead.rows, *behind.rows]
+        columns.append(np.concatenate([ahead.weights, -behind.weights])[:, None] / 2)
+    each = zip(model.scalars.values(), estimate.scores, stds, strict=True)
+    quantiles = np.array([prior.value(score + std * SCORES) for prior, score, std in each])
+    scalars = Scalars(tuple(model.scalars), quantiles, estimate.root / stds[:, None], tuple(rows), block_diag(*columns))
+    return replace(estimate.fitted, scalars=scalars)

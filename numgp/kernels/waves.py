@@ -1,0 +1,67 @@
+"""Random plane waves whose covariance is a stationary kernel (Bochner's theorem), for draws that have no edge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from numgp.arrays import Array, Orders
+from numgp.kernels.base import Kernel, Product, Sum
+from numgp.kernels.calculus import compose
+from numgp.kernels.stationary import Matern, RationalQuadratic, Stationary
+
+WAVES = 1024
+Phase = Callable[[Orders], Array]
+
+
+def waves(kernel: Kernel, x: Array) -> Callable[[Orders], Array]:
+    """orders -> that derivative of features (n, 2 WAVES) at x (n, d), whose inner products are near the kernel.
+
+    The waves are the same at every call. Parts of the kernel that are not stationary are left out.
+    """
+    variances, phase = _spectrum(kernel, x, np.random.default_rng(0))
+    wave = np.sqrt(variances / WAVES) * np.exp(1j * phase((0,) * x.shape[1]))
+    jet = compose(lambda k: 1j**k * wave, phase)
+    return lambda orders: np.hstack([jet(orders).real, jet(orders).imag])
+
+
+def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array, Phase]:
+    """Variances v (WAVES,) and phases p (n, WAVES) with k(x, x') = E v cos(p(x) - p(x'))."""
+    if isinstance(kernel, (Sum, Product)):
+        (first, one), (second, other) = _spectrum(kernel.first, x, rng), _spectrum(kernel.second, x, rng)
+        if isinstance(kernel, Product):
+            variances = first * second
+            exact = first.mean() * second.mean()
+            return variances * exact / (variances.mean() or 1), lambda orders: one(orders) + other(orders)
+        half = rng.permutation(WAVES) % 2 == 0
+        first, second = (v * part * v.mean() / ((v * part).mean() or 1) for v, part in [(first, half), (second, ~half)])
+        return first + second, lambda orders: np.where(half, one(orders), other(orders))
+    if not isinstance(kernel, Stationary):
+        return np.zeros(WAVES), lambda orders: np.zeros((len(x), WAVES))
+
+    # Each radial kernel is a mixture of squared exponentials of many widths.
+    level, weights, sharpness = (rng.permutation(WAVES) + 0.5) / WAVES, np.ones(WAVES), np.ones(WAVES)
+    if isinstance(kernel, Matern):
+        # The rare short waves are all that is left near data, so they are drawn more often and weigh less.
+        sharpness, weights = (gammaincinv(kernel.nu, level**3) / kernel.nu) ** -0.5, level**2 / np.mean(level**2)
+    elif isinstance(kernel, RationalQuadratic):
+        sharpness = np.sqrt(gammaincinv(kernel._value("alpha"), level) / kernel._value("alpha"))
+    lengths, periods = kernel._geometry(x.shape[1])
+    normal = rng.standard_normal((x.shape[1], 2, WAVES))
+    frequencies = sharpness * normal / np.sqrt(np.mean(normal**2, axis=2, keepdims=True))
+
+    def along(axis: int, order: int) -> Array:
+        (a, b), at = frequencies[axis] / lengths[axis], x[:, axis, None]
+        if not periods[axis]:
+            return a * (at if order == 0 else np.full_like(at, order == 1))
+        rate = 2 * np.pi / periods[axis]
+        angle = rate * at + order * np.pi / 2
+        return rate ** (order - 1) * (a * np.cos(angle) + b * np.sin(angle))
+
+    def phase(orders: Orders) -> Array:
+        parts = (along(axis, order) for axis, order in enumerate(orders) if order == sum(orders))
+        return sum(parts, np.zeros((len(x), WAVES)))
+
+    return kernel._value("amplitude") ** 2 * weights, phase
