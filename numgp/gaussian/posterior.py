@@ -192,7 +192,7 @@ class Model:
         misfits = [factored_likelihood(cholesky(cov), design.values, design.given) for cov in self.covariances(thetas)]
         return misfits + _surprise(thetas, self)
 
-    def moved(self, theta: Array, **factors: Sequence[float]) -> Array:
+    def moved(self, theta: Array, **factors: Sequence[float] | Array) -> Array:
         """theta with the hyperparameters of each named role times each of its factors, in all combinations."""
         masks = np.array([self.roles == role for role in factors])
         logs = [np.log(values) if mask.any() else [0.0] for values, mask in zip(factors.values(), masks, strict=True)]
@@ -247,8 +247,8 @@ class Mixture:
         self.noise_std = self.weights @ np.exp(thetas[:, model.split :])
         self.lowers = [cholesky(cov) for cov in model.covariances(thetas)]
 
-    def moments(self, intervals: Array) -> tuple[Array, Array]:
-        """Mean and covariance on the grid: E[q^T K^-1 y], and E[k - q^T K^-1 q] plus the scatter of the means."""
+    def moments(self, intervals: Array) -> tuple[Array, Array, float]:
+        """On the grid: E[q^T K^-1 y]; E[k - q^T K^-1 q] plus the scatter of the means; and the prior's variance."""
         design, kernel = self.model.design, self.model.kernel
         nodes = grid(design.box, intervals)
         trends = (trend(nodes, design.box) * design.trend_std).T
@@ -264,8 +264,8 @@ class Mixture:
             explained.append(np.sqrt(weight) * white)
         mean, lost = self.weights @ np.array(means), np.vstack(explained)
         gained = np.vstack([np.sqrt(self.weights)[:, None] * (np.array(means) - mean), trends])
-        prior = prior_cov(kernel, self.parameters, self.weights, design.box, intervals)
-        return mean, prior + gained.T @ gained - lost.T @ lost
+        prior = prior_cov(kernel, self.parameters, self.weights, design.box, intervals) + gained.T @ gained
+        return mean, prior - lost.T @ lost, prior.diagonal().max()
 
 
 def prior_cov(kernel: Kernel, thetas: Array, weights: Array, box: Array, intervals: Array) -> Array:

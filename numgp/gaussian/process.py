@@ -19,6 +19,9 @@ DEGREE = 5
 EXACT = 1e-6
 """The share of a field's spread to which exact data are held."""
 
+Moments = Callable[[Array], tuple[Array, Array, float]]
+"""intervals -> mean (G,), covariance (G, G) and prior variance on grid(box, intervals)."""
+
 _TOLERANCE = 2e-3  # of the band
 _DROPPED_VARIANCE = 1e-5
 _CLEARLY_COARSER = 0.85
@@ -100,41 +103,53 @@ def _remeshed(weights: Array, axis: int, intervals: int) -> Array:
     return _along(lambda lines: interpolator(intervals).solve(values @ lines), weights, axis)
 
 
-def spline_process(
-    moments: Callable[[Array], tuple[Array, Array]], box: Array, spread: float, *, exact: bool, slopes: bool
-) -> SplineProcess:
+def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, slopes: bool) -> SplineProcess:
     """The process on as few uniform knots, and of as low a rank, as hold it to about 1e-3 of its band.
 
-    moments(intervals) gives the mean (G,) and covariance (G, G) on grid(box, intervals). With `exact` the mean is
-    held to `EXACT` of the spread. With `slopes` all errors are measured in the gradient.
+    With `exact` the mean is held to `EXACT` of the spread. With `slopes` all errors are measured in the gradient.
     """
     axes, most = len(box), _MOST_NODES[len(box)]
     intervals = np.full(axes, _FIRST_INTERVALS[axes])
+    gauge = _Gauge(np.ptp(box, axis=1), slopes, EXACT * spread)
     while True:
-        mean, cov = moments(intervals)
-        weights = np.column_stack([mean, _pivoted_factor(cov, spread)]).reshape(*(intervals + DEGREE), -1)
-        for axis, n in enumerate(intervals):
-            weights = _along(interpolator(n).solve, weights, axis)
-        gauge = _Gauge(np.ptp(box, axis=1), slopes, EXACT * spread)
-        weights = gauge.principal(weights)
-        enough = gauge.fewest(weights, exact)
+        mean, cov, prior_variance = moments(intervals)
+        # The covariance is a difference of terms of the prior's size, and has their rounding errors.
+        rounding = 2e-7 * math.sqrt(prior_variance)
+        values = np.column_stack([mean, _pivoted_factor(cov, rounding)]).reshape(*(intervals + DEGREE), -1)
+        weights = gauge.principal(_interpolated(values))
+        enough = gauge.fewest(weights, exact, rounding)
         # Only a clearly coarser mesh that agrees shows that this one has converged.
         unsure = enough > _CLEARLY_COARSER * intervals
         room = (most / np.prod(intervals + DEGREE)) ** (1 / max(unsure.sum(), 1))
         finer = np.minimum((2.2 if axes == 1 else 1.6) * intervals, room * (intervals + DEGREE) - DEGREE).astype(int)
         if not np.any(unsure & (finer > 1.15 * intervals)):
-            break
+            return _coarsened(weights, box, enough)
         intervals = np.where(unsure, finer, np.minimum(intervals, np.ceil(enough / 0.7).astype(int)))
 
-    for axis, fewer in enumerate(enough):
+
+def through_values(values: Array, box: Array, spread: float) -> SplineProcess:
+    """The process whose mean (to `EXACT`) and factor have these values (n_1, ..., n_d, 1 + rank) at the nodes."""
+    gauge = _Gauge(np.ptp(box, axis=1), False, EXACT * spread)
+    weights = gauge.principal(_interpolated(values))
+    return _coarsened(weights, box, gauge.fewest(weights, exact=True))
+
+
+def _interpolated(values: Array) -> Array:
+    for axis, size in enumerate(values.shape[:-1]):
+        values = _along(interpolator(size - DEGREE).solve, values, axis)
+    return values
+
+
+def _coarsened(weights: Array, box: Array, intervals: Array) -> SplineProcess:
+    for axis, fewer in enumerate(intervals):
         weights = _remeshed(weights, axis, fewer)
     columns = weights.reshape(-1, weights.shape[-1])
-    return SplineProcess(clamped_knots(box, enough), columns[:, 0].copy(), columns[:, 1:].copy())
+    return SplineProcess(clamped_knots(box, intervals), columns[:, 0].copy(), columns[:, 1:].copy())
 
 
-def _pivoted_factor(cov: Array, spread: float) -> Array:
+def _pivoted_factor(cov: Array, rounding: float) -> Array:
     """F with F F^T = cov up to rounding and a negligible rest. It has at least one column."""
-    tolerance = max(1e-3 * _DROPPED_VARIANCE * cov.diagonal().mean(), (0.1 * EXACT * spread) ** 2)
+    tolerance = max(1e-3 * _DROPPED_VARIANCE * cov.diagonal().mean(), rounding**2)
     lower, pivots, rank, _ = lapack.dpstrf(cov, tol=tolerance, lower=True)
     return np.tril(lower[:, :rank])[np.argsort(pivots)] if rank else np.zeros((len(cov), 1))
 
@@ -169,11 +184,11 @@ class _Gauge:
         rotation = rotation * np.where(np.exp(np.sin(np.arange(len(factor)) ** 2)) @ factor @ rotation < 0, -1, 1)
         return np.concatenate([weights[..., :1], weights[..., 1:] @ rotation], axis=-1)
 
-    def fewest(self, weights: Array, exact: bool) -> Array:
+    def fewest(self, weights: Array, exact: bool, rounding: float = 0.0) -> Array:
         """The fewest intervals along each axis that hold the mean at its worst, and the factor on average."""
         std = np.linalg.norm(self.measured(weights[..., 1:]), axis=1)
         mean_limit = self.floor + (0 if exact else _TOLERANCE * np.median(std))
-        factor_limit = self.floor + _TOLERANCE * math.sqrt(np.mean(std**2))
+        factor_limit = self.floor + rounding + _TOLERANCE * math.sqrt(np.mean(std**2))
         # The columns are uncorrelated, so sums of them have about the same squared error in all.
         rank = weights.shape[-1] - 1
         sums = weights[..., 1:] @ np.eye(min(rank, 16))[np.arange(rank) % 16]

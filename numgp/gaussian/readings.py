@@ -142,6 +142,11 @@ def compress(readings: Readings, box: Array, spread: float, finest: bool) -> Row
         values = values + (design.T @ residual) @ to_weights @ directions / strengths
         residual = white.values - design @ (to_weights @ (directions @ values))
     leftover, misfit = count - len(values), float(residual @ residual)
+    if exact and misfit > (0.1 * spread) ** 2 * count:
+        raise InputError(
+            f"Expected exact values that {MOST_ROWS} splines can follow, or a uniform grid of them that fills the "
+            f"domain; received {count} with finer detail. Put them on such a grid, or leave noise_std to be learned."
+        )
     # What the spline misses of exact data is their noise from here on.
     variance = (misfit / max(leftover, 1) if exact else 1.0) / strengths
     plain = (0,) * len(box)

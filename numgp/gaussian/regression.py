@@ -9,8 +9,9 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.gaussian.grids import grid_process, is_exact_grid
 from numgp.gaussian.posterior import Design, Fit, Mixture, Model, prior_cov
-from numgp.gaussian.process import DEGREE, SplineProcess, grid, spline_process
+from numgp.gaussian.process import DEGREE, Moments, SplineProcess, grid, spline_process
 from numgp.gaussian.readings import FEW, Readings, as_rows, compress, tidy, trend
 from numgp.gaussian.records import markov_process
 from numgp.kernels import Kernel, Matern, SquaredExponential, as_kernel
@@ -19,7 +20,7 @@ __all__ = ["Readings", "Regression", "SplineProcess", "regress", "regress_record
 
 # Log evidence that it takes to leave the squared exponential, and to drop a boundary condition.
 # The first is multiplied by the number of axes squared, since roughness costs so many more knots there.
-_ROUGHER = 1.0
+_ROUGHER = 1.5
 _DISAGREEMENT = 6.0
 _TREND_STD = 3.0  # in spreads of the field
 
@@ -69,6 +70,11 @@ def regress(
     sets, sides = ([_less_trend(one, box, centre) for one in group] for group in (sets, sides))
     extent = _extent(box, sets)
     spread = _spread(sets, box, centre)
+    if kernel is None and not slopes and len(readings) == 1 and is_exact_grid(sets[0], box):
+        process = _plus_trend(grid_process(sets[0], box, periodic, spread), box, centre)
+        return Regression(
+            process, roughest.periodic_on(box, periodic).scaled_to(box, spread), (np.zeros(len(readings[0])),)
+        )
     rows = [compress(part, box, spread, finest=not kernels[0].roles) for one in sets for part in _by_exactness(one)]
     gains = np.array([np.median(one.gain(box)) for one in sets if one.noise_std is None])
 
@@ -88,10 +94,7 @@ def regress(
     exact = all(one.noise_std is not None and not one.noise_std.any() for one in sets)
     moments = _without_constant(mixture.moments) if floating else mixture.moments
     process = spline_process(moments, box, fit.model.spread, exact=exact, slopes=slopes)
-    # The weights of a linear function are its values at the nodes.
-    nodes = grid(box, [len(knots) - 2 * DEGREE - 1 for knots in process.knots])
-    process = replace(process, mean=process.mean + trend(nodes, box) @ centre)
-    return Regression(process, fit.model.kernel_at(fit.theta), noise_std)
+    return Regression(_plus_trend(process, box, centre), fit.model.kernel_at(fit.theta), noise_std)
 
 
 def regress_record(readings: Readings, interval: tuple[float, float]) -> Regression:
@@ -152,22 +155,20 @@ def _prior_process(kernel: Kernel, sides: Sequence[Readings], box: Array, slopes
         moments = Mixture(Fit(Model(design, kernel.fixed(), box, spread, np.zeros(0)), np.zeros(0), 0.0)).moments
         return spline_process(moments, box, spread, exact=False, slopes=slopes)
 
-    def unconditioned(intervals: Array) -> tuple[Array, Array]:
+    def unconditioned(intervals: Array) -> tuple[Array, Array, float]:
         cov = prior_cov(kernel, kernel.parameters[None], np.ones(1), box, intervals)
-        return np.zeros(len(cov)), cov
+        return np.zeros(len(cov)), cov, spread**2
 
     return spline_process(unconditioned, box, spread, exact=False, slopes=slopes)
 
 
-def _without_constant(
-    moments: Callable[[Array], tuple[Array, Array]],
-) -> Callable[[Array], tuple[Array, Array]]:
+def _without_constant(moments: Moments) -> Moments:
     """The moments of f less its average."""
 
-    def centred(intervals: Array) -> tuple[Array, Array]:
-        mean, cov = moments(intervals)
+    def centred(intervals: Array) -> tuple[Array, Array, float]:
+        mean, cov, prior_variance = moments(intervals)
         averages = cov.mean(axis=0)
-        return mean - mean.mean(), cov - averages - averages[:, None] + averages.mean()
+        return mean - mean.mean(), cov - averages - averages[:, None] + averages.mean(), prior_variance
 
     return centred
 
@@ -200,6 +201,12 @@ def _trend_through(sets: Sequence[Readings], box: Array, free: Array) -> Array:
 def _less_trend(readings: Readings, box: Array, weights: Array) -> Readings:
     residual = readings.values - readings.of_trend(box) @ weights
     return replace(readings, values=np.where(np.abs(residual) > 1e-13 * np.abs(readings.values), residual, 0.0))
+
+
+def _plus_trend(process: SplineProcess, box: Array, weights: Array) -> SplineProcess:
+    # The spline weights of a linear function are its values at the nodes.
+    nodes = grid(box, [len(knots) - 2 * DEGREE - 1 for knots in process.knots])
+    return replace(process, mean=process.mean + trend(nodes, box) @ weights)
 
 
 def _root_mean_square(sets: Sequence[Readings], box: Array) -> float:
