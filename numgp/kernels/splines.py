@@ -54,6 +54,13 @@ class Axis:
         return widths / widths.sum()
 
     @cached_property
+    def sites(self) -> Array:
+        """Greville's points: the centre of each spline, at which interpolation is well posed."""
+        sites = np.convolve(self.knots[1:-1], np.ones(self.degree), "valid")[: self.size] / self.degree
+        low, high = self.breaks[[0, -1]]
+        return low + (sites - low) % (high - low) if self.periodic else np.clip(sites, low, high)
+
+    @cached_property
     def _interleaved(self) -> BSpline:
         # Only degree + 1 splines are not zero at a point, so one call gives them all: column j sums those ≡ j.
         width = self.degree + 1

@@ -1,0 +1,1 @@
+"""`solve`: a Gaussian conditioning under the time-stepping scheme, step after step."""

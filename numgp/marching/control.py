@@ -1,0 +1,170 @@
+"""Who chooses the next step and the next mesh."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.marching.algebra import StepFailure
+from numgp.marching.gauge import DEFAULT_RTOL
+from numgp.marching.mesh import interval_errors, total_error
+from numgp.marching.space import Space
+from numgp.marching.task import Task
+from numgp.results.track import Mesh, Segment, lagrange
+from schemes import Multistep
+
+MAX_STEPS = 1_000_000
+MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}
+_MESH_TARGET = 0.25
+
+
+class FixedSteps:
+    """The user's step, or the steps of an earlier run, which may be halved where they fail."""
+
+    def __init__(self, task: Task) -> None:
+        start, end = task.span
+        if task.steps_of is not None:
+            ends, steps = task.steps_of.ends, task.steps_of.steps
+        else:
+            dt = task.dt or _even_step(task)
+            count = max(1, math.ceil(task.duration / dt - 1e-6))
+            if count > MAX_STEPS:
+                raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps of this scheme")
+            ends, steps = np.append(start + dt * np.arange(1, count), end), np.full(count, dt)
+            if abs(task.duration / dt - count) > 1e-6:
+                steps[-1] = task.duration - (count - 1) * dt
+        self._queue = list(zip(steps.tolist(), ends.tolist(), strict=True))[::-1]
+        self._shortest = 1e-3 * steps.min()
+        self.is_rigid = task.steps_of is None
+
+    def propose(self, time: float) -> tuple[float, float]:
+        """The next step, and its end."""
+        return self._queue[-1]
+
+    def shorten(self, factor: float) -> bool:
+        step, end = self._queue[-1]
+        self._queue[-1:] = [(step / 2, end), (step / 2, end - step / 2)]
+        return not self.is_rigid and step > self._shortest
+
+    def advance(self, factor: float) -> None:
+        self._queue.pop()
+
+
+def _even_step(task: Task) -> float:
+    """For a multistep scheme, whose steps must be equal: a guess that shrinks as the check of the run demands."""
+    tolerance = task.strictness[0] * (task.rtol or DEFAULT_RTOL)
+    step = min(task.duration * min(1 / 32, tolerance ** (1 / (task.scheme.order + 1))), task.longest_step)
+    return task.duration / math.ceil(task.duration / step)
+
+
+def steps_for(task: Task) -> FixedSteps | AdaptiveSteps:
+    is_free = task.dt is None and task.steps_of is None and not isinstance(task.scheme, Multistep)
+    return AdaptiveSteps(task) if is_free else FixedSteps(task)
+
+
+class AdaptiveSteps:
+    """Steps that follow the error estimate, stop at each jump of a known function, and pass over no pulse in it."""
+
+    is_rigid = False
+
+    def __init__(self, task: Task) -> None:
+        seen, self._step = task.landmarks.in_time, task.duration / 32
+        self._shortest = max(1e-12 * task.duration, 16 * np.spacing(np.abs(task.span).max()))
+        self._longest = task.longest_step
+        # Each stop lies just before its jump, so that no stage sees both sides.
+        self._stops = np.append(seen.jumps - self._shortest / 4, task.span[1])
+        self._starts, self._widths = seen.breaks[:-1], np.diff(seen.breaks)
+        # A step that stays the same keeps its factorisation.
+        self._inertia = (1.3 if len(task.landmarks.rulers) == 1 else 2.0) if task.system.has_fixed_operator else 1.0
+
+    def propose(self, time: float) -> tuple[float, float]:
+        self._step = min(self._step, self._longest)
+        if self._starts.size > 1:
+            ahead = slice(max(0, np.searchsorted(self._starts, time + self._shortest) - 1), None)
+            self._step = min(self._step, np.maximum(self._starts[ahead] - time, self._widths[ahead]).min())
+        stop = float(self._stops[np.searchsorted(self._stops, time, side="right")])
+        if stop - time <= 1.05 * self._step:
+            self._step = stop - time
+            return self._step, stop
+        self._step = min(self._step, (stop - time) / 2)
+        return self._step, time + self._step
+
+    def shorten(self, factor: float) -> bool:
+        self._step *= min(max(factor, 0.1), 0.8)
+        return self._step > self._shortest
+
+    def advance(self, factor: float) -> None:
+        if not 1 / self._inertia**0.5 <= factor <= self._inertia:
+            self._step = max(self._step * min(factor, 4.0), self._shortest)
+
+
+def interpolation_error(segment: Segment, earlier: Segment | None) -> tuple[Array, int]:
+    """How far the mean and the witness may lie from their polynomial within a step, and the order of that in dt.
+
+    It is the next term of Newton's interpolation formula, from one more node of the step before. A first step has only
+    its own last term to go by.
+    """
+    nodes, values = segment.nodes, segment.values[:, :, :2]
+    if earlier is not None:
+        spare = (earlier.nodes - 1) * earlier.step / segment.step
+        if (unused := np.flatnonzero(spare < nodes[0] - 1e-9)).size:
+            node = spare[unused[-1:]]
+            missed = earlier.values[:, unused[-1], :2] - lagrange(nodes, node)[0] @ values
+            return missed * (_peak(tuple(nodes)) / np.prod(node - nodes)), len(nodes)
+    missed = values[:, 0] - lagrange(nodes[1:], nodes[:1])[0] @ values[:, 1:]
+    return missed * (0.3 * _peak(tuple(nodes)) / np.prod(nodes[0] - nodes[1:])), len(nodes) - 1
+
+
+@lru_cache(maxsize=64)
+def _peak(nodes: tuple[float, ...]) -> float:
+    """The largest value of Π (τ - node) within the step."""
+    return float(np.abs(np.prod(np.linspace(0, 1, 41)[:, None] - nodes, axis=1)).max())
+
+
+def refined_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: float = 1.0) -> Mesh | None:
+    """A finer mesh if the splines miss these columns (size, nodes, 1 or 2) by more than is allowed, else None."""
+    errors = _errors(task, space, columns, allowed)
+    totals = [total_error(axis, error) for axis, error in zip(space.mesh, errors, strict=True)]
+    if max(totals) <= leeway:
+        return None
+    mesh = tuple(
+        ruler.adapted(axis, error, _MESH_TARGET * leeway) if total > 0.6 * leeway else axis
+        for ruler, axis, error, total in zip(task.landmarks.rulers, space.mesh, errors, totals, strict=True)
+    )
+    if math.prod(axis.size for axis in mesh) > MAX_ADAPTIVE_SPLINES[len(mesh)]:
+        raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")
+    return mesh
+
+
+def next_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: float = 1.0) -> Mesh:
+    """The mesh for the next step. It stays as it is unless it is nearly too coarse, or much too fine."""
+    axes = []
+    for ruler, axis, errors in zip(
+        task.landmarks.rulers, space.mesh, _errors(task, space, columns, allowed), strict=True
+    ):
+        total = total_error(axis, errors)
+        if task.intervals is not None:
+            axes.append(ruler.rearranged(axis, errors) if total > 1e-4 else axis)
+        elif total > 0.6 * leeway:
+            axes.append(ruler.adapted(axis, errors, _MESH_TARGET * leeway))
+        elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * ruler.fewest:
+            leaner = ruler.adapted(axis, errors, _MESH_TARGET)
+            axes.append(leaner if leaner.size < 0.7 * axis.size else axis)
+        else:
+            axes.append(axis)
+    return space.mesh if all(new is old for new, old in zip(axes, space.mesh, strict=True)) else tuple(axes)
+
+
+def _errors(task: Task, space: Space, columns: Array, allowed: Array) -> list[Array]:
+    units = np.repeat(np.where(allowed > 0, allowed, np.inf), [part.stop - part.start for part in space.slices], axis=0)
+    errors = interval_errors(space, (columns / units[:, None, : columns.shape[2]]).reshape(space.size, -1))
+    for ruler, axis, error in zip(task.landmarks.rulers, space.mesh, errors, strict=True):
+        # What the narrowest intervals miss is left for the check of the whole run to judge.
+        widths = axis.edges[1:] - axis.edges[:-1]
+        np.minimum(
+            error, np.where(widths < 2 * ruler.narrowest, 0.1 * np.sqrt(ruler.length / widths), np.inf), out=error
+        )
+    return errors

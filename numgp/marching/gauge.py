@@ -1,0 +1,72 @@
+"""How large the fields and their band are, and so how large an error may be."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.marching.space import Space
+from numgp.marching.task import Task
+
+DEFAULT_RTOL = 1e-4
+BAND_SHARE = 0.01
+
+
+class Gauge:
+    """Follows a run. Every array has one entry for each block."""
+
+    def __init__(self, task: Task) -> None:
+        self.rtol, self.bands_of = task.rtol, task.bands_of
+        self._shifts = np.array([unknown.measured == 0 for unknown in task.system.unknowns])
+        self.spread, self.band, self.rounding = np.zeros((3, len(self._shifts)))
+        self._origin: Array | None = None
+        self._moments = self._integrals = np.zeros((3, len(self._shifts)))
+        self._elapsed = 0.0
+
+    def read(self, space: Space, time: float, columns: Array) -> Array:
+        """From the mean and the witness (size, 1 or 2): the field's shift, its square deviation, and the band's square."""
+        means = space.means(columns[:, :1])[:, 0] * self._shifts
+        self._origin = means if self._origin is None else self._origin
+        self.rounding = np.maximum(self.rounding, 1e-14 * np.abs(means))
+        centred = columns[:, :2].copy()
+        centred[:, 0] -= space.spread_out(means)
+        norms = space.norms(centred)
+        band = norms[:, 1] if columns.shape[1] > 1 else np.zeros_like(means)
+        if self.bands_of is not None:
+            band = self.bands_of.bands[min(np.searchsorted(self.bands_of.ends, time), len(self.bands_of.ends) - 1)]
+        return np.array([means - self._origin, norms[:, 0] ** 2, band**2])
+
+    def record(self, reading: Array, step: float) -> None:
+        """Take in an accepted state, a step after the last."""
+        self.spread, self.band = np.maximum(self.spread, _spread(reading)), np.sqrt(reading[2])
+        moments = np.array([reading[0], reading[0] ** 2 + reading[1], reading[2]])
+        self._integrals = self._integrals + step * (moments + self._moments) / 2
+        self._moments, self._elapsed = moments, self._elapsed + step
+
+    def anticipate(self, reading: Array) -> None:
+        """A field at rest has no scale yet, so let a trial step give it one."""
+        self.spread = np.where(self.spread < 1e-3 * _spread(reading), _spread(reading), self.spread)
+        self.band = np.where(self.band < 1e-3 * np.sqrt(reading[2]), np.sqrt(reading[2]), self.band)
+
+    def allowed(self, strictness: float) -> Array:
+        """The error that one step may make in the mean and in the witness, shape (blocks, 2)."""
+        return strictness * self._allowed(self.spread, self.band) + 10 * self.rounding[:, None]
+
+    def overall(self) -> tuple[Array, Array]:
+        """The spread over space and time, and the error that the whole run may have, shape (blocks, 2)."""
+        shift, square, band = self._integrals / (self._elapsed or 1.0)
+        spread = np.sqrt(np.maximum(square - shift**2, 0))
+        return spread, self._allowed(spread, np.sqrt(band)) + 1000 * self.rounding[:, None]
+
+    def _allowed(self, spread: Array, band: Array) -> Array:
+        # A tangent that has outgrown the field says nothing of how coarse the mean may be.
+        mean = (
+            np.maximum(DEFAULT_RTOL * spread, BAND_SHARE * np.minimum(band, spread))
+            if self.rtol is None
+            else self.rtol * spread
+        )
+        return np.column_stack([mean, np.maximum(mean, min(BAND_SHARE, 100 * (self.rtol or 1)) * band)])
+
+
+def _spread(reading: Array) -> Array:
+    return np.sqrt(reading[1] + reading[0] ** 2 / 4)

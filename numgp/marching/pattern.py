@@ -1,0 +1,90 @@
+"""Where the matrices of a system are not zero."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from numgp.arrays import Array
+from numgp.marching.space import Rule, Space, local_splines
+
+
+class Pattern:
+    """The places of the entries. Meshes that differ only in the places of their breaks share it."""
+
+    def __init__(self, space: Space) -> None:
+        system, self.size = space.system, space.size
+        self._slots: dict[tuple[bool, bool, int], Array] = {}
+        self._structures: dict[tuple[bool, bool, int, int | None], tuple[Array, Array]] = {}
+        self.pairs: dict[tuple[int, int], slice] = {}
+        rows, columns, start = [], [], 0
+        for part in (system.stored, system.rate):
+            for term, held in zip(part.items, part.unknowns, strict=True):
+                for pair in dict.fromkeys((term.row, system.index[jet.name]) for jet in held):
+                    if pair not in self.pairs:
+                        row, column = self._entries(space, *pair)
+                        rows.append(row + space.slices[pair[0]].start)
+                        columns.append(column + space.slices[pair[1]].start)
+                        self.pairs[pair] = slice(start, start := start + row.size)
+        self.rows, self.columns = np.concatenate(rows), np.concatenate(columns)
+        self.evolves = space.evolves[self.rows]
+        self.blocks = space.spread_out(range(len(space.slices)))
+        self.periodic = tuple(axis.periodic for axis in space.mesh)
+        self._order = np.lexsort((self.columns, self.rows))
+        self._csr = self.columns[self._order].astype(np.int32), _offsets(np.bincount(self.rows, minlength=self.size))
+
+        # A constraint has one row for each point of its region, and in it the local splines of each block it holds.
+        self.points: list[slice] = []
+        self.touched: dict[tuple[int, int], slice] = {}
+        rows, columns, leads, start, count = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0, bool)], 0, 0
+        for number, (item, held) in enumerate(zip(system.constraints.items, system.constraints.unknowns, strict=True)):
+            self.points.append(slice(count, count := count + math.prod(space.shape(item.region))))
+            for block in dict.fromkeys(system.index[jet.name] for jet in held):
+                index, _ = local_splines(space.rules(block, item.region), (0,) * len(space.mesh))
+                rows.append(np.repeat(np.arange(self.points[-1].start, count), index.shape[1]))
+                columns.append(index.ravel() + space.slices[block].start)
+                leads.append(np.full(index.size, block in item.leading))
+                self.touched[number, block] = slice(start, start := start + index.size)
+        self.constraint_count = count
+        self.constraint_rows, self.constraint_columns, self.leads = map(np.concatenate, (rows, columns, leads))
+
+    def _entries(self, space: Space, row: int, column: int) -> tuple[Array, Array]:
+        rows = columns = np.zeros(1, int)
+        uniform = space.system.blocks.uniform
+        for axis, (test, trial) in enumerate(zip(*(space.rules(b, space.volume) for b in (row, column)), strict=True)):
+            slots = self._slots[uniform[row], uniform[column], axis] = np.unique(_pair_keys(test, trial))
+            rows = np.add.outer(rows * test.axis.size, slots // trial.axis.size).ravel()
+            columns = np.add.outer(columns * trial.axis.size, slots % trial.axis.size).ravel()
+        return rows, columns
+
+    def products(
+        self, key: tuple[bool, bool, int, int | None], test: Rule, trial: Rule, orders: tuple[int, int]
+    ) -> Any:
+        """From a coefficient at the points of one axis to the entries ∫ D^a φ_i c D^b φ_j."""
+        slots = self._slots[key[:3]]
+        if key not in self._structures:
+            keys = _pair_keys(test, trial)
+            self._structures[key] = (
+                np.searchsorted(slots, keys.ravel()).astype(np.int32),
+                _offsets([keys[0].size] * len(keys)),
+            )
+        data = np.einsum("pi,pj->pij", test.values(orders[0]) * test.weights[:, None], trial.values(orders[1]))
+        return scipy.sparse.csc_array((data.ravel(), *self._structures[key]), shape=(slots.size, len(data)))
+
+    def matrix(self, entries: Array) -> Any:
+        return scipy.sparse.csr_array((entries[self._order], *self._csr), shape=(self.size, self.size))
+
+    def constraint_matrix(self, entries: Array) -> Any:
+        shape = (self.constraint_count, self.size)
+        return scipy.sparse.csr_array((entries, (self.constraint_rows, self.constraint_columns)), shape=shape)
+
+
+def _pair_keys(test: Rule, trial: Rule) -> Array:
+    return test.indices[:, :, None] * trial.axis.size + trial.indices[:, None, :]
+
+
+def _offsets(counts: Any) -> Array:
+    return np.append(0, np.cumsum(counts)).astype(np.int32)

@@ -1,0 +1,122 @@
+"""`solve`, from the user's arguments to a `Solution`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from numgp.errors import InputError
+from numgp.kernels import Kernel, SquaredExponential
+from numgp.marching import options
+from numgp.marching.continuation import continue_from
+from numgp.marching.equations import evolution
+from numgp.marching.formula import as_scheme
+from numgp.marching.givens import Givens, fields_with_data
+from numgp.marching.landmarks import find_landmarks
+from numgp.marching.march import Progress
+from numgp.marching.pipeline import Pipeline
+from numgp.marching.system import weak_system
+from numgp.marching.task import Task
+from numgp.problem.data import as_seed
+from numgp.problem.parser import suggestion
+from numgp.problem.problem import Problem
+from numgp.problem.symbols import TIME
+from numgp.results.solution import Solution
+from numgp.threads import one_thread
+
+
+def solve(
+    problem: Problem,
+    initial: Mapping[str, Any] | Solution | None = None,
+    *,
+    t_end: float | None = None,
+    t_start: float | None = None,
+    rtol: float | None = None,
+    scheme: Any = None,
+    dt: float | None = None,
+    points: int | Mapping[str, int] | None = None,
+    kernel: Kernel | Mapping[str, Kernel] | None = None,
+    propagate: str = "auto",
+    observations: Mapping[str, Any] | None = None,
+    model_error: bool = True,
+    keep: Any = None,
+    inference: str = "laplace",
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    rng: Any = None,
+    **unknown: Any,
+) -> Solution:
+    """March a problem in time from its `initial` state, and return the solution with its uncertainty.
+
+    `initial` maps each field, and "u_t" for an equation of second order, to a number, a formula, a function or `Data`.
+    It may also be an earlier solution, which is then continued. docs/reference.md describes every option.
+    """
+    for name in unknown:
+        known = [name for name in inspect.signature(solve).parameters if name != "unknown"]
+        raise InputError(f"solve has no option {name!r}.{suggestion(name, known)} The options are {known[2:]}.")
+    if not isinstance(problem, Problem):
+        raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
+    if not isinstance(initial, (Mapping, Solution, type(None))):
+        raise InputError(f"Expected initial as a mapping from each field, such as {{'u': ...}}, but got {initial!r}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"Expected a concurrent.futures.Executor, but got {executor!r}.")
+    propagate = options.one_of(propagate, "propagate", ("auto", "tangent", "ensemble", "frozen"))
+    inference = options.one_of(inference, "inference", ("laplace", "hmc"))
+    resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Solution) else None
+    span = options.time_span(problem.domain, t_start, t_end, resumed)
+    rtol, dt, keep, seed = (
+        options.tolerance(rtol),
+        options.fixed_step(dt, span),
+        options.kept_times(keep, span),
+        as_seed(rng),
+    )
+    with_data = initial.fields if isinstance(initial, Solution) else initial or {}
+    system = weak_system(evolution(problem, fields_with_data(problem, with_data)), frozen=propagate == "frozen")
+    scheme = as_scheme(("radau-7" if len(system.evolution.space) == 1 else "radau-5") if scheme is None else scheme)
+
+    with one_thread(), np.errstate(all="ignore"), _progress_bar(progress, span) as report:
+        givens = Givens(system, span, options.kernels_by_field(kernel, system))
+        design = continue_from(givens, initial) if isinstance(initial, Solution) else None
+        givens.add_parameters()
+        if not isinstance(initial, Solution):
+            givens.add_initial(initial or {})
+        inputs, start = givens.inputs, givens.bounded_initial()
+        landmarks = find_landmarks(system, inputs, start)
+        intervals = options.intervals_for(points, system, landmarks.rulers)
+        task = Task(
+            system, inputs, start, landmarks, scheme, rtol, dt, intervals, frozen=propagate == "frozen", keep=keep
+        )
+        if intervals or task.frozen:
+            task = replace(task, kernels=_step_kernels(givens))
+        return Pipeline(task, givens, propagate, design, seed, executor, report).solution()
+
+
+def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:
+    """The prior of each block within a step: as trained on its initial data, or else as given."""
+    system, box = givens.system, np.array(list(givens.space.values()))
+    periodic = [name in givens.problem.periodic for name in givens.space]
+    kernels = []
+    for block, unknown in enumerate(system.unknowns):
+        given = (givens.kernels.get(name) for name, terms in system.blocks.outputs.items() if terms[0][1] == block)
+        kernel = next(filter(None, given), SquaredExponential()).periodic_on(box, periodic).scaled_to(box, 1.0)
+        kernels.append(givens.trained.get(unknown.name, kernel))
+    return tuple(kernels)
+
+
+@contextmanager
+def _progress_bar(progress: bool | None, span: tuple[float, float]) -> Iterator[Progress | None]:
+    """A bar over the run's time, which each pass fills anew. With `progress` None, it shows on a terminal or in a notebook."""
+    from tqdm.auto import tqdm
+
+    layout = "solve {percentage:3.0f}%|{bar}| {elapsed}"
+    quiet = None if progress is None else not progress
+    with tqdm(
+        total=1.0, disable=quiet, bar_format=layout, leave=False, delay=0.0 if progress else 1.0, miniters=0
+    ) as bar:
+        yield None if bar.disable else lambda time: bar.update(min((time - span[0]) / (span[1] - span[0]), 1.0) - bar.n)

@@ -1,0 +1,198 @@
+"""A system on one mesh: its integrals, and their derivatives by the weights and by the latent variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.kernels.splines import along
+from numgp.marching.inputs import Columns, Grid, Inputs
+from numgp.marching.pattern import Pattern
+from numgp.marching.space import Space, local_splines
+from numgp.marching.system import Expressions, Region, System, Term
+from numgp.problem.program import Program
+from numgp.problem.symbols import TIME, Jet
+from numgp.results.track import Mesh
+
+
+class Values(dict[Jet, Any]):
+    """The jets on one region at some times, each of shape (*points, times) or one that broadcasts to it."""
+
+    def __init__(self, sample: Sample, region: Region) -> None:
+        self.sample, self.region = sample, region
+
+    def __missing__(self, jet: Jet) -> Array:
+        sample = self.sample
+        form, name = sample.form, jet.name.removesuffix("°")
+        if name in form.system.index:
+            weights = sample.weights if name == jet.name else sample.frozen
+            orders = jet.orders(form.system.blocks.coordinates)
+            value = self[jet] = form.space.evaluate(form.system.index[name], orders, self.region, weights)
+            return value
+        known = sample.known if TIME in form.inputs.coordinates(jet.name) else form.steady
+        if (jet, self.region) not in known:
+            known[jet, self.region] = form.inputs.on_grid(jet, form.space.grid(self.region, sample.times))
+        return known[jet, self.region]
+
+
+class Sample(dict[Region, Values]):
+    """A state at some times, as the integrands see it. `weights` has the shape (size, times)."""
+
+    def __init__(self, form: WeakForm, times: Array, weights: Array, frozen: Array, known: dict[Any, Array]) -> None:
+        self.form, self.times, self.weights, self.frozen, self.known = form, times, weights, frozen, known
+
+    def __missing__(self, region: Region) -> Values:
+        values = self[region] = Values(self, region)
+        return values
+
+    def moved_to(self, weights: Array) -> Sample:
+        return Sample(self.form, self.times, weights, self.frozen, self.known)
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """The entries of a `Pattern`, each of shape (entries, times), or (entries, 1) if they are the same at all times."""
+
+    rate: Array
+    constraints: Array
+
+
+class WeakForm:
+    """Evaluates a system on a mesh."""
+
+    def __init__(self, system: System, inputs: Inputs, mesh: Mesh, patterns: dict[Any, Pattern]) -> None:
+        self.system, self.inputs, self.space, self._patterns = system, inputs, Space(system, mesh), patterns
+        self.steady: dict[Any, Array] = {}
+        self._products: dict[Any, Any] = {}
+        self._plain: dict[Any, Array] = {}
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        key = tuple((axis.breaks[1:] > axis.breaks[:-1]).tobytes() for axis in self.space.mesh)
+        if key not in self._patterns:
+            if self.space.size > 500:
+                self._patterns.clear()
+            self._patterns[key] = Pattern(self.space)
+        return self._patterns[key]
+
+    def sample(self, times: Array, weights: Array, frozen: Array | None = None) -> Sample:
+        return Sample(self, times, weights, weights if frozen is None else frozen, {})
+
+    @cached_property
+    def mass_entries(self) -> Array:
+        """The derivative of what is stored. It is the same at every time and state."""
+        return self._entries(self.system.stored, self.sample(np.zeros(1), np.zeros((self.space.size, 1))))
+
+    @cached_property
+    def mass(self) -> Any:
+        return self.pattern.matrix(self.mass_entries[:, 0])
+
+    def rate(self, sample: Sample) -> Array:
+        """Shape (size, times)."""
+        total = np.zeros(sample.weights.shape)
+        for term, program in zip(self.system.rate.items, self.system.rate.values, strict=True):
+            (values,) = program(sample[term.region])
+            total[self.space.slices[term.row]] += self._integrate(term, values, total.shape[1:])
+        return total
+
+    def violation(self, sample: Sample) -> Array:
+        """The constraints' residuals, shape (constraint points, times)."""
+        total = np.empty((self.pattern.constraint_count, len(sample.times)))
+        part = self.system.constraints
+        for item, program, points in zip(part.items, part.values, self.pattern.points, strict=True):
+            total[points].reshape(*self.space.shape(item.region), -1)[...] = program(sample[item.region])[0]
+        return total
+
+    def linearise(self, sample: Sample) -> Linearisation:
+        part, pattern = self.system.constraints, self.pattern
+        entries = np.zeros((pattern.constraint_rows.size, len(sample.times)))
+        for number, (item, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
+            for jet, slope in zip(held, program(sample[item.region]), strict=True):
+                block = self.system.index[jet.name]
+                if (jet, item.region) not in self._plain:
+                    orders = jet.orders(self.system.blocks.coordinates)
+                    self._plain[jet, item.region] = local_splines(self.space.rules(block, item.region), orders)[1]
+                splines = self._plain[jet, item.region].reshape(*self.space.shape(item.region), -1, 1)
+                slope = slope[..., None, :] if np.ndim(slope) else slope
+                entries[pattern.touched[number, block]].reshape(*splines.shape[:-1], -1)[...] += splines * slope
+        return Linearisation(self._entries(self.system.rate, sample), entries)
+
+    def forcing(self, part: Expressions, sample: Sample, columns: Columns) -> Array | None:
+        """The derivative of a part along the tangent columns, through the uncertain inputs alone, if it holds any."""
+        if not any(jet.name in self.inputs.processes for held in part.inputs for jet in held):
+            return None
+
+        def change(jet: Jet, grid: Grid) -> tuple[Array, Array] | None:
+            return self.inputs.tangent(jet, grid, columns) if jet.name in self.inputs.processes else None
+
+        return self.derivative(part, part.inputs, part.by_input, sample, change, columns.count)
+
+    def derivative(
+        self,
+        part: Expressions,
+        held: Sequence[Sequence[Jet]],
+        slopes: Sequence[Program],
+        sample: Sample,
+        change: Callable[[Jet, Grid], tuple[Array, Array] | None],
+        count: int,
+    ) -> Array:
+        """The derivative of a part along `count` directions, shape (rows, times, count).
+
+        `change` gives the directions in which a jet moves, and its derivative along each of them on a grid.
+        """
+        is_constraint, times = part is self.system.constraints, len(sample.times)
+        total = np.zeros((self.pattern.constraint_count if is_constraint else self.space.size, times, count))
+        for number, (term, jets, program) in enumerate(zip(part.items, held, slopes, strict=True)):
+            for jet, slope in zip(jets, program(sample[term.region]), strict=True):
+                if (changed := change(jet, self.space.grid(term.region, sample.times))) is not None:
+                    moved, values = changed[0], np.asarray(slope)[..., None] * changed[1]
+                    shape = (times, moved.size)
+                    if is_constraint:
+                        rows, values = (
+                            self.pattern.points[number],
+                            np.broadcast_to(values, self.space.shape(term.region) + shape),
+                        )
+                    else:
+                        rows, values = self.space.slices[term.row], self._integrate(term, values, shape)
+                    total[rows, :, moved] += values.reshape(-1, *shape)
+        return total
+
+    def _integrate(self, term: Term, values: Any, trailing: tuple[int, ...]) -> Array:
+        points = self.space.shape(term.region)
+        if np.shape(values) != points + trailing:
+            values = np.broadcast_to(values, points + trailing)
+        return self.space.integrate(term.row, term.test, term.region, values.reshape(*points, -1))
+
+    def _entries(self, part: Expressions, sample: Sample) -> Array:
+        pieces = []
+        for term, held, program in zip(part.items, part.unknowns, part.by_unknown, strict=True):
+            for jet, slope in zip(held, program(sample[term.region]), strict=True):
+                place = self.pattern.pairs[term.row, self.system.index[jet.name]]
+                if np.ndim(slope):
+                    pieces.append((place, self._assemble(term, jet, slope)))
+                else:
+                    if (key := (term.row, term.test, term.region, jet)) not in self._plain:
+                        self._plain[key] = self._assemble(term, jet, np.ones(1))
+                    pieces.append((place, slope * self._plain[key]))
+        entries = np.zeros((self.pattern.rows.size, max((piece.shape[1] for _, piece in pieces), default=1)))
+        for place, piece in pieces:
+            entries[place] += piece
+        return entries
+
+    def _assemble(self, term: Term, jet: Jet, slope: Array) -> Array:
+        """∫ D^a φ_i c D^b φ_j for all overlapping tensor-product splines, one axis after another."""
+        block, uniform = self.system.index[jet.name], self.system.blocks.uniform
+        tests, trials = self.space.rules(term.row, term.region), self.space.rules(block, term.region)
+        matrices = []
+        for axis, orders in enumerate(zip(term.test, jet.orders(self.system.blocks.coordinates), strict=True)):
+            key = (uniform[term.row], uniform[block], axis, term.region[axis])
+            if (key, orders) not in self._products:
+                self._products[key, orders] = self.pattern.products(key, tests[axis], trials[axis], orders)
+            matrices.append(self._products[key, orders])
+        shape = (*self.space.shape(term.region), slope.shape[-1])
+        return along(matrices, slope if slope.shape == shape else np.broadcast_to(slope, shape)).reshape(-1, shape[-1])
