@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ from numgp.threads import one_thread
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | Any,
     initial: Mapping[str, Any] | Solution | None = None,
     *,
     t_end: float | None = None,
@@ -57,9 +56,11 @@ def solve(
     `initial` maps each field, and "u_t" for an equation of second order, to a number, a formula, a function or `Data`.
     It may also be an earlier solution, which is then continued. docs/reference.md describes every option.
     """
+    given = {name: value for name, value in locals().items() if name not in ("problem", "initial", "unknown")}
     for name in unknown:
-        known = [name for name in inspect.signature(solve).parameters if name != "unknown"]
-        raise InputError(f"solve has no option {name!r}.{suggestion(name, known)} The options are {known[2:]}.")
+        raise InputError(f"solve has no option {name!r}.{suggestion(name, given)} The options are {list(given)}.")
+    if not isinstance(problem, Problem) and hasattr(problem, "_solve"):
+        return problem._solve(initial, **given)
     if not isinstance(problem, Problem):
         raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
     if not isinstance(initial, (Mapping, Solution, type(None))):
