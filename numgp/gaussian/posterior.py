@@ -30,7 +30,6 @@ from numgp.kernels import Kernel
 # The hyperpriors are Student distributions of the logarithms, around typical values, with these scales.
 _PRIOR_SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 0.5, "shape": 2.0, "noise": 1.2}
 _PRIOR_TAILS = 4
-_WALL = 0.4
 _TYPICAL_NOISE = 0.3  # as a share of the readings' spread
 _BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
 
@@ -131,17 +130,18 @@ defvjp(
 def _surprise(theta: Array, model: Model) -> Any:
     """For theta (..., p): the negative log hyperprior, plus the negative log likelihood of the leftover values.
 
-    The wall against short length scales keeps the kernel from passing the noise off as signal.
+    A wall against length scales below the readings' spacing keeps the kernel from passing the noise off as signal.
     """
     offset, log_noise, design = theta - model.centres, theta[..., model.split :], model.design
     student = (_PRIOR_TAILS + 1) / 2 * np.log1p((offset / model.scales) ** 2 / _PRIOR_TAILS)
     leftover = log_noise @ design.leftover + np.exp(-2 * log_noise) @ design.misfit / 2
-    return (student + model.walls * np.exp(-offset)).sum(axis=-1) + leftover
+    return (student + (model.walls * np.exp(-offset)) ** 2).sum(axis=-1) + leftover
 
 
 def _surprise_slope(theta: Array, model: Model) -> Array:
     offset, design = theta - model.centres, model.design
-    slope = (_PRIOR_TAILS + 1) * offset / (_PRIOR_TAILS * model.scales**2 + offset**2) - model.walls * np.exp(-offset)
+    slope = (_PRIOR_TAILS + 1) * offset / (_PRIOR_TAILS * model.scales**2 + offset**2)
+    slope -= 2 * (model.walls * np.exp(-offset)) ** 2
     slope[model.split :] += design.leftover - design.misfit * np.exp(-2 * theta[model.split :])
     return slope
 
@@ -162,7 +162,9 @@ class Model:
         self.roles = np.array([*self.kernel.roles, *["noise"] * len(noise_units)])
         self.centres = np.append(self.kernel.typical_parameters(extent, spread), np.log(_TYPICAL_NOISE * noise_units))
         self.scales = np.array([_PRIOR_SCALES[role] for role in self.roles])
-        self.walls = _WALL * (self.roles == "lengthscale")
+        # The spacing of the readings, in typical length scales: a quarter of the extent.
+        spacing = min(4 * (len(design.values) - design.given + 1) ** (-1 / len(extent)), 0.5)
+        self.walls = spacing * (self.roles == "lengthscale")
         noise_bounds = np.log(noise_units[:, None] * [0.1 * EXACT, 30])
         self.bounds = np.vstack([self.kernel.bounds(extent, spread), noise_bounds])
 
@@ -211,7 +213,8 @@ class Model:
             centres, noise = np.append(centres[: self.split], np.log(design.misfit / design.leftover + 1e-200) / 2), [1]
         lengths = 0.5 ** np.arange(-1, np.log2(len(design.values)) / len(design.box) - 0.5)
         own = self.moved(np.append(self.kernel.parameters, centres[self.split :]), noise=noise)
-        return self.best_of(own, self.moved(centres, lengthscale=lengths, noise=noise))
+        faint = self.moved(centres, amplitude=[0.25], noise=[3 if len(noise) > 1 else 1])
+        return self.best_of(own, faint, self.moved(centres, lengthscale=lengths, noise=noise))
 
 
 def _batches(rows: Array, entries_each: int) -> list[Array]:
