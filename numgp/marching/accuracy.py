@@ -18,7 +18,6 @@ from numgp.marching.task import Task
 from numgp.results.track import Mesh, Track
 
 _ATTEMPTS = 5
-_FINER = 1.5
 # Beyond this relative error, a run on the same footing is too poor to be the measure.
 _GROSS = 0.03
 _SHARES = np.array([0.3, 0.65, 1.0])
@@ -92,7 +91,7 @@ def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
     refined: dict[int, Mesh] = {}
     for mesh in log.meshes if in_space else ():
         if id(mesh) not in refined:
-            factor = _FINER if task.intervals is None or len(mesh) > 1 else 2.0
+            factor = (1.5 if len(mesh) == 1 else 1.3) * (1 if task.intervals is None else 1.4)
             refined[id(mesh)] = tuple(
                 ruler.refined(axis, factor) for ruler, axis in zip(task.landmarks.rulers, mesh, strict=True)
             )

@@ -27,7 +27,7 @@ from numgp.marching.weak_form import Linearisation
 # The precision of boundary data, relative to that of the averages beside them. It balances their error, 1/_PENALTY,
 # against the rounding that they cause, _PENALTY times the machine's.
 _PENALTY = 1e8
-_DENSE_SIZE = 500
+_DENSE_SIZE = 700
 
 
 class StepFailure(Exception):
@@ -37,6 +37,9 @@ class StepFailure(Exception):
 class Stages(Protocol):
     def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
         """x from r (size, stages, k) and d (constraints, stages, k), to a relative tolerance."""
+
+    def renewed(self, linear: Linearisation) -> Stages:
+        """The same step with other Jacobians."""
 
 
 def factorise(pattern: Pattern, mass: Array, linear: Linearisation, a: Array, scale: Array) -> Stages:
@@ -55,7 +58,7 @@ class BandedStages:
     """One axis: all stages and multipliers in one band matrix, ordered by their place along the axis."""
 
     def __init__(self, pattern: Pattern, mass: Array, linear: Linearisation, a: Array, scale: Array) -> None:
-        self.count = count = len(a)
+        self._given, count = (pattern, mass, a, scale), len(a)
         self.places, self.width, index, diagonal_index = _band(pattern, count)
         size, touched = pattern.size, pattern.constraint_columns
         shares = a if pattern.evolves.all() else np.where(pattern.evolves[:, None, None], a, np.eye(count))
@@ -82,6 +85,10 @@ class BandedStages:
         )
         if info:
             raise StepFailure("the equations of the step are singular")
+
+    def renewed(self, linear: Linearisation) -> Stages:
+        pattern, mass, a, scale = self._given
+        return factorise(pattern, mass, linear, a, scale)
 
     def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
         stacked = np.empty((self.places.size, *right.shape[1:]))
@@ -118,52 +125,66 @@ class DecoupledStages:
     """
 
     def __init__(self, pattern: Pattern, mass: Array, linear: Linearisation, a: Array, scale: Array) -> None:
-        self.pattern, self.a, self.scale, self.linear = pattern, a, scale, linear
-        rate, constraints = linear.rate.mean(axis=1), linear.constraints.mean(axis=1, keepdims=True)
-        instant, timed = mass[:, 0] - rate * ~pattern.evolves, rate * pattern.evolves
+        self.pattern, self.a, self.scale = pattern, a, scale
+        self.mean = Linearisation(linear.rate.mean(axis=1), linear.constraints.mean(axis=1))
+        instant, timed = mass[:, 0] - self.mean.rate * ~pattern.evolves, self.mean.rate * pattern.evolves
         own = pattern.blocks[pattern.rows] == pattern.blocks[pattern.columns]
         sizes = np.bincount(pattern.rows, own * (np.abs(instant) + np.abs(a).max() * np.abs(timed)), pattern.size)
-        forces = _forces(pattern, constraints, scale)[:, 0]
-        give = constraints[:, 0] * forces / np.where(sizes > 0, sizes, np.inf)[pattern.constraint_columns]
+        forces = _forces(pattern, self.mean.constraints[:, None], scale)[:, 0]
+        give = self.mean.constraints * forces / np.where(sizes > 0, sizes, np.inf)[pattern.constraint_columns]
         give = np.bincount(pattern.constraint_rows, give, pattern.constraint_count)
         precision = _PENALTY / np.where(give > 0, give, np.inf)
-        self.push = pattern.constraint_matrix(forces * precision[pattern.constraint_rows]).T
-        self.instant = pattern.matrix(instant) + self.push @ pattern.constraint_matrix(constraints[:, 0])
-        self.timed = pattern.matrix(timed)
+        self.push = pattern.constraint_matrix(forces * precision[pattern.constraint_rows]).T.tocsr()
+        instant = pattern.matrix(instant) + self.push @ pattern.constraint_matrix(self.mean.constraints)
+        # What follows from the rest without acting back, as a pressure does, is found afterwards and for all stages.
+        self.split = split = pattern.followers
+        self.instant, self.timed = instant[:split, :split], pattern.matrix(timed)[:split, :split]
+        self.lead = instant[split:, :split]
+        self.follow = _sparse_solver(instant[split:, split:], scale[split:]) if split < pattern.size else None
         self.triangle, self.rotation = scipy.linalg.schur(a)
         self.solvers: dict[complex, Callable[[Array], Array]] = {}
-        self.excess = (
-            [pattern.matrix(column - rate) for column in linear.rate.T] if np.ptp(linear.rate, axis=1).any() else []
+        self.renewed(linear)
+
+    def renewed(self, linear: Linearisation) -> DecoupledStages:
+        """Solve with these Jacobians from now on; the factors that are there become a preconditioner."""
+        pattern, rates, constraints = (
+            self.pattern,
+            linear.rate.T - self.mean.rate,
+            linear.constraints.T - self.mean.constraints,
         )
-        varies = np.ptp(linear.constraints, axis=1).any()
-        self.constraint_excess = (
-            [pattern.constraint_matrix(c - constraints[:, 0]) for c in linear.constraints.T] if varies else []
-        )
+        self.excess = [pattern.matrix(entries) for entries in rates] if rates.any() else []
+        differs = np.abs(constraints).max(initial=0) > 1e-14 * np.abs(self.mean.constraints).max(initial=0)
+        self.constraint_excess = [pattern.constraint_matrix(entries) for entries in constraints] if differs else []
+        return self
 
     def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
-        result = self._averaged(right, boundary)
+        result, evolves = self._averaged(right, boundary), self.pattern.evolving
         if np.isinf(tolerance) or not (self.excess or self.constraint_excess):
             return result
-        evolves = np.zeros(self.pattern.size, bool)
-        evolves[self.pattern.rows] = self.pattern.evolves
-        for _ in range(40):
+        previous_move = np.inf
+        for _ in range(60):
             rates, held = np.zeros_like(right), boundary.copy()
-            for stage, matrix in enumerate(self.excess):
-                rates[:, stage] = matrix @ result[:, stage]
-            for stage, matrix in enumerate(self.constraint_excess):
-                held[:, stage] -= matrix @ result[:, stage]
+            for stage in range(len(self.a)):
+                if self.excess:
+                    rates[:, stage] = self.excess[stage % len(self.excess)] @ result[:, stage]
+                if self.constraint_excess:
+                    held[:, stage] -= self.constraint_excess[stage] @ result[:, stage]
             previous = result
             result = self._averaged(right + np.where(evolves[:, None, None], self.a @ rates, rates), held)
-            moved = np.linalg.norm((result - previous)[evolves] / self.scale[evolves, None, None])
-            if moved <= tolerance * np.linalg.norm(result[evolves] / self.scale[evolves, None, None]):
+            move, size = (
+                np.linalg.norm(x[evolves] / self.scale[evolves, None, None]) for x in (result - previous, result)
+            )
+            # The penalty leaves rounding errors near 1e-8, below which the iteration stalls.
+            if move <= tolerance * size or previous_move <= move <= 1e-6 * size:
                 return result
+            previous_move = float(move)
         raise StepFailure("the state changes too much within one step")
 
     def _averaged(self, right: Array, boundary: Array) -> Array:
         """Solve with the stages' mean Jacobian, by back substitution. A 2 × 2 block is one complex system."""
         if boundary.size:
             right = right + (self.push @ boundary.reshape(len(boundary), -1)).reshape(right.shape)
-        rotated, t = np.ascontiguousarray((self.rotation.T @ right).swapaxes(0, 1)), self.triangle
+        rotated, t = np.ascontiguousarray((self.rotation.T @ right[: self.split]).swapaxes(0, 1)), self.triangle
         last = len(t) - 1
         while last >= 0:
             first = last - 1 if last and t[last, last - 1] else last
@@ -178,11 +199,15 @@ class DecoupledStages:
             for stage in range(first, last + 1) if first else ():
                 rotated[:first] += t[:first, stage, None, None] * (self.timed @ rotated[stage])
             last = first - 1
-        return self.rotation @ rotated.swapaxes(0, 1)
+        result = self.rotation @ rotated.swapaxes(0, 1)
+        if self.follow is None:
+            return result
+        rest = self.follow(right[self.split :].reshape(-1, result[0].size) - self.lead @ result.reshape(self.split, -1))
+        return np.concatenate([result, rest.reshape(-1, *result.shape[1:])])
 
     def _solver(self, shift: complex) -> Callable[[Array], Array]:
         if shift not in self.solvers:
-            self.solvers[shift] = _sparse_solver(self.instant - shift * self.timed, self.scale)
+            self.solvers[shift] = _sparse_solver(self.instant - shift * self.timed, self.scale[: self.split])
         return self.solvers[shift]
 
 

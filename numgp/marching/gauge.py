@@ -10,6 +10,8 @@ from numgp.marching.task import Task
 
 DEFAULT_RTOL = 1e-4
 BAND_SHARE = 0.01
+# A mesh's error moves fronts and seeds instabilities, and on one axis more splines cost little.
+_MESH_SAFETY = {1: 0.07, 2: 0.4, 3: 0.7}
 
 
 class Gauge:
@@ -17,6 +19,7 @@ class Gauge:
 
     def __init__(self, task: Task) -> None:
         self.rtol, self.bands_of = task.rtol, task.bands_of
+        self._strictness = task.strictness[0], task.strictness[1] * _MESH_SAFETY[len(task.landmarks.rulers)]
         self._shifts = np.array([unknown.measured == 0 for unknown in task.system.unknowns])
         self.spread, self.band, self.rounding = np.zeros((3, len(self._shifts)))
         self._origin: Array | None = None
@@ -48,9 +51,15 @@ class Gauge:
         self.spread = np.where(self.spread < 1e-3 * _spread(reading), _spread(reading), self.spread)
         self.band = np.where(self.band < 1e-3 * np.sqrt(reading[2]), np.sqrt(reading[2]), self.band)
 
-    def allowed(self, strictness: float) -> Array:
+    @property
+    def in_time(self) -> Array:
         """The error that one step may make in the mean and in the witness, shape (blocks, 2)."""
-        return strictness * self._allowed(self.spread, self.band) + 10 * self.rounding[:, None]
+        return self._strictness[0] * self._allowed(self.spread, self.band) + 10 * self.rounding[:, None]
+
+    @property
+    def in_space(self) -> Array:
+        """The same for one mesh."""
+        return self._strictness[1] * self._allowed(self.spread, self.band) + self.rounding[:, None]
 
     def overall(self) -> tuple[Array, Array]:
         """The spread over space and time, and the error that the whole run may have, shape (blocks, 2)."""

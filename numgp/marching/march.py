@@ -115,7 +115,7 @@ class March:
             self.gauge.record(self.gauge.read(space, self.time, watched), 0.0)
             if task.meshes_of is not None:
                 break
-            allowed = self.gauge.allowed(task.strictness[1])
+            allowed = self.gauge.in_space
             if task.intervals is None:
                 mesh = refined_mesh(task, space, watched[:, None], allowed, 0.6) or mesh
             else:
@@ -163,7 +163,7 @@ class March:
         self.steps.advance(factor)
         gauge.record(reading, dt)
         if task.meshes_of is None:
-            mesh = next_mesh(task, space, segment.values[:, -1:, :2], gauge.allowed(task.strictness[1]), leeway)
+            mesh = next_mesh(task, space, segment.values[:, -1:, :2], gauge.in_space, leeway)
         self.accept(stepper, memory, segment, formula, stages, end)
         return mesh
 
@@ -184,7 +184,7 @@ class March:
         if self.steps.is_rigid:
             # The user's step is exempt from rtol, so that nothing tells how small its error is.
             return Precision(1e-11 * self.gauge.spread, 1e-11, 1e-8, patient=True)
-        absolute = 0.03 * self.gauge.allowed(self.task.strictness[0])[:, 0]
+        absolute = 0.03 * self.gauge.in_time[:, 0]
         return Precision(absolute, 0.03 * rtol, min(1e-3, 10 * rtol), patient=False)
 
     def time_error(self, space: Space, segment: Segment, memory: Memory) -> tuple[float, int]:
@@ -192,20 +192,19 @@ class March:
         if isinstance(self.steps, FixedSteps):
             return 0.0, 1
         error, order = interpolation_error(segment, memory.last)
-        allowed = self.gauge.allowed(self.task.strictness[0])[:, : error.shape[1]]
+        allowed = self.gauge.in_time[:, : error.shape[1]]
         return float((space.norms(error) / np.maximum(allowed, 1e-300)).max()), order
 
     def finer_mesh(self, space: Space, segment: Segment, leeway: float) -> Mesh | None:
         new = segment.values[:, segment.nodes > 0, :2]
-        return refined_mesh(self.task, space, new, self.gauge.allowed(self.task.strictness[1]), leeway)
+        return refined_mesh(self.task, space, new, self.gauge.in_space, leeway)
 
     def accept(
         self, stepper: Stepper, memory: Memory, segment: Segment, formula: Formula, stages: Array, end: float
     ) -> None:
         task, space, dt = self.task, stepper.form.space, segment.step
         if self.prior is not None and self.columns is not None:
-            errors = self.gauge.allowed(1.0)
-            memory, stages = self.prior.condition(stepper, memory, stages, errors)
+            memory, stages = self.prior.condition(stepper, memory, stages, self.gauge.in_time)
             self.latents.add_spent(stages.shape[2] - 1 - self.columns.count)
             segment = memory.segment(formula, stages, self.time, dt)
         self.recorder.add(_centred(task, segment), end, space.mesh, self.gauge.band)

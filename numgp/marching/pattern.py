@@ -30,8 +30,18 @@ class Pattern:
                         columns.append(column + space.slices[pair[1]].start)
                         self.pairs[pair] = slice(start, start := start + row.size)
         self.rows, self.columns = np.concatenate(rows), np.concatenate(columns)
-        self.evolves = space.evolves[self.rows]
+        self.evolving, self.evolves = space.evolves, space.evolves[self.rows]
         self.blocks = space.spread_out(range(len(space.slices)))
+        # The weights from `followers` on, if any, belong to a last block that does not evolve and that no other uses.
+        last = len(space.slices) - 1
+        users = {row for row, column in self.pairs if column == last}
+        shared = any(
+            item.leading != {last} and last in (system.index[jet.name] for jet in held)
+            for item, held in zip(system.constraints.items, system.constraints.unknowns, strict=True)
+        )
+        self.followers = (
+            self.size if system.unknowns[last].evolves or users != {last} or shared else space.slices[last].start
+        )
         self.periodic = tuple(axis.periodic for axis in space.mesh)
         self._order = np.lexsort((self.columns, self.rows))
         self._csr = self.columns[self._order].astype(np.int32), _offsets(np.bincount(self.rows, minlength=self.size))

@@ -22,7 +22,7 @@ from numgp.problem.symbols import TIME, names
 
 _POINTS = 9
 # A coefficient below this share of its largest value may be a zero that the mesh has blurred.
-_VANISHING = 1e-3
+_VANISHING = 1e-2
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Ent
                         values = np.broadcast_to(slope, (*space.shape(region), 1)).ravel()[picks] * (-1) ** sum(
                             term.test
                         )
-                        if part is system.rate and (region != space.volume or names(term.integrand)):
+                        if part is system.rate:
                             values = np.where(np.abs(values) < _VANISHING * np.abs(inside).max(), 0.0, values)
                         powers = tuple(np.add(term.test, jet.orders(system.blocks.coordinates)).tolist())
                         yield _Entry(

@@ -116,12 +116,12 @@ class Stepper:
                 rates[:, :, 1:] += forcing
         return rates
 
-    def _factorise(self, formula: Formula, dt: float) -> None:
+    def _factorise(self, formula: Formula, dt: float, rough: bool) -> None:
         form = self.form
         if self._key == (formula, dt) and form.system.has_fixed_operator:
             return
         self._key = None
-        self._linear, self._a = form.linearise(self.sample), dt * formula.a
+        self._linear, self._a = form.linearise(self.sample.averaged() if rough else self.sample), dt * formula.a
         scale = np.ones(len(self._starts))
         if len(scale) > 1 and not form.system.evolution.flow:
             weights = self.sample.weights
@@ -139,15 +139,17 @@ class Stepper:
     ) -> None:
         """Leave the solution in `sample`, and in `stages` a factorisation that is fit for the tangent."""
         form, self.sample = self.form, sample
-        self._factorise(formula, dt)
+        # On several axes, assembling costs so much that Newton's method makes do with one Jacobian for all stages.
+        rough = len(form.space.mesh) > 1 and not form.system.is_linear and not precision.patient
+        self._factorise(formula, dt, rough)
         previous, drift, age = np.inf, 0.0, 0
-        for _ in range(60 if precision.patient else 10):
+        for _ in range(60 if precision.patient else 16 if rough else 10):
             weights = self.sample.weights
             residual = right - form.mass @ weights + self.mixed(form.rate(self.sample)[:, :, None])[:, :, 0]
             violation = form.violation(self.sample)
             if not (np.isfinite(residual).all() and np.isfinite(violation).all()):
                 raise StepFailure("the equation or a boundary condition is not finite")
-            tolerance = precision.relative if form.system.is_linear else np.inf
+            tolerance = precision.relative if form.system.is_linear else np.inf if rough else 1e-2
             change = self.stages.solve(residual[:, :, None], -violation[:, :, None], tolerance)[:, :, 0]
             self.sample = self.sample.moved_to(weights + change)
             moved = self._largest(change)
@@ -164,16 +166,17 @@ class Stepper:
             ratio, drift, age = size / previous, drift + size, age + 1
             is_close = size <= 1 or (0 < ratio < 0.5 and size * ratio / (1 - ratio) <= 1)
             if is_close or (ratio > 0.25 and self._excess(moved, allowed + 10 * self._largest(self.rounding())) <= 1):
-                if columns is not None and drift * precision.relative > precision.tangent:
-                    self._factorise(formula, dt)
+                if columns is not None and (rough or drift * precision.relative > precision.tangent):
+                    self._linear = form.linearise(self.sample)
+                    self.stages = self.stages.renewed(self._linear)
                 return
             if ratio > 1 and age == 1:
                 if not precision.patient:
                     break
                 self.sample = self.sample.moved_to(weights + change / (2 * ratio))
             # A band matrix is cheap to renew, so on one axis the first correction already earns a new one.
-            if ratio > 0.25 or (len(form.space.mesh) == 1 and size * precision.relative > 0.01):
-                self._factorise(formula, dt)
+            if ratio > (0.5 if rough else 0.25) or (len(form.space.mesh) == 1 and size * precision.relative > 0.01):
+                self._factorise(formula, dt, rough)
                 drift, age = 0.0, 0
             previous = size
         raise StepFailure("Newton's method does not converge")

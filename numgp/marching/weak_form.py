@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,10 @@ class Sample(dict[Region, Values]):
     def __missing__(self, region: Region) -> Values:
         values = self[region] = Values(self, region)
         return values
+
+    def averaged(self) -> Sample:
+        times, weights = self.times.mean(keepdims=True), self.weights.mean(axis=1, keepdims=True)
+        return Sample(self.form, times, weights, self.frozen, {})
 
     def moved_to(self, weights: Array) -> Sample:
         return Sample(self.form, self.times, weights, self.frozen, self.known)
@@ -177,15 +181,15 @@ class WeakForm:
                     pieces.append((place, self._assemble(term, jet, slope)))
                 else:
                     if (key := (term.row, term.test, term.region, jet)) not in self._plain:
-                        self._plain[key] = self._assemble(term, jet, np.ones(1))
+                        self._plain[key] = self._assemble(term, jet, None)
                     pieces.append((place, slope * self._plain[key]))
         entries = np.zeros((self.pattern.rows.size, max((piece.shape[1] for _, piece in pieces), default=1)))
         for place, piece in pieces:
             entries[place] += piece
         return entries
 
-    def _assemble(self, term: Term, jet: Jet, slope: Array) -> Array:
-        """∫ D^a φ_i c D^b φ_j for all overlapping tensor-product splines, one axis after another."""
+    def _assemble(self, term: Term, jet: Jet, slope: Array | None) -> Array:
+        """∫ D^a φ_i c D^b φ_j for all overlapping tensor-product splines, one axis after another. None is c = 1."""
         block, uniform = self.system.index[jet.name], self.system.blocks.uniform
         tests, trials = self.space.rules(term.row, term.region), self.space.rules(block, term.region)
         matrices = []
@@ -194,5 +198,7 @@ class WeakForm:
             if (key, orders) not in self._products:
                 self._products[key, orders] = self.pattern.products(key, tests[axis], trials[axis], orders)
             matrices.append(self._products[key, orders])
+        if slope is None:
+            return reduce(np.multiply.outer, (matrix @ np.ones(matrix.shape[1]) for matrix in matrices)).reshape(-1, 1)
         shape = (*self.space.shape(term.region), slope.shape[-1])
         return along(matrices, slope if slope.shape == shape else np.broadcast_to(slope, shape)).reshape(-1, shape[-1])
