@@ -7,28 +7,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.fitting.construction import Construction
 from numgp.fitting.design import interior, on_side
-from numgp.fitting.learning import Estimate, first_estimate, improved, readings_score, solved, with_scalars
+from numgp.fitting.learning import Estimate, first_estimate, improved, posterior, readings_score, solved, with_scalars
 from numgp.fitting.model import Model, Share, Site
 from numgp.fitting.statement import Statement
 from numgp.fitting.symmetry import Generator
+from numgp.problem.data import Data
 from numgp.problem.known import Uncertain
-from numgp.problem.symbols import Jet
-from numgp.results.posterior import Points
+from numgp.problem.symbols import Jet, jets
+from numgp.results.fitted import Fitted
 from numgp.results.prior import Rows
 
 MAX_ROWS = 6000
 """Readings and conditions together. Their covariance matrix takes 290 MB."""
 
 _TRAINING_CONSTRAINTS = 600
-_TRAINING_READINGS = 1000
+_TRAINING_READINGS = 800
 _MOST_CHOSEN = 2500  # constraints, when the number of points is not given
-_SETTLED = 3e-4  # of a field's spread
+_SETTLED = 1e-3  # of a field's spread
+_PROBES = 199
 _USABLE = 0.03
 _COLLAPSE = 2.0  # in log probability of the readings
 
@@ -45,9 +48,13 @@ class Outcome:
     change: float | None = None
     settled: bool = True
 
-    @property
-    def estimates(self) -> tuple[Estimate, ...]:
-        return (self.estimate, *self.reserve)
+    @cached_property
+    def posterior(self) -> Fitted:
+        return posterior(self.model, self.estimate)
+
+    @cached_property
+    def fields(self) -> tuple[Array, Array, Array]:
+        return _moments(self, tuple(Jet(name).symbol for name in self.collocation.statement.fields), self.posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +72,14 @@ class Collocation:
         conditions = (each.characteristic(name) for each in self.generators for name in self.statement.fields)
         return (*(relation.residual for relation in self.statement.relations), *conditions)
 
+    @cached_property
+    def _forced(self) -> bool:
+        """Whether there are side conditions or sources, so that the constraints say something by themselves."""
+        zero = {
+            jet.symbol: sympy.S.Zero for each in self._inside for jet in jets(each) if jet.name in self.statement.fields
+        }
+        return bool(self.statement.sides) or any(each.xreplace(zero) not in (0, sympy.nan) for each in self._inside)
+
     @property
     def first_points(self) -> int:
         return (16, 64, 128, 256)[len(self.statement.box) - 1]
@@ -81,7 +96,10 @@ class Collocation:
         for side in (*self.construction.exact, *self.construction.rough):
             name, rough = f"{side.relation.text!r} at {side.side!r}", side in self.construction.rough
             at = on_side(box, side.axis, side.end, points, self.seed)
-            sites.append(Site(name, (side.relation.residual,), at, noise=name if rough else 0.0, given=not rough))
+            measured = any(isinstance(statement.params.get(jet.name), Data) for jet in jets(side.relation.residual))
+            sites.append(
+                Site(name, (side.relation.residual,), at, 0.0, name if rough else 0.0, not (rough or measured))
+            )
         total = sum(len(each.values) for each in statement.readings)
         for each in statement.readings:
             noise = each.text if each.noise_std is None else each.noise_std
@@ -109,7 +127,7 @@ class Collocation:
     def at(self, points: int, earlier: Outcome | None = None, scores: Array | None = None) -> Outcome:
         """The fit at a number of points. Hyperparameters are trained on a part of a large model.
 
-        Side conditions tell much about the kernel, so with them the joint likelihood is used. The likelihood given the
+        Sides and sources tell much about the kernel, so with them the joint likelihood is used. The likelihood given the
         constraints is kept in reserve, and takes over once it explains the readings clearly better.
         """
         fewer = points
@@ -117,53 +135,82 @@ class Collocation:
             fewer = (fewer + 1) // 2
         model, small = self.model(points), self.model(fewer, _TRAINING_READINGS)
         if earlier is None:
-            shares: list[Share] = ["all"] if not small.has_readings or self.statement.sides else []
+            shares: list[Share] = ["all"] if not small.has_readings or self._forced else []
             shares += ["misfit"] if small.has_readings else []
-            estimates = [first_estimate(small, share, scores) for share in shares]
+            estimate, *reserve = (first_estimate(small, share, scores) for share in shares)
         else:
-            estimates = [improved(small, each) if fewer == points else each for each in earlier.estimates]
-        if len(estimates) > 1 and readings_score(small, estimates[0]) > readings_score(small, estimates[1]) + _COLLAPSE:
-            del estimates[0]
-        estimate = estimates[0]
+            estimate = improved(small, earlier.estimate if small.is_linear else solved(small, earlier.estimate))
+            reserve = [solved(small, each) for each in earlier.reserve]
+        if reserve and readings_score(small, estimate) > readings_score(small, reserve[0]) + _COLLAPSE:
+            estimate = reserve.pop() if earlier is None else improved(small, reserve.pop())
         if sum(site.count for site in small.sites) < sum(site.count for site in model.sites):
-            estimate = solved(model, estimate)
-            if model.scalars:
-                estimate = solved(model, with_scalars(model, estimate, model.state(estimate.fitted)))
-        return Outcome(self, points, model, estimate, tuple(estimates[1:]))
+            estimate = _extended(model, estimate)
+        return Outcome(self, points, model, estimate, tuple(reserve))
 
     def refined(self, outcome: Outcome, report: Callable[[int], object]) -> Outcome:
-        """Double the points until that changes neither the mean nor the band."""
-        readings = sum(len(each.values) for each in self.statement.readings)
-        probes = interior(self.statement.box, 256, self.seed + 1)
-        mean, std = self._moments(outcome.estimate, probes)
-        while self.rows(2 * outcome.points) <= max(min(_MOST_CHOSEN, MAX_ROWS - readings), 0) or outcome.change is None:
-            report(2 * outcome.points)
-            coarse_mean, coarse_std = mean, std
-            outcome = self.at(2 * outcome.points, outcome)
-            mean, std = self._moments(outcome.estimate, probes)
-            change = np.sqrt(np.mean((mean - coarse_mean) ** 2, axis=1))
-            spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
-            in_band = (change < 0.3 * std) & (std > 0.75 * coarse_std)
-            usable = bool(np.all(change < np.maximum(_USABLE * spread, std)))
-            outcome = replace(outcome, change=float(np.max(change / spread)), settled=usable)
-            if outcome.estimate.converged and np.all((change < _SETTLED * spread) | in_band):
-                break
-            if len(self.statement.box) == 1 and outcome.points >= 512:
+        """Double the points until that changes neither mean nor band. Only where it does is the kernel retrained."""
+        most = min(_MOST_CHOSEN, MAX_ROWS - sum(len(each.values) for each in self.statement.readings))
+        while self.rows(2 * outcome.points) <= most and (outcome.points < 512 or len(self.statement.box) > 1):
+            coarse, points = outcome, 2 * outcome.points
+            report(points)
+            model = self.model(points)
+            outcome, done = self._compared(Outcome(self, points, model, _extended(model, coarse.estimate)), coarse)
+            if not done and self.rows(points) <= _TRAINING_CONSTRAINTS:
+                outcome, done = self._compared(self.at(points, coarse), coarse)
+            if done:
                 break
         return outcome
 
-    def _moments(self, estimate: Estimate, probes: Points) -> tuple[Array, Array]:
-        """Each field's mean at the probes and its root-mean-square band, to first order, at the scalars' mode."""
-        fields = tuple(Jet(name).symbol for name in self.statement.fields)
-        model = replace(self.model(1), sites=(Site("A field", fields, probes),))
-        mean, variance = linearised_moments(model, estimate)
-        return mean, np.sqrt(np.maximum(variance, 0).mean(axis=1))
+    def _compared(self, fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
+        """The finer outcome with its change, and whether there is no need to go on."""
+        (mean, std, _), (coarse_mean, coarse_std, _) = fine.fields, coarse.fields
+        change = np.sqrt(np.mean((mean - coarse_mean) ** 2, axis=1))
+        spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
+        # Too short a length scale meets equations at the points only, and leaves their residuals' variance between.
+        left = 0.0
+        if self._inside and all(np.isinf(each.smoothness) for each in self.statement.kernels.values()):
+            _, after, before = _moments(fine, self._inside, fine.estimate.fitted)
+            left = np.max(after / np.where(before > 0, before, np.inf))
+        usable = left < 0.3 and bool(np.all(change < np.maximum(_USABLE * spread, std)))
+        small = (change < _SETTLED * spread) & (std < _USABLE * spread)
+        in_band = (change < 0.5 * std) & (std > 0.7 * coarse_std)
+        done = fine.estimate.converged and left < _USABLE and bool(np.all(small | in_band))
+        return replace(fine, change=float(np.max(change / spread)), settled=usable), done
 
 
-def linearised_moments(model: Model, estimate: Estimate) -> tuple[Array, Array]:
-    """Mean and variance (expressions, p) of the expressions at a model's one site, linearised at the fit's mean."""
-    fitted = estimate.fitted
-    ((latent, places),), (site,) = model.latent, model.sites
-    values, slopes = zip(*model.residuals(0, fitted.latent_mean(latent, places), estimate.scores), strict=True)
-    variance = fitted.latent_variance(Rows(site.count, places, slopes))
-    return np.array(values), variance.reshape(len(values), -1)
+def _extended(model: Model, estimate: Estimate) -> Estimate:
+    """The estimate on a larger model, with the same hyperparameters."""
+    estimate = solved(model, estimate)
+    return solved(model, with_scalars(model, estimate, model.state(estimate.fitted))) if model.scalars else estimate
+
+
+def _moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:
+    """To first order: each expression's mean at the probes, and its root-mean-square band after and before the fit."""
+    probes = interior(outcome.collocation.statement.box, _PROBES, outcome.collocation.seed + 1)
+    model = replace(outcome.model, sites=(Site("", expressions, probes),))
+    ((latent, places),) = model.latent
+    residuals = model.residuals(0, fitted.latent_mean(latent, places), outcome.estimate.scores)
+    values, slopes = zip(*residuals, strict=True)
+    rows = Rows(model.sites[0].count, places, slopes)
+    after, before = (
+        np.reshape(each, (len(values), -1)) for each in (fitted.variance(rows), fitted.prior.variance(rows))
+    )
+    return np.array(values), np.sqrt(np.abs(after).mean(axis=1)), np.sqrt(before.mean(axis=1))
+
+
+def conflict(outcome: Outcome) -> float:
+    """How far the fit misses its exact conditions, as a share of what the conditions and readings ask of it."""
+    model, estimate = outcome.model, outcome.estimate
+    linear, fitted = model.linearise(estimate.setting, model.state(estimate.fitted)), estimate.fitted
+    if len(linear.targets) != len(fitted.weights):
+        return 0.0
+    asked, missed, start = 0.0, 0.0, 0
+    for rows, noise in zip(linear.rows, linear.noises, strict=True):
+        for variance in fitted.prior.variance(rows).reshape(-1, rows.count):
+            part, size = slice(start, start + rows.count), np.sqrt(variance.mean()) or np.inf
+            start += rows.count
+            asked = max(asked, np.linalg.norm(linear.targets[part]) / size)
+            if not isinstance(noise, str):
+                miss = fitted.noise_variance[part] * fitted.weights[part] * (np.asarray(noise) == 0)
+                missed = max(missed, np.linalg.norm(miss) / size)
+    return missed / asked if asked > 1e-9 else 0.0

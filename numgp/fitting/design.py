@@ -12,7 +12,7 @@ from numgp.results.posterior import Points
 
 
 def interior(box: Box, count: int, seed: int = 0) -> Points:
-    """Sobol points in the box; on a line, Chebyshev points. None lies on a side, where a coefficient may be singular."""
+    """Sobol points in the box; on a line, Chebyshev points. None is on a side, where terms may be singular."""
     unit = _unit_points(len(box), count, seed)
     return {name: low + (high - low) * unit[:, axis] for axis, (name, (low, high)) in enumerate(box.items())}
 

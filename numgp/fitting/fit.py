@@ -14,10 +14,9 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from numgp.errors import InputError, SolverError
-from numgp.fitting.collocation import Collocation, Outcome
+from numgp.fitting.collocation import Collocation, Outcome, conflict
 from numgp.fitting.construction import construct, parameter_functions
 from numgp.fitting.design import interior
-from numgp.fitting.learning import posterior
 from numgp.fitting.statement import Statement, read_statement
 from numgp.fitting.symmetry import Generator, Symmetry, canonical_form, check_prolongation, magnitude, read_generators
 from numgp.fitting.variational import variational
@@ -30,6 +29,7 @@ from numgp.results.prior import Process
 from numgp.results.solution import Dataset, Solution
 
 _INFERENCES = ("laplace", "variational")
+_CONFLICT = 0.05
 _ROUGHER = 1.0  # the log evidence that it takes to leave the first kernel
 
 
@@ -80,6 +80,7 @@ def fit(
             bar.update()
 
         outcome = search(statement, generators, count, seed, report)
+        missed = conflict(outcome)
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
         solution = as_solution(outcome, data, inference)
@@ -87,6 +88,12 @@ def fit(
         raise SolverError(
             f"Gauss–Newton did not converge at {outcome.points} points. Check that the problem has a smooth solution; "
             "for fronts that move in time, use solve.",
+            solution,
+        )
+    if missed > _CONFLICT:
+        raise SolverError(
+            f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
+            f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error.",
             solution,
         )
     if not outcome.settled:
@@ -156,7 +163,7 @@ def _canonical(statement: Statement, generators: Sequence[Generator]) -> Any:
 
 def _check_agreement(generators: Sequence[Generator], outcome: Outcome) -> None:
     """Refuse a symmetry whose invariant surface condition is far outside the band of the fit without it."""
-    statement, fitted = outcome.collocation.statement, posterior(outcome.model, outcome.estimate)
+    statement, fitted = outcome.collocation.statement, outcome.posterior
     if not outcome.estimate.converged:
         return
     probes = interior(statement.box, 128)
@@ -176,7 +183,7 @@ def _check_agreement(generators: Sequence[Generator], outcome: Outcome) -> None:
 def as_solution(outcome: Outcome, data: Mapping[str, Data], inference: str) -> Solution:
     collocation, estimate = outcome.collocation, outcome.estimate
     statement = collocation.statement
-    fitted = posterior(outcome.model, estimate)
+    fitted = outcome.posterior
     fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
     learned = estimate.setting.noise_std
     datasets = {

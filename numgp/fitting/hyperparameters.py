@@ -13,11 +13,14 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.errors import SolverError
 from numgp.fitting.model import Linear, Model, Setting
+from numgp.kernels import RationalQuadratic
 from numgp.problem.symbols import Jet
 from numgp.results.fitted import Fitted
 from numgp.results.prior import Prior, Process
 
 _WIDTHS = {"lengthscale": 1.5, "amplitude": 2.5, "period": 10.0, "shape": 2.5, "noise": 3.0}
+_ALPHAS = np.log([0.5, 50])  # Below, the kernel is a spike on a constant; above, nothing changes any more.
+_PER_CELL = 2.0  # collocation points in a cell of one length scale
 _LEVEL_STD = 2.0  # in spreads
 _PERIODS = np.log(1 / np.arange(0.6, 20, 0.1))  # in widths of the box, evenly in frequency
 
@@ -49,6 +52,20 @@ class Hyperparameters:
     def penalty(self, theta: Array) -> Any:
         return anp.sum(((theta - self.centre) / np.array([_WIDTHS[role] for role in self.roles])) ** 2) / 2
 
+    def sparseness(self, theta: Array, points: int) -> Any:
+        """A penalty on length scales so short that equations at this many points would not hold between them."""
+        total, used = 0.0, 0
+        for process in _processes(self.prior).values():
+            kernel = process.kernel
+            lengths = used + np.flatnonzero(np.array(kernel.roles) == "lengthscale")
+            used += len(kernel.roles)
+            if points and len(lengths) and "period" not in kernel.roles:
+                per_cell = np.log(points) + len(process.box) * (
+                    anp.mean(theta[lengths] - self.centre[lengths]) - np.log(4)
+                )
+                total = total + points * anp.maximum(np.log(_PER_CELL) - per_cell, 0.0) ** 2
+        return total
+
     def candidates(self) -> Iterator[Array]:
         """Starts for training: longer and shorter length scales, with much and little noise, and unknown periods."""
         lengths, noises = self.roles == "lengthscale", self.roles == "noise"
@@ -69,14 +86,16 @@ def hyperparameters(model: Model, scores: Array) -> Hyperparameters:
         prior = _with_processes(prior, {name: replace(each, level=1.0) for name, each in _processes(prior).items()})
         linear = _at_prior_mean(observed, prior, scores)
     prior = _with_processes(prior, {name: _levelled(name, prior, linear) for name in _processes(prior)})
-    linear = _at_prior_mean(observed, prior, scores)
+    linear = _at_prior_mean(model.with_sites([site for site in model.sites if not site.given]), prior, scores)
     spreads = _spreads(prior, linear, {})
     if len(spreads) < len(_processes(prior)):
         spreads = _spreads(prior, _at_prior_mean(model, prior, scores), spreads)
 
     entries, scaled = [], {}
     for name, process in _processes(prior).items():
-        spread = spreads.get(name) or abs(process.level) or 1.0
+        # Equal readings have no scale of their own. Three or more are taken to mean a constant; fewer, to say little.
+        constant = len(linear.targets) >= 3 and not model.collocation_points
+        spread = spreads.setdefault(name, (abs(process.level) or 1.0) * (1e-9 if constant else 1.0))
         kernel = process.kernel.scaled_to(process.box, spread)
         scaled[name] = replace(process, kernel=kernel, level_std=_LEVEL_STD * spread if kernel.roles else 0.0)
         centre, bounds = kernel.typical_parameters(process.box, spread), kernel.bounds(process.box, spread)
@@ -86,13 +105,15 @@ def hyperparameters(model: Model, scores: Array) -> Hyperparameters:
             kernel.roles, kernel.parameters, centre, bounds, probe, strict=True
         ):
             unset = start != other
+            if role == "shape" and isinstance(kernel, RationalQuadratic):
+                low, high = min(start, _ALPHAS[0]), max(start, _ALPHAS[1])
             entries.append((role, start, middle, low - 3 * (unset and role == "period"), high, unset))
 
     sizes: dict[str, float] = {}
     for form, targets, noise in _forms(linear):
         if isinstance(noise, str):
-            size = _rms(targets) or sum(
-                _gain(prior, j, c) * spreads.get(prior.source_of(j), 1.0) for j, c in form.items()
+            size = _rms(targets) + 0.01 * sum(
+                _gain(prior, j, c) * spreads.get(prior.source_of(j), 0) for j, c in form.items()
             )
             sizes[noise] = max(sizes.get(noise, 0.0), size or 1.0)
     entries += [("noise", *np.log(size * np.array([0.15, 0.1, 1e-7, 10])), True) for size in sizes.values()]

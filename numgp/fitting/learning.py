@@ -57,16 +57,15 @@ def first_estimate(model: Model, share: Share, scores: Array | None = None) -> E
         estimate = _scanned(model, estimate)
     if not (model.is_linear or model.has_readings):
         estimate = solved(model, estimate)
-    return improved(model, estimate, starts=2)
+    cheap = sum(site.count * len(site.expressions) for site in model.sites) < 150 and not count
+    return improved(model, estimate, starts=2 if cheap else 1)
 
 
-def improved(model: Model, estimate: Estimate, starts: int = 0) -> Estimate:
+def improved(model: Model, estimate: Estimate, starts: int = 1) -> Estimate:
     """Train on the linearised model, move the scalars, and solve again, until that gains little.
 
-    With `starts`, so many runs of training begin at the best of a scan, and not only where the estimate is.
+    The first round of training has several `starts`: the best of a scan, and of where the estimate is.
     """
-    if not (starts or model.is_linear):
-        estimate = solved(model, estimate)
     for _ in range(_ROUNDS):
         before, state = estimate, model.state(estimate.fitted)
         estimate = solved(model, with_scalars(model, _trained(model, estimate, state, starts), state))
@@ -89,7 +88,8 @@ def _trained(model: Model, estimate: Estimate, state: State, starts: int) -> Est
         return replace(estimate, score=0.0)
 
     def objective(theta: Array) -> Any:
-        return linear.score(space.setting(theta, estimate.scores), estimate.share) + space.penalty(theta)
+        penalty = space.penalty(theta) + space.sparseness(theta, model.collocation_points if linear.given else 0)
+        return linear.score(space.setting(theta, estimate.scores), estimate.share) + penalty
 
     begin = [estimate.theta]
     if starts and len(estimate.theta):

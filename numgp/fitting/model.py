@@ -128,6 +128,10 @@ class Model:
     def has_readings(self) -> bool:
         return not all(site.given for site in self.sites)
 
+    @property
+    def collocation_points(self) -> int:
+        return sum(site.count for site in self.sites if site.interior)
+
     def with_sites(self, sites: Sequence[Site]) -> Model:
         ordered = sorted(sites, key=lambda site: not site.given)
         return replace(self, sites=tuple(part for site in ordered if site.expressions for part in site.split()))

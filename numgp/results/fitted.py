@@ -78,10 +78,8 @@ class Fitted(Posterior):
         means, variances = [], []
         for offset, rows in self._functionals(forms, points):
             cross = self.prior.covariance([rows], self.rows)
-            variance = self.prior.variance(rows) - np.sum(self._whiten(cross.T) ** 2, axis=0)
-            variance += np.sum(self._shifts(rows) ** 2, axis=1)
             means.append(offset + (cross @ self.weights).reshape(offset.shape))
-            variances.append(variance.reshape(offset.shape))
+            variances.append(self.variance(rows, cross).reshape(offset.shape))
         return np.hstack(means), np.hstack(variances)
 
     def covariance(self, forms: Sequence[Form], points: Points) -> Array:
@@ -98,10 +96,10 @@ class Fitted(Posterior):
         white = self._whiten(self.prior.covariance(rows, self.rows).T)
         return self.prior.covariance(rows) - white.T @ white
 
-    def latent_variance(self, rows: Rows) -> Array:
-        """The diagonal of `latent_covariance`."""
-        white = self._whiten(self.prior.covariance([rows], self.rows).T)
-        return self.prior.variance(rows) - np.sum(white**2, axis=0)
+    def variance(self, rows: Rows, cross: Array | None = None) -> Array:
+        """The variance of functionals. `cross` is their prior covariance with `self.rows`, if that is at hand."""
+        white = self._whiten((self.prior.covariance([rows], self.rows) if cross is None else cross).T)
+        return self.prior.variance(rows) - np.sum(white**2, axis=0) + np.sum(self._shifts(rows) ** 2, axis=1)
 
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """Matheron's rule, twice: a draw of random waves is conditioned on the rows, and then on exact posterior
