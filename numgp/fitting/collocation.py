@@ -17,10 +17,10 @@ from numgp.fitting.design import interior, on_side
 from numgp.fitting.learning import Estimate, first_estimate, improved, posterior, readings_score, solved, with_scalars
 from numgp.fitting.model import Model, Share, Site
 from numgp.fitting.statement import Statement
-from numgp.fitting.symmetry import Generator
+from numgp.fitting.symmetry import Generator, magnitude
 from numgp.problem.data import Data
 from numgp.problem.known import Uncertain
-from numgp.problem.symbols import Jet, jets
+from numgp.problem.symbols import Jet, jets, partial
 from numgp.results.fitted import Fitted
 from numgp.results.prior import Rows
 
@@ -38,7 +38,8 @@ _COLLAPSE = 2.0  # in log probability of the readings
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A fit at a number of points. `change` is how far the last doubling moved it, in spreads of the fields."""
+    """A fit at a number of points. `change` is how far the last doubling moved it, in spreads of the fields,
+    and `left` the share of the residuals that remains between the points."""
 
     collocation: Collocation
     points: int
@@ -46,6 +47,7 @@ class Outcome:
     estimate: Estimate
     reserve: tuple[Estimate, ...] = ()
     change: float | None = None
+    left: float = 0.0
     settled: bool = True
 
     @cached_property
@@ -124,6 +126,11 @@ class Collocation:
                 f"got {readings} readings and {conditions} conditions. Average neighbouring readings, or lower points."
             )
 
+    def glance(self) -> Outcome:
+        """A cheap fit at the first number of points, which errs towards a wide band."""
+        model = self.model(self.first_points, _TRAINING_READINGS // 2)
+        return Outcome(self, self.first_points, model, first_estimate(model, "misfit" if model.has_readings else "all"))
+
     def at(self, points: int, earlier: Outcome | None = None, scores: Array | None = None) -> Outcome:
         """The fit at a number of points. Hyperparameters are trained on a part of a large model.
 
@@ -166,16 +173,32 @@ class Collocation:
         (mean, std, _), (coarse_mean, coarse_std, _) = fine.fields, coarse.fields
         change = np.sqrt(np.mean((mean - coarse_mean) ** 2, axis=1))
         spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
-        # Too short a length scale meets equations at the points only, and leaves their residuals' variance between.
-        left = 0.0
-        if self._inside and all(np.isinf(each.smoothness) for each in self.statement.kernels.values()):
-            _, after, before = _moments(fine, self._inside, fine.estimate.fitted)
-            left = np.max(after / np.where(before > 0, before, np.inf))
-        usable = left < 0.3 and bool(np.all(change < np.maximum(_USABLE * spread, std)))
+        left = self._left_between(fine, spread)
+        usable = left < 0.2 and bool(np.all(change < np.maximum(_USABLE * spread, std)))
         small = (change < _SETTLED * spread) & (std < _USABLE * spread)
         in_band = (change < 0.5 * std) & (std > 0.7 * coarse_std)
         done = fine.estimate.converged and left < _USABLE and bool(np.all(small | in_band))
-        return replace(fine, change=float(np.max(change / spread)), settled=usable), done
+        return replace(fine, change=float(np.max(change / spread)), settled=usable, left=left), done
+
+    def _left_between(self, outcome: Outcome, spreads: Array) -> float:
+        """The share of the equations' residuals, in mean or in band, that is left between the points.
+
+        Too short a length scale meets equations at the points only. A rough kernel always does, and is not asked.
+        """
+        statement, fitted = self.statement, outcome.estimate.fitted
+        if not self._inside or any(np.isfinite(each.smoothness) for each in statement.kernels.values()):
+            return 0.0
+        spread, sizes = dict(zip(statement.fields, spreads, strict=True)), []
+        for residual in self._inside:
+            typical = {
+                jet: spread[jet.name] / np.prod([np.ptp(statement.box[axis]) for axis in jet.by])
+                for jet in jets(residual)
+                if jet.name in spread
+            }
+            sizes.append(magnitude(residual) + sum(magnitude(partial(residual, j)) * c for j, c in typical.items()))
+        means, after, before = _moments(outcome, (*self._inside, *sizes), fitted)
+        (miss, size), count = np.split(np.abs(means).mean(axis=1) + 1e-300, 2), len(sizes)
+        return float(max(np.max(miss / size), np.max(after[:count] / np.where(before > 0, before, np.inf)[:count])))
 
 
 def _extended(model: Model, estimate: Estimate) -> Estimate:

@@ -18,7 +18,15 @@ from numgp.fitting.collocation import Collocation, Outcome, conflict
 from numgp.fitting.construction import construct, parameter_functions
 from numgp.fitting.design import interior
 from numgp.fitting.statement import Statement, read_statement
-from numgp.fitting.symmetry import Generator, Symmetry, canonical_form, check_prolongation, magnitude, read_generators
+from numgp.fitting.symmetry import (
+    Canonical,
+    Generator,
+    Symmetry,
+    canonical_form,
+    check_prolongation,
+    magnitude,
+    read_generators,
+)
 from numgp.fitting.variational import variational
 from numgp.kernels import Kernel, Matern, RationalQuadratic, SquaredExponential
 from numgp.problem.data import Data, as_count, as_seed
@@ -98,8 +106,9 @@ def fit(
         )
     if not outcome.settled:
         raise SolverError(
-            f"The fit did not settle: going to {outcome.points} points still moved it by {outcome.change:.0%}. Check "
-            "that the conditions agree and the solution is smooth; for fronts that move in time, use solve.",
+            f"The fit did not settle: going to {outcome.points} points moved it by {outcome.change:.0%}, and left "
+            f"{outcome.left:.0%} of the residuals between them. Check that equations, sides and exact readings agree "
+            "and that the solution is smooth; for fronts that move in time, use solve.",
             solution,
         )
     return solution
@@ -131,7 +140,7 @@ def search(
             check_prolongation(generator, statement, known.prior())
         free = replace(statement, kernels={})
         without = Collocation(free, construct(free, known, kernels[0]), (), False, seed)
-        outcome = without.at(without.first_points)
+        outcome = without.glance()
         _check_agreement(generators, outcome)
         scores = outcome.estimate.scores
 
@@ -149,7 +158,7 @@ def _default_kernels(statement: Statement) -> list[Kernel]:
     return [SquaredExponential(), Matern(nu=max(order + 1, 2) + 0.5)]
 
 
-def _canonical(statement: Statement, generators: Sequence[Generator]) -> Any:
+def _canonical(statement: Statement, generators: Sequence[Generator]) -> Canonical | None:
     """The first canonical form, unless a periodic side or a kernel with an entry for each axis rules them out."""
     if statement.periodic:
         return None

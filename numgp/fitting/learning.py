@@ -71,7 +71,7 @@ def improved(model: Model, estimate: Estimate, starts: int = 1) -> Estimate:
         estimate = solved(model, with_scalars(model, _trained(model, estimate, state, starts), state))
         moved = np.linalg.solve(estimate.root, estimate.scores - before.scores)
         calm = model.is_linear or np.abs(estimate.theta - before.theta).max(initial=0) < 0.15
-        if np.abs(moved).max(initial=0) < 0.5 and (calm or abs(estimate.score - before.score) < 0.5):
+        if (calm and np.abs(moved).max(initial=0) < 0.5) or (not starts and abs(estimate.score - before.score) < 0.5):
             break
         starts = 0
     return estimate

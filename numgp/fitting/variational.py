@@ -9,7 +9,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.fitting.learning import Estimate
-from numgp.fitting.model import Linear, Model
+from numgp.fitting.model import JITTER, Linear, Model
 from numgp.problem.symbols import Jet
 from numgp.results.fitted import Fitted, unit_rows
 from numgp.results.posterior import standard_normal
@@ -47,7 +47,9 @@ def variational(model: Model, estimate: Estimate) -> Estimate:
                 tangent = sum(c.mean(axis=0) * (draws[jet] - mean[jet]) for jet, c in slopes.items())
                 curved = residual - tangent
                 virtual = np.sqrt(np.mean(curved**2, axis=0)) if site.given else np.zeros(site.count)
-                std = np.hypot(noise, slack.setdefault((index, number), virtual))
+                average = Rows(site.count, places, ({jet: c.mean(axis=0) for jet, c in slopes.items()},))
+                floor = JITTER * setting.prior.variance(average)
+                std = np.sqrt(noise**2 + slack.setdefault((index, number), virtual) ** 2 + floor)
                 for form, value in _expected_rows(residual, slopes):
                     rows.append(Rows(site.count, places, (form,)))
                     targets.append(sum(c * (mean[j] - setting.prior.mean(j, places)) for j, c in form.items()) - value)

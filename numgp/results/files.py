@@ -109,7 +109,8 @@ class _Writer:
             return {"sparse": self.encode((value.data, value.indices, value.indptr)), "shape": self.encode(value.shape)}
         if id(value) in self.written:
             return {"same": self.written[id(value)]}
-        kind = _KINDS[type(value).__name__]
+        if (kind := _KINDS.get(type(value).__name__)) is None:
+            raise InputError(f"{value!r} holds your own code, which is never saved. Use one of ng.kernels instead.")
         fields = {item.name: self.encode(getattr(value, item.name)) for item in dataclasses.fields(kind)}
         self.written[id(value)] = len(self.written)
         return {"kind": kind.__name__, "fields": fields}
