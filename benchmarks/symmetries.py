@@ -29,7 +29,8 @@ def scores(solution, exact):
 
 
 def row(name, sizes, seeds, fit, exact, unit):
-    medians = [np.median([scores(fit(n, seed), exact) for seed in range(seeds)], axis=0) for n in sizes]
+    runs = zip(sizes, np.broadcast_to(seeds, len(sizes)), strict=True)
+    medians = [np.median([scores(fit(n, seed), exact) for seed in range(count)], axis=0) for n, count in runs]
     print(f"| {name} |", " | ".join(f"{error / unit:.3g} ({held:.0%})" for error, held, _ in medians), "|", flush=True)
 
 
@@ -59,7 +60,7 @@ def wave_study(seeds):
         def fit(n, seed, options=options):
             return ng.fit({"u": travelling_wave.readings(n, seed)}, travelling_wave.PROBLEM, **options)
 
-        row(name, [16, 32, 64, 128, 256], seeds, fit, travelling_wave.exact, 1e-2)
+        row(name, [16, 32, 64, 128, 256], seeds * np.array([1, 1, 4, 1, 1]), fit, travelling_wave.exact, 1e-2)
 
 
 def diffusivity_study(seeds):

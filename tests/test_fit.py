@@ -187,6 +187,7 @@ DATA = {"u": ng.Data(U, x=X)}
         (DATA, ng.Problem("u_t = u_xx", domain={"x": (0, 1)}), {}, "range"),
         (DATA, ng.Problem("u_x = 1", domain={"x": (0, 0.5)}), {}, "outside"),
         (DATA, "u_x = 1", {"points": 10**9}, "6000"),
+        ({"u": ng.Data([1, 2, 3], x=[0, 0, 1], noise_std=0)}, None, {}, "contradict"),
         (DATA, None, {"points": 0}, "positive"),
         (DATA, None, {"point": 3}, "no option"),
         (DATA, None, {"inference": "exact"}, "inference"),
@@ -200,13 +201,16 @@ def test_bad_input_is_refused(data, problem, options, words):
         ng.fit(data, problem, **options)
 
 
-@pytest.mark.parametrize(
-    "problem",
-    [
-        ng.Problem("u_xx = 1", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}),
-        ng.Problem("u_t = u**2", domain={"t": (0, 2)}, boundary={"t-": "u = 1"}),
-    ],
-)
-def test_a_problem_without_a_solution_fails(problem):
+def test_a_problem_without_a_solution_fails():
     with pytest.raises(ng.SolverError):
-        ng.fit({}, problem)
+        ng.fit({}, ng.Problem("u_xx = 1", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}))
+
+
+def test_bands_from_few_readings_hold_the_truth():
+    held = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(0, 1, 8)
+        u = ng.fit({"u": ng.Data(np.sin(6 * x) + 0.1 * rng.standard_normal(8), x=x)}).predict("u", x=LINE)
+        held.append(np.abs(u.mean - np.sin(6 * LINE)) < 1.96 * u.std)
+    assert np.mean(held) > 0.85

@@ -134,7 +134,7 @@ class Collocation:
     def at(self, points: int, earlier: Outcome | None = None, scores: Array | None = None) -> Outcome:
         """The fit at a number of points. Hyperparameters are trained on a part of a large model.
 
-        Sides and sources tell much about the kernel, so with them the joint likelihood is used. The likelihood given the
+        Sides and sources tell much about the kernel, so they call for the joint likelihood. The likelihood given the
         constraints is kept in reserve, and takes over once it explains the readings clearly better.
         """
         fewer = points

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.fft
-import scipy.sparse
 import sympy
 from sympy import Expr
 
@@ -221,5 +220,5 @@ def _measured(data: Data, axes: Sequence[str], box: Array, periodic: Sequence[bo
         process = regression.regress_record(readings, tuple(box[0])).process
     else:
         process = regression.regress([readings], box, periodic=periodic, smoothness=2).process
-    factor = process.factor.toarray() if scipy.sparse.issparse(process.factor) else process.factor
+    factor = process.factor if isinstance(process.factor, np.ndarray) else process.factor.toarray()
     return Measured(process.knots, process.mean, factor)

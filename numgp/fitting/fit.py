@@ -17,6 +17,7 @@ from numgp.errors import InputError, SolverError
 from numgp.fitting.collocation import Collocation, Outcome, conflict
 from numgp.fitting.construction import construct, parameter_functions
 from numgp.fitting.design import interior
+from numgp.fitting.learning import widened
 from numgp.fitting.statement import Statement, read_statement
 from numgp.fitting.symmetry import (
     Canonical,
@@ -98,6 +99,10 @@ def fit(
             "for fronts that move in time, use solve.",
             solution,
         )
+    if missed > _CONFLICT and not (statement.relations or generators):
+        raise InputError(
+            "The exact readings contradict each other or the sides. Leave out noise_std=0 to learn their noise."
+        )
     if missed > _CONFLICT:
         raise SolverError(
             f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
@@ -146,7 +151,9 @@ def search(
 
     outcomes = [candidate.at(first, scores=scores) for candidate in candidates]
     best = min(outcomes, key=lambda each: each.estimate.score + _ROUGHER * (each is not outcomes[0]))
-    return best if points or not best.collocation.needs_points else best.collocation.refined(best, report)
+    if not points and best.collocation.needs_points:
+        best = best.collocation.refined(best, report)
+    return replace(best, estimate=widened(best.model, best.estimate))
 
 
 def _default_kernels(statement: Statement) -> list[Kernel]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ _WIDTHS = {"lengthscale": 1.5, "amplitude": 2.5, "period": 10.0, "shape": 2.5, "
 _ALPHAS = np.log([0.5, 50])  # Below, the kernel is a spike on a constant; above, nothing changes any more.
 _PER_CELL = 2.0  # collocation points in a cell of one length scale
 _LEVEL_STD = 2.0  # in spreads
-_PERIODS = np.log(1 / np.arange(0.6, 20, 0.1))  # in widths of the box, evenly in frequency
+_PERIODS = np.log(1 / np.arange(0.6, 20, 0.08))  # in widths of the box, evenly in frequency
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +66,14 @@ class Hyperparameters:
                 total = total + points * anp.maximum(np.log(_PER_CELL) - per_cell, 0.0) ** 2
         return total
 
-    def candidates(self) -> Iterator[Array]:
-        """Starts for training: longer and shorter length scales, with much and little noise, and unknown periods."""
+    def candidates(self, objective: Callable[[Array], float]) -> Iterator[Array]:
+        """Starts for training: longer and shorter length scales, much and little noise, and the likeliest period."""
         lengths, noises = self.roles == "lengthscale", self.roles == "noise"
+        start = self.start
         if (periods := self.unset & (self.roles == "period")).any():
-            yield from (self.start + periods * shift + noises * np.log(2) for shift in _PERIODS)
+            start = min((start + periods * shift for shift in _PERIODS), key=objective)
         for length, noise in itertools.product([1, 2.5, 0.4, 0.15, 0.05], [1, 0.1] if noises.any() else [1]):
-            yield np.clip(self.start + lengths * np.log(length) + noises * np.log(noise), *self.bounds.T)
+            yield np.clip(start + lengths * np.log(length) + noises * np.log(noise), *self.bounds.T)
 
 
 def hyperparameters(model: Model, scores: Array) -> Hyperparameters:
@@ -91,7 +92,8 @@ def hyperparameters(model: Model, scores: Array) -> Hyperparameters:
     if len(spreads) < len(_processes(prior)):
         spreads = _spreads(prior, _at_prior_mean(model, prior, scores), spreads)
 
-    entries, scaled = [], {}
+    entries: list[tuple[Any, ...]] = []
+    scaled = {}
     for name, process in _processes(prior).items():
         # Equal readings have no scale of their own. Three or more are taken to mean a constant; fewer, to say little.
         constant = len(linear.targets) >= 3 and not model.collocation_points

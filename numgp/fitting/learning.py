@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from numgp.arrays import Array
 from numgp.errors import SolverError
 from numgp.fitting.hyperparameters import Hyperparameters, hyperparameters
-from numgp.fitting.model import Model, Setting, Share, State
-from numgp.gaussian.training import train
+from numgp.fitting.model import Linear, Model, Setting, Share, State
+from numgp.gaussian.training import importance_points, train
 from numgp.results.fitted import SCORES, Fitted, Scalars
 
 _ROUNDS = 8
+_FEW = 20
 _TOLERANCE = 0.01  # in log probability
 
 
@@ -82,18 +82,41 @@ def solved(model: Model, estimate: Estimate) -> Estimate:
     return replace(estimate, fitted=fitted, converged=converged)
 
 
+def hyperparameter_objective(model: Model, estimate: Estimate, linear: Linear) -> Callable[[Array], Any]:
+    """theta -> its negative log posterior density on the linearised model. Autograd differentiates it."""
+    space, points = estimate.space, model.collocation_points if linear.given else 0
+
+    def objective(theta: Array) -> Any:
+        score = linear.score(space.setting(theta, estimate.scores), estimate.share)
+        return score + space.penalty(theta) + space.sparseness(theta, points)
+
+    return objective
+
+
+def widened(model: Model, estimate: Estimate) -> Estimate:
+    """The estimate at the posterior mean, not the mode, which for few readings has too little noise."""
+    linear = model.linearise(estimate.setting, model.state(estimate.fitted))
+    noises = estimate.space.roles == "noise"
+    if not (
+        noises.any() and linear.targets.any() and len(linear.targets) - linear.given <= _FEW and linear.given < 300
+    ):
+        return estimate
+    objective = hyperparameter_objective(model, estimate, linear)
+    points, weights = importance_points(
+        lambda thetas: np.array([*map(objective, thetas)]), estimate.theta, estimate.space.bounds, 32
+    )
+    mean = np.where(noises, np.log(weights @ np.exp(2 * points)) / 2, weights @ points)
+    return solved(model, replace(estimate, theta=mean))
+
+
 def _trained(model: Model, estimate: Estimate, state: State, starts: int) -> Estimate:
     space, linear = estimate.space, model.linearise(estimate.setting, state)
     if not linear.targets.any():
         return replace(estimate, score=0.0)
-
-    def objective(theta: Array) -> Any:
-        penalty = space.penalty(theta) + space.sparseness(theta, model.collocation_points if linear.given else 0)
-        return linear.score(space.setting(theta, estimate.scores), estimate.share) + penalty
-
+    objective = hyperparameter_objective(model, estimate, linear)
     begin = [estimate.theta]
     if starts and len(estimate.theta):
-        ranked, begin = sorted([estimate.theta, *space.candidates()], key=objective), []
+        ranked, begin = sorted([estimate.theta, *space.candidates(objective)], key=objective), []
         shape = space.roles != "noise"
         for theta in ranked:
             if len(begin) < starts and not any(np.array_equal(theta[shape], other[shape]) for other in begin):
@@ -163,17 +186,27 @@ def with_scalars(model: Model, estimate: Estimate, state: State) -> Estimate:
 
 
 def posterior(model: Model, estimate: Estimate) -> Fitted:
-    """The fit with the scalars' uncertainty, which moves its mean along the secant over one standard deviation."""
-    if not model.scalars:
+    """The fit with the uncertainty of scalars and periods, which moves it along secants over a standard deviation."""
+    periods = np.flatnonzero(estimate.space.roles == "period")
+    if not (model.scalars or len(periods)):
         return estimate.fitted
-    state, stds = model.state(estimate.fitted), np.linalg.norm(estimate.root, axis=1)
-    rows, columns = [], []
-    for step in estimate.root.T:
-        ends = [replace(estimate.setting, scores=estimate.scores + sign * step) for sign in (1, -1)]
-        ahead, behind = (model.linearise(setting, state).condition(setting) for setting in ends)
-        rows += [*ahead.rows, *behind.rows]
-        columns.append(np.concatenate([ahead.weights, -behind.weights])[:, None] / 2)
-    each = zip(model.scalars.values(), estimate.scores, stds, strict=True)
+    state, theta, scores = model.state(estimate.fitted), estimate.theta, estimate.scores
+    steps = [(0 * theta, step) for step in estimate.root.T]
+    objective = hyperparameter_objective(model, estimate, model.linearise(estimate.setting, state))
+    for unit in np.eye(len(theta))[periods]:
+        std = 0.003
+        for _ in range(2):
+            curvature = objective(theta + std * unit) + objective(theta - std * unit) - 2 * objective(theta)
+            std = min(std / np.sqrt(max(curvature, 0.01)), 0.1)
+        steps.append((std * unit, 0 * scores))
+
+    def moved(theta: Array, scores: Array) -> Fitted:
+        setting = estimate.space.setting(theta, scores)
+        return model.linearise(setting, state).condition(setting)
+
+    secants = tuple((moved(theta + a, scores + b), moved(theta - a, scores - b)) for a, b in steps)
+    stds = np.linalg.norm(estimate.root, axis=1)
+    each = zip(model.scalars.values(), scores, stds, strict=True)
     quantiles = np.array([prior.value(score + std * SCORES) for prior, score, std in each])
-    scalars = Scalars(tuple(model.scalars), quantiles, estimate.root / stds[:, None], tuple(rows), block_diag(*columns))
-    return replace(estimate.fitted, scalars=scalars)
+    mixing = np.hstack([estimate.root / stds[:, None], np.zeros((len(scores), len(periods)))])
+    return replace(estimate.fitted, scalars=Scalars(tuple(model.scalars), quantiles, mixing, secants))

@@ -84,6 +84,6 @@ def _expected_rows(residual: Array, slopes: Mapping[Jet, Array]) -> Iterator[tup
     varying = {jet: slope - slope.mean(axis=0) for jet, slope in slopes.items() if np.ptp(slope, axis=0).any()}
     if varying:
         matrix = np.stack([*varying.values(), residual - residual.mean(axis=0)], axis=-1).swapaxes(0, 1)
-        triangle = np.linalg.qr(matrix / np.sqrt(_DRAWS), mode="r")
+        triangle = np.linalg.qr(matrix / np.sqrt(_DRAWS))[1]
         for row in triangle.swapaxes(0, 1)[:-1]:
             yield dict(zip(varying, row.T, strict=False)), row[:, -1]

@@ -29,17 +29,16 @@ _ANCHORS = 1024
 class Scalars:
     """Uncertain scalars. With e standard normal, scalar i is `quantiles[i]` at the score `mixing[i] @ e`.
 
-    To first order, e moves the latent functions by k(., rows) @ `shifts` @ e.
+    To first order, e_j moves the latent functions by half the difference between the two means in `secants[j]`.
     """
 
     names: tuple[str, ...] = ()
     quantiles: Array = field(default_factory=lambda: np.zeros((0, len(SCORES))))
     mixing: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    rows: tuple[Rows, ...] = ()
-    shifts: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    secants: tuple[tuple[Fitted, Fitted], ...] = ()
 
     def values(self, normal: Array) -> dict[Jet, Array]:
-        """Each scalar, shape (n, 1), for e of shape (scalars, n)."""
+        """Each scalar, shape (n, 1), for e of shape (secants, n)."""
         each = zip(self.names, self.mixing @ normal, self.quantiles, strict=True)
         return {Jet(name): np.interp(score, SCORES, table)[:, None] for name, score, table in each}
 
@@ -62,7 +61,7 @@ class Fitted(Posterior):
         """The mean of latent jets, at places as `Ansatz.places` gives them."""
         values = {jet: self.prior.mean(jet, places) for jet in latent}
         if random := [jet for jet in latent if self.prior.is_random(jet)]:
-            shifts = self.prior.covariance([unit_rows(random, places)], self.rows) @ self.weights
+            shifts = self._moved(unit_rows(random, places))
             for jet, shift in zip(random, shifts.reshape(len(random), -1), strict=True):
                 values[jet] = values[jet] + shift
         return values
@@ -104,11 +103,11 @@ class Fitted(Posterior):
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """Matheron's rule, twice: a draw of random waves is conditioned on the rows, and then on exact posterior
         draws at anchors. So the waves, whose covariance is only near the kernel, supply just what anchors cannot."""
-        ansatz, count = self.prior.ansatz, len(self.scalars.names)
+        ansatz, count = self.prior.ansatz, len(self.scalars.secants)
         expressions = [ansatz.expression(jet) for jet in wanted]
         latent = ansatz.latent(expressions)
         random = [jet for jet in latent if self.prior.is_random(jet)]
-        anchors, kept, factor, white = self._anchors if random else ((), np.zeros(0), np.zeros(0), np.zeros(0))
+        anchors, kept, factor, white = self._anchors if random else ((), np.zeros(0, int), np.zeros(0), np.zeros(0))
         leading = standard_normal(n, count + len(kept), None if seed is None else [seed, 0]).T
         scalars = standard_normal(n, count, None if seed is None else [seed, 0]).T
 
@@ -154,7 +153,11 @@ class Fitted(Posterior):
         return _solve(self._lower, values)
 
     def _shifts(self, rows: Rows) -> Array:
-        return self.prior.covariance([rows], self.scalars.rows) @ self.scalars.shifts
+        halves = [(ahead._moved(rows) - behind._moved(rows)) / 2 for ahead, behind in self.scalars.secants]
+        return np.reshape(halves, (len(halves), len(rows))).T
+
+    def _moved(self, rows: Rows) -> Array:
+        return self.prior.covariance([rows], self.rows) @ self.weights
 
     @cached_property
     def _anchors(self) -> tuple[tuple[Rows, ...], Array, Array, Array]:
