@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,13 @@ def gauss_rule(edges: Array, count: int) -> tuple[Array, Array]:
     nodes, weights = _gauss_legendre(count)
     widths = (edges[1:] - edges[:-1])[:, None]
     return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel() / (edges[-1] - edges[0])
+
+
+def interpolation(axes: Sequence[Axis]) -> tuple[Array, Array]:
+    """The sites (n, d) of tensor-product splines, and the matrix that takes values there to weights."""
+    inverses = [np.linalg.inv(scipy.sparse.coo_array(axis.matrix(axis.sites)).toarray()) for axis in axes]
+    sites = np.stack(np.meshgrid(*(axis.sites for axis in axes), indexing="ij"), axis=-1)
+    return sites.reshape(-1, len(axes)), reduce(np.kron, inverses)
 
 
 def along(operators: Sequence[Any], array: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,8 +47,8 @@ def continue_from(givens: Givens, earlier: Solution) -> Array | None:
     def columns(jet: Jet, points: Points) -> Array:
         if is_gaussian:
             assert isinstance(posterior, Marched)
-            mean, ((_, _, factor),) = posterior.linear(unit(jet, points), points)
-            return np.column_stack([mean, factor, posterior.error(unit(jet, points), points)])
+            mean, ((_, _, factor),), extra = posterior.gaussian(unit(jet, points), points)
+            return np.column_stack([mean, factor, extra])
         draws = posterior.draw([jet], points, members, None)[0]
         if jet.name in carried and (quantiles := carried[jet.name].quantiles) is not None:
             draws = np.interp(draws, quantiles, SCORES)
@@ -63,7 +64,17 @@ def continue_from(givens: Givens, earlier: Solution) -> Array | None:
         givens.initial[name] = Jet(f"({name})").symbol
     for name, old in carried.items():
         givens.processes[name] = _process(columns, Jet(name), old.coordinates, old.axes, givens, time, old.quantiles)
-    return None if is_gaussian else np.sqrt(members) * np.eye(members)
+    directions = _narrow(givens.processes)
+    return None if is_gaussian else np.sqrt(members) * directions
+
+
+def _narrow(processes: dict[str, Process]) -> Array:
+    """Write processes that share all their latents in as few as hold them. Return the new ones in terms of the old."""
+    stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in processes.values()])
+    _, strengths, directions = np.linalg.svd(stacked, full_matrices=False)
+    directions = directions[strengths > 1e-5].T
+    processes.update({name: replace(item, factor=item.factor @ directions) for name, item in processes.items()})
+    return directions
 
 
 def _shared_processes(givens: Givens, earlier: Marched) -> dict[str, Process]:

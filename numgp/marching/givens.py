@@ -17,6 +17,7 @@ from numgp.kernels import Kernel
 from numgp.kernels.splines import DEGREE, Axis
 from numgp.marching.inputs import Inputs
 from numgp.marching.system import STREAM, System, clip
+from numgp.marching.unknown_functions import trainable_process
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction, as_known
 from numgp.problem.parser import suggestion
@@ -57,13 +58,14 @@ class Givens:
         self.initial: dict[str, Expr] = {}
         self.datasets: dict[str, Dataset] = {}
         self.trained: dict[str, Kernel] = {}
+        self.untrained: dict[str, Kernel] = {}
 
     @property
     def inputs(self) -> Inputs:
         return Inputs(self.box, dict(self.functions), dict(self.processes))
 
-    def add_parameters(self) -> None:
-        """Give a process to each uncertain parameter that has none yet."""
+    def add_parameters(self, is_observed: bool = False) -> None:
+        """Give a process to each uncertain parameter that has none yet. Observations can train an unknown function."""
         for name, item in self.problem.params.items():
             if name in self.processes:
                 continue
@@ -71,6 +73,10 @@ class Givens:
                 self.processes[name] = Process(
                     (), (), np.zeros(1), np.ones((1, 1)), self.inputs.count, item.value(SCORES)
                 )
+            elif isinstance(item, UnknownFunction) and is_observed and item.kernel.roles:
+                box, periodic = np.array(list(self.space.values())), self._periodic(self.space)
+                self.untrained[name] = item.kernel.periodic_on(box, periodic).scaled_to(box, 1.0)
+                self.processes[name] = trainable_process(self.untrained[name], self.space, periodic, self.inputs.count)
             elif isinstance(item, UnknownFunction):
                 regression = regress(
                     [], np.array(list(self.space.values())), kernel=item.kernel, periodic=self._periodic(self.space)

@@ -34,6 +34,10 @@ class Inputs:
         """The number of latent variables."""
         return max((process.latents.stop for process in self.processes.values()), default=0)
 
+    @property
+    def nominal(self) -> Array:
+        return np.zeros(self.count) if self.latents is None else self.latents
+
     def at(self, latents: Array | None) -> Inputs:
         return replace(self, latents=latents)
 

@@ -54,6 +54,16 @@ def march(task: Task, progress: Progress | None = None) -> Run:
             raise Stopped(str(failure), task.span[0], None) from None
 
 
+def march_or_none(task: Task, progress: Progress | None = None) -> Run | None:
+    """A run that is allowed to fail."""
+    try:
+        return march(task, progress)
+    except Stopped as stop:
+        if stop.interrupted:
+            raise
+        return None
+
+
 class March:
     def __init__(self, task: Task) -> None:
         self.task, self.time = task, task.span[0]

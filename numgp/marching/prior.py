@@ -15,17 +15,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import autograd.numpy as anp
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
 from numgp.arrays import Array
 from numgp.gaussian.training import cholesky, negative_log_likelihood, train, whiten
 from numgp.kernels import Kernel
-from numgp.kernels.splines import along
+from numgp.kernels.splines import along, interpolation
 from numgp.marching.inputs import Grid
 from numgp.marching.memory import Memory
 from numgp.marching.mesh import interval_errors, total_error, transfer
@@ -180,13 +178,8 @@ def _features(space: Space) -> Features:
         replace(axis, breaks=np.sort(np.append(axis.breaks, (axis.edges[1:] + axis.edges[:-1]) / 2)))
         for axis in space.mesh
     )
-    lines = [axis.sites for axis in mesh]
-    inverses = [
-        np.linalg.inv(scipy.sparse.coo_array(axis.matrix(x)).toarray()) for axis, x in zip(mesh, lines, strict=True)
-    ]
-    sites = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(mesh))
     lift = transfer(space.system.blocks, np.eye(space.size), space.mesh, mesh)
-    return Features(Space(space.system, mesh), lift, sites, reduce(np.kron, inverses))
+    return Features(Space(space.system, mesh), lift, *interpolation(mesh))
 
 
 def _root(covariance: Array, cut: float) -> Array:

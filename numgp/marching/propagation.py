@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -10,14 +10,14 @@ import numpy as np
 import scipy.special
 
 from numgp.arrays import Array
-from numgp.marching.march import Stopped, march
+from numgp.marching.gauge import DEFAULT_RTOL
+from numgp.marching.march import Progress, Stopped, march, march_or_none
 from numgp.marching.recorder import Run
 from numgp.marching.task import Task
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.epochs import Epoch, chained, input_latents
+from numgp.results.epochs import chained, input_latents
 from numgp.results.marched import Marched, unit, within
-from numgp.results.posterior import Points
-from numgp.results.track import Track
+from numgp.results.posterior import Points, standard_normal
 from numgp.threads import one_thread
 
 MEMBERS = {1: 256, 2: 64, 3: 32}
@@ -28,56 +28,49 @@ _GAUSSIAN_MISFIT = 0.1
 _SHIFT_MISFIT = 0.25
 
 
-def best_reading(run: Run, posterior: Marched) -> Marched | None:
-    """The carried Gaussian as it is, or read as a shift of the fronts; or None if neither is true to the probes."""
+def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], bool]) -> Marched | None:
+    """The carried Gaussian as it is, or read as a shift of the fronts; or None if neither is true to the probes.
+
+    Observations can pin the solution to a curved sheet of latents, which straight draws leave. Probes that are then not
+    plausible say nothing against the Gaussian, and an ensemble of such draws would be wrong.
+    """
     task, count = run.task, run.task.inputs.count
     scalars = any(process.quantiles is not None for process in task.inputs.processes.values())
     if not count or (task.system.is_affine_in(task.inputs.processes) and not scalars and not posterior.bounds):
         return posterior
     omegas = _probe_latents(posterior)
-    latents = input_latents(posterior.epochs, omegas, count) + (
-        0 if task.inputs.latents is None else task.inputs.latents
-    )
-    try:
-        probes = [
-            march(replace(member_task(run), inputs=task.inputs.at(row), strictness=(2.0, 2.0))).track for row in latents
-        ]
-    except Stopped as stop:
-        if stop.interrupted:
-            raise
+    latents = task.inputs.nominal + input_latents(posterior.epochs, omegas, count)
+    tasks = (replace(member_task(run), inputs=task.inputs.at(row), strictness=(3.0, 5.0)) for row in latents)
+    probes = list(filter(None, map(march_or_none, tasks)))
+    if len(probes) < len(latents):
         return None
-    points = _probe_points(run)
+    points, spread = _probe_points(run), run.gauge.overall()[0]
     jets = [Jet(name) for name in task.system.evolution.evolving if name in task.system.evolution.fields]
-    truth = within(
-        posterior.bounds,
-        {jet: np.array([probe.mean(unit(jet, points), points) for probe in probes]) for jet in jets},
-        jets,
-    )
+    values = {jet: np.array([probe.track.mean(unit(jet, points), points) for probe in probes]) for jet in jets}
+    truth = within(posterior.bounds, values, jets)
     centre = np.array([posterior.linear(unit(jet, points), points)[0] for jet in jets])[:, None]
     # The probes have a discretisation error of their own, which must not pass for nonlinearity.
-    floor = 3 * run.gauge.overall()[1][[task.system.blocks.outputs[jet.name][0][1] for jet in jets], :1]
-    times = np.unique(points[TIME]).size
+    blocks = [task.system.blocks.outputs[jet.name][0][1] for jet in jets]
+    floor = (3 * (task.rtol or DEFAULT_RTOL) * spread + 1000 * run.gauge.rounding)[blocks, None]
+    shape = (len(jets), len(probes), np.unique(points[TIME]).size, -1)
 
     def misfit(reading: Marched) -> float:
         drawn = within(posterior.bounds, {jet: reading.realise(jet, points, omegas) for jet in jets}, jets)
-        missed, moved = (
-            np.abs(truth - other).reshape(len(jets), len(probes), times, -1).mean(axis=(1, 3))
-            for other in (drawn, centre)
-        )
+        missed, moved = (np.abs(truth - other).reshape(shape).mean(axis=(1, 3)) for other in (drawn, centre))
         return float((np.maximum(missed - floor, 0) / np.maximum(moved, 1e-300)).max())
 
-    plain = misfit(posterior)
-    if plain > _GAUSSIAN_MISFIT / 2 and len(task.landmarks.rulers) == 1:
-        shifted = replace(posterior, shifts=True)
-        if misfit(shifted) < min(_SHIFT_MISFIT, 0.7 * plain):
-            return shifted
-    return posterior if plain <= _GAUSSIAN_MISFIT else None
+    if (plain := misfit(posterior)) <= _GAUSSIAN_MISFIT:
+        return posterior
+    shifted = replace(posterior, shifts=True)
+    if len(task.landmarks.rulers) == 1 and misfit(shifted) < min(_SHIFT_MISFIT, plain / 2):
+        return shifted
+    return None if all(map(is_plausible, probes)) else posterior
 
 
 def _probe_latents(posterior: Marched) -> list[Array]:
-    """An opposite pair of draws: far along the direction in which the last state is least certain, typical in all else."""
+    """An opposite pair of draws: far out where the last state is least certain, and typical in all else."""
     segment, epochs = posterior.track.segments[-1], posterior.epochs
-    factor = epochs[segment.epoch].resolve(segment.values[:, -1])[1]
+    factor = epochs[segment.epoch].resolve(segment.values[:, -1])[1][:, : epochs[segment.epoch].ids.size]
     blocks = [factor[part] for part in posterior.track.blocks.slices(segment.mesh)]
     stacked = np.vstack([block / (np.linalg.norm(block) or 1.0) for block in blocks])
     leading = [np.zeros(epoch.ids.size) for epoch in epochs]
@@ -88,11 +81,12 @@ def _probe_latents(posterior: Marched) -> list[Array]:
         assert link is not None
         leading[number] = link @ leading[number + 1][: link.shape[1]]
     rng = np.random.default_rng(2)
-    typical = chained(epochs, [rng.choice([-1.0, 1.0], epoch.ids.size) for epoch in epochs])
-    along = float(typical[segment.epoch] @ leading[segment.epoch])
-    sign = np.copysign(1.0, along)
-    draws = [draw + (sign * _PROBE_REACH - along) * lead for draw, lead in zip(typical, leading, strict=True)]
-    return [np.array([draw, -draw]) for draw in draws]
+    signs = [rng.choice([-1.0, 1.0], (1, epoch.ids.size)) for epoch in epochs]
+    draws = chained(epochs, signs, np.zeros((1, posterior.extra)))
+    along = float(draws[segment.epoch][0, : stacked.shape[1]] @ leading[segment.epoch])
+    for draw, lead in zip(draws, leading, strict=True):
+        draw[0, : lead.size] += (np.copysign(_PROBE_REACH, along) - along) * lead
+    return [np.vstack([draw, -draw]) for draw in draws]
 
 
 def _probe_points(run: Run) -> Points:
@@ -111,24 +105,25 @@ def member_task(run: Run) -> Task:
     return replace(run.task, carry="nothing", kernels=None, bands_of=run.log)
 
 
-def member_latents(epochs: Sequence[Epoch], count: int, members: int, seed: int) -> Array:
-    """Input latents (members, count): scrambled Sobol points for the first epoch, and its continuation at random."""
+def member_latents(posterior: Marched, count: int, members: int, seed: int) -> tuple[Array, Array]:
+    """The deviations of the `count` input latents, and the extra latents, for each member; the leading by Sobol points."""
     from scipy.stats import qmc
 
-    rng = np.random.default_rng(seed)
+    rng, epochs = np.random.default_rng(seed), posterior.epochs
     draws = [rng.standard_normal((members, epoch.ids.size)) for epoch in epochs]
     if leading := min(epochs[0].ids.size, qmc.Sobol.MAXDIM):
         draws[0][:, :leading] = scipy.special.ndtri(qmc.Sobol(leading, rng=rng).random(members).clip(1e-9, 1 - 1e-9))
-    return input_latents(epochs, chained(epochs, draws), count)
+    extras = rng.permutation(standard_normal(members, posterior.extra, None))
+    return input_latents(epochs, chained(epochs, draws, extras), count), extras
 
 
 def run_members(
-    task: Task, latents: Array, executor: Executor | None, progress: Callable[[float], None] | None
-) -> tuple[list[Track], Stopped | None]:
+    task: Task, latents: Array, executor: Executor | None, progress: Progress | None
+) -> tuple[list[Run], Stopped | None]:
     """One run for each row of latents, and the earliest stop among them, if any stopped."""
     batches = np.array_split(latents, min(32, len(latents)))
     futures = [executor.submit(_run_batch, task, batch) for batch in batches] if executor else []
-    outcomes: list[Track | Stopped] = []
+    outcomes: list[Run | Stopped] = []
     try:
         for number, batch in enumerate(batches):
             outcomes += futures[number].result() if executor else _run_batch(task, batch)
@@ -137,20 +132,21 @@ def run_members(
     finally:
         for future in futures:
             future.cancel()
-    stops = [outcome for outcome in outcomes if isinstance(outcome, Stopped)]
-    first = min(stops, key=lambda stop: stop.time, default=None)
-    if any(stop.run is None for stop in stops):
-        assert first is not None
-        raise Stopped(f"{first.cause}, for a draw of the uncertain inputs", first.time, None)
-    return [outcome if isinstance(outcome, Track) else outcome.run.track for outcome in outcomes], first  # type: ignore[union-attr]
+    first = min((item for item in outcomes if isinstance(item, Stopped)), key=lambda stop: stop.time, default=None)
+    runs = [run for item in outcomes if (run := item.run if isinstance(item, Stopped) else item)]
+    if first is not None:
+        first = Stopped(f"for a draw of the uncertain inputs, {first.cause}", first.time, None)
+        if len(runs) < len(outcomes):
+            raise first
+    return runs, first
 
 
-def _run_batch(task: Task, latents: Array) -> list[Track | Stopped]:
-    outcomes: list[Track | Stopped] = []
+def _run_batch(task: Task, latents: Array) -> list[Run | Stopped]:
+    outcomes: list[Run | Stopped] = []
     with one_thread():
         for row in latents:
             try:
-                outcomes.append(march(replace(task, inputs=task.inputs.at(row))).track)
+                outcomes.append(march(replace(task, inputs=task.inputs.at(row))))
             except Stopped as stop:
                 if stop.interrupted:
                     raise KeyboardInterrupt from None

@@ -11,6 +11,7 @@ from numgp.marching.algebra import StepFailure
 from numgp.marching.gauge import Gauge
 from numgp.marching.task import Log, Task
 from numgp.results.epochs import Epoch
+from numgp.results.marched import Marched
 from numgp.results.track import Mesh, Segment, Track
 
 MAX_STORED_BYTES = 8e9
@@ -26,6 +27,21 @@ class Run:
     epochs: tuple[Epoch, ...]
     log: Log
     gauge: Gauge
+
+    def posterior(self, reference: Run | None = None) -> Marched:
+        """The run as a Gaussian, with its difference to a more accurate run as its error."""
+        task, steps = self.task, np.minimum(np.searchsorted(self.log.ends, self.track.ends), len(self.log.ends) - 1)
+        evolution, finer = task.system.evolution, None
+        processes = {
+            name: replace(process, mean=task.inputs.weights[name])
+            for name, process in task.inputs.processes.items()
+            if name in evolution.problem.params
+        }
+        if reference is not None:
+            means = (replace(segment, values=segment.values[:, :, :1].copy()) for segment in reference.watched.segments)
+            finer = replace(reference.watched, segments=tuple(means))
+        meshes = tuple(self.log.meshes[step] for step in steps)
+        return Marched(self.track, self.epochs, meshes, finer, processes, evolution.bounds, task.keep is not None)
 
 
 class Recorder:
@@ -88,8 +104,23 @@ class Recorder:
         self.stored += values.nbytes
 
 
+def thinned(posterior: Marched, keep: Array) -> Marched:
+    """A posterior of every step, cut down to the times to keep and the last."""
+    times = np.union1d(keep, posterior.track.ends[-1:])
+
+    def moments(track: Track) -> Track:
+        segments = (
+            _moment(track.segments[index], time) for index, time in zip(track.locate(times), times, strict=True)
+        )
+        return Track(track.blocks, tuple(segments), times)
+
+    meshes = tuple(posterior.meshes[index] for index in posterior.track.locate(times))
+    reference = posterior.reference and moments(posterior.reference)
+    return replace(posterior, track=moments(posterior.track), meshes=meshes, reference=reference, moments_only=True)
+
+
 def _moment(segment: Segment, time: float) -> Segment:
     """One time of a step, as the tangent line there, so that the rate of change can still be predicted."""
     value = segment.at(time)
     values = np.stack([value - segment.step * segment.at(time, 1), value], axis=1)
-    return Segment(segment.mesh, time - segment.step, segment.step, np.array([0.0, 1.0]), values)
+    return Segment(segment.mesh, time - segment.step, segment.step, np.array([0.0, 1.0]), values, segment.epoch)

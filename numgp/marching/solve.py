@@ -13,12 +13,14 @@ import numpy as np
 from numgp.errors import InputError
 from numgp.kernels import Kernel, SquaredExponential
 from numgp.marching import options
+from numgp.marching.assimilation import Assimilation
 from numgp.marching.continuation import continue_from
 from numgp.marching.equations import evolution
 from numgp.marching.formula import as_scheme
 from numgp.marching.givens import Givens, fields_with_data
 from numgp.marching.landmarks import find_landmarks
 from numgp.marching.march import Progress
+from numgp.marching.observations import read_observations
 from numgp.marching.pipeline import Pipeline
 from numgp.marching.system import weak_system
 from numgp.marching.task import Task
@@ -84,7 +86,8 @@ def solve(
     with one_thread(), np.errstate(all="ignore"), _progress_bar(progress, span) as report:
         givens = Givens(system, span, options.kernels_by_field(kernel, system))
         design = continue_from(givens, initial) if isinstance(initial, Solution) else None
-        givens.add_parameters()
+        sets = read_observations(observations, system, givens.box)
+        givens.add_parameters(is_observed=bool(sets))
         if not isinstance(initial, Solution):
             givens.add_initial(initial or {})
         inputs, start = givens.inputs, givens.bounded_initial()
@@ -95,7 +98,11 @@ def solve(
         )
         if intervals or task.frozen:
             task = replace(task, kernels=_step_kernels(givens))
-        return Pipeline(task, givens, propagate, design, seed, executor, report).solution()
+        assimilation = Assimilation(sets, givens.untrained, bool(model_error), rtol, report) if sets else None
+        samples = inference == "hmc"
+        if samples and not (sets and inputs.count):
+            raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
+        return Pipeline(task, givens, propagate, design, assimilation, samples, seed, executor, report).solution()
 
 
 def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:

@@ -16,7 +16,8 @@ from numgp.results.posterior import standard_normal
 class Epoch:
     """The factors of some steps refer to the latents `shift + root @ ω`, where ω is standard normal.
 
-    Both are None until observations have spoken. `ids` gives the input latent that each stands for, or -1. `link` is
+    Both are None until observations have spoken. With a model error, `root` has further columns, for latents that all
+    epochs share; they then follow ω. `ids` gives the input latent that each stands for, or -1. `link` is
     the covariance of ω with the leading entries of the next epoch's ω; the others are independent of it.
     """
 
@@ -25,11 +26,15 @@ class Epoch:
     shift: Array | None = None
     root: Array | None = None
 
+    @property
+    def width(self) -> int:
+        return self.ids.size if self.root is None else self.root.shape[1]
+
     def resolve(self, columns: Array) -> tuple[Array, Array]:
         """From a value and its derivatives by the leading latents, (p, 1 + r), to its mean and its factor in ω."""
         mean, factor = columns[:, 0], columns[:, 1:]
         if self.shift is None or self.root is None:
-            return mean, np.pad(factor, ((0, 0), (0, self.ids.size - factor.shape[1])))
+            return mean, padded(factor, self.ids.size)
         return mean + factor @ self.shift[: factor.shape[1]], factor @ self.root[: factor.shape[1]]
 
     @cached_property
@@ -40,20 +45,29 @@ class Epoch:
         return vectors * np.sqrt(np.where(values > 1e-12, values, 0)) @ vectors.T
 
 
-def chained(epochs: Sequence[Epoch], independent: list[Array]) -> list[Array]:
-    """Turn independent standard variables, (..., width) for each epoch, into the chain's ω, in place."""
+def padded(matrix: Array, width: int) -> Array:
+    """With columns of zeros up to this width."""
+    return matrix if matrix.shape[1] == width else np.hstack([matrix, np.zeros((len(matrix), width - matrix.shape[1]))])
+
+
+def chained(epochs: Sequence[Epoch], independent: list[Array], shared: Array) -> list[Array]:
+    """Turn independent standard variables (n, ids) for each epoch into the chain's ω, followed by the shared ones."""
     for epoch, earlier, later in zip(epochs, independent, independent[1:], strict=False):
         assert epoch.link is not None
-        kept = later[..., : epoch.link.shape[1]]
-        kept[...] = earlier @ epoch.link + kept @ epoch.renewal
-    return independent
+        kept = later[:, : epoch.link.shape[1]]
+        kept[:] = earlier @ epoch.link + kept @ epoch.renewal
+    return [
+        np.hstack([own, shared[:, : epoch.width - epoch.ids.size]])
+        for epoch, own in zip(epochs, independent, strict=True)
+    ]
 
 
-def draw_chain(epochs: Sequence[Epoch], n: int, seed: int | None) -> tuple[list[Array], Array]:
-    """n draws of each epoch's ω, shape (n, width), and of one more variable for the discretisation error."""
-    first = standard_normal(n, 1 + epochs[0].ids.size, seed)
+def draw_chain(epochs: Sequence[Epoch], extra: int, n: int, seed: int | None) -> tuple[list[Array], Array]:
+    """n draws of the chain, and of `extra` further variables, of which the leading are those that the epochs share."""
+    own = epochs[0].ids.size
+    first = standard_normal(n, own + extra, seed)
     later = [standard_normal(n, epoch.ids.size, [seed or 0, 1 + number]) for number, epoch in enumerate(epochs[1:])]
-    return chained(epochs, [first[:, 1:], *later]), first[:, 0]
+    return chained(epochs, [first[:, :own], *later], first[:, own:]), first[:, own:]
 
 
 def input_latents(epochs: Sequence[Epoch], draws: Sequence[Array], count: int) -> Array:

@@ -11,9 +11,10 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.epochs import Epoch, draw_chain
+from numgp.results.discrepancy import Discrepancy
+from numgp.results.epochs import Epoch, draw_chain, padded
 from numgp.results.fronts import Shifted, displacements
-from numgp.results.posterior import Form, Points, Posterior, standard_normal
+from numgp.results.posterior import Form, Points, Posterior
 from numgp.results.process import Process
 from numgp.results.track import Mesh, Segment, Track, groups
 
@@ -27,7 +28,7 @@ class Marched(Posterior):
 
     The difference to the finer `reference` run is one more column of the factor. `processes` are the uncertain inputs,
     and draws are held within the `bounds`. With `moments_only`, just the ends of the segments were kept. `meshes` holds
-    the mesh of each segment's artificial data.
+    the mesh of each segment's artificial data. `discrepancies` are the model error, if observations have shown one.
     """
 
     track: Track
@@ -36,8 +37,9 @@ class Marched(Posterior):
     reference: Track | None = None
     processes: Mapping[str, Process] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    shifts: bool = False
     moments_only: bool = False
+    shifts: bool = False
+    discrepancies: tuple[Discrepancy, ...] = ()
 
     def is_gaussian(self, jets: Sequence[Jet]) -> bool:
         return all(
@@ -56,15 +58,18 @@ class Marched(Posterior):
             for time in times[np.abs(kept[nearest] - times) > 1e-6 * steps[nearest]][:1]:
                 raise InputError(f"t = {time:g} was not kept. The kept times are in solution.times; name it in keep=.")
 
+    @property
+    def extra(self) -> int:
+        """How many latents there are beside the chain: those that it shares, the model error's own, and the error's."""
+        return self.epochs[0].width - self.epochs[0].ids.size + sum(item.free for item in self.discrepancies) + 1
+
     def linear(self, form: Form, points: Points) -> tuple[Array, Pieces]:
-        """The mean and the factor of a form, with each scalar as its normal score."""
+        """The mean and the factor of a form of the run, with each scalar as its normal score."""
         mean, rows = np.zeros(len(points[TIME])), defaultdict(list)
-        fields = {jet: factor for jet, factor in form.items() if jet.name not in self.processes}
-        for segment, chosen, columns in self.track.columns(fields, points):
+        for segment, chosen, columns in self.track.columns(self._of_fields(form), points):
             epoch = self.epochs[segment.epoch]
-            columns = np.pad(columns, ((0, 0), (0, 1 + epoch.ids.size - columns.shape[1])))
-            for jet in (jet for jet in form if jet not in fields):
-                process = self.processes[jet.name]
+            for jet in (jet for jet in form if jet.name in self.processes):
+                process, columns = self.processes[jet.name], padded(columns, 1 + epoch.ids.size)
                 basis, own = (
                     process.basis({name: x[chosen] for name, x in points.items()}, jet.by),
                     process.owns(epoch.ids),
@@ -73,35 +78,53 @@ class Marched(Posterior):
                 columns[:, np.append(0, own + 1)] += form[jet][chosen, None] * (basis @ weights)
             mean[chosen], factor = epoch.resolve(columns)
             rows[segment.epoch].append((chosen, factor))
-        return mean, [(epoch, *map(np.concatenate, zip(*parts, strict=True))) for epoch, parts in rows.items()]  # type: ignore[misc]
+        return mean, [(epoch, *_joined(parts)) for epoch, parts in rows.items()]
 
-    def error(self, form: Form, points: Points) -> Array:
-        """The signed estimate of a form's discretisation error."""
-        fields = {jet: factor for jet, factor in form.items() if jet.name not in self.processes}
-        if self.reference is None or not fields:
-            return np.zeros(len(points[TIME]))
-        return self.reference.mean(fields, points) - self.track.mean(fields, points)
+    def additions(self, form: Form, points: Points) -> tuple[Array, Array]:
+        """What model error and discretisation error add to a form: a mean, and a factor in the `extra` latents."""
+        fields, count = self._of_fields(form), len(points[TIME])
+        offset, factor = np.zeros(count), np.zeros((count, self.extra))
+        start = shared = self.epochs[0].width - self.epochs[0].ids.size
+        for item in self.discrepancies:
+            added, seen, free = item.at(self.track.blocks, fields, points)
+            offset += added
+            factor[:, :shared] += seen
+            factor[:, start : start + item.free] = free
+            start += item.free
+        if self.reference is not None and fields:
+            factor[:, -1] = self.reference.mean(fields, points) - self.track.mean(fields, points)
+        return offset, factor
+
+    def gaussian(self, form: Form, points: Points) -> tuple[Array, Pieces, Array]:
+        """The whole of a form: its mean, its factor in the chain's own latents, and that in the `extra` ones."""
+        (mean, pieces), (offset, extra) = self.linear(form, points), self.additions(form, points)
+        for epoch, chosen, factor in pieces:
+            shared = factor[:, self.epochs[epoch].ids.size :]
+            extra[chosen, : shared.shape[1]] += shared
+        return mean + offset, [(e, chosen, factor[:, : self.epochs[e].ids.size]) for e, chosen, factor in pieces], extra
 
     def moments(self, forms: Sequence[Form], points: Points) -> tuple[Array, Array]:
         means, variances = np.zeros((2, len(forms), len(points[TIME])))
         for row, form in enumerate(forms):
-            means[row], pieces = self.linear(form, points)
-            variances[row] = self.error(form, points) ** 2
-            for _, chosen, factor in pieces:
+            means[row], pieces, extra = self.gaussian(form, points)
+            for _, chosen, factor in [*pieces, (0, slice(None), extra)]:
                 variances[row, chosen] += np.einsum("pr,pr->p", factor, factor)
         return means, variances
 
     def covariance(self, forms: Sequence[Form], points: Points) -> Array:
-        error, by_epoch = np.concatenate([self.error(form, points) for form in forms]), defaultdict(list)
+        extras, by_epoch = [], defaultdict(list)
         for row, form in enumerate(forms):
-            for epoch, chosen, factor in self.linear(form, points)[1]:
+            _, pieces, extra = self.gaussian(form, points)
+            extras.append(extra)
+            for epoch, chosen, factor in pieces:
                 by_epoch[epoch].append((chosen + row * len(points[TIME]), factor))
-        covariance, seen, reach = np.outer(error, error), np.empty(0, int), np.empty((0, 0))
+        extra = np.vstack(extras)
+        covariance, seen, reach = extra @ extra.T, np.empty(0, int), np.empty((0, 0))
         for number in range(min(by_epoch), max(by_epoch) + 1):
             # `reach` is the covariance of the entries seen so far with this epoch's ω.
-            reach = np.pad(reach, ((0, 0), (0, self.epochs[number].ids.size - reach.shape[1])))
+            reach = padded(reach, self.epochs[number].ids.size)
             if number in by_epoch:
-                chosen, factor = map(np.concatenate, zip(*by_epoch[number], strict=True))
+                chosen, factor = _joined(by_epoch[number])
                 across = reach @ factor.T
                 covariance[np.ix_(chosen, chosen)] += factor @ factor.T
                 covariance[np.ix_(seen, chosen)] += across
@@ -112,16 +135,15 @@ class Marched(Posterior):
         return covariance
 
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
-        omegas, errors = draw_chain(self.epochs, n, seed)
-        wanted = with_bounded(jets, self.bounds)
-        draws = {
-            jet: self.realise(jet, points, omegas) + np.outer(errors, self.error(unit(jet, points), points))
-            for jet in wanted
-        }
+        omegas, extras = draw_chain(self.epochs, self.extra, n, seed)
+        draws = {}
+        for jet in with_bounded(jets, self.bounds):
+            offset, factor = self.additions(unit(jet, points), points)
+            draws[jet] = self.realise(jet, points, omegas) + offset + extras @ factor.T
         return within(self.bounds, draws, jets)
 
     def realise(self, jet: Jet, points: Points, omegas: Sequence[Array]) -> Array:
-        """A jet for these latents, without the discretisation error and the bounds; shape (n, p)."""
+        """A jet for these latents, without the additions and the bounds; shape (n, p)."""
         if self.shifts and jet.name not in self.processes:
             return self._shifted(jet, points, omegas)
         mean, pieces = self.linear(unit(jet, points), points)
@@ -129,6 +151,9 @@ class Marched(Posterior):
         for epoch, chosen, factor in pieces:
             draws[:, chosen] += omegas[epoch] @ factor.T
         return self.processes[jet.name].value(draws) if jet.name in self.processes else draws
+
+    def _of_fields(self, form: Form) -> Form:
+        return {jet: factor for jet, factor in form.items() if jet.name not in self.processes}
 
     def artificial_points(self, time: float) -> Points:
         mesh = self.meshes[self.track.locate(np.array([time]))[0]]
@@ -160,11 +185,15 @@ class Marched(Posterior):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(Posterior):
-    """Whole nonlinear `runs`, one for each row of input `latents`, about a `central` run that knows their error."""
+    """Whole nonlinear `runs`, one for each row of input `latents`, about a `central` run.
+
+    That run's additions, which are model error and discretisation error, join each member at its row of `extras`.
+    """
 
     central: Marched
     runs: tuple[Track, ...]
     latents: Array
+    extras: Array
 
     @property
     def members(self) -> int:
@@ -175,7 +204,7 @@ class Ensemble(Posterior):
 
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         order = np.arange(self.members) if seed is None else np.random.default_rng(seed).permutation(self.members)
-        chosen, errors = order[:n], np.random.default_rng(0).permutation(standard_normal(self.members, 1, None))
+        chosen = order[:n]
         draws = {}
         for jet in with_bounded(jets, self.central.bounds):
             if process := self.central.processes.get(jet.name):
@@ -184,12 +213,17 @@ class Ensemble(Posterior):
             else:
                 form = unit(jet, points)
                 values = np.array([self.runs[member].mean(form, points) for member in chosen])
-                values += errors[chosen] * self.central.error(form, points)
+                offset, factor = self.central.additions(form, points)
+                values += offset + self.extras[chosen] @ factor.T
             draws[jet] = values[np.arange(n) % len(chosen)]
         return within(self.central.bounds, draws, jets)
 
     def artificial_points(self, time: float) -> Points:
         return self.central.artificial_points(time)
+
+
+def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+    return np.concatenate([chosen for chosen, _ in parts]), np.vstack([factor for _, factor in parts])
 
 
 def unit(jet: Jet, points: Points) -> Form:

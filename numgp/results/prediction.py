@@ -109,7 +109,7 @@ class Prediction:
     def _moments(self) -> tuple[Array, Array]:
         """Mean and variance without the noise, each of shape (expressions, points)."""
         if self._is_gaussian:
-            parts = [self._gaussian_moments(part) for part in self._parts(100)]
+            parts = [self._gaussian_moments(part) for part in self._parts(200)]
         else:
             parts = [(members.mean(axis=1), members.var(axis=1)) for members in self._members()]
         mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))

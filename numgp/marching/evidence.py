@@ -1,0 +1,197 @@
+"""The observations under a run that is linearised in its latents: their marginal likelihood, and the posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from numgp.arrays import Array
+from numgp.gaussian.smoother import Filter, kalman_filter, smooth
+from numgp.gaussian.training import cholesky, whiten
+from numgp.kernels import Kernel
+from numgp.kernels.splines import Axis
+from numgp.marching.observations import Comparison, Observed
+from numgp.marching.recorder import Run
+from numgp.marching.unknown_functions import kernel_factor
+from numgp.results.discrepancy import Discrepancy, features, spline_pairs
+from numgp.results.epochs import Epoch
+from numgp.results.marched import Marched
+from numgp.results.track import Mesh
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The `noise` of each set (a factor on it, where it is given), the `kernels` of unknown functions, and the splines of
+    the model error, if any, with the steady and the varying `amplitudes` of each observed block."""
+
+    noise: Array
+    kernels: Mapping[str, Kernel]
+    splines: tuple[Mesh, Axis] | None = None
+    amplitudes: Array | None = None
+
+
+class Evidence:
+    """y - h = H (z - z₀) + Φ g + noise, where z ~ N(0, I) are the latents and g the weights of the model error."""
+
+    def __init__(
+        self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison], splines: tuple[Mesh, Axis] | None
+    ) -> None:
+        self.sets, self.run, self.comparisons, self.splines = sets, run, comparisons, splines
+        self.links = [epoch.link for epoch in run.epochs]
+        self.blocks = observed_blocks(sets, run)
+        self.units = [noise_units(observed) for observed in sets]
+        self.seen, self.features = self._model_error_features()
+        self._filters: dict[object, tuple[Filter, Array]] = {}
+
+    def _model_error_features(self) -> tuple[list[tuple[Array, Array]], list[Array]]:
+        """For each block the seen and the unseen combinations in space, and for each set Φ."""
+        seen, columns = [], [[np.empty((len(unit), 0))] for unit in self.units]
+        for block in self.blocks if self.splines else ():
+            assert self.splines is not None
+            pairs = [
+                spline_pairs(self.run.track.blocks, block, *self.splines, comparison.form, observed.points)
+                for observed, comparison in zip(self.sets, self.comparisons, strict=True)
+            ]
+            grams = (space.T @ space for terms in pairs for space, _ in terms)
+            strengths, directions = np.linalg.eigh(sum(gram / (gram.max() or 1.0) for gram in grams))
+            is_seen = strengths > 1e-12 * strengths[-1]
+            seen.append((directions[:, is_seen], directions[:, ~is_seen]))
+            for parts, terms, unit in zip(columns, pairs, self.units, strict=True):
+                parts.append(features(terms, seen[-1][0], len(unit), self.splines[1].size + 1))
+        return seen, [np.hstack(parts) for parts in columns]
+
+    @cached_property
+    def prior_means(self) -> list[Array]:
+        """-z₀, in the latents of each epoch."""
+        inputs, means = self.run.task.inputs, [np.empty(0)]
+        nominal = np.append(inputs.nominal, 0.0)
+        for epoch, link in zip(self.run.epochs, [np.empty((0, 0)), *self.links], strict=False):
+            assert link is not None
+            means.append(np.append(means[-1] @ link, -nominal[epoch.ids[link.shape[1] :]]))
+        return means[1:]
+
+    @cached_property
+    def _sums(self) -> list[tuple[dict[int, tuple[Array, Array]], Array]]:
+        """For each set, in units of its noise, with Y = [Φ, y - h + H z₀]: HᵀH and HᵀY by epoch, and YᵀY."""
+        sums = []
+        for comparison, phi, unit in zip(self.comparisons, self.features, self.units, strict=True):
+            columns, by_epoch = np.column_stack([phi, comparison.residuals]) / unit[:, None], {}
+            for epoch, (chosen, rows) in comparison.rows.items():
+                rows = rows / unit[chosen, None]
+                columns[chosen, -1] -= rows @ self.prior_means[epoch]
+                by_epoch[epoch] = rows.T @ rows, rows.T @ columns[chosen]
+            sums.append((by_epoch, columns.T @ columns))
+        return sums
+
+    def _filter(self, hyper: Hyperparameters) -> tuple[Filter, Array]:
+        """The filter, and YᵀΣ⁻¹Y."""
+        key = (hyper.noise.tobytes(), *(kernel.parameters.tobytes() for kernel in hyper.kernels.values()))
+        if key not in self._filters:
+            epochs, width = self.run.epochs, self.features[0].shape[1] + 1
+            grams = [np.zeros((epoch.ids.size,) * 2) for epoch in epochs]
+            loads, total = [np.zeros((epoch.ids.size, width)) for epoch in epochs], np.zeros((width, width))
+            for (by_epoch, square), noise in zip(self._sums, hyper.noise, strict=True):
+                total += square / noise**2
+                for epoch, (gram, load) in by_epoch.items():
+                    grams[epoch] += gram / noise**2
+                    loads[epoch] += load / noise**2
+            first_root = np.eye(epochs[0].ids.size)
+            for name, kernel in hyper.kernels.items():
+                process = self.run.task.inputs.processes[name]
+                own = process.owns(epochs[0].ids)
+                first_root[np.ix_(own, own)] = whiten(process.factor, kernel_factor(kernel, process.axes))
+            result = kalman_filter(first_root, self.links, grams, loads)
+            self._filters = {**dict(list(self._filters.items())[-4:]), key: (result, total - result.explained)}
+        return self._filters[key]
+
+    def prior_scales(self, hyper: Hyperparameters) -> Array:
+        """The prior standard deviation of each entry of g."""
+        if self.splines is None or hyper.amplitudes is None:
+            return np.empty(0)
+        in_time = [np.repeat(pair, [1, self.splines[1].size]) for pair in hyper.amplitudes]
+        return np.concatenate(
+            [np.tile(scales, seen.shape[1]) for scales, (seen, _) in zip(in_time, self.seen, strict=True)]
+        )
+
+    def _weights(self, hyper: Hyperparameters, square: Array) -> tuple[Array, Array, float]:
+        """From YᵀΣ⁻¹Y: the Cholesky factor of the precision of g / scales, its whitened mean, and the misfit left."""
+        scales = self.prior_scales(hyper)
+        if not scales.size:
+            return np.empty((0, 0)), np.empty(0), float(square[-1, -1])
+        lower = cholesky(np.eye(scales.size) + scales[:, None] * square[:-1, :-1] * scales)
+        white = whiten(lower, scales * square[:-1, -1])
+        return lower, white, float(square[-1, -1] - white @ white)
+
+    def least_misfit(self, hyper: Hyperparameters) -> float:
+        """The least of |z|² + |g / scales|² + χ² under the linearisation."""
+        return self._weights(hyper, self._filter(hyper)[1])[2]
+
+    def score(self, hyper: Hyperparameters) -> float:
+        """The negative log marginal likelihood, up to a constant."""
+        result, square = self._filter(hyper)
+        lower, _, misfit = self._weights(hyper, square)
+        noise = np.log(hyper.noise) @ [len(unit) for unit in self.units]
+        return float(max(misfit, 0) / 2 + result.log_determinant / 2 + np.log(lower.diagonal()).sum() + noise)
+
+    def whitened(self, hyper: Hyperparameters, residuals: Sequence[Array]) -> Array:
+        """[Φ, residuals] of all sets, in units of the noise."""
+        parts = zip(self.features, residuals, self.units, hyper.noise, strict=True)
+        return np.vstack(
+            [np.column_stack([phi, values]) / (noise * unit[:, None]) for phi, values, unit, noise in parts]
+        )
+
+    def misfit(self, hyper: Hyperparameters, comparisons: Sequence[Comparison]) -> float:
+        """The least of |g / scales|² + χ² for the residuals of any run."""
+        columns = self.whitened(hyper, [comparison.residuals for comparison in comparisons])
+        return self._weights(hyper, columns.T @ columns)[2]
+
+    def posterior(self, hyper: Hyperparameters, prior: Marched) -> Marched:
+        result, square = self._filter(hyper)
+        lower, white, _ = self._weights(hyper, square)
+        root = (
+            self.prior_scales(hyper)[:, None] * scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
+        )
+        mean, epochs = root @ white, []
+        for epoch, centre, (means, own, link) in zip(
+            self.run.epochs, self.prior_means, smooth(result.stages), strict=True
+        ):
+            shift = centre + means[:, -1] - means[:, :-1] @ mean
+            epochs.append(Epoch(epoch.ids, link, shift, np.hstack([own, -means[:, :-1] @ root])))
+        discrepancies, start = [], 0
+        if self.splines is not None and hyper.amplitudes is not None:
+            for block, (seen, unseen), pair in zip(self.blocks, self.seen, hyper.amplitudes, strict=True):
+                amplitudes = np.repeat(pair, [1, self.splines[1].size])
+                rows = slice(start, start := start + seen.shape[1] * amplitudes.size)
+                discrepancies.append(
+                    Discrepancy(block, *self.splines, seen, unseen, amplitudes, mean[rows], root[rows])
+                )
+        return replace(prior, epochs=tuple(epochs), discrepancies=tuple(discrepancies))
+
+    def leftovers(self, hyper: Hyperparameters) -> list[Array]:
+        """What the posterior mean leaves of each set's readings, in units of its noise."""
+        posterior = self.posterior(hyper, self.run.posterior())
+        weights, leftovers = np.concatenate([np.empty(0), *(item.mean for item in posterior.discrepancies)]), []
+        for comparison, phi, unit, noise in zip(self.comparisons, self.features, self.units, hyper.noise, strict=True):
+            left = comparison.residuals - phi @ weights
+            for epoch, (chosen, rows) in comparison.rows.items():
+                left[chosen] -= rows @ posterior.epochs[epoch].shift
+            leftovers.append(left / (noise * unit))
+        return leftovers
+
+
+def noise_units(observed: Observed) -> Array:
+    """The given noise of each reading, or else the size of the readings. Exact ones get that of the discretisation."""
+    given = observed.data.noise
+    return (
+        np.full(observed.data.values.size, observed.size) if given is None else np.maximum(given, 1e-6 * observed.size)
+    )
+
+
+def observed_blocks(sets: Sequence[Observed], run: Run) -> list[int]:
+    blocks = run.track.blocks
+    held = (jet for observed in sets for jet in observed.jets if jet.name in blocks.outputs)
+    return sorted({blocks.terms(jet)[0][1] for jet in held})

@@ -1,0 +1,115 @@
+"""From the runs to a `Solution` that says what was chosen and learned."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.gaussian.diagnostics import effective_sample_size, split_r_hat
+from numgp.gaussian.hmc import Chains
+from numgp.marching.accuracy import Checked
+from numgp.marching.assimilation import Learned
+from numgp.marching.givens import Givens, dataset
+from numgp.marching.inputs import Inputs
+from numgp.problem.symbols import TIME
+from numgp.results.marched import Ensemble, Marched
+from numgp.results.solution import Solution
+from numgp.results.tables import tabulate
+
+
+def report(
+    givens: Givens,
+    result: Checked,
+    posterior: Marched | Ensemble,
+    learned: Learned | None,
+    chains: Chains | None,
+    end: float,
+) -> Solution:
+    """The solution up to the time `end`, or as far as the run went."""
+    task, problem = result.run.task, givens.problem
+    central = posterior.central if isinstance(posterior, Ensemble) else posterior
+    end = float(min(result.run.log.ends[-1], end))
+    times = central.track.ends if central.moments_only else np.append(task.span[0], central.track.ends)
+    summary, datasets = _summary(givens, result, posterior, learned), dict(givens.datasets)
+    if learned:
+        for observed, noise_std in zip(learned.evidence.sets, learned.noise_std, strict=True):
+            if observed.text in datasets:
+                datasets[f"initial {observed.text}"] = datasets.pop(observed.text)
+            datasets[observed.text] = dataset(observed.text, observed.data, noise_std)
+    draws, diagnostics = _chains(task.inputs, chains) if chains else ({}, {})
+    if chains:
+        summary["inference"] = (
+            f"HMC, {chains.gradients} gradients, R-hat at most {chains.r_hat.max():.3f}, effective sample size at "
+            f"least {chains.ess.min():.0f}, {chains.divergences} divergences"
+        )
+    return Solution(
+        posterior,
+        problem.scope,
+        task.system.evolution.fields,
+        {**givens.space, TIME: (task.span[0], end)},
+        summary,
+        datasets,
+        {name: tabulate(item, givens.box) for name, item in givens.functions.items() if name in problem.params},
+        times[times <= end],
+        draws,
+        diagnostics,
+    )
+
+
+def _chains(inputs: Inputs, chains: Chains) -> tuple[dict[str, Array], dict[str, Any]]:
+    draws = {
+        name: process.value(process.mean + chains.draws[:, :, process.latents] @ process.factor[0])
+        for name, process in inputs.processes.items()
+        if process.quantiles is not None
+    }
+    return draws, {
+        "r_hat": {name: float(split_r_hat(values[..., None])[0]) for name, values in draws.items()},
+        "ess": {name: float(effective_sample_size(values[..., None])[0]) for name, values in draws.items()},
+        "divergences": chains.divergences,
+        "gradients": chains.gradients,
+    }
+
+
+def _summary(givens: Givens, result: Checked, posterior: Marched | Ensemble, learned: Learned | None) -> dict[str, str]:
+    task, log = result.run.task, result.run.log
+    fields = sum(unknown.measured is not None for unknown in task.system.unknowns)
+    taken = [round(sum(item.axis == name for item in givens.problem.conditions) / fields) for name in givens.space]
+    sizes = [math.prod(axis.size - count for axis, count in zip(mesh, taken, strict=True)) for mesh in log.meshes]
+    kernels = givens.trained | dict(learned.hyper.kernels if learned else {})
+    if task.kernels:
+        kernels |= {
+            item.name: kernel
+            for item, kernel in zip(task.system.unknowns, task.kernels, strict=True)
+            if not item.uniform
+        }
+    if isinstance(posterior, Ensemble):
+        band = f"an ensemble of {posterior.members} runs"
+    else:
+        band = (
+            "frozen coefficients" if task.frozen else "tangent" + ", read as a shift of the fronts" * posterior.shifts
+        )
+    summary = {
+        "scheme": f"{task.scheme.name}, {len(log.steps)} steps of {_range(log.steps, '.3g')}",
+        "points": f"{_range(sizes, 'd')} artificial data for each field",
+        "kernel": ", ".join(f"{name.strip('()')} {kernel!r}" for name, kernel in kernels.items())
+        or "none; the start is exact",
+        "band": band,
+        "estimated error": "not measured" if math.isnan(result.error) else f"{result.error:.2g} of the spread",
+    }
+    if learned:
+        names = [task.system.unknowns[block].name.strip("()") for block in learned.evidence.blocks]
+        # Cubic splines with independent unit weights have the standard deviation 0.69.
+        sizes_of = (
+            () if learned.hyper.amplitudes is None else 0.69 * np.hypot(*(learned.hyper.amplitudes * [1, 0.69]).T)
+        )
+        summary["model error"] = (
+            ", ".join(f"{name} {size:.2g}" for name, size in zip(names, sizes_of, strict=False)) or "none"
+        )
+    return summary
+
+
+def _range(values: Array | list[int], style: str) -> str:
+    return " to ".join(dict.fromkeys(format(value, style) for value in (min(values), max(values))))

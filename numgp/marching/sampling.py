@@ -1,0 +1,127 @@
+"""Hamiltonian Monte Carlo on all latent variables and the learned noises. Each gradient is a run with its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.gaussian.hmc import Chains, sample_hmc
+from numgp.marching.assimilation import Learned
+from numgp.marching.march import Stopped, march
+from numgp.marching.observations import Observed, compare
+from numgp.marching.recorder import Run
+from numgp.marching.task import Task
+from numgp.results.marched import Marched
+from numgp.threads import one_thread
+
+MAX_LATENTS = 1000
+
+
+@dataclass(frozen=True)
+class Target:
+    """The log posterior of (latents, log noise factors). The model error's weights are integrated out.
+
+    `features` is Φ times the weights' prior `scales`, and `units` the noise, with the sets one below another. `owners`
+    (readings, learned sets) marks the readings whose noise is sampled.
+    """
+
+    task: Task
+    sets: list[Observed]
+    features: Array
+    scales: Array
+    units: Array
+    owners: Array
+
+    def linearised(self, latents: Array) -> tuple[Array, Array]:
+        """Residuals, and the derivative of the run's values by the latents."""
+        run = march(replace(self.task, inputs=self.task.inputs.at(latents)))
+        comparisons, bases = compare(self.sets, run), _origins(run)
+        jacobians = [np.zeros((item.residuals.size, latents.size)) for item in comparisons]
+        for jacobian, item in zip(jacobians, comparisons, strict=True):
+            for epoch, (chosen, rows) in item.rows.items():
+                jacobian[chosen] = rows @ bases[epoch]
+        return np.concatenate([item.residuals for item in comparisons]), np.vstack(jacobians)
+
+    def explained(self, noise: Array, columns: Array) -> tuple[Array, Array, Array]:
+        """Whitened Φ, the Cholesky factor of the weights' precision, and their mean for these whitened residuals."""
+        features = self.features / noise[:, None]
+        lower = np.linalg.cholesky(np.eye(features.shape[1]) + features.T @ features)
+        return features, lower, scipy.linalg.cho_solve((lower, True), features.T @ columns)
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        latents, logs = np.split(point, [point.size - self.owners.shape[1]])
+        with one_thread(), np.errstate(all="ignore"):
+            try:
+                residuals, jacobian = self.linearised(latents)
+            except (Stopped, InputError):
+                return -np.inf, np.zeros_like(point)
+            noise = self.units * np.exp(self.owners @ logs)
+            white = residuals / noise
+            features, _, weights = self.explained(noise, white)
+            left, counts = white - features @ weights, self.owners.sum(axis=0) - 1
+            value = -(latents @ latents + white @ left) / 2 - counts @ logs
+            return float(value), np.append(jacobian.T @ (left / noise) - latents, left**2 @ self.owners - counts)
+
+
+def sample_latents(learned: Learned, seed: int, executor: Executor | None) -> tuple[Chains, Target]:
+    """Chains from the mode, on the steps and meshes of the run there, so that the target is smooth."""
+    run, evidence, hyper = learned.run, learned.evidence, learned.hyper
+    mode = run.task.inputs.nominal
+    if mode.size > MAX_LATENTS:
+        raise InputError(
+            f"inference='hmc' takes {MAX_LATENTS} latent variables at most, but the inputs have {mode.size}. Use 'laplace'."
+        )
+    sizes = [len(unit) for unit in evidence.units]
+    # With a model error the noise stays at its mode, which saves a determinant in every gradient.
+    is_sampled = [
+        item.data.noise_std is None and hyper.splines is None and size > 3
+        for item, size in zip(evidence.sets, sizes, strict=True)
+    ]
+    target = Target(
+        replace(run.task, steps_of=run.log if run.task.dt is None else None, meshes_of=run.log, kernels=None),
+        list(evidence.sets),
+        np.vstack(evidence.features) * evidence.prior_scales(hyper),
+        evidence.prior_scales(hyper),
+        np.concatenate(evidence.units) * np.repeat(hyper.noise, sizes),
+        np.repeat(np.eye(len(sizes)), sizes, axis=0)[:, is_sampled],
+    )
+    jacobian = target.linearised(mode)[1] / target.units[:, None]
+    features, _, weights = target.explained(target.units, jacobian)
+    precision = np.eye(mode.size) + jacobian.T @ (jacobian - features @ weights)
+    covariance = scipy.linalg.block_diag(np.linalg.inv(precision), np.diag(0.5 / target.owners.sum(axis=0)))
+    start = np.append(mode, np.zeros(target.owners.shape[1]))
+    rng = np.random.default_rng(seed)
+    return sample_hmc(
+        target, start, (covariance + covariance.T) / 2, rng=rng, draws=128, warmup=60, executor=executor
+    ), target
+
+
+def member_extras(target: Target, posterior: Marched, runs: Sequence[Run], extras: Array) -> Array:
+    """Extra latents under which each member has a model error that suits its own residuals."""
+    if not posterior.discrepancies:
+        return extras
+    residuals = np.array([np.concatenate([item.residuals for item in compare(target.sets, run)]) for run in runs])
+    _, lower, means = target.explained(target.units, residuals.T / target.units[:, None])
+    spread = scipy.linalg.solve_triangular(lower.T, extras[:, : len(lower)].T)
+    centre, root = (
+        np.concatenate([getattr(item, name) for item in posterior.discrepancies]) for name in ("mean", "root")
+    )
+    shared = scipy.linalg.solve_triangular(root, target.scales[:, None] * (means + spread) - centre[:, None])
+    return np.hstack([shared.T, extras[:, len(lower) :]])
+
+
+def _origins(run: Run) -> list[Array]:
+    """Each epoch's latents as combinations of the input latents."""
+    count, bases = run.task.inputs.count, []
+    carried = np.empty((0, count))
+    for epoch in run.epochs:
+        bases.append(np.vstack([carried, epoch.ids[len(carried) :, None] == np.arange(count)]))
+        if epoch.link is not None:
+            carried = epoch.link.T @ bases[-1]
+    return bases
