@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from numgp.results.files import load
     from numgp.results.prediction import Prediction
     from numgp.results.solution import Solution
+    from numgp.roads.network import Junction, RoadNetwork
     from schemes import Multistep, RungeKutta
 
 __all__ = [
     "Data",
     "InputError",
+    "Junction",
     "Multistep",
     "Prediction",
     "Problem",
+    "RoadNetwork",
     "RungeKutta",
     "Solution",
     "SolverError",
@@ -38,9 +41,11 @@ __all__ = [
 _HOMES = {
     "Data": "numgp.problem.data",
     "InputError": "numgp.errors",
+    "Junction": "numgp.roads.network",
     "Multistep": "schemes",
     "Prediction": "numgp.results.prediction",
     "Problem": "numgp.problem.problem",
+    "RoadNetwork": "numgp.roads.network",
     "RungeKutta": "schemes",
     "Solution": "numgp.results.solution",
     "SolverError": "numgp.errors",

@@ -20,7 +20,7 @@ from numgp.errors import InputError
 from numgp.kernels.splines import Axis
 from numgp.problem.parser import Scope
 from numgp.problem.symbols import Jet
-from numgp.results import fitted
+from numgp.results import cells, fitted
 from numgp.results.discrepancy import Discrepancy
 from numgp.results.epochs import Epoch
 from numgp.results.marched import Ensemble, Marched
@@ -34,7 +34,7 @@ FORMAT_VERSION = 1
 # Only these classes are ever built from a file. Their names and fields are part of the format.
 _COMMON = (Solution, Dataset, Scope, Jet, Table, Axis)
 _MARCHED = (Marched, Ensemble, Track, Blocks, Segment, Epoch, Process, Discrepancy)
-_KINDS = {kind.__name__: kind for kind in (*_COMMON, *_MARCHED, *fitted.STORED)}
+_KINDS = {kind.__name__: kind for kind in (*_COMMON, *_MARCHED, *fitted.STORED, *cells.STORED)}
 _POOLS = {"f": "float64", "i": "int64", "u": "int64", "b": "bool"}
 
 

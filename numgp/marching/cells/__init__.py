@@ -1,0 +1,1 @@
+"""Conservation laws with shocks, marched on artificial data that are cell averages."""

@@ -1,0 +1,132 @@
+"""Many runs on one partition, and the error that a few of them show on half the cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.ndimage
+import scipy.sparse
+
+from numgp.arrays import Array
+from numgp.marching.cells.model import Model
+from numgp.marching.cells.scheme import march
+from numgp.results.cells import REACH, Cells, Error, Partition
+
+PROBES = 8
+MAX_STORED = 24_000_000
+# Runs go in batches whose arrays fit the processor's cache.
+_BATCH = 16_000
+_CHECKS_PER_FRAME = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Runs on a `partition` end a step at each of the `checks`, and are stored at those that are `stored`."""
+
+    partition: Partition
+    checks: Array
+    stored: Array
+    dt: float | None
+    kept_only: bool
+
+
+@dataclass(frozen=True)
+class Runs:
+    """An ensemble, the first runs of it at every check, shape (checks, cells, probes), and the steps of those."""
+
+    cells: Cells
+    probes: Array
+    steps: list[float]
+
+
+def plan(model: Model, partition: Partition, runs: int, steps: float, dt: float | None, keep: Array | None) -> Plan:
+    """A frame every second step, or as often as memory allows."""
+    start, end = model.span
+    if keep is not None:
+        times = np.union1d(keep, model.span)
+        return Plan(partition, times, np.ones(times.size, bool), dt, True)
+    frames = max(8, MAX_STORED // (partition.widths.size * max(runs, 16)))
+    count = min(max(math.ceil(steps / 2), 20), frames * _CHECKS_PER_FRAME)
+    if dt:
+        gap = dt * math.ceil((end - start) / dt / (frames * _CHECKS_PER_FRAME))
+        checks = np.append(start + gap * np.arange(math.ceil((end - start) / gap - 1e-6)), end)
+    else:
+        # A multiple of ten, so that round times are frames.
+        checks = np.linspace(start, end, 10 * math.ceil(count / 10) + 1)
+    stored = np.arange(checks.size) % math.ceil((checks.size - 1) / (frames + 10)) == 0
+    stored[-1] = True
+    return Plan(partition, checks, stored, dt, False)
+
+
+def run(model: Model, plan: Plan, latents: Array, progress: Callable[[float], None] | None = None) -> Runs:
+    """One run for each row of latents."""
+    size, count = plan.partition.widths.size, len(latents)
+    frames = np.empty((plan.stored.sum(), size, count))
+    probes, steps = np.empty((plan.checks.size, size, min(PROBES, count))), []
+    width, places = max(PROBES, 2 ** round(math.log2(_BATCH / size))), np.cumsum(plan.stored) - 1
+    for first in range(0, count, width):
+        batch = latents[first : first + width]
+        for check, (averages, taken) in enumerate(march(model, plan.partition, batch, plan.checks, plan.dt)):
+            if plan.stored[check]:
+                frames[places[check], :, first : first + width] = averages
+            if not first:
+                probes[check] = averages[:, :PROBES]
+                steps += taken
+            if progress:
+                progress(
+                    model.span[0]
+                    + (plan.checks[check] - model.span[0]) * len(batch) / count
+                    + first / count * np.ptp(model.span)
+                )
+    processes = {name: item for name, item in model.inputs.processes.items() if name in model.scope.inputs}
+    times = plan.checks[plan.stored]
+    cells = Cells(
+        plan.partition, times, frames, latents, processes, model.bounds, None, plan.kept_only, model.junctions
+    )
+    return Runs(cells, probes, steps)
+
+
+def with_error(model: Model, plan: Plan, runs: Runs) -> tuple[Cells, Array]:
+    """The ensemble with its error, and the mean size of that error in each cell.
+
+    It is the difference to the first runs repeated on half the cells, and between frames that to their own state.
+    """
+    fine, cells = plan.partition, runs.cells
+    coarse = replace(fine, counts={name: (count + 1) // 2 for name, count in fine.counts.items()})
+    latents = cells.latents[:PROBES].copy()
+    if model.lag is not None:
+        latents[:, : model.lag.size] += model.lag
+    smooth, refine = (
+        scipy.sparse.block_diag([source.curve(name, fine.centres(name)) for name in fine.ranges], format="csr")
+        for source in (fine, coarse)
+    )
+    few = replace(cells, frames=cells.frames[:, :, :PROBES])
+    values, extremes = np.empty((2, plan.checks.size, fine.widths.size))
+    sizes, mode = np.zeros(fine.widths.size), "wrap" if fine.periodic else "nearest"
+    for check, (averages, _) in enumerate(march(model, coarse, latents, plan.checks)):
+        shown, other = smooth @ few.averages(plan.checks[check]), refine @ averages
+        between = shown - smooth @ runs.probes[check]
+        lag = other - shown + between
+        gap = np.abs(lag) + np.abs(between)
+        values[check], sizes = _rms(gap), sizes + gap.mean(axis=1) / plan.checks.size
+        extremes[check] = _rms(between) + _rms(
+            sum(np.abs(f(shown, REACH, axis=0, mode=mode) - f(other, REACH, axis=0, mode=mode)) for f in _EXTREMES)
+        )
+    # A difference passes through zero where the error need not.
+    for part in fine.slices.values():
+        for array in (values, extremes):
+            widest = scipy.ndimage.maximum_filter1d(array[:, part], 5, axis=1, mode=mode)
+            array[:, part] = (
+                widest + scipy.ndimage.uniform_filter1d(array[:, part], REACH, axis=1, mode=mode).clip(0)
+            ) / 2
+    return replace(cells, error=Error(plan.checks, values, extremes, lag.mean(axis=1))), sizes
+
+
+_EXTREMES = (scipy.ndimage.minimum_filter1d, scipy.ndimage.maximum_filter1d)
+
+
+def _rms(values: Array) -> Array:
+    return np.sqrt(np.mean(values**2, axis=1))

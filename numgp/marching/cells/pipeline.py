@@ -1,0 +1,217 @@
+"""The passes of one solve on cells: choose the resolution, take in the observations, run, measure the error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from numgp.arrays import Array
+from numgp.errors import InputError, SolverError
+from numgp.marching.cells import scheme
+from numgp.marching.cells.ensemble import MAX_STORED, PROBES, plan, run, with_error
+from numgp.marching.cells.model import Model
+from numgp.marching.cells.smoother import Observation, read_observations, smooth
+from numgp.marching.givens import dataset
+from numgp.marching.options import by_field
+from numgp.problem.data import as_count
+from numgp.results.cells import Cells
+from numgp.results.solution import Solution
+from numgp.results.tables import tabulate
+
+MAX_CELLS = 200_000
+_RUNS, _RUNS_WITH_OBSERVATIONS = 128, 256
+_PILOT_CELLS, _ENSEMBLE_CELLS, _SINGLE_CELLS = 20, 100, 500
+_SHARE_OF_BAND = 0.25
+# Work is counted in updates of one cell. A step has a fixed cost too.
+_STEP_WORK, _DEFAULT_WORK, _MOST_WORK = 4000, 1e8, 6e8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `solve` that apply to cells. `rtol`, `dt` and `keep` have been checked."""
+
+    rtol: float | None
+    dt: float | None
+    points: Any
+    keep: Array | None
+    observations: Any
+    model_error: bool
+    seed: int
+    progress: Callable[[float], None] | None
+
+
+def solve_model(model: Model, options: Options) -> Solution:
+    observations = read_observations(model, options.observations)
+    try:
+        return _solve(model, options, observations)
+    except scheme.Unstable as unstable:
+        raise InputError(
+            f"With dt = {options.dt:g}, waves cross more than one cell in a step. Take dt = "
+            f"{_rounded_down(0.95 * unstable.longest):g} or less, take fewer points, or leave dt out."
+        ) from None
+    except scheme.Breakdown as stop:
+        message = f"The run stopped at t = {stop.time:.8g}: {stop.cause}."
+        raise SolverError(message, _up_to(model, options, stop.time)) from None
+
+
+def _solve(model: Model, options: Options, observations: list[Observation]) -> Solution:
+    latents = _latents(model, _RUNS_WITH_OBSERVATIONS if observations else _RUNS, options.seed)
+    crossings = _crossings(model, latents)
+
+    def steps(cells: float) -> float:
+        return crossings / model.partition(cells).widths.min()
+
+    def work(cells: float) -> float:
+        return steps(cells) * (_STEP_WORK + len(latents) * cells * len(model.ranges))
+
+    counts = [as_count(count, "points") for count in by_field(options.points, "points", model.ranges).values()]
+    cells = _ENSEMBLE_CELLS if len(latents) > 1 else _SINGLE_CELLS
+    cells *= 2 if len(model.ranges) == 1 or model.junctions is None else 1
+    # The default is per field, so that the resolution does not fall as a network grows.
+    while cells >= 2 * _PILOT_CELLS and work(cells) > _DEFAULT_WORK * max(1, len(model.ranges) / 4):
+        cells = round(0.8 * cells)
+    while options.dt and cells > _PILOT_CELLS and 1.1 * steps(cells) * options.dt > np.ptp(model.span):
+        cells = max(_PILOT_CELLS, round(0.8 * cells))
+    partition = model.partition(max(counts, default=cells))
+    if counts and model.junctions is not None:
+        given = by_field(options.points, "points", model.ranges)
+        partition = replace(partition, counts={**partition.counts, **{name: int(n) for name, n in given.items()}})
+    _check_size(partition.counts, len(latents), crossings / partition.widths.min(), options.keep)
+
+    datasets, smoothed = dict(model.datasets), not observations
+    while True:
+        count = crossings / partition.widths.min()
+        layout = plan(model, partition, len(latents), count, options.dt, options.keep)
+        if not smoothed:
+            whole = plan(model, partition, len(latents), count, options.dt, None)
+            before = with_error(model, whole, run(model, whole, latents, options.progress))[0]
+            latents, noises = smooth(
+                model,
+                observations,
+                before,
+                lambda rows, whole=whole: run(model, whole, rows, options.progress).cells,  # type: ignore[misc]
+                options.model_error,
+            )
+            for item, noise in zip(observations, noises, strict=True):
+                name = item.text + " (observed)" * (item.text in datasets)
+                datasets[name] = dataset(item.text, item.data, noise)
+            smoothed = True
+            del before
+        runs = run(model, layout, latents, options.progress)
+        posterior, sizes = with_error(model, layout, runs)
+        error, band = _relative(posterior, sizes)
+        wanted = options.rtol or (_SHARE_OF_BAND * band if len(latents) > 1 else math.inf)
+        if counts or options.dt or error <= wanted:
+            break
+        limit = _MOST_WORK if options.rtol else _DEFAULT_WORK
+        factor = min(
+            1.1 * error / max(wanted, 1e-300),
+            4 if options.rtol else _SINGLE_CELLS / cells,
+            math.sqrt(limit / work(cells)),
+        )
+        if factor < 1.5 and not (options.rtol and work(1.5 * cells) < limit):
+            break
+        cells = round(cells * max(factor, 1.5))
+        partition = model.partition(cells)
+        del runs, posterior
+
+    summary = {
+        "scheme": f"{scheme.NAME}, {len(runs.steps)} steps of at most {max(runs.steps):.3g}",
+        "points": f"{_range(partition.counts.values())} cell averages for each field",
+        "band": (f"an ensemble of {len(latents)} runs, and " if len(latents) > 1 else "") + "a run on half the cells",
+        "estimated error": f"{error:.2g} of the spread, in L1"
+        + ("; rtol is out of reach, and the rest is in the band" if error > (options.rtol or math.inf) else ""),
+    }
+    box = model.inputs.box
+    tables = {name: tabulate(item, box) for name, item in model.inputs.functions.items() if name in model.scope.inputs}
+    times = posterior.times if options.keep is None else options.keep
+    return Solution(posterior, model.scope, tuple(model.ranges), dict(box), summary, datasets, tables, times)
+
+
+def _latents(model: Model, runs: int, seed: int) -> Array:
+    """Scrambled Sobol points in opposite pairs, after those that an earlier ensemble fixes; shape (runs, latents)."""
+    fixed = np.empty((1, 0)) if model.design is None else model.design
+    count = model.inputs.count - fixed.shape[1]
+    if not count:
+        return fixed
+    from scipy.stats import qmc
+
+    runs, rng = runs if len(fixed) == 1 else len(fixed), np.random.default_rng(seed)
+    half = rng.standard_normal((runs // 2, count))
+    leading = min(count, qmc.Sobol.MAXDIM)
+    half[:, :leading] = scipy.special.ndtri(qmc.Sobol(leading, rng=rng).random(runs // 2).clip(1e-9, 1 - 1e-9))
+    half /= np.sqrt(np.mean(half**2, axis=0))
+    fresh = np.stack([half, -half], axis=1).reshape(runs, count)
+    if len(fixed) > 1:
+        # The earlier runs were Sobol points too, with which these must not line up.
+        fresh = rng.permutation(fresh)
+    return np.hstack([np.broadcast_to(fixed, (runs, fixed.shape[1])), fresh])
+
+
+def _crossings(model: Model, latents: Array) -> float:
+    """How far the fastest wave travels during the run, as a few coarse runs show it."""
+    partition = model.partition(_PILOT_CELLS)
+    start = model.start(partition, draws := scheme.Draws(model.inputs, latents[:PROBES]))
+    pace = model.flow(partition, draws)(start, model.span[0])[1]
+    if np.isfinite(pace):
+        _check_size(partition.counts, 1, pace * np.ptp(model.span) / scheme.EULER_STEPS, None)
+    if model.junctions is not None:
+        return pace * np.ptp(model.span) / scheme.EULER_STEPS * partition.widths.min()
+    times = np.linspace(*model.span, 9)
+    steps = sum(len(taken) for _, taken in scheme.march(model, partition, latents[:PROBES], times))
+    return 1.1 * steps * partition.widths.min()
+
+
+def _check_size(counts: Mapping[str, int], runs: int, steps: float, keep: Array | None) -> None:
+    size = sum(counts.values())
+    if min(counts.values()) < 2 or max(counts.values()) > MAX_CELLS:
+        raise InputError(f"Expected points from 2 to {MAX_CELLS:,}, but got {_range(counts.values())}.")
+    if steps > scheme.MAX_STEPS:
+        raise InputError(
+            f"The run would take {steps:.2g} steps, since a wave may cross only one cell in each, and "
+            f"{scheme.MAX_STEPS:,} is the limit. Check the units of time, length and speed, or take fewer points."
+        )
+    frames = 10 if keep is None else keep.size + 2
+    if frames * size * runs > 6 * MAX_STORED:
+        raise InputError(
+            f"{frames} frames of {runs} runs on {size:,} cells are too many to store. Keep fewer times or points."
+        )
+
+
+def _relative(cells: Cells, errors: Array) -> tuple[float, float]:
+    """The mean size of the error and of the band, relative to the spread: of a whole network, or else field by field."""
+    parts = [slice(None)] if cells.junctions is not None else list(cells.partition.slices.values())
+    frames = cells.frames[:: max(1, len(cells.times) // 10), :, :32]
+    ratios = []
+    for part in parts:
+        spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), 1e-300)
+        ratios.append([errors[part].mean() / spread, frames[:, part].std(axis=2).mean() / spread])
+    error, band = np.max(ratios, axis=0)
+    return float(error), float(band)
+
+
+def _up_to(model: Model, options: Options, time: float) -> Solution | None:
+    """The solution until shortly before a breakdown."""
+    start = model.span[0]
+    for share in (0.9, 0.5) if time > start else ():
+        end = start + share * (time - start)
+        shorter = replace(model, inputs=replace(model.inputs, box={**model.inputs.box, "t": (start, end)}))
+        try:
+            return _solve(shorter, replace(options, rtol=None, keep=None), [])
+        except (scheme.Breakdown, scheme.Unstable):
+            continue
+    return None
+
+
+def _rounded_down(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.floor(value / unit) * unit
+
+
+def _range(counts: Any) -> str:
+    return " to ".join(dict.fromkeys(str(count) for count in (min(counts), max(counts))))

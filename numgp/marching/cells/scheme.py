@@ -1,0 +1,108 @@
+"""The step. Conditioning features of degree 0 on their own cell averages is the finite-volume update."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.marching.cells.model import Draws, Flow, Model
+from numgp.results.cells import Partition
+
+NAME = "SSP Runge–Kutta of order 2 in 3 stages"
+EULER_STEPS = 2
+"""A step is as long as this many safe Euler steps."""
+
+MAX_STEPS = 2_000_000
+_SLACK = 1e-9
+
+
+class Breakdown(Exception):
+    """The run cannot go on from `time`."""
+
+    def __init__(self, time: float, cause: str) -> None:
+        super().__init__(time, cause)
+        self.time, self.cause = time, cause
+
+
+class Unstable(Exception):
+    """A given step is longer than `longest`, which the waves allow."""
+
+    def __init__(self, longest: float) -> None:
+        super().__init__(longest)
+        self.longest = longest
+
+
+def reconstruct(averages: Array, partition: Partition) -> tuple[Array, Array]:
+    """The values at the left and right face of each cell, by the monotonised central slope.
+
+    With the differences a and b to the neighbours, half the slope is minmod(a, b, (a + b)/4); at an end it is 0.
+    """
+    first, last = partition.ends
+    ahead = np.empty_like(averages)
+    np.subtract(averages[1:], averages[:-1], out=ahead[:-1])
+    ahead[last] = averages[first] - averages[last] if partition.periodic else 0.0
+    behind = np.empty_like(averages)
+    behind[1:], behind[first] = ahead[:-1], ahead[last]
+    half = ahead + behind
+    half *= 0.25
+    zero = np.zeros_like(half)
+    np.minimum(half, np.maximum(np.minimum(ahead, behind), zero), out=half)
+    np.maximum(half, np.minimum(np.maximum(ahead, behind, out=ahead), zero, out=ahead), out=half)
+    return np.subtract(averages, half, out=ahead), np.add(averages, half, out=half)
+
+
+def step(flow: Flow, averages: Array, rate: Array, time: float, length: float) -> tuple[Array, float]:
+    """uⁿ = uⁿ⁻¹/3 + 2/3 E(E(E(uⁿ⁻¹))) with Euler half steps E, and the greatest pace met on the way.
+
+    As a convex mixture of Euler steps, it keeps every bound that they keep.
+    """
+    stage, pace = averages + length / 2 * rate, 0.0
+    for share in (0.5, 1 - _SLACK):
+        change, stage_pace = flow(stage, time + share * length)
+        change *= length / 2
+        stage += change
+        pace = stage_pace if not stage_pace <= pace else pace
+    stage -= averages
+    stage *= 2 / 3
+    stage += averages
+    return stage, pace
+
+
+def march(
+    model: Model, partition: Partition, latents: Array, times: Array, dt: float | None = None
+) -> Iterator[tuple[Array, list[float]]]:
+    """The averages (cells, runs) at each of the times, the first of which is the start, and the steps since the last."""
+    draws = Draws(model.inputs, latents)
+    flow, averages = model.flow(partition, draws), model.start(partition, draws)
+    limits = np.repeat(
+        [model.bounds.get(name, (-np.inf, np.inf)) for name in model.ranges], list(partition.counts.values()), axis=0
+    )
+    low, high = (np.repeat(limit[:, None], draws.count, axis=1) for limit in limits.T)
+    time, duration = times[0], times[-1] - times[0]
+    shortest = max(duration / MAX_STEPS / 100, 8 * np.spacing(np.abs(times).max()))
+    stops = np.union1d(times, model.jumps[(model.jumps > time) & (model.jumps < times[-1])])
+    steps: list[float] = []
+    for stop, wanted in zip(stops, np.isin(stops, times), strict=True):
+        while time < stop:
+            # A jump of the forcing lies at the very end of a step, so the stages keep a little inside.
+            rate, pace = flow(averages, time + _SLACK * min(stop - time, duration / 1000))
+            while True:
+                if not pace * shortest < 1:
+                    raise Breakdown(time, "the solution blows up, or leaves the range in which its flux is defined")
+                if dt and min(dt, stop - time) * pace > EULER_STEPS * (1 + 1e-6):
+                    raise Unstable(EULER_STEPS / pace)
+                count = max(1, math.ceil((stop - time) * (1 / dt if dt else pace / EULER_STEPS) - 1e-6))
+                length = (stop - time) / count
+                new, met = step(flow, averages, rate, time, length)
+                if met * length <= EULER_STEPS * (1 + 1e-6) and np.isfinite(new.sum()):
+                    break
+                pace = 1.05 * met if pace < met < 4 * EULER_STEPS / length else 4 * EULER_STEPS / length
+            averages = np.minimum(np.maximum(new, low, out=new), high, out=new) if model.bounds else new
+            time = stop if count == 1 else time + length
+            steps.append(length)
+        if wanted:
+            yield averages, steps
+            steps = []
