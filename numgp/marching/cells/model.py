@@ -29,7 +29,8 @@ Flow = Callable[[Array, float], tuple[Array, float]]
 class Model:
     """Fields on `ranges` of one coordinate, their `initial` state, and the `flow` that moves them.
 
-    `forcing` are the formulas at whose jumps in time a step must end. A run that continues an ensemble has its runs'
+    `forcing` are the formulas at whose jumps in time a step must end. `check` refuses averages that lack a boundary
+    value. A run that continues an ensemble has its runs'
     leading latents in `design`; adding `lag` to them gives the start of the run on half the cells.
     """
 
@@ -44,6 +45,7 @@ class Model:
     flow: Callable[[Partition, Draws], Flow]
     datasets: Mapping[str, Dataset]
     junctions: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] | None = None
+    check: Callable[[Partition, Draws], Callable[[Array, float], None]] | None = None
     design: Array | None = None
     lag: Array | None = None
 

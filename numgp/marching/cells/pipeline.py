@@ -14,7 +14,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
 from numgp.marching.cells import scheme
 from numgp.marching.cells.ensemble import MAX_STORED, PROBES, plan, run, with_error
-from numgp.marching.cells.model import Model
+from numgp.marching.cells.model import Draws, Model
 from numgp.marching.cells.smoother import Observation, read_observations, smooth
 from numgp.marching.givens import dataset
 from numgp.marching.options import by_field
@@ -83,6 +83,9 @@ def _solve(model: Model, options: Options, observations: list[Observation]) -> S
         partition = replace(partition, counts={**partition.counts, **{name: int(n) for name, n in given.items()}})
     _check_size(partition.counts, len(latents), crossings / partition.widths.min(), options.keep)
 
+    start = model.start(partition, Draws(model.inputs, latents[:PROBES]))
+    _check_states(model, partition, latents, start[None], np.array(model.span[:1]))
+
     datasets, smoothed = dict(model.datasets), not observations
     while True:
         count = crossings / partition.widths.min()
@@ -103,6 +106,11 @@ def _solve(model: Model, options: Options, observations: list[Observation]) -> S
             smoothed = True
             del before
         runs = run(model, layout, latents, options.progress)
+        _check_states(model, partition, latents, runs.probes, layout.checks)
+        if len(runs.steps) > 2 * max(count, layout.checks.size) and not (options.dt or layout.kept_only):
+            # The pilot missed a fast and narrow wave, so the frames are too far apart.
+            crossings = len(runs.steps) * partition.widths.min()
+            continue
         posterior, sizes = with_error(model, layout, runs)
         error, band = _relative(posterior, sizes)
         wanted = options.rtol or (_SHARE_OF_BAND * band if len(latents) > 1 else math.inf)
@@ -155,8 +163,8 @@ def _latents(model: Model, runs: int, seed: int) -> Array:
 
 def _crossings(model: Model, latents: Array) -> float:
     """How far the fastest wave travels during the run, as a few coarse runs show it."""
-    partition = model.partition(_PILOT_CELLS)
-    start = model.start(partition, draws := scheme.Draws(model.inputs, latents[:PROBES]))
+    partition = model.partition(_PILOT_CELLS if model.junctions is not None else 2.5 * _PILOT_CELLS)
+    start = model.start(partition, draws := Draws(model.inputs, latents[:PROBES]))
     pace = model.flow(partition, draws)(start, model.span[0])[1]
     if np.isfinite(pace):
         _check_size(partition.counts, 1, pace * np.ptp(model.span) / scheme.EULER_STEPS, None)
@@ -165,6 +173,13 @@ def _crossings(model: Model, latents: Array) -> float:
     times = np.linspace(*model.span, 9)
     steps = sum(len(taken) for _, taken in scheme.march(model, partition, latents[:PROBES], times))
     return 1.1 * steps * partition.widths.min()
+
+
+def _check_states(model: Model, partition: Partition, latents: Array, states: Array, times: Array) -> None:
+    if model.check:
+        check, stride = model.check(partition, Draws(model.inputs, latents[:PROBES])), math.ceil(times.size / 20)
+        for averages, time in zip(states[::-stride][::-1], times[::-stride][::-1], strict=True):
+            check(averages, time)
 
 
 def _check_size(counts: Mapping[str, int], runs: int, steps: float, keep: Array | None) -> None:
