@@ -39,6 +39,7 @@ def main(folder=Path("movies"), quick=False):
         mean = ng.fit({"u": data}, PROBLEM, points=32 if quick else None, **options).predict("u", x=x, t=t).mean
         panel.pcolormesh(x, t, mean, **colours)
         panel.set(title=f"{title}: mean error {np.abs(mean - exact(x, t)).mean():.3f}", xlabel="x")
+    plt.setp(axes, xticks=[0, 5, 10])
     figure.colorbar(image, label="u")
     figure.savefig(folder / "travelling_wave.png", dpi=80)
     plt.close(figure)
