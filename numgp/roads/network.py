@@ -48,7 +48,7 @@ class Junction:
             if not (column.min() >= 0 and abs(column.sum() - 1) <= 1e-6):
                 raise InputError(
                     f"In the split of {self}, the shares of road {road!r} must be at least 0 and sum to one, but are "
-                    f"{column.tolist()}, with the sum {column.sum():.7g}. split[j][i] is the share of road i for exit j."
+                    f"{column.tolist()}, with the sum {column.sum():.7g}. They are a column of split."
                 )
         self.split = shares / shares.sum(axis=0)
         if isinstance(priority, Mapping) and set(priority) == set(self.incoming):

@@ -153,7 +153,8 @@ class _Densities:
         (start, end), jam, middle = self.box[TIME], self.network.diagram.jam, float(np.median(data.values))
         if not -jam / 2 < middle < 1.5 * jam:
             raise InputError(
-                f"The readings for road {road!r} lie around {middle:.4g}, far outside [0, {jam:g}]. Check their units, and the flux."
+                f"The readings for road {road!r} lie around {middle:.4g}, far outside [0, {jam:g}]. "
+                "Check their units, and the flux."
             )
         if axis == TIME:
             times = data.coordinates[TIME]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.ndimage
 
 from numgp.arrays import Array
 from numgp.errors import InputError
@@ -20,6 +21,7 @@ Values = Mapping[Jet, Any]
 
 _SHARES = np.linspace(0, 1, 33)[:, None]
 _LARGE_JUMP = 0.03  # of the range
+_INFLECTION_CELLS = 8
 _SLOW = 0.02  # of the fastest wave
 # A source is held to steps of a quarter of its own time scale.
 _SOURCE_PACE = 8
@@ -35,6 +37,8 @@ class Transport:
         self.flux, self.carried = Program(law.flux), Program(law.carried)
         self.waves = Program([*law.flux, *(partial(part, field) for part in law.flux for field in self.fields)])
         self.source = Program([*law.source, *(partial(part, field) for part in law.source for field in self.fields)])
+        self.has_source = any(part != 0 for part in law.source)
+        self.bend = Program([partial(partial(law.flux[0], self.fields[0]), self.fields[0])])
         self.at_faces = draws.values((*self.waves.inputs, *self.carried.inputs), axis, edges)
         self.at_centres = draws.values(self.source.inputs, axis, partition.centres(law.fields[0]))
         self.given = [
@@ -46,8 +50,10 @@ class Transport:
         ]
 
     def __call__(self, averages: Array, time: float) -> tuple[Array, float]:
-        law, state, values = self.law, averages.reshape(self.shape), self.at_faces(time)
+        state, values = averages.reshape(self.shape), self.at_faces(time)
         left, right = (side.reshape(self.shape) for side in reconstruct(averages, self.partition))
+        if (flat := self._unsafe(state, left, right, values)) is not None:
+            left, right = np.where(flat, state, left), np.where(flat, state, right)
         if self.partition.periodic:
             outside = [right[:, -1:], left[:, :1]]
         else:
@@ -57,11 +63,11 @@ class Transport:
         if self.partition.periodic:
             flux[:, -1] = flux[:, 0]
         rate, pace = flux[:, :-1] - flux[:, 1:], 2 * speed / self.width
-        if any(part != 0 for part in law.carried):
+        if self.carried.inputs:
             for part, sign in ((slice(1, None), 1), (slice(-1), -1)):
                 rate += sign * self._evaluate(self.carried, state, {jet: item[part] for jet, item in values.items()})
         rate /= self.width
-        if any(part != 0 for part in law.source):
+        if self.has_source:
             source, slopes = np.split(self._evaluate(self.source, state, self.at_centres(time)), [len(state)])
             rate += source
             pace += _SOURCE_PACE * np.abs(slopes[np.isfinite(slopes)]).max(initial=0.0)
@@ -87,11 +93,35 @@ class Transport:
                     f"boundary={{{name!r}: '{missing} = ...'}}."
                 )
 
+    def _unsafe(self, state: Array, left: Array, right: Array, values: Values) -> Array | None:
+        """The cells that must go without a slope.
+
+        Across an inflection of the flux, steep slopes lead to a shock that breaks the entropy condition. In a system,
+        they can make a state that is far faster than its neighbours, as q/h is where h all but vanishes.
+        """
+        values = {jet: item[1:] for jet, item in values.items()}
+        if len(state) > 1:
+            centre, *faces = (
+                _spectral_radius(self._evaluate(self.waves, item, values)[len(state) :], len(state))
+                for item in (state, left, right)
+            )
+            return ~(np.maximum(*faces) <= 1.02 * scipy.ndimage.maximum_filter1d(centre, 3, axis=0))
+        if self.fields[0] not in self.bend.inputs:
+            return None
+        (bend,) = self._evaluate(self.bend, state, values)
+        if not bend.min() < 0 < bend.max():
+            return None
+        turns = (bend * np.roll(bend, 1, axis=0) < 0) & (
+            np.abs(state[0] - np.roll(state[0], 1, axis=0)) > _LARGE_JUMP * np.ptp(state)
+        )
+        return scipy.ndimage.maximum_filter1d(turns, _INFLECTION_CELLS, axis=0, mode="wrap")
+
     def _outside(self, inner: Array, end: int, time: float) -> Array:
-        """The state beyond a side. Where only some fields are given, they are mirrored, so that a wall lets nothing through."""
+        """The state beyond a side. Unless all fields are given, they are mirrored, so that a wall is tight."""
         outside = inner.copy()
         for row, value in zip(self.given[end], self.at_sides[end](time), strict=True):
-            value = np.clip(value, *self.law.evolution.bounds.get(self.law.fields[row], (-np.inf, np.inf)))
+            if bounds := self.law.evolution.bounds.get(self.law.fields[row]):
+                value = np.clip(value, *bounds)
             outside[row] = value if len(self.given[end]) == len(inner) else 2 * value - inner[row]
         return outside
 

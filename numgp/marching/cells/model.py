@@ -79,7 +79,7 @@ class Model:
         """The times at which the forcing jumps."""
         found = [np.empty(0)]
         for expression in self.forcing:
-            if any(TIME in self.inputs.coordinates(name) for name in names(expression)):
+            if any(TIME in self.inputs.coordinates(name) for name in names(expression) - self.ranges.keys()):
                 found.append(survey(self._at_mean(expression), self.inputs.box, TIME, 1.0).jumps)
         return np.unique(np.concatenate(found))
 
@@ -95,8 +95,13 @@ class Model:
         return breaks
 
     def _at_mean(self, expression: Expr) -> Callable[[Mapping[str, Array]], Array]:
+        """An expression as a function of the coordinates, with the latents at zero and any value for the fields."""
         program, start = Program([expression]), {TIME: np.array(self.span[0])}
-        return lambda at: program({jet: self.inputs.at_points(jet, {**start, **at}) for jet in program.inputs})[0]
+
+        def value(jet: Jet, points: Mapping[str, Array]) -> Array | float:
+            return np.euler_gamma if jet.name in self.ranges else self.inputs.at_points(jet, {**start, **points})
+
+        return lambda points: program({jet: value(jet, points) for jet in program.inputs})[0]
 
 
 class Draws:
@@ -111,6 +116,8 @@ class Draws:
 
     def at(self, jet: Jet, points: Mapping[str, Array]) -> Array:
         """An input at p flat points, shape (p, runs) or (p, 1)."""
+        if jet.name in points:
+            return points[jet.name][:, None]
         if process := self.inputs.processes.get(jet.name):
             return process.value(process.basis(points, jet.by) @ self._weights[jet.name])
         return np.broadcast_to(self.inputs.at_points(jet, points), points[TIME].shape)[:, None]
@@ -122,7 +129,8 @@ class Draws:
         moving = [jet for jet in given if TIME in inputs.coordinates(jet.name)]
 
         def at(chosen: Sequence[Jet], time: float) -> dict[Jet, Any]:
-            return {jet: self.at(jet, {coordinate: x, TIME: np.full(x.size, time)}) for jet in chosen}
+            points = {coordinate: x, TIME: np.full(x.size, time)} if chosen else {}
+            return {jet: self.at(jet, points) for jet in chosen}
 
         steady = at([jet for jet in given if jet not in moving], inputs.box[TIME][0])
         return lambda time: steady | at(moving, time)

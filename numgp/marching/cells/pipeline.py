@@ -19,7 +19,7 @@ from numgp.marching.cells.smoother import Observation, read_observations, smooth
 from numgp.marching.givens import dataset
 from numgp.marching.options import by_field
 from numgp.problem.data import as_count
-from numgp.results.cells import Cells
+from numgp.results.cells import Cells, Partition
 from numgp.results.solution import Solution
 from numgp.results.tables import tabulate
 
@@ -193,9 +193,7 @@ def _check_size(counts: Mapping[str, int], runs: int, steps: float, keep: Array 
         )
     frames = 10 if keep is None else keep.size + 2
     if frames * size * runs > 6 * MAX_STORED:
-        raise InputError(
-            f"{frames} frames of {runs} runs on {size:,} cells are too many to store. Keep fewer times or points."
-        )
+        raise InputError(f"{frames} frames of {runs} runs on {size:,} cells are too many. Keep fewer times or points.")
 
 
 def _relative(cells: Cells, errors: Array) -> tuple[float, float]:

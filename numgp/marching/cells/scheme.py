@@ -74,7 +74,7 @@ def step(flow: Flow, averages: Array, rate: Array, time: float, length: float) -
 def march(
     model: Model, partition: Partition, latents: Array, times: Array, dt: float | None = None
 ) -> Iterator[tuple[Array, list[float]]]:
-    """The averages (cells, runs) at each of the times, the first of which is the start, and the steps since the last."""
+    """The averages (cells, runs) at each of the times, which begin with the start, and the steps since the last."""
     draws = Draws(model.inputs, latents)
     flow, averages = model.flow(partition, draws), model.start(partition, draws)
     limits = np.repeat(

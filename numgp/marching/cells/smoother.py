@@ -16,7 +16,6 @@ from numgp.marching.cells.model import Model
 from numgp.problem.data import Data, clip_to
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program
-from numgp.problem.symbols import TIME
 from numgp.results.cells import Cells
 from numgp.results.posterior import standard_normal
 
@@ -136,7 +135,7 @@ def _update(latents: Array, misfit: Array, anomalies: Array, variance: Array) ->
 
 
 def _learn_noise(misfit: Array, anomalies: Array, known: Array, sets: Array, scales: Array) -> Array:
-    """The further noise σ of each set that makes misfit ~ N(0, YᵀY + known + σ²) likeliest; none where the scale is 0."""
+    """The further noise σ of each set that makes misfit ~ N(0, YᵀY + known + σ²) likeliest; 0 if its scale is."""
 
     def cost(logs: Array) -> tuple[float, Array]:
         extra = (scales * np.exp(logs))[sets] ** 2
