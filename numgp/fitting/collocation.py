@@ -162,11 +162,25 @@ class Collocation:
             report(points)
             model = self.model(points)
             outcome, done = self._compared(Outcome(self, points, model, _extended(model, coarse.estimate)), coarse)
-            if not done and self.rows(points) <= _TRAINING_CONSTRAINTS:
+            if self.rows(points) <= _TRAINING_CONSTRAINTS and not (done and self._explains_readings(outcome)):
                 outcome, done = self._compared(self.at(points, coarse), coarse)
+                done = done and self._explains_readings(outcome)
             if done:
                 break
         return outcome
+
+    def _explains_readings(self, outcome: Outcome) -> bool:
+        """Whether the fit does about as well as regression. Too few points force it to call fine detail noise."""
+        if not (self._inside and self.statement.readings):
+            return True
+        model = self.model(outcome.points, _TRAINING_READINGS)
+        return readings_score(model, outcome.estimate) < self._regression_score + 3 * _COLLAPSE
+
+    @cached_property
+    def _regression_score(self) -> float:
+        model = self.model(self.first_points, _TRAINING_READINGS)
+        model = model.with_sites([site for site in model.sites if not site.interior])
+        return readings_score(model, first_estimate(model, "misfit", np.zeros(len(model.scalars))))
 
     def _compared(self, fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
         """The finer outcome with its change, and whether there is no need to go on."""
