@@ -160,11 +160,6 @@ class Marched(Posterior):
         grid = np.meshgrid(*(axis.sites if axis.periodic else axis.sites[1:-1] for axis in mesh), indexing="ij")
         return {name: places.ravel() for name, places in zip(self.track.blocks.coordinates, grid, strict=True)}
 
-    def velocity(self) -> dict[str, str]:
-        blocks = self.track.blocks
-        orders = {name: terms[0][2] for name, terms in blocks.outputs.items()}
-        return {blocks.coordinates[order.index(0)]: name for name, order in orders.items() if any(order)}
-
     def _shifted(self, jet: Jet, points: Points, omegas: Sequence[Array]) -> Array:
         ((_, block, (order,), in_time),) = self.track.blocks.terms(jet)
         (places,) = (points[name] for name in self.track.blocks.coordinates)
@@ -225,9 +220,6 @@ class Ensemble(Posterior):
 
     def artificial_points(self, time: float) -> Points:
         return self.central.artificial_points(time)
-
-    def velocity(self) -> dict[str, str]:
-        return self.central.velocity()
 
 
 def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:

@@ -62,10 +62,6 @@ class Posterior(ABC):
         """Where the artificial data of a marching solution lie at this time."""
         return {}
 
-    def velocity(self) -> dict[str, str]:
-        """For a flow with a stream function, the field that points along each of its two coordinates."""
-        return {}
-
 
 def standard_normal(n: int, dimension: int, seed: int | Sequence[int] | None) -> Array:
     """Latent variables, shape (n, dimension): random, or with `seed` None quasi-random in opposite pairs."""
