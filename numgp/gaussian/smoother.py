@@ -39,7 +39,9 @@ class Filter:
     log_determinant: float
 
 
-def kalman_filter(first_root: Array, links: Sequence[Array | None], grams: Sequence[Array], loads: Sequence[Array]) -> Filter:
+def kalman_filter(
+    first_root: Array, links: Sequence[Array | None], grams: Sequence[Array], loads: Sequence[Array]
+) -> Filter:
     """`grams` are HᵀH (r, r) and `loads` HᵀY (r, q). The last link is None."""
     count = loads[0].shape[1]
     stages, explained, log_determinant = [], np.zeros((count, count)), 0.0
@@ -54,7 +56,7 @@ def kalman_filter(first_root: Array, links: Sequence[Array | None], grams: Seque
             log_determinant += 2 * np.log(lower.diagonal()).sum()
         root = root @ gain
         shift = root.T @ surprise
-        explained += np.vstack([mean, shift]).T @ np.vstack([load + surprise, shift])
+        explained += carried_mean.T @ (load + surprise)[:carried] + shift.T @ shift
         mean = mean + root @ shift
         kept = np.empty((len(gram), 0))
         if link is not None:

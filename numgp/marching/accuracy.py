@@ -82,7 +82,7 @@ def _reference(run: Run, progress: Progress | None) -> Run:
     try:
         return march(_finer(run, True, True), progress)
     except Stopped as stop:
-        raise Stopped(f"{stop.cause}, in a finer run that checks this one", stop.time, run, stop.interrupted) from None
+        raise Stopped(stop.cause, stop.time, run) from None
 
 
 def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
@@ -128,7 +128,7 @@ def _against_adaptive(result: Checked, progress: Progress | None) -> Checked:
     except Inaccurate:
         return result
     except Stopped as stop:
-        if stop.interrupted:
+        if isinstance(stop.cause, KeyboardInterrupt):
             raise
         return result
 

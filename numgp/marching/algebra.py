@@ -34,6 +34,10 @@ class StepFailure(Exception):
     """A step has no solution that can be found."""
 
 
+class Discontinuity(StepFailure):
+    """Waves that nothing damps have a jump, which no mesh of smooth splines holds."""
+
+
 class Stages(Protocol):
     def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
         """x from r (size, stages, k) and d (constraints, stages, k), to a relative tolerance."""

@@ -14,6 +14,7 @@ import scipy.special
 
 from numgp.arrays import Array
 from numgp.kernels import Kernel
+from numgp.marching.algebra import StepFailure
 from numgp.marching.evidence import Evidence, Hyperparameters, noise_units
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.hyperparameters import first_guess, trained, with_model_error
@@ -26,7 +27,8 @@ from numgp.results.epochs import input_latents
 from numgp.results.marched import Marched
 
 _ROUNDS = 30
-# A round that promises to lower the misfit by less than this leaves the rest to its linear update.
+# A round that promises to lower the misfit by less than this, or by less than a thousandth a reading, leaves the rest
+# to its linear update.
 _SETTLED = 0.3
 _LONGEST_MOVE = 1.5
 
@@ -86,7 +88,7 @@ class Assimilation:
             learned = min(learned, other, key=lambda item: (not item.is_settled, item.evidence.score(item.hyper)))
         if not learned.is_settled:
             cause = "the fit to the observations does not settle; solve a shorter stretch, and continue from it"
-            raise Stopped(cause, run.task.span[1], learned.run)
+            raise Stopped(StepFailure(cause), run.task.span[1], learned.run)
         return learned
 
     def _learn_from(self, run: Run) -> Learned:
@@ -112,9 +114,10 @@ class Assimilation:
             is_current = keeps_kernels and (run.task.rtol or 1.0) <= 3 * rtol
             misfit = float(np.sum(here.inputs.nominal**2)) + evidence.misfit(hyper, evidence.comparisons)
             promise = misfit - evidence.least_misfit(hyper)
-            if promise < _SETTLED and is_current:
+            is_close = promise < max(_SETTLED, 1e-3 * sum(item.data.values.size for item in self.sets))
+            if is_close and is_current:
                 return learned
-            trial = self._moved(learned, here, misfit, promise) if promise >= _SETTLED else None
+            trial = None if is_close else self._moved(learned, here, misfit, promise)
             if trial is None and is_current:
                 # What is left may be no more than the roughness that adaptive steps give the misfit.
                 return replace(learned, is_settled=promise < 10 + 0.05 * misfit)

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.marching.algebra import StepFailure
+from numgp.marching.algebra import Discontinuity, StepFailure
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.mesh import interval_errors, total_error
 from numgp.marching.space import Space
@@ -19,6 +19,7 @@ from schemes import Multistep
 MAX_STEPS = 1_000_000
 MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}
 _MESH_TARGET = 0.25
+_JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
 
 
 class FixedSteps:
@@ -131,9 +132,15 @@ def refined_mesh(task: Task, space: Space, columns: Array, allowed: Array, leewa
     if max(totals) <= leeway:
         return None
     mesh = tuple(
-        ruler.adapted(axis, error, _MESH_TARGET * leeway) if total > 0.6 * leeway else axis
+        ruler.adapted(axis, error, _MESH_TARGET * leeway, task.prefers_even) if total > 0.6 * leeway else axis
         for ruler, axis, error, total in zip(task.landmarks.rulers, space.mesh, errors, totals, strict=True)
     )
+    if task.is_hyperbolic and any(
+        np.diff(axis.edges).min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh
+    ):
+        raise Discontinuity(
+            "the solution has a jump there, and the equation is no conservation law that numgp can read"
+        )
     if math.prod(axis.size for axis in mesh) > MAX_ADAPTIVE_SPLINES[len(mesh)]:
         raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")
     return mesh
@@ -149,9 +156,9 @@ def next_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: 
         if task.intervals is not None:
             axes.append(ruler.rearranged(axis, errors) if total > 1e-4 else axis)
         elif total > 0.6 * leeway:
-            axes.append(ruler.adapted(axis, errors, _MESH_TARGET * leeway))
+            axes.append(ruler.adapted(axis, errors, _MESH_TARGET * leeway, task.prefers_even))
         elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * ruler.fewest:
-            leaner = ruler.adapted(axis, errors, _MESH_TARGET)
+            leaner = ruler.adapted(axis, errors, _MESH_TARGET, task.prefers_even)
             axes.append(leaner if leaner.size < 0.7 * axis.size else axis)
         else:
             axes.append(axis)

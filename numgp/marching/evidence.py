@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,21 +24,36 @@ from numgp.results.track import Mesh
 
 
 @dataclass(frozen=True)
+class ErrorSplines:
+    """The model error is a sum of `parts`, each a block and its splines in space. All have the `clock`'s in time."""
+
+    parts: tuple[tuple[int, Mesh], ...]
+    clock: Axis
+
+
+@dataclass(frozen=True)
 class Hyperparameters:
     """The `noise` of each set (a factor on it, where it is given), the `kernels` of unknown functions, and the splines of
-    the model error, if any, with the steady and the varying `amplitudes` of each observed block."""
+    the model error, if any, with the `spectra` of its parts."""
 
     noise: Array
     kernels: Mapping[str, Kernel]
-    splines: tuple[Mesh, Axis] | None = None
-    amplitudes: Array | None = None
+    splines: ErrorSplines | None = None
+    spectra: Array = field(default_factory=lambda: np.empty((0, 4)))
+
+    @property
+    def amplitudes(self) -> Array:
+        """For each part and cosine j > 0: a (1 + (j / corner)²)^(-slope / 2), as of a Matérn process. j = 0 is an offset."""
+        offset, level, corner, slope = self.spectra.T[:, :, None]
+        waves = np.arange(self.splines.clock.size if self.splines else 0)
+        return np.hypot(offset * (waves == 0), level * (1 + (waves / corner) ** 2) ** (-slope / 2))
 
 
 class Evidence:
     """y - h = H (z - z₀) + Φ g + noise, where z ~ N(0, I) are the latents and g the weights of the model error."""
 
     def __init__(
-        self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison], splines: tuple[Mesh, Axis] | None
+        self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison], splines: ErrorSplines | None
     ) -> None:
         self.sets, self.run, self.comparisons, self.splines = sets, run, comparisons, splines
         self.links = [epoch.link for epoch in run.epochs]
@@ -48,12 +63,12 @@ class Evidence:
         self._filters: dict[object, tuple[Filter, Array]] = {}
 
     def _model_error_features(self) -> tuple[list[tuple[Array, Array]], list[Array]]:
-        """For each block the seen and the unseen combinations in space, and for each set Φ."""
+        """For each part the seen and the unseen combinations in space, and for each set Φ."""
         seen, columns = [], [[np.empty((len(unit), 0))] for unit in self.units]
-        for block in self.blocks if self.splines else ():
+        for block, mesh in self.splines.parts if self.splines else ():
             assert self.splines is not None
             pairs = [
-                spline_pairs(self.run.track.blocks, block, *self.splines, comparison.form, observed.points)
+                spline_pairs(self.run.track.blocks, block, mesh, self.splines.clock, comparison.form, observed.points)
                 for observed, comparison in zip(self.sets, self.comparisons, strict=True)
             ]
             grams = (space.T @ space for terms in pairs for space, _ in terms)
@@ -61,7 +76,7 @@ class Evidence:
             is_seen = strengths > 1e-12 * strengths[-1]
             seen.append((directions[:, is_seen], directions[:, ~is_seen]))
             for parts, terms, unit in zip(columns, pairs, self.units, strict=True):
-                parts.append(features(terms, seen[-1][0], len(unit), self.splines[1].size + 1))
+                parts.append(features(terms, seen[-1][0], len(unit), self.splines.clock.size))
         return seen, [np.hstack(parts) for parts in columns]
 
     @cached_property
@@ -110,12 +125,8 @@ class Evidence:
 
     def prior_scales(self, hyper: Hyperparameters) -> Array:
         """The prior standard deviation of each entry of g."""
-        if self.splines is None or hyper.amplitudes is None:
-            return np.empty(0)
-        in_time = [np.repeat(pair, [1, self.splines[1].size]) for pair in hyper.amplitudes]
-        return np.concatenate(
-            [np.tile(scales, seen.shape[1]) for scales, (seen, _) in zip(in_time, self.seen, strict=True)]
-        )
+        tiles = (np.tile(scales, seen.shape[1]) for scales, (seen, _) in zip(hyper.amplitudes, self.seen, strict=True))
+        return np.concatenate([np.empty(0), *tiles])
 
     def _weights(self, hyper: Hyperparameters, square: Array) -> tuple[Array, Array, float]:
         """From YᵀΣ⁻¹Y: the Cholesky factor of the precision of g / scales, its whitened mean, and the misfit left."""
@@ -162,12 +173,13 @@ class Evidence:
             shift = centre + means[:, -1] - means[:, :-1] @ mean
             epochs.append(Epoch(epoch.ids, link, shift, np.hstack([own, -means[:, :-1] @ root])))
         discrepancies, start = [], 0
-        if self.splines is not None and hyper.amplitudes is not None:
-            for block, (seen, unseen), pair in zip(self.blocks, self.seen, hyper.amplitudes, strict=True):
-                amplitudes = np.repeat(pair, [1, self.splines[1].size])
+        if self.splines is not None:
+            for (block, mesh), (seen, unseen), amplitudes in zip(
+                self.splines.parts, self.seen, hyper.amplitudes, strict=True
+            ):
                 rows = slice(start, start := start + seen.shape[1] * amplitudes.size)
                 discrepancies.append(
-                    Discrepancy(block, *self.splines, seen, unseen, amplitudes, mean[rows], root[rows])
+                    Discrepancy(block, mesh, self.splines.clock, seen, unseen, amplitudes, mean[rows], root[rows])
                 )
         return replace(prior, epochs=tuple(epochs), discrepancies=tuple(discrepancies))
 

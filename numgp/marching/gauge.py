@@ -19,7 +19,8 @@ class Gauge:
 
     def __init__(self, task: Task) -> None:
         self.rtol, self.bands_of = task.rtol, task.bands_of
-        self._strictness = task.strictness[0], task.strictness[1] * _MESH_SAFETY[len(task.landmarks.rulers)]
+        safety = 0.3 if task.prefers_even else _MESH_SAFETY[len(task.landmarks.rulers)]
+        self._strictness = task.strictness[0], task.strictness[1] * safety
         self._shifts = np.array([unknown.measured == 0 for unknown in task.system.unknowns])
         self.spread, self.band, self.rounding = np.zeros((3, len(self._shifts)))
         self._origin: Array | None = None

@@ -11,11 +11,13 @@ from scipy.spatial import KDTree
 
 from numgp.arrays import Array
 from numgp.kernels.splines import Axis
-from numgp.marching.evidence import Evidence, Hyperparameters
+from numgp.marching.evidence import ErrorSplines, Evidence, Hyperparameters
 
 # The log evidence that a model error must gain before it is believed.
 _CONVINCING = 4.0
-_MOST_WEIGHTS = 700
+_MOST_WEIGHTS = 400
+_TURNS = 8
+_REACH = np.array([-4, 4])
 _FINEST = {1: 32, 2: 8, 3: 2}
 
 
@@ -41,110 +43,120 @@ def first_guess(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
 
 
 def trained(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
-    """The best hyperparameters near these, and their score.
+    """The best hyperparameters near these, and their score. Noises and shapes take turns, as a new noise costs most."""
+    score = evidence.score(hyper)
+    for _ in range(_TURNS):
+        previous = score
+        for number in _learned(evidence):
+            hyper = _with_best_noise(evidence, hyper, number)
+        hyper = _with_best_shapes(evidence, hyper)
+        score = evidence.score(hyper)
+        if abs(previous - score) < 0.2:
+            break
+    return hyper, score
 
-    A learned noise has a flat prior, not one that is flat in its logarithm, so that a few readings cannot take it to 0.
+
+def _with_best_noise(evidence: Evidence, hyper: Hyperparameters, number: int) -> Hyperparameters:
+    """One step towards the best noise σ of one set, by fitting a log σ + b / σ² to the score.
+
+    σ has a flat prior, not one that is flat in its logarithm, so that a few readings cannot take it to 0.
     """
-    learned, inputs = _learned(evidence), evidence.run.task.inputs
-    box = np.array([inputs.box[name] for name in evidence.run.task.system.evolution.space])
-    starts, bounds = [np.log(hyper.noise[learned])], [np.tile(np.log([1e-6, 1e3]), (len(learned), 1))]
+
+    def scaled(log_factor: float) -> Hyperparameters:
+        noise = hyper.noise.copy()
+        noise[number] = np.clip(noise[number] * math.exp(log_factor), 1e-6, 1e3)
+        return replace(hyper, noise=noise)
+
+    logs = np.array([0.0, -0.1, 0.1])
+    scores = [evidence.score(scaled(log)) - log for log in logs]
+    _, a, b = np.linalg.solve(np.column_stack([np.ones(3), logs, np.exp(-2 * logs)]), scores)
+    best = math.log(2 * b / a) / 2 if a > 0 and b > 0 else math.copysign(1.0, scores[1] - scores[2])
+    steps = [float(np.clip(best, -3, 3)), 0.3 * float(np.clip(best, -3, 3)), 0.0]
+    return next(scaled(step) for step in steps if abs(step) < 2e-3 or evidence.score(scaled(step)) - step <= scores[0])
+
+
+def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
+    """The best kernels of the unknown functions and spectra of the model error."""
+    task = evidence.run.task
+    box = np.array([task.inputs.box[name] for name in task.system.evolution.space])
+    starts, bounds = [], []
     for kernel in hyper.kernels.values():
         is_amplitude = np.array([[role == "amplitude"] for role in kernel.roles])
         starts.append(kernel.parameters)
-        bounds.append(np.where(is_amplitude, kernel.parameters[:, None] + [-5, 5], kernel.bounds(box, 1.0)))
-    starts.append(np.empty(0) if hyper.amplitudes is None else np.log(hyper.amplitudes).ravel())
-    bounds.append(starts[-1][:, None] + [-7, 7])
-    splits = np.cumsum([start.size for start in starts])[:-1]
+        bounds.append(np.where(is_amplitude, kernel.parameters[:, None] + _REACH, kernel.bounds(box, 1.0)))
+    starts.append(np.log(hyper.spectra).ravel())
+    for offset, level, _, _ in np.log(hyper.spectra):
+        bounds.append(np.array([offset + _REACH, level + _REACH, np.log([0.3, 100]), np.log([1, 4])]))
+    if not bounds:
+        return hyper
 
     def unpacked(theta: Array) -> Hyperparameters:
-        noises, *shapes, amplitudes = np.split(theta, splits)
-        noise = hyper.noise.copy()
-        noise[learned] = np.exp(noises)
-        kernels = {
-            name: kernel.with_parameters(shape)
-            for (name, kernel), shape in zip(hyper.kernels.items(), shapes, strict=True)
-        }
-        return Hyperparameters(
-            noise, kernels, hyper.splines, np.exp(amplitudes).reshape(-1, 2) if hyper.splines else None
-        )
+        *shapes, spectra = np.split(theta, np.cumsum([start.size for start in starts])[:-1])
+        pairs = zip(hyper.kernels.items(), shapes, strict=True)
+        kernels = {name: kernel.with_parameters(shape) for (name, kernel), shape in pairs}
+        return replace(hyper, kernels=kernels, spectra=np.exp(spectra).reshape(-1, 4))
 
-    def objective(theta: Array) -> float:
-        return evidence.score(unpacked(theta)) - theta[: len(learned)].sum()
-
-    # In these units a step of one changes the score by about one, which is what L-BFGS assumes at first.
-    start, limits = np.concatenate(starts), np.vstack(bounds)
-    units = np.full(start.size, 0.5)
-    units[: len(learned)] = [(2 * len(evidence.units[number])) ** -0.5 for number in learned]
-    level = objective(start)
-    if not start.size:
-        return hyper, level
+    # The offset makes L-BFGS-B's relative test an absolute one: it stops at a gain of about 0.02.
+    level = evidence.score(hyper) - 1e4
     found = scipy.optimize.minimize(
-        lambda step: objective(start + units * step) - level,
-        np.zeros(start.size),
+        lambda theta: (evidence.score(unpacked(theta)) - level) / 20,
+        np.concatenate(starts),
         method="L-BFGS-B",
-        bounds=(limits - start[:, None]) / units[:, None],
-        options={"eps": 1e-2, "gtol": 0.05, "ftol": 1e-5, "maxiter": 30, "maxls": 8},
+        bounds=np.vstack(bounds),
+        options={"eps": 2e-3, "gtol": 0.01, "ftol": 2e-6, "maxiter": 30, "maxls": 6},
     )
-    return unpacked(start + units * found.x), level + float(found.fun)
+    return unpacked(found.x)
 
 
 def with_model_error(plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence, Hyperparameters]:
-    """The splines and amplitudes of the model error with the best evidence, or no model error if none convinces.
+    """The splines and spectra of the model error with the best evidence, or no model error if none convinces.
 
-    The splines are refined in time and then in space, for as long as that pays or the readings keep a pattern.
+    The splines in space are refined for as long as that pays or the readings keep a pattern. Those in time are as fine
+    as the number of weights allows, since the spectrum decides how smooth the error is.
     """
     task, sets = plain.run.task, plain.sets
     space, rulers = task.system.evolution.space, task.landmarks.rulers
     readings = sum(len(unit) for unit in plain.units)
-    # A few sensors cannot show that the error is smooth between them, so each gets an error of its own.
+    budget = min(_MOST_WEIGHTS, readings, 1e8 / readings) / len(plain.blocks)
     places = [np.unique(np.concatenate([observed.points[name] for observed in sets])).size for name in space]
-    fewest = [min(3 * (count + 1), _FINEST[len(space)]) if count <= 10 else 1 for count in places]
-
-    def candidate(
-        in_space: int, in_time: int, start: Hyperparameters
-    ) -> tuple[float, Evidence, Hyperparameters] | None:
-        counts = [max(in_space, least, 4 * ruler.periodic) for least, ruler in zip(fewest, rulers, strict=True)]
-        weights = math.prod(min(count + 3, seen) for count, seen in zip(counts, places, strict=True)) * (in_time + 4)
-        if (in_space, in_time) != (1, 1) and weights * len(plain.blocks) > min(
-            _MOST_WEIGHTS, 2 * readings, 1e8 / readings
-        ):
-            return None
+    best, best_score = (plain, hyper), trained(plain, hyper)[1] - _CONVINCING
+    last_score, last_counts = np.inf, []
+    for intervals in 2 ** np.arange(int(math.log2(_FINEST[len(space)])) + 1):
+        # A few sensors cannot show that the error is smooth between them, so each gets an error of its own.
+        counts = [
+            min(3 * (n + 1), _FINEST[len(space)]) if n <= 10 else max(intervals, 4 * r.periodic)
+            for n, r in zip(places, rulers, strict=True)
+        ]
+        cosines = budget // (1 + math.prod(min(count + 3, n) for count, n in zip(counts, places, strict=True)))
+        if counts == last_counts or (last_counts and cosines < 4):
+            continue
         mesh = tuple(
-            Axis(np.linspace(*r.layers[[0, -1]], count + 1), r.periodic, 3)
-            for r, count in zip(rulers, counts, strict=True)
+            Axis(np.linspace(*r.layers[[0, -1]], n + 1), r.periodic, 3) for r, n in zip(rulers, counts, strict=True)
         )
-        evidence = Evidence(
-            sets, plain.run, plain.comparisons, (mesh, Axis(np.linspace(*task.span, in_time + 1), degree=3))
+        clock = Axis(np.linspace(*task.span, int(np.clip(cosines, 4, 128)) - 2), degree=3)
+        # What disturbs all places at once, as a draught does, must not pass for fast transport between them.
+        whole = tuple(Axis(ruler.layers[[0, -1]], degree=0) for ruler in rulers)
+        parts = tuple((block, splines) for block in plain.blocks for splines in (mesh, whole))
+        evidence = Evidence(sets, plain.run, plain.comparisons, ErrorSplines(parts, clock))
+        found, score = trained(
+            evidence, replace(hyper, splines=evidence.splines, spectra=_first_spectra(evidence, hyper))
         )
-        amplitudes = _first_amplitudes(evidence, hyper) if start.amplitudes is None else start.amplitudes
-        amplitudes = np.maximum(amplitudes, 0.1 * amplitudes.max(axis=1, keepdims=True))
-        found, score = trained(evidence, replace(start, splines=evidence.splines, amplitudes=amplitudes))
-        return score, evidence, found
-
-    best, shape = candidate(1, 1, hyper), [1, 1]
-    assert best is not None
-    for axis in (1, 0, 1):
-        trial, is_worth_it = list(shape), True
-        while is_worth_it or _has_pattern(*best[1:]):
-            trial[axis] = max(2 * trial[axis], 4 * axis)
-            if not axis and (trial[0] > _FINEST[len(space)] or min(fewest) > 1):
-                break
-            if (found := candidate(trial[0], trial[1], best[2])) is None:
-                break
-            if is_worth_it := found[0] < best[0] - 0.5:
-                best, shape = found, list(trial)
-        if shape == [1, 1] and not axis:
+        if score < best_score:
+            best, best_score = (evidence, found), score
+        if score > last_score - 0.5 and not _has_pattern(*best):
             break
-    return best[1:] if best[0] < trained(plain, hyper)[1] - _CONVINCING else (plain, hyper)
+        last_score, last_counts = score, counts
+    return best
 
 
-def _first_amplitudes(evidence: Evidence, hyper: Hyperparameters) -> Array:
-    """For each block, an error about as large as what the run leaves of the readings that see it most."""
+def _first_spectra(evidence: Evidence, hyper: Hyperparameters) -> Array:
+    """For each part, a slow error about as large as what the run leaves of the readings that see it most."""
     columns = evidence.whitened(hyper, [comparison.residuals for comparison in evidence.comparisons])
     assert evidence.splines is not None
-    widths = [seen.shape[1] * (evidence.splines[1].size + 1) for seen, _ in evidence.seen]
-    sizes = [np.linalg.norm(part) for part in np.split(columns[:, :-1], np.cumsum(widths)[:-1], axis=1)]
-    return np.outer(max(np.linalg.norm(columns[:, -1]), 1.0) / np.maximum(sizes, 1e-300), [0.7, 0.7])
+    cosines = evidence.splines.clock.size
+    parts = np.split(columns[:, :-1], np.cumsum([seen.shape[1] * cosines for seen, _ in evidence.seen])[:-1], axis=1)
+    sizes = [max(np.linalg.norm(columns[:, -1]), 1.0) / (np.linalg.norm(part[:, ::cosines]) or 1.0) for part in parts]
+    return np.array([[0.5 * size, 0.3 * size, 2.0, 2.0] for size in sizes])
 
 
 def _has_pattern(evidence: Evidence, hyper: Hyperparameters) -> bool:

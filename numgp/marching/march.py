@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.marching.algebra import StepFailure
+from numgp.marching.algebra import Discontinuity, StepFailure
 from numgp.marching.control import (
     MAX_STEPS,
     AdaptiveSteps,
@@ -39,9 +39,14 @@ Progress = Callable[[float], None]
 class Stopped(Exception):
     """A run that could not reach its end, with what it had solved."""
 
-    def __init__(self, cause: str, time: float, run: Run | None, interrupted: bool = False) -> None:
-        super().__init__(cause, time, run, interrupted)
-        self.cause, self.time, self.run, self.interrupted = cause, time, run, interrupted
+    def __init__(self, cause: BaseException, time: float, run: Run | None) -> None:
+        super().__init__(cause, time, run)
+        self.cause, self.time, self.run = cause, time, run
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it ends the whole attempt, and not just one trial run."""
+        return isinstance(self.cause, (KeyboardInterrupt, Discontinuity))
 
 
 def march(task: Task, progress: Progress | None = None) -> Run:
@@ -51,7 +56,7 @@ def march(task: Task, progress: Progress | None = None) -> Run:
         try:
             return March(task).run(progress)
         except StepFailure as failure:
-            raise Stopped(str(failure), task.span[0], None) from None
+            raise Stopped(failure, task.span[0], None) from None
 
 
 def march_or_none(task: Task, progress: Progress | None = None) -> Run | None:
@@ -59,7 +64,7 @@ def march_or_none(task: Task, progress: Progress | None = None) -> Run | None:
     try:
         return march(task, progress)
     except Stopped as stop:
-        if stop.interrupted:
+        if stop.is_final:
             raise
         return None
 
@@ -96,12 +101,8 @@ class March:
                     if taken + 1000 * (end - self.time) / (self.time - milestone) > MAX_STEPS:
                         raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
                     milestone = self.time
-        except StepFailure as failure:
-            raise Stopped(str(failure), self.time, self.recorder.finish(self.latents.ids, self.gauge)) from None
-        except KeyboardInterrupt:
-            raise Stopped(
-                "it was interrupted", self.time, self.recorder.finish(self.latents.ids, self.gauge), True
-            ) from None
+        except (StepFailure, KeyboardInterrupt) as cause:
+            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.gauge)) from None
         run = self.recorder.finish(self.latents.ids, self.gauge)
         assert run is not None
         return run

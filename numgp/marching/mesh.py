@@ -16,6 +16,7 @@ from numgp.results.track import Blocks, Mesh
 # The best spline misses a function by 2.3e-5 h⁶ |u⁽⁶⁾| in the limit h → 0, and by several times that on coarse meshes.
 _ERROR_CONSTANT = 7e-5
 _GRADING = 0.3
+_MOST_EVEN = 2500
 _POWER = 2 * (DEGREE + 1)
 
 
@@ -60,6 +61,7 @@ class Ruler:
 
     `layers` holds the ends, and between them the places where a coefficient jumps. There a break stands `repeats`
     times, and so it does at a periodic end if `seam` is set. Between two `guides`, no interval is wider than their gap.
+    With `is_even`, a fixed number of intervals is spread evenly and stays so.
     """
 
     layers: Array
@@ -69,6 +71,7 @@ class Ruler:
     guides: Array
     fewest: int
     narrowest: float
+    is_even: bool = False
 
     @property
     def length(self) -> float:
@@ -78,9 +81,9 @@ class Ruler:
         """A mesh on which nothing that these further guides show is overlooked."""
         edges = np.union1d(np.union1d(self.guides, guides), np.linspace(*self.layers[[0, -1]], self.fewest + 1))
         widths = np.minimum(_gaps(guides, edges), self.length / self.fewest)
-        return self._place(edges, self._limited(edges, widths), count)
+        return self._place(edges, np.ones_like(widths) if self.is_even else self._limited(edges, widths), count)
 
-    def adapted(self, axis: Axis, errors: Array, target: float) -> Axis:
+    def adapted(self, axis: Axis, errors: Array, target: float, prefers_even: bool) -> Axis:
         """The mesh with the fewest intervals whose total error is near `target`."""
         widths = axis.edges[1:] - axis.edges[:-1]
         loads = (widths * errors**2 / self.length + 1e-300) ** (1 / (_POWER + 1))
@@ -89,7 +92,7 @@ class Ruler:
         even = (target**2 / (self._roughness(widths, errors) + 1e-300)) ** (1 / _POWER) * widths.mean()
         even = min(max(even, widths.min() / 4), 2 * widths.min(), self.length / self.fewest, np.diff(self.guides).min())
         # An even mesh need not move when a wave does.
-        if self.length / even <= 1.3 * np.sum(widths / wanted):
+        if self.length / even <= max(1.3 * np.sum(widths / wanted), prefers_even * _MOST_EVEN):
             wanted = np.full_like(widths, even)
         return self._place(axis.edges, wanted, None)
 
@@ -101,7 +104,9 @@ class Ruler:
         for _ in range(2):
             wanted = self._graded(axis.edges, np.maximum(wanted, self.narrowest))
             wanted *= np.sum(widths / wanted) / widths.size
-        if total_error(axis, errors * (wanted / widths) ** (DEGREE + 1)) >= 0.3 * total_error(axis, errors):
+        if self.is_even or total_error(axis, errors * (wanted / widths) ** (DEGREE + 1)) >= 0.3 * total_error(
+            axis, errors
+        ):
             return axis
         return self._place(axis.edges, wanted, widths.size)
 

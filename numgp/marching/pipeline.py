@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
 from numgp.gaussian.hmc import Chains
 from numgp.marching.accuracy import Checked, Inaccurate, checked
-from numgp.marching.algebra import StepFailure
+from numgp.marching.algebra import Discontinuity, StepFailure
 from numgp.marching.assimilation import Assimilation, Learned
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.givens import Givens
@@ -28,6 +29,19 @@ from numgp.marching.task import Task
 from numgp.results.marched import Ensemble, Marched
 from numgp.results.solution import Solution
 
+_EVEN_INTERVALS = {1: 600, 2: 48, 3: 10}
+
+
+def examined(task: Task) -> Task:
+    """Refuse a task that is ill posed, and note whether it is hyperbolic."""
+    glance = replace(task, carry="nothing", rtol=3e-3, intervals=None, dt=task.duration)
+    try:
+        sample = March(glance).first_sample()
+    except StepFailure as failure:
+        raise InputError(f"The initial state is too rough to be resolved: {failure}.") from None
+    check_divergence(task, sample.form.space, sample.weights)
+    return replace(task, is_hyperbolic=check_posedness(sample, task.duration))
+
 
 class Interrupted(SolverError, KeyboardInterrupt):
     """An interrupt, with what was solved before it."""
@@ -35,7 +49,10 @@ class Interrupted(SolverError, KeyboardInterrupt):
 
 @dataclass
 class Pipeline:
-    """`design` holds the latents of an earlier solution's members, if the run continues them. `samples` asks for HMC."""
+    """`design` holds the latents of an earlier solution's members, if the run continues them. `samples` asks for HMC.
+
+    `on_cells` solves the problem across shocks, if it is a conservation law.
+    """
 
     task: Task
     givens: Givens
@@ -46,16 +63,19 @@ class Pipeline:
     seed: int
     executor: Executor | None
     progress: Progress | None
+    on_cells: Callable[[], Solution] | None
     latest: Run | None = None
     learned: Learned | None = None
 
     def solution(self) -> Solution:
         try:
             return self.solve()
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             reached = self.task.span[self.latest is not None]
-            raise self.stopped(Stopped("it was interrupted", reached, None, interrupted=True)) from None
+            raise self.stopped(Stopped(interrupt, reached, None)) from None
         except Stopped as stop:
+            if isinstance(stop.cause, Discontinuity) and (solution := self.across_jumps()):
+                return solution
             raise self.stopped(stop) from None
         except Inaccurate as miss:
             raise SolverError(
@@ -67,9 +87,11 @@ class Pipeline:
 
     def solve(self) -> Solution:
         task = self.task
-        self.refuse_ill_posed()
         if self.assimilation:
             task = replace(task, keep=None, rtol=task.rtol or DEFAULT_RTOL)
+        if task.is_hyperbolic and not task.system.is_linear and task.intervals is not None:
+            # A fixed mesh would ring at a shock instead of showing it.
+            march_or_none(replace(task, intervals=None, kernels=None, carry="nothing", rtol=1e-3, dt=None))
         if not task.scheme.a_stable:
             task = with_stable_steps(task, self.progress)
         run = self.latest = march(task, self.progress)
@@ -88,14 +110,23 @@ class Pipeline:
         result = checked(run, self.progress)
         return self.report(result, replace(self.posterior(result.run, result.reference), shifts=reading.shifts))
 
-    def refuse_ill_posed(self) -> None:
-        glance = replace(self.task, carry="nothing", rtol=1e-3, intervals=None, dt=self.task.duration)
-        try:
-            sample = March(glance).first_sample()
-        except StepFailure as failure:
-            raise InputError(f"The initial state is too rough to be resolved: {failure}.") from None
-        check_divergence(self.task, sample.form.space, sample.weights)
-        check_posedness(sample, self.task.duration)
+    def across_jumps(self) -> Solution | None:
+        """No mesh meets rtol at a jump. Cells hold a shock; linear waves get an even mesh, whose error enters the band."""
+        task = self.task
+        if self.on_cells is not None:
+            return self.on_cells()
+        if not task.system.is_linear or task.intervals is not None:
+            return None
+        rulers = tuple(replace(ruler, is_even=True) for ruler in task.landmarks.rulers)
+        intervals = tuple(max(_EVEN_INTERVALS[len(rulers)], 2 * ruler.layers.size) for ruler in rulers)
+        even = replace(
+            task,
+            landmarks=replace(task.landmarks, rulers=rulers),
+            intervals=intervals,
+            rtol=0.1,
+            strictness=(0.03, 1.0),
+        )
+        return replace(self, task=even, latest=None, learned=None).solution()
 
     def posterior(self, run: Run, reference: Run | None = None) -> Marched:
         if self.learned is None:
@@ -162,12 +193,13 @@ class Pipeline:
 
     def stopped(self, stop: Stopped) -> SolverError:
         """The error for a run that stopped, with the longest run there is that carries a band."""
+        interrupted = isinstance(stop.cause, KeyboardInterrupt)
         runs = [run for run in (self.latest, stop.run) if run]
         run = max(runs, key=lambda run: (run.task.carry == "factor", run.log.ends[-1]), default=None)
         kept = None
         if run is not None:
-            end = math.inf if stop.interrupted or stop.time <= self.task.span[0] else stop.time
+            end = math.inf if interrupted or stop.time <= self.task.span[0] else stop.time
             posterior = self.posterior(run) if self.learned and run is self.learned.run else run.posterior()
             kept = report(self.givens, Checked(run, None, math.nan), posterior, self.learned, None, end)
-        error = Interrupted if stop.interrupted else SolverError
-        return error(f"The run stopped at t = {stop.time:.8g}: {stop.cause}.", kept)
+        error, cause = (Interrupted, "it was interrupted") if interrupted else (SolverError, stop.cause)
+        return error(f"The run stopped at t = {stop.time:.8g}: {cause}.", kept)

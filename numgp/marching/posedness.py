@@ -36,8 +36,11 @@ class _Entry:
     values: Array
 
 
-def check_posedness(sample: Sample, duration: float) -> None:
-    """Refuse an ill-posed equation, or a side with too few or too many conditions, as seen at the initial state."""
+def check_posedness(sample: Sample, duration: float) -> bool:
+    """Refuse an ill-posed equation, or a side with too few or too many conditions, as seen at the initial state.
+
+    Return whether it is hyperbolic: whether short waves travel at a finite speed, undamped.
+    """
     system, space = sample.form.system, sample.form.space
     evolution = system.evolution
     blocks = [
@@ -67,6 +70,8 @@ def check_posedness(sample: Sample, duration: float) -> None:
                 _check_side(sample, name, end, *_needed(entries, evolves, rate, axis, end, lengths))
     if any(condition.side == TIME + "+" for condition in evolution.problem.conditions):
         raise InputError("solve marches forward, so it takes no condition at 't+'. See fit.")
+    is_damped = np.any(shorter.real < -1e-6 * np.abs(shorter).max(initial=0))
+    return bool(not is_damped and np.abs(shorter).max(initial=0) <= 20 * np.abs(short).max(initial=0))
 
 
 def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Entry]:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.special
 
 from numgp.arrays import Array
+from numgp.marching.algebra import StepFailure
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.march import Progress, Stopped, march, march_or_none
 from numgp.marching.recorder import Run
@@ -54,10 +55,14 @@ def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], boo
     floor = (3 * (task.rtol or DEFAULT_RTOL) * spread + 1000 * run.gauge.rounding)[blocks, None]
     shape = (len(jets), len(probes), np.unique(points[TIME]).size, -1)
 
+    sparse = {name: x[::10] for name, x in points.items()}
+    additions = [posterior.additions(unit(jet, sparse), sparse)[1] for jet in jets]
+    model_error = np.linalg.norm(additions, axis=2).mean(axis=1, keepdims=True)
+
     def misfit(reading: Marched) -> float:
         drawn = within(posterior.bounds, {jet: reading.realise(jet, points, omegas) for jet in jets}, jets)
         missed, moved = (np.abs(truth - other).reshape(shape).mean(axis=(1, 3)) for other in (drawn, centre))
-        return float((np.maximum(missed - floor, 0) / np.maximum(moved, 1e-300)).max())
+        return float((np.maximum(missed - floor, 0) / np.maximum(moved + model_error, 1e-300)).max())
 
     if (plain := misfit(posterior)) <= _GAUSSIAN_MISFIT:
         return posterior
@@ -82,7 +87,7 @@ def _probe_latents(posterior: Marched) -> list[Array]:
         leading[number] = link @ leading[number + 1][: link.shape[1]]
     rng = np.random.default_rng(2)
     signs = [rng.choice([-1.0, 1.0], (1, epoch.ids.size)) for epoch in epochs]
-    draws = chained(epochs, signs, np.zeros((1, posterior.extra)))
+    draws = chained(epochs, signs, rng.choice([-1.0, 1.0], (1, posterior.extra)))
     along = float(draws[segment.epoch][0, : stacked.shape[1]] @ leading[segment.epoch])
     for draw, lead in zip(draws, leading, strict=True):
         draw[0, : lead.size] += (np.copysign(_PROBE_REACH, along) - along) * lead
@@ -135,7 +140,7 @@ def run_members(
     first = min((item for item in outcomes if isinstance(item, Stopped)), key=lambda stop: stop.time, default=None)
     runs = [run for item in outcomes if (run := item.run if isinstance(item, Stopped) else item)]
     if first is not None:
-        first = Stopped(f"for a draw of the uncertain inputs, {first.cause}", first.time, None)
+        first = Stopped(StepFailure(f"for a draw of the uncertain inputs, {first.cause}"), first.time, None)
         if len(runs) < len(outcomes):
             raise first
     return runs, first
@@ -148,7 +153,7 @@ def _run_batch(task: Task, latents: Array) -> list[Run | Stopped]:
             try:
                 outcomes.append(march(replace(task, inputs=task.inputs.at(row))))
             except Stopped as stop:
-                if stop.interrupted:
-                    raise KeyboardInterrupt from None
+                if stop.is_final:
+                    raise Stopped(stop.cause, stop.time, None) from None
                 outcomes.append(stop)
     return outcomes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -100,14 +101,14 @@ def _summary(givens: Givens, result: Checked, posterior: Marched | Ensemble, lea
         "estimated error": "not measured" if math.isnan(result.error) else f"{result.error:.2g} of the spread",
     }
     if learned:
-        names = [task.system.unknowns[block].name.strip("()") for block in learned.evidence.blocks]
-        # Cubic splines with independent unit weights have the standard deviation 0.69.
-        sizes_of = (
-            () if learned.hyper.amplitudes is None else 0.69 * np.hypot(*(learned.hyper.amplitudes * [1, 0.69]).T)
-        )
-        summary["model error"] = (
-            ", ".join(f"{name} {size:.2g}" for name, size in zip(names, sizes_of, strict=False)) or "none"
-        )
+        variances: dict[str, float] = defaultdict(float)
+        for item in posterior.discrepancies if isinstance(posterior, Marched) else posterior.central.discrepancies:
+            # Cubic splines with independent unit weights have the variance 0.48, and a cosine the mean square 0.5.
+            share = math.prod(0.48 if axis.degree else 1.0 for axis in item.mesh) / 2
+            variances[task.system.unknowns[item.block].name.strip("()")] += share * np.sum(
+                np.append(item.amplitudes, item.amplitudes[0]) ** 2
+            )
+        summary["model error"] = ", ".join(f"{name} {value**0.5:.2g}" for name, value in variances.items()) or "none"
     return summary
 
 

@@ -59,7 +59,9 @@ class Target:
         with one_thread(), np.errstate(all="ignore"):
             try:
                 residuals, jacobian = self.linearised(latents)
-            except (Stopped, InputError):
+            except (Stopped, InputError) as failure:
+                if isinstance(failure, Stopped) and failure.is_final:
+                    raise
                 return -np.inf, np.zeros_like(point)
             noise = self.units * np.exp(self.owners @ logs)
             white = residuals / noise

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from numgp.errors import InputError
 from numgp.kernels import Kernel, SquaredExponential
 from numgp.marching import options
 from numgp.marching.assimilation import Assimilation
+from numgp.marching.cells.law import conservation_law
+from numgp.marching.cells.solve import solve_on_cells
 from numgp.marching.continuation import continue_from
 from numgp.marching.equations import evolution
 from numgp.marching.formula import as_scheme
@@ -21,13 +24,14 @@ from numgp.marching.givens import Givens, fields_with_data
 from numgp.marching.landmarks import find_landmarks
 from numgp.marching.march import Progress
 from numgp.marching.observations import read_observations
-from numgp.marching.pipeline import Pipeline
+from numgp.marching.pipeline import Pipeline, examined
 from numgp.marching.system import weak_system
 from numgp.marching.task import Task
 from numgp.problem.data import as_seed
 from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import TIME
+from numgp.results.cells import Cells
 from numgp.results.solution import Solution
 from numgp.threads import one_thread
 
@@ -91,10 +95,26 @@ def solve(
         if not isinstance(initial, Solution):
             givens.add_initial(initial or {})
         inputs, start = givens.inputs, givens.bounded_initial()
+        on_cells = None
+        if law := conservation_law(system.evolution):
+            earlier = initial if isinstance(initial, Solution) else None
+            passed = {
+                "rtol": rtol,
+                "dt": dt,
+                "points": points,
+                "keep": keep,
+                "observations": observations,
+                "model_error": model_error,
+            }
+            on_cells = partial(
+                solve_on_cells, law, givens, seed=seed, progress=report, design=design, earlier=earlier, **passed
+            )
+            if earlier and isinstance(earlier.posterior, Cells):
+                return on_cells()
         landmarks = find_landmarks(system, inputs, start)
         intervals = options.intervals_for(points, system, landmarks.rulers)
-        task = Task(
-            system, inputs, start, landmarks, scheme, rtol, dt, intervals, frozen=propagate == "frozen", keep=keep
+        task = examined(
+            Task(system, inputs, start, landmarks, scheme, rtol, dt, intervals, frozen=propagate == "frozen", keep=keep)
         )
         if intervals or task.frozen:
             task = replace(task, kernels=_step_kernels(givens))
@@ -102,7 +122,9 @@ def solve(
         samples = inference == "hmc"
         if samples and not (sets and inputs.count):
             raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
-        return Pipeline(task, givens, propagate, design, assimilation, samples, seed, executor, report).solution()
+        return Pipeline(
+            task, givens, propagate, design, assimilation, samples, seed, executor, report, on_cells
+        ).solution()
 
 
 def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:

@@ -36,7 +36,7 @@ class Task:
     Steps are `dt`, or those of `steps_of`, or adaptive up to `longest_step`. Meshes have fixed numbers of `intervals`, or are those of
     `meshes_of`, or adaptive. The local tolerances are `strictness` (in time, in space) times `rtol`; with `rtol` None
     they follow the band, which is that of `bands_of` in a run that carries none. `kernels`, one for each block, bring
-    the prior's own term into each step.
+    the prior's own term into each step. A hyperbolic task stops where its solution jumps.
     """
 
     system: System
@@ -49,6 +49,7 @@ class Task:
     intervals: tuple[int, ...] | None = None
     kernels: tuple[Kernel, ...] | None = None
     frozen: bool = False
+    is_hyperbolic: bool = False
     keep: Array | None = None
     carry: Literal["factor", "witness", "nothing"] = "factor"
     strictness: tuple[float, float] = (1.0, 1.0)
@@ -56,6 +57,11 @@ class Task:
     meshes_of: Log | None = None
     bands_of: Log | None = None
     longest_step: float = math.inf
+
+    @property
+    def prefers_even(self) -> bool:
+        """Linear waves go everywhere, and a mesh that stays keeps its factorisation."""
+        return self.is_hyperbolic and self.system.is_linear and len(self.landmarks.rulers) == 1
 
     @property
     def span(self) -> tuple[float, float]:

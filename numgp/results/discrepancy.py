@@ -16,7 +16,7 @@ from numgp.results.track import Blocks, Mesh
 
 @dataclass(frozen=True, eq=False)
 class Discrepancy:
-    """δ = Σ w_ij X_i(x) T_j(t). T_0 is 1, and the other T_j and the X_i are splines; a priori w_ij ~ N(0, amplitudes_j²).
+    """δ = Σ w_ij X_i(x) T_j(t). The X_i are splines, T_j is the j-th cosine on the `clock`, and w_ij ~ N(0, amplitudes_j²).
 
     The orthonormal columns of `seen` are the combinations of the X_i on which readings bear. Their weights are
     `mean + root @ ω`, in the latents that all epochs share. The weights of the `unseen` ones keep their prior.
@@ -43,16 +43,18 @@ class Discrepancy:
         return seen @ self.mean, seen @ self.root, unseen * np.tile(self.amplitudes, self.unseen.shape[1])
 
 
-def spline_pairs(blocks: Blocks, block: int, mesh: Mesh, clock: Axis, form: Form, points: Points) -> list[tuple[Array, Array]]:
+def spline_pairs(
+    blocks: Blocks, block: int, mesh: Mesh, clock: Axis, form: Form, points: Points
+) -> list[tuple[Array, Array]]:
     """For each term of a form that holds the block: the X_i and the T_j at the points, as dense matrices."""
     pairs, places = [], [points[name] for name in blocks.coordinates]
+    cosines = np.cos(np.pi * np.outer(np.arange(clock.size) + 0.5, np.arange(clock.size)) / clock.size)
     for jet, coefficient in form.items():
         for factor, owner, orders, in_time in blocks.terms(jet) if jet.name in blocks.outputs else ():
             if owner == block:
                 matrices = design_matrix(mesh, places, orders), clock.matrix(points[TIME], in_time)
                 space, time = (matrix.toarray() if scipy.sparse.issparse(matrix) else matrix for matrix in matrices)
-                constant = np.full(len(time), 0.0 if in_time else 1.0)
-                pairs.append(((factor * coefficient)[:, None] * space, np.column_stack([constant, time])))
+                pairs.append(((factor * coefficient)[:, None] * space, time @ cosines))
     return pairs
 
 
