@@ -29,7 +29,7 @@ def main(folder=Path("movies"), quick=False):
     for name, start in {"noiseless": "-sin(pi*x)", "noisy": readings}.items():
         solution = ng.solve(burgers, {"u": start}, t_end=0.1 if quick else 1.0)
         print(solution)
-        solution.animate(folder / f"burgers_{name}.gif", truth=exact, frames=2 if quick else 60)
+        solution.animate(folder / f"burgers_{name}.gif", truth=exact, frames=2 if quick else 51)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def main(folder=Path("movies"), quick=False):
     print(solution)
 
     # Most happens early, so the frames crowd there.
-    times = np.geomspace(0.1, options["t_end"], 2 if quick else 30)
+    times = np.geomspace(0.1, options["t_end"], 2 if quick else 24).round(2)
     folder.mkdir(parents=True, exist_ok=True)
     solution.animate(folder / "cavity.gif", ["u", "v"], times=times, fps=8)
 

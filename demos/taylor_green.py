@@ -34,7 +34,7 @@ def main(folder=Path("movies"), quick=False):
         solution = ng.solve(flow, start, **({"t_end": 0.1, "dt": 0.1, "points": 100} if quick else {"t_end": 1.0}))
         print(solution)
         solution.animate(
-            folder / f"taylor_green_{name}.gif", "v_x - u_y", truth=VORTICITY, frames=2 if quick else 16, fps=6
+            folder / f"taylor_green_{name}.gif", "v_x - u_y", truth=VORTICITY, frames=2 if quick else 11, fps=6
         )
 
 

@@ -26,7 +26,7 @@ def main(folder=Path("movies"), quick=False):
     print(solution)
 
     folder.mkdir(parents=True, exist_ok=True)
-    solution.animate(folder / "wave.gif", ["u", "u_t"], truth=EXACT, frames=2 if quick else 60)
+    solution.animate(folder / "wave.gif", ["u", "u_t"], truth=EXACT, frames=2 if quick else 51)
 
 
 if __name__ == "__main__":

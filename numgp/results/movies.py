@@ -23,6 +23,7 @@ from numgp.results.views import View, as_coordinates, even_grid, view_of
 
 MAX_FRAMES = 1000
 _OPENING_SECONDS = 1.0
+_COLOUR_TOLERANCE = 0.02
 
 
 def animate(
@@ -41,7 +42,7 @@ def animate(
 ) -> None:
     """Write what `plot` shows, over time, as a GIF or an MP4. Limits and colours are the same in every frame.
 
-    There are 50 `frames`, evenly spaced, unless their number or their `times` are given. Each shows the readings that
+    There are 51 `frames`, evenly spaced, unless their number or their `times` are given. Each shows the readings that
     are nearest to it in time. The first stands for a second, so that the initial data can be seen.
     """
     if TIME not in solution.box or len(solution.box) < 2:
@@ -49,7 +50,7 @@ def animate(
     if sum(choice is not None for choice in (frames, times, coordinates.get(TIME))) > 1:
         raise InputError("Expected the number of frames or their times, but got both.")
     times = coordinates.pop(TIME, times)
-    count = as_count(50 if frames is None else frames, "frames") if times is None else np.size(times)
+    count = as_count(51 if frames is None else frames, "frames") if times is None else np.size(times)
     if count > MAX_FRAMES:
         raise InputError(f"A movie may have {MAX_FRAMES} frames at most, but {count} were asked for.")
     if not 10 <= (dpi := as_number(dpi, "dpi")) <= 400:
@@ -76,11 +77,13 @@ def write_movie(path: str | os.PathLike[str], frames: Iterable[Figure], fps: flo
     images = list(_pixels(frames))
     if suffix == ".gif":
         durations = [1000 * max(_OPENING_SECONDS, 1 / fps)] + [1000 / fps] * (len(images) - 1)
-        iio.imwrite(path, images, extension=suffix, is_batch=True, duration=durations if images[1:] else 0, loop=0)
+        indexed, palette = _indexed(images)
+        options = {"palette": palette, "optimize": True, "duration": durations if images[1:] else 0, "loop": 0}
+        iio.imwrite(path, indexed, extension=suffix, is_batch=True, mode="P", **options)
     else:
         # H.264 needs an even width and height.
         height, width = (size // 2 * 2 for size in images[0].shape[:2])
-        images = [image[:height, :width] for image in images[:1] * round(_OPENING_SECONDS * fps) + images]
+        images = [image[:height, :width, :3] for image in images[:1] * round(_OPENING_SECONDS * fps) + images]
         iio.imwrite(path, images, plugin="FFMPEG", extension=suffix, is_batch=True, fps=fps, macro_block_size=2)
 
 
@@ -93,6 +96,7 @@ def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
     picture = Picture(view, figure.subplots(*shape, squeeze=False), snapshots)
     for ax in figure.axes:
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+        ax.spines[:].set_animated(True)  # They lie above the maps.
     for snapshot in snapshots:
         artists = picture.draw(snapshot)
         for artist in artists:
@@ -103,7 +107,7 @@ def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
 
 
 def _pixels(frames: Iterable[Figure]) -> Iterator[Array]:
-    """Each frame as RGB values, shape (height, width, 3)."""
+    """Each frame as RGBA bytes, shape (height, width, 4)."""
     canvas: Any = None
     for figure in frames:
         moving = [
@@ -116,4 +120,26 @@ def _pixels(frames: Iterable[Figure]) -> Iterator[Array]:
         canvas.restore_region(background)
         for artist in sorted(moving, key=lambda artist: artist.get_zorder()):
             figure.draw_artist(artist)
-        yield np.array(canvas.buffer_rgba())[..., :3]
+        yield np.array(canvas.buffer_rgba())
+
+
+def _indexed(images: Sequence[Array]) -> tuple[list[Array], bytes]:
+    """The frames as indices into one small palette, so that a GIF does not flicker and stores only what moves.
+
+    Each new colour is the one whose pixels have the greatest squared error so far, until none matters.
+    """
+    codes = [image.view("<u4")[..., 0] & 0xFFFFFF for image in images]
+    distinct, counts = zip(*(np.unique(code, return_counts=True) for code in codes), strict=True)
+    used, index = np.unique(np.concatenate(distinct), return_inverse=True)
+    share = np.zeros(used.size)
+    np.maximum.at(share, index, np.concatenate(counts) / codes[0].size)
+    colours = (used[:, None] >> [0, 8, 16]) & 255
+    nearest, error = np.zeros(used.size, np.uint8), np.full(used.size, 1e6)
+    chosen: list[int] = []
+    while len(chosen) < 255 and np.max(share * error) > _COLOUR_TOLERANCE:
+        chosen.append(int(np.argmax(share * error)))
+        distance = np.square(colours - colours[chosen[-1]]).sum(axis=1)
+        nearest[distance < error], error = len(chosen) - 1, np.minimum(error, distance)
+    table = np.zeros(1 << 24, np.uint8)
+    table[used] = nearest
+    return [table[code] for code in codes], colours[chosen].astype(np.uint8).tobytes()

@@ -88,7 +88,10 @@ class Picture:
                 if kind == "error" and text not in view.truths:
                     ax.set_axis_off()
                     continue
-                self.colours[ax] = _colours(kind, _limits(_maps(panel)[kind] for panel in panels))
+                maps = [_maps(panel)[kind] for panel in panels]
+                limits = _limits(maps)
+                bulk = _limits(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
+                self.colours[ax] = _colours(kind, limits, bulk)
                 _prepare_map(ax, f"{kind} of {text}", snapshots[0].grid, self.colours[ax])
         if len(view.free) == 1:
             _legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
@@ -102,13 +105,13 @@ class Picture:
         artists = []
         for row, panel in zip(self.axes, snapshot.panels.values(), strict=True):
             if panel.band is not None:
-                artists += _draw_curve(row[0], *snapshot.grid.values(), panel=panel)
+                artists += _draw_curve(row[0], next(iter(snapshot.grid.values())), panel)
                 continue
             x, y = snapshot.grid.values()
             for ax, values in zip(row, _maps(panel).values(), strict=False):
                 norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
-                inside = np.clip(values, *np.interp([1e-9, 1 - 1e-9], (0, 1), norm.boundaries[[0, -1]]))
-                artists.append(ax.contourf(x, y, inside.T, levels=norm.boundaries, norm=norm, cmap=cmap))
+                filled = ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both")
+                artists.append(filled)
             if snapshot.stream is not None:
                 artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
             for ax in row[:2]:
@@ -143,13 +146,13 @@ def _prepare_curve(ax: Any, text: str, grid: Mapping[str, Array], panels: Sequen
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def _draw_curve(ax: Any, *places: Array, panel: Panel) -> list[Any]:
+def _draw_curve(ax: Any, places: Array, panel: Panel) -> list[Any]:
     artists = [
-        ax.fill_between(*places, *panel.band or (), **_BAND),
-        *ax.plot(*places, panel.mean, label="mean", **_STYLES["mean"]),
+        ax.fill_between(places, *panel.band or (), **_BAND),
+        *ax.plot(places, panel.mean, label="mean", **_STYLES["mean"]),
     ]
     if panel.truth is not None:
-        artists += ax.plot(*places, panel.truth, label="truth", **_STYLES["truth"])
+        artists += ax.plot(places, panel.truth, label="truth", **_STYLES["truth"])
     if panel.artificial.size:
         artists += ax.plot(*panel.artificial, label="artificial data", **_STYLES["artificial data"])
     return artists + _draw_data(ax, *panel.readings)
@@ -183,15 +186,28 @@ def _maps(panel: Panel) -> dict[str, Array]:
     return {"mean": panel.mean, "std": panel.std} | ({} if panel.truth is None else {"error": panel.mean - panel.truth})
 
 
-def _colours(kind: str, limits: tuple[float, float]) -> ScalarMappable:
-    """Steps of colour, which also keep a GIF small. Values of both signs get a scale that is pale at zero."""
-    low, high = limits
+def _bulk(values: Array, grid: Mapping[str, Array]) -> Array:
+    """The range of a map without the 1% of its area at either extreme."""
+    area, finite = np.outer(*map(np.gradient, grid.values())), np.isfinite(values)
+    if not finite.any():
+        return values
+    return np.quantile(values[finite], [0.01, 0.99], weights=area[finite], method="inverted_cdf")
+
+
+def _colours(kind: str, limits: tuple[float, float], bulk: tuple[float, float]) -> ScalarMappable:
+    """Steps of colour, which also keep a GIF small. Values of both signs get a scale that is pale at zero.
+
+    A spike, as in a singular corner, runs off the end of the scale rather than leave the rest blank.
+    """
+    spiked = 1e-4 * np.ptp(limits) < np.ptp(bulk) < 0.2 * np.ptp(limits)
+    low, high = bulk if spiked else limits
     if kind == "error" or (kind == "mean" and min(-low, high) > 0.1 * max(-low, high)):
         cmap, high = "PuOr_r" if kind == "error" else "RdBu_r", max(-low, high)
         levels = np.linspace(-high, high, 22)
     else:
         cmap, levels = "Purples" if kind == "std" else "YlOrRd", np.linspace(0 if kind == "std" else low, high, 21)
-    return ScalarMappable(BoundaryNorm(levels, 256), cmap)
+    extend: Any = "neither" if not spiked else "max" if kind == "std" else "both"
+    return ScalarMappable(BoundaryNorm(levels, 256, extend=extend), cmap)
 
 
 def _prepare_map(ax: Any, title: str, grid: Mapping[str, Array], colours: ScalarMappable) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from numgp.results.solution import Solution
 
 Truth = Callable[[Mapping[str, Any]], Array]
 
-_CURVE_POINTS, _MAP_POINTS = 401, 81
+_CURVE_POINTS, _MAP_POINTS = 257, 65
 
 
 def extent(solution: Solution, name: str) -> tuple[float, float]:
@@ -103,7 +105,8 @@ class View:
     def snapshot(self, time: float | None = None, window: float = 0.0) -> Snapshot:
         """The view, moved to another time if one is given, with the readings taken within `window` of it."""
         fixed = {**self.fixed} if time is None else {**self.fixed, TIME: time}
-        sites = self.solution.posterior.artificial_points(fixed[TIME]) if TIME in fixed else {}
+        steps = self.solution.times
+        sites = self.solution.posterior.artificial_points(fixed.get(TIME, steps[-1])) if steps.size else {}
         grid = {
             name: self._grid(name, np.unique(sites.get(name, []))) if given is None else given
             for name, given in self.free.items()
@@ -126,10 +129,12 @@ class View:
         """An even grid, and more points where the artificial data crowd more closely, as they do at a front."""
         is_curve = len(self.free) == 1
         grid = even_grid(self.solution, name, _CURVE_POINTS if is_curve else _MAP_POINTS)
+        if name == TIME and is_curve:
+            return np.union1d(grid, self.solution.times)
         if sites.size < 2:
             return grid
         between = np.interp(np.arange(0, sites.size - 1, 0.25 if is_curve else 0.5), np.arange(sites.size), sites)
-        crowded = between[np.diff(between, append=sites[-1]) < 0.9 * (grid[1] - grid[0])]
+        crowded = between[np.diff(between, append=sites[-1]) < 0.7 * (grid[1] - grid[0])]
         return np.unique(np.concatenate([grid, crowded, sites if is_curve else []]))
 
     def _readings(self, text: str, fixed: Mapping[str, float], window: float) -> Array:
@@ -156,11 +161,32 @@ class View:
 
     def _stream(self, grid: Mapping[str, Array], points: Mapping[str, Any]) -> Array | None:
         """The mean flow's stream function, ψ(x, y) = ∫ u(x, y) dy - ∫ v(x, y₀) dx."""
-        velocity = self.solution.posterior.velocity()
-        if velocity.keys() != grid.keys():
+        if self._velocity is None:
             return None
-        (x, y), (u, v) = grid.values(), self.solution.predict([velocity[name] for name in grid], **points).mean
+        (x, y), (u, v) = grid.values(), self.solution.predict(self._velocity, **points).mean
         return cumulative_trapezoid(u, y, initial=0) - cumulative_trapezoid(v[:, 0], x, initial=0)[:, None]
+
+    @cached_property
+    def _velocity(self) -> tuple[str, str] | None:
+        """Two fields whose divergence vanishes in this plane, and which therefore have a stream function."""
+        solution, fields = self.solution, self.solution.fields
+        if len(self.free) != 2 or TIME in self.free or len(fields) < 2:
+            return None
+        points: dict[str, Any] = {name: self.fixed.get(name, 0.0) for name in solution.box}
+        if solution.times.size:  # A flow may start from rest.
+            points[TIME] = solution.times[-1]
+        for (name, given), stride in zip(self.free.items(), (0.755, 0.570), strict=True):
+            ends = extent(solution, name) if given is None else given[[0, -1]]
+            points[name] = np.interp(stride * np.arange(1, 33) % 1, (0, 1), ends)
+        try:
+            slopes = [solution.predict([f"diff({field}, {name})" for field in fields], **points) for name in self.free]
+            along_x, along_y = (slope.mean for slope in slopes)
+        except InputError:  # The kernel is too rough to have a slope.
+            return None
+        for u, v in permutations(range(len(fields)), 2):
+            if np.linalg.norm(along_x[u] + along_y[v]) < 0.01 * np.linalg.norm([along_x[u], along_y[v]]):
+                return fields[u], fields[v]
+        return None
 
 
 def view_of(solution: Solution, expression: Any, coordinates: Mapping[str, Any], truth: Any, p: Any) -> View:
