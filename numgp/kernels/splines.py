@@ -17,7 +17,7 @@ from numgp.arrays import Array, Orders
 
 DEGREE = 5
 # Up to this many splines, a dense product beats the overhead of a sparse one.
-_DENSE_SIZE = 128
+_DENSE_SIZE = 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Axis:
 
     def indices(self, x: Array) -> Array:
         """Which splines are not zero at each point, shape (n, degree + 1)."""
-        first = np.searchsorted(self.breaks[1:-1], x, side="right")
+        first = self.breaks[1:-1].searchsorted(x, side="right")
         index = first[:, None] + _rotations(self.degree + 1)[first % (self.degree + 1)]
         return index % self.size if self.periodic else index
 
@@ -95,15 +95,20 @@ class Axis:
         """Gauss points and weights that integrate the product of two splines exactly. The weights sum to one."""
         return gauss_rule(self.edges, self.degree + 1)
 
-    def project(self, values: Array, rule: tuple[Array, Array] | None = None) -> Array:
-        """The weights of the nearest spline in L2, for columns of values at the points of a quadrature rule."""
-        points, weights = rule or self.quadrature
-        matrix = self.matrix(points)
-        tests = matrix.T * weights
-        gram = tests @ matrix
-        if scipy.sparse.issparse(gram):
-            return scipy.sparse.linalg.splu(scipy.sparse.csc_array(gram)).solve(tests @ values)
-        return scipy.linalg.lapack.dposv(gram, tests @ values)[1]
+    def project(self, values: Array) -> Array:
+        """The weights of the nearest spline in L2, for columns of values at the quadrature points."""
+        points, weights = self.quadrature
+        indices, local, width = self.indices(points), self.values(points), self.degree + 1
+        weighted = local * weights[:, None]
+        loads = self.scatter(indices, weighted).T @ values
+        grams = weighted.reshape(-1, width, width).swapaxes(1, 2) @ local.reshape(-1, width, width)
+        rows, columns = np.broadcast_arrays(indices[::width, :, None], indices[::width, None, :])
+        if self.periodic:
+            gram = scipy.sparse.csc_array((grams.ravel(), (rows.ravel(), columns.ravel())), shape=(self.size,) * 2)
+            return scipy.sparse.linalg.splu(gram).solve(loads)
+        lower = rows >= columns
+        band = np.bincount(((rows - columns) * self.size + columns)[lower], grams[lower], width * self.size)
+        return scipy.linalg.lapack.dpbsv(band.reshape(width, -1), loads, lower=True)[1]
 
 
 def gauss_rule(edges: Array, count: int) -> tuple[Array, Array]:

@@ -91,7 +91,7 @@ def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
     refined: dict[int, Mesh] = {}
     for mesh in log.meshes if in_space else ():
         if id(mesh) not in refined:
-            factor = (1.5 if len(mesh) == 1 else 1.3) * (1 if task.intervals is None else 1.4)
+            factor = (1.4 if len(mesh) == 1 else 1.3) * (1 if task.intervals is None else 1.4)
             refined[id(mesh)] = tuple(
                 ruler.refined(axis, factor) for ruler, axis in zip(task.landmarks.rulers, mesh, strict=True)
             )
@@ -104,6 +104,7 @@ def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
         intervals=None,
         kernels=None,
         frozen=False,
+        guide=None if task.system.is_linear or task.keep is not None or task.intervals else run.watched,
         carry="witness" if task.carry != "nothing" and (task.dt is None or task.intervals is None) else "nothing",
         strictness=(0.3 * task.strictness[0], task.strictness[1]),
     )
@@ -118,6 +119,7 @@ def _against_adaptive(result: Checked, progress: Progress | None) -> Checked:
         dt=None,
         steps_of=None,
         meshes_of=None,
+        guide=None,
         carry="nothing",
         rtol=3e-3,
         strictness=(1, 1),
@@ -141,7 +143,7 @@ def _result(run: Run, reference: Run, errors: Array) -> Checked:
 
 def _excess(run: Run, errors: Array) -> float:
     # The witness is the derivative of the mean, so a front's shift shows in it many times over.
-    allowed = run.gauge.overall()[1] * [1, 2 if run.task.system.is_linear else 10]
+    allowed = run.gauge.overall()[1] * [1, 2 if run.task.system.is_linear else 3]
     return float((errors / np.maximum(allowed[:, : errors.shape[1]], 1e-300)).max())
 
 

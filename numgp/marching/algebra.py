@@ -11,7 +11,6 @@ data take their place; F is C on its leading blocks. The rows of a block that do
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -63,7 +62,9 @@ class BandedStages:
 
     def __init__(self, pattern: Pattern, mass: Array, linear: Linearisation, a: Array, scale: Array) -> None:
         self._given, count = (pattern, mass, a, scale), len(a)
-        self.places, self.width, index, diagonal_index = _band(pattern, count)
+        if count not in pattern.bands:
+            pattern.bands[count] = _band(pattern, count)
+        self.places, self.width, index, diagonal_index = pattern.bands[count]
         size, touched = pattern.size, pattern.constraint_columns
         shares = a if pattern.evolves.all() else np.where(pattern.evolves[:, None, None], a, np.eye(count))
         # Pivoting compares rows, so each is brought to the size one.
@@ -101,7 +102,6 @@ class BandedStages:
         return flat.reshape(stacked.shape)[self.places[: len(right)]]
 
 
-@lru_cache(maxsize=64)
 def _band(pattern: Pattern, count: int) -> tuple[Array, int, Array, Array]:
     """The place of each weight and multiplier, the half width, and where entries go in LAPACK's band storage."""
     splines = pattern.size // (pattern.blocks[-1] + 1)

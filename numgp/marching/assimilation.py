@@ -35,11 +35,15 @@ _LONGEST_MOVE = 1.5
 
 @dataclass(frozen=True)
 class Learned:
-    """The run at the most probable latents, with the evidence there."""
+    """The run at the most probable latents, with the evidence there.
+
+    If there is a model error, `best_fit` holds the latents that fitted best without it.
+    """
 
     evidence: Evidence
     hyper: Hyperparameters
     is_settled: bool
+    best_fit: Array | None = None
 
     @property
     def run(self) -> Run:
@@ -56,6 +60,31 @@ class Learned:
 
     def posterior(self, prior: Marched) -> Marched:
         return self.evidence.posterior(self.hyper, prior)
+
+    def hedged(self, posterior: Marched) -> Marched:
+        """The posterior, averaged over two readings of what the scalars mean when the model is wrong.
+
+        The evidence takes the model error to be independent of them, and so trusts whichever time scales it finds
+        quiet. The other reading is that they are the values that fit best. No data can tell the two apart, so the mean
+        moves halfway, and one more latent spans the gap; all else follows by its regression on the scalars.
+        """
+        directions = _scalar_directions(self.run.task)
+        if self.best_fit is None or not directions.size:
+            return posterior
+        padded, epochs = np.pad(directions, ((0, 0), (0, 1))), []
+        for epoch in posterior.epochs:
+            assert epoch.shift is not None and epoch.root is not None
+            scalars = padded[:, epoch.ids]
+            gap = directions @ (self.best_fit - self.run.task.inputs.nominal) - scalars @ epoch.shift
+            towards = np.linalg.lstsq(scalars @ epoch.root, gap / 2)[0]
+            change = epoch.root @ towards
+            epochs.append(replace(epoch, shift=epoch.shift + change, root=np.column_stack([epoch.root, change])))
+        changes = ((item, item.root @ towards[epoch.ids.size :]) for item in posterior.discrepancies)
+        moved = (
+            replace(item, mean=item.mean + change, root=np.column_stack([item.root, change]))
+            for item, change in changes
+        )
+        return replace(posterior, epochs=tuple(epochs), discrepancies=tuple(moved))
 
     def misfit(self, run: Run) -> float:
         """Twice the negative log posterior of a run's latents, up to a constant."""
@@ -98,7 +127,7 @@ class Assimilation:
         if self.model_error and evidence.blocks:
             evidence, hyper = with_model_error(learned.evidence, learned.hyper)
             if hyper.splines is not None:
-                return self._settle(evidence, hyper)
+                return replace(self._settle(evidence, hyper), best_fit=learned.run.task.inputs.nominal)
         return learned
 
     def _settle(self, evidence: Evidence, hyper: Hyperparameters) -> Learned:

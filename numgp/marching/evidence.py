@@ -25,16 +25,16 @@ from numgp.results.track import Mesh
 
 @dataclass(frozen=True)
 class ErrorSplines:
-    """The model error is a sum of `parts`, each a block and its splines in space. All have the `clock`'s in time."""
+    """The splines of the model error, in space and in time."""
 
-    parts: tuple[tuple[int, Mesh], ...]
+    mesh: Mesh
     clock: Axis
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
     """The `noise` of each set (a factor on it, where it is given), the `kernels` of unknown functions, and the splines of
-    the model error, if any, with the `spectra` of its parts."""
+    the model error, if any, with the `spectra` of the observed blocks."""
 
     noise: Array
     kernels: Mapping[str, Kernel]
@@ -43,7 +43,7 @@ class Hyperparameters:
 
     @property
     def amplitudes(self) -> Array:
-        """For each part and cosine j > 0: a (1 + (j / corner)²)^(-slope / 2), as of a Matérn process. j = 0 is an offset."""
+        """For each block and cosine j > 0: a (1 + (j / corner)²)^(-slope / 2), as of a Matérn process. j = 0 is an offset."""
         offset, level, corner, slope = self.spectra.T[:, :, None]
         waves = np.arange(self.splines.clock.size if self.splines else 0)
         return np.hypot(offset * (waves == 0), level * (1 + (waves / corner) ** 2) ** (-slope / 2))
@@ -63,12 +63,19 @@ class Evidence:
         self._filters: dict[object, tuple[Filter, Array]] = {}
 
     def _model_error_features(self) -> tuple[list[tuple[Array, Array]], list[Array]]:
-        """For each part the seen and the unseen combinations in space, and for each set Φ."""
+        """For each block the seen and the unseen combinations in space, and for each set Φ."""
         seen, columns = [], [[np.empty((len(unit), 0))] for unit in self.units]
-        for block, mesh in self.splines.parts if self.splines else ():
+        for block in self.blocks if self.splines else ():
             assert self.splines is not None
             pairs = [
-                spline_pairs(self.run.track.blocks, block, mesh, self.splines.clock, comparison.form, observed.points)
+                spline_pairs(
+                    self.run.track.blocks,
+                    block,
+                    self.splines.mesh,
+                    self.splines.clock,
+                    comparison.form,
+                    observed.points,
+                )
                 for observed, comparison in zip(self.sets, self.comparisons, strict=True)
             ]
             grams = (space.T @ space for terms in pairs for space, _ in terms)
@@ -174,12 +181,12 @@ class Evidence:
             epochs.append(Epoch(epoch.ids, link, shift, np.hstack([own, -means[:, :-1] @ root])))
         discrepancies, start = [], 0
         if self.splines is not None:
-            for (block, mesh), (seen, unseen), amplitudes in zip(
-                self.splines.parts, self.seen, hyper.amplitudes, strict=True
-            ):
+            for block, (seen, unseen), amplitudes in zip(self.blocks, self.seen, hyper.amplitudes, strict=True):
                 rows = slice(start, start := start + seen.shape[1] * amplitudes.size)
                 discrepancies.append(
-                    Discrepancy(block, mesh, self.splines.clock, seen, unseen, amplitudes, mean[rows], root[rows])
+                    Discrepancy(
+                        block, self.splines.mesh, self.splines.clock, seen, unseen, amplitudes, mean[rows], root[rows]
+                    )
                 )
         return replace(prior, epochs=tuple(epochs), discrepancies=tuple(discrepancies))
 

@@ -20,7 +20,8 @@ class Gauge:
     def __init__(self, task: Task) -> None:
         self.rtol, self.bands_of = task.rtol, task.bands_of
         safety = 0.3 if task.prefers_even else _MESH_SAFETY[len(task.landmarks.rulers)]
-        self._strictness = task.strictness[0], task.strictness[1] * safety
+        self._strictness = task.strictness[0], task.strictness[1] * np.array([safety, max(safety, 0.3)])
+        self._share = BAND_SHARE if task.system.is_linear else 3 * BAND_SHARE
         self._shifts = np.array([unknown.measured == 0 for unknown in task.system.unknowns])
         self.spread, self.band, self.rounding = np.zeros((3, len(self._shifts)))
         self._origin: Array | None = None
@@ -75,7 +76,7 @@ class Gauge:
             if self.rtol is None
             else self.rtol * spread
         )
-        return np.column_stack([mean, np.maximum(mean, min(BAND_SHARE, 100 * (self.rtol or 1)) * band)])
+        return np.column_stack([mean, np.maximum(mean, min(self._share, 100 * (self.rtol or 1)) * band)])
 
 
 def _spread(reading: Array) -> Array:

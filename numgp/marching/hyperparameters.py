@@ -127,17 +127,14 @@ def with_model_error(plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence,
             min(3 * (n + 1), _FINEST[len(space)]) if n <= 10 else max(intervals, 4 * r.periodic)
             for n, r in zip(places, rulers, strict=True)
         ]
-        cosines = budget // (1 + math.prod(min(count + 3, n) for count, n in zip(counts, places, strict=True)))
+        cosines = budget // math.prod(min(count + 3, n) for count, n in zip(counts, places, strict=True))
         if counts == last_counts or (last_counts and cosines < 4):
             continue
         mesh = tuple(
             Axis(np.linspace(*r.layers[[0, -1]], n + 1), r.periodic, 3) for r, n in zip(rulers, counts, strict=True)
         )
         clock = Axis(np.linspace(*task.span, int(np.clip(cosines, 4, 128)) - 2), degree=3)
-        # What disturbs all places at once, as a draught does, must not pass for fast transport between them.
-        whole = tuple(Axis(ruler.layers[[0, -1]], degree=0) for ruler in rulers)
-        parts = tuple((block, splines) for block in plain.blocks for splines in (mesh, whole))
-        evidence = Evidence(sets, plain.run, plain.comparisons, ErrorSplines(parts, clock))
+        evidence = Evidence(sets, plain.run, plain.comparisons, ErrorSplines(mesh, clock))
         found, score = trained(
             evidence, replace(hyper, splines=evidence.splines, spectra=_first_spectra(evidence, hyper))
         )
@@ -150,7 +147,7 @@ def with_model_error(plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence,
 
 
 def _first_spectra(evidence: Evidence, hyper: Hyperparameters) -> Array:
-    """For each part, a slow error about as large as what the run leaves of the readings that see it most."""
+    """For each block, a slow error about as large as what the run leaves of the readings that see it most."""
     columns = evidence.whitened(hyper, [comparison.residuals for comparison in evidence.comparisons])
     assert evidence.splines is not None
     cosines = evidence.splines.clock.size

@@ -22,7 +22,7 @@ from numgp.marching.formula import CONSISTENCY, Formula, formula_of, radau_above
 from numgp.marching.gauge import DEFAULT_RTOL, Gauge
 from numgp.marching.inputs import Columns
 from numgp.marching.memory import Ledger, Memory
-from numgp.marching.pattern import Pattern
+from numgp.marching.mesh import transfer
 from numgp.marching.prior import Prior
 from numgp.marching.recorder import Recorder, Run
 from numgp.marching.space import Space
@@ -76,7 +76,6 @@ class March:
         self.steps = steps_for(task)
         self.gauge, self.recorder = Gauge(task), Recorder(task)
         self.prior = Prior(task) if task.kernels else None
-        self.patterns: dict[object, Pattern] = {}
         self.stepper: Stepper | None = None
         self.memory: Memory | None = None
         self.calm_since = self.time
@@ -183,7 +182,11 @@ class March:
         if needed > 1 and not (len(memory.lags) >= needed and abs(memory.lags[1] / dt - 1) < 1e-9):
             formula = formula_of(radau_above(self.task.scheme.order))
         guess = np.repeat(memory.history[:, :1, 0], len(formula.c), axis=1)
-        if memory.last is not None and not self.task.system.is_linear and not self.steps.is_rigid:
+        if self.task.guide is not None:
+            guide = self.task.guide.segments[self.task.guide.locate(np.array([self.time + dt / 2]))[0]]
+            known = guide.values[:, :, 0] @ guide.weights(self.time + dt * formula.c).T
+            guess = transfer(self.task.system.blocks, known, guide.mesh, memory.mesh)
+        elif memory.last is not None and not self.task.system.is_linear and not self.steps.is_rigid:
             picks = sorted({0, len(memory.last.nodes) // 2, len(memory.last.nodes) - 1})
             shares = lagrange(memory.last.nodes[picks], 1 + formula.c * dt / memory.last.step)
             guess = memory.last.values[:, picks, 0] @ shares.T
@@ -236,7 +239,7 @@ class March:
 
     def stepper_on(self, mesh: Mesh) -> Stepper:
         if self.stepper is None or self.stepper.form.space.mesh is not mesh:
-            self.stepper = Stepper(WeakForm(self.task.system, self.task.inputs, mesh, self.patterns))
+            self.stepper = Stepper(WeakForm(self.task.system, self.task.inputs, mesh))
         return self.stepper
 
     def memory_on(self, stepper: Stepper) -> Memory:

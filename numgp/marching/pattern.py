@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
 
 from numgp.arrays import Array
+from numgp.kernels.splines import DEGREE
 from numgp.marching.space import Rule, Space, local_splines
+from numgp.marching.system import System
+
+_KEPT_ENTRIES = 300_000
+_PATTERNS: WeakKeyDictionary[System, dict[tuple[bytes, ...], Pattern]] = WeakKeyDictionary()
 
 
 class Pattern:
@@ -42,8 +48,9 @@ class Pattern:
         self.followers = (
             self.size if system.unknowns[last].evolves or users != {last} or shared else space.slices[last].start
         )
+        self.bands: dict[int, tuple[Array, int, Array, Array]] = {}
         self.periodic = tuple(axis.periodic for axis in space.mesh)
-        self._order = np.lexsort((self.columns, self.rows))
+        self._order = (self.rows * self.size + self.columns).argsort(kind="stable")
         self._csr = self.columns[self._order].astype(np.int32), _offsets(np.bincount(self.rows, minlength=self.size))
 
         # A constraint has one row for each point of its region, and in it the local splines of each block it holds.
@@ -65,7 +72,8 @@ class Pattern:
         rows = columns = np.zeros(1, int)
         uniform = space.system.blocks.uniform
         for axis, (test, trial) in enumerate(zip(*(space.rules(b, space.volume) for b in (row, column)), strict=True)):
-            slots = self._slots[uniform[row], uniform[column], axis] = np.unique(_pair_keys(test, trial))
+            keys = np.sort(_pair_keys(test, trial), axis=None)
+            slots = self._slots[uniform[row], uniform[column], axis] = keys[np.append(True, keys[1:] > keys[:-1])]
             rows = np.add.outer(rows * test.axis.size, slots // trial.axis.size).ravel()
             columns = np.add.outer(columns * trial.axis.size, slots % trial.axis.size).ravel()
         return rows, columns
@@ -76,11 +84,9 @@ class Pattern:
         """From a coefficient at the points of one axis to the entries ∫ D^a φ_i c D^b φ_j."""
         slots = self._slots[key[:3]]
         if key not in self._structures:
-            keys = _pair_keys(test, trial)
-            self._structures[key] = (
-                np.searchsorted(slots, keys.ravel()).astype(np.int32),
-                _offsets([keys[0].size] * len(keys)),
-            )
+            places = slots.searchsorted(_pair_keys(test, trial)).astype(np.int32)
+            places = places.repeat(len(test.points) // len(places), axis=0)
+            self._structures[key] = places.ravel(), np.arange(0, places.size + 1, places[0].size, dtype=np.int32)
         data = np.einsum("pi,pj->pij", test.values(orders[0]) * test.weights[:, None], trial.values(orders[1]))
         return scipy.sparse.csc_array((data.ravel(), *self._structures[key]), shape=(slots.size, len(data)))
 
@@ -92,8 +98,20 @@ class Pattern:
         return scipy.sparse.csr_array((entries, (self.constraint_rows, self.constraint_columns)), shape=shape)
 
 
+def pattern_of(space: Space) -> Pattern:
+    """Small patterns are kept for as long as their system lives, since ensembles meet the same ones again and again."""
+    kept = _PATTERNS.setdefault(space.system, {})
+    key = tuple((axis.breaks[1:] > axis.breaks[:-1]).tobytes() for axis in space.mesh)
+    if (pattern := kept.get(key)) is None:
+        if sum(item.rows.size for item in list(kept.values())) > _KEPT_ENTRIES:
+            kept.clear()
+        pattern = kept[key] = Pattern(space)
+    return pattern
+
+
 def _pair_keys(test: Rule, trial: Rule) -> Array:
-    return test.indices[:, :, None] * trial.axis.size + trial.indices[:, None, :]
+    """Row and column, as one number, of each pair of splines that meet in an interval."""
+    return test.indices[:: DEGREE + 1, :, None] * trial.axis.size + trial.indices[:: DEGREE + 1, None, :]
 
 
 def _offsets(counts: Any) -> Array:

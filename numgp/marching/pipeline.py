@@ -50,6 +50,7 @@ class Interrupted(SolverError, KeyboardInterrupt):
 @dataclass
 class Pipeline:
     """`design` holds the latents of an earlier solution's members, if the run continues them. `samples` asks for HMC.
+    `is_free` says that the user has left scheme, steps and points to numgp.
 
     `on_cells` solves the problem across shocks, if it is a conservation law.
     """
@@ -60,6 +61,7 @@ class Pipeline:
     design: Array | None
     assimilation: Assimilation | None
     samples: bool
+    is_free: bool
     seed: int
     executor: Executor | None
     progress: Progress | None
@@ -108,6 +110,9 @@ class Pipeline:
         if reading is None:
             return self.by_ensemble(run)
         result = checked(run, self.progress)
+        if self.is_free and not task.inputs.count and result.reference is not None:
+            # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
+            result = Checked(result.reference, result.run, result.error)
         return self.report(result, replace(self.posterior(result.run, result.reference), shifts=reading.shifts))
 
     def across_jumps(self) -> Solution | None:
@@ -126,13 +131,14 @@ class Pipeline:
             rtol=0.1,
             strictness=(0.03, 1.0),
         )
-        return replace(self, task=even, latest=None, learned=None).solution()
+        return replace(self, task=even, is_free=False, latest=None, learned=None).solution()
 
     def posterior(self, run: Run, reference: Run | None = None) -> Marched:
         if self.learned is None:
             return run.posterior(reference)
         self.learned = self.learned.on(run)
-        return self.learned.posterior(run.posterior(reference))
+        posterior = self.learned.posterior(run.posterior(reference))
+        return posterior if self.samples else self.learned.hedged(posterior)
 
     def is_plausible(self, probe: Run) -> bool:
         """Whether a draw of the posterior fits the observations about as well as a draw should."""

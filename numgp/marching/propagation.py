@@ -41,7 +41,7 @@ def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], boo
         return posterior
     omegas = _probe_latents(posterior)
     latents = task.inputs.nominal + input_latents(posterior.epochs, omegas, count)
-    tasks = (replace(member_task(run), inputs=task.inputs.at(row), strictness=(3.0, 5.0)) for row in latents)
+    tasks = (replace(member_task(run), inputs=task.inputs.at(row), strictness=(8.0, 20.0)) for row in latents)
     probes = list(filter(None, map(march_or_none, tasks)))
     if len(probes) < len(latents):
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -101,14 +100,14 @@ def _summary(givens: Givens, result: Checked, posterior: Marched | Ensemble, lea
         "estimated error": "not measured" if math.isnan(result.error) else f"{result.error:.2g} of the spread",
     }
     if learned:
-        variances: dict[str, float] = defaultdict(float)
-        for item in posterior.discrepancies if isinstance(posterior, Marched) else posterior.central.discrepancies:
-            # Cubic splines with independent unit weights have the variance 0.48, and a cosine the mean square 0.5.
-            share = math.prod(0.48 if axis.degree else 1.0 for axis in item.mesh) / 2
-            variances[task.system.unknowns[item.block].name.strip("()")] += share * np.sum(
-                np.append(item.amplitudes, item.amplitudes[0]) ** 2
-            )
-        summary["model error"] = ", ".join(f"{name} {value**0.5:.2g}" for name, value in variances.items()) or "none"
+        # Cubic splines with independent unit weights have the variance 0.48, and a cosine the mean square 0.5.
+        names = (task.system.unknowns[block].name.strip("()") for block in learned.evidence.blocks)
+        stds = (
+            math.sqrt(0.48 ** len(givens.space) * (row @ row + row[0] ** 2) / 2) for row in learned.hyper.amplitudes
+        )
+        summary["model error"] = (
+            ", ".join(f"{name} {std:.2g}" for name, std in zip(names, stds, strict=False)) or "none"
+        )
     return summary
 
 

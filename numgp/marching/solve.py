@@ -85,6 +85,7 @@ def solve(
     )
     with_data = initial.fields if isinstance(initial, Solution) else initial or {}
     system = weak_system(evolution(problem, fields_with_data(problem, with_data)), frozen=propagate == "frozen")
+    is_free = scheme is None and dt is None and points is None and propagate != "frozen"
     scheme = as_scheme(("radau-7" if len(system.evolution.space) == 1 else "radau-5") if scheme is None else scheme)
 
     with one_thread(), np.errstate(all="ignore"), _progress_bar(progress, span) as report:
@@ -123,7 +124,7 @@ def solve(
         if samples and not (sets and inputs.count):
             raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
         return Pipeline(
-            task, givens, propagate, design, assimilation, samples, seed, executor, report, on_cells
+            task, givens, propagate, design, assimilation, samples, is_free, seed, executor, report, on_cells
         ).solution()
 
 

@@ -50,6 +50,7 @@ class Space:
         self.size = self.slices[-1].stop
         self.volume: Region = (None,) * len(mesh)
         self._rules: dict[tuple[bool, Region], list[Rule]] = {}
+        self._shapes: dict[Region, tuple[int, ...]] = {}
         self._by_axis: dict[tuple[bool, int, int | None], Rule] = {}
 
     def rules(self, block: int, region: Region) -> list[Rule]:
@@ -64,7 +65,9 @@ class Space:
         return self._rules[uniform, region]
 
     def shape(self, region: Region) -> tuple[int, ...]:
-        return tuple(len(rule.points) for rule in self.rules(0, region))
+        if region not in self._shapes:
+            self._shapes[region] = tuple(len(rule.points) for rule in self.rules(0, region))
+        return self._shapes[region]
 
     def grid(self, region: Region, times: Array) -> dict[str, Array]:
         points = (rule.points for rule in self.rules(0, region))
@@ -133,6 +136,8 @@ def measured_orders(measured: int | None, axes: int) -> list[Orders]:
 
 def local_splines(rules: Sequence[Rule], orders: Orders) -> tuple[Array, Array]:
     """Index and derivative of the splines that are not zero at each point of a region, shape (points, local)."""
+    if len(rules) == 1:
+        return rules[0].indices, rules[0].values(orders[0])
     picks = [pick.ravel() for pick in np.indices([len(rule.points) for rule in rules])]
     return local_products(
         [rule.indices[pick] for rule, pick in zip(rules, picks, strict=True)],

@@ -49,7 +49,7 @@ def with_stable_steps(task: Task, progress: Progress | None) -> Task:
 def _spectrum(run: Run, step: int) -> Array:
     """The eigenvalues of the linearised equations at the end of a step; of a large system only the largest."""
     task, segment, mesh = run.task, run.watched.segments[step], run.log.meshes[step]
-    form = WeakForm(task.system, task.inputs, mesh, {})
+    form = WeakForm(task.system, task.inputs, mesh)
     weights = transfer(task.system.blocks, segment.values[:, -1, :1], segment.mesh, mesh)
     linear = form.linearise(form.sample(run.log.ends[step : step + 1], weights))
     size, jacobian = form.space.size, form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)

@@ -164,7 +164,15 @@ class Stepper:
             )
             size = self._excess(moved, allowed)
             ratio, drift, age = size / previous, drift + size, age + 1
-            is_close = size <= 1 or (0 < ratio < 0.5 and size * ratio / (1 - ratio) <= 1)
+            # A first change with a fresh and exact Jacobian leaves an error of about its square.
+            left = (
+                ratio / (1 - ratio)
+                if 0 < ratio < 0.5
+                else 1.0
+                if ratio or rough
+                else min(1.0, 30 * size * precision.relative)
+            )
+            is_close = size * left <= 1
             if is_close or (ratio > 0.25 and self._excess(moved, allowed + 10 * self._largest(self.rounding())) <= 1):
                 if columns is not None and (rough or drift * precision.relative > precision.tangent):
                     self._linear = form.linearise(self.sample)

@@ -64,7 +64,7 @@ class Expressions:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class System:
     """d/dt Σ stored = Σ rate on the evolving blocks, 0 = Σ rate on the others, under the constraints.
 

@@ -15,7 +15,7 @@ from numgp.marching.inputs import Inputs
 from numgp.marching.landmarks import Landmarks
 from numgp.marching.system import System
 from numgp.problem.symbols import TIME
-from numgp.results.track import Mesh
+from numgp.results.track import Mesh, Track
 from schemes import Scheme
 
 
@@ -36,7 +36,7 @@ class Task:
     Steps are `dt`, or those of `steps_of`, or adaptive up to `longest_step`. Meshes have fixed numbers of `intervals`, or are those of
     `meshes_of`, or adaptive. The local tolerances are `strictness` (in time, in space) times `rtol`; with `rtol` None
     they follow the band, which is that of `bands_of` in a run that carries none. `kernels`, one for each block, bring
-    the prior's own term into each step. A hyperbolic task stops where its solution jumps.
+    the prior's own term into each step. Newton's method starts from the `guide`, if there is one. A hyperbolic task stops where its solution jumps.
     """
 
     system: System
@@ -56,6 +56,7 @@ class Task:
     steps_of: Log | None = None
     meshes_of: Log | None = None
     bands_of: Log | None = None
+    guide: Track | None = None
     longest_step: float = math.inf
 
     @property

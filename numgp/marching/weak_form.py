@@ -12,7 +12,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.kernels.splines import along
 from numgp.marching.inputs import Columns, Grid, Inputs
-from numgp.marching.pattern import Pattern
+from numgp.marching.pattern import Pattern, pattern_of
 from numgp.marching.space import Space, local_splines
 from numgp.marching.system import Expressions, Region, System, Term
 from numgp.problem.program import Program
@@ -69,20 +69,15 @@ class Linearisation:
 class WeakForm:
     """Evaluates a system on a mesh."""
 
-    def __init__(self, system: System, inputs: Inputs, mesh: Mesh, patterns: dict[Any, Pattern]) -> None:
-        self.system, self.inputs, self.space, self._patterns = system, inputs, Space(system, mesh), patterns
+    def __init__(self, system: System, inputs: Inputs, mesh: Mesh) -> None:
+        self.system, self.inputs, self.space = system, inputs, Space(system, mesh)
         self.steady: dict[Any, Array] = {}
         self._products: dict[Any, Any] = {}
         self._plain: dict[Any, Array] = {}
 
     @cached_property
     def pattern(self) -> Pattern:
-        key = tuple((axis.breaks[1:] > axis.breaks[:-1]).tobytes() for axis in self.space.mesh)
-        if key not in self._patterns:
-            if self.space.size > 500:
-                self._patterns.clear()
-            self._patterns[key] = Pattern(self.space)
-        return self._patterns[key]
+        return pattern_of(self.space)
 
     def sample(self, times: Array, weights: Array, frozen: Array | None = None) -> Sample:
         return Sample(self, times, weights, weights if frozen is None else frozen, {})
@@ -113,6 +108,15 @@ class WeakForm:
         return total
 
     def linearise(self, sample: Sample) -> Linearisation:
+        is_constant = not any(program.inputs for program in self.system.constraints.by_unknown)
+        constraints = self._constant_constraints if is_constant else self._constraint_entries(sample)
+        return Linearisation(self._entries(self.system.rate, sample), constraints)
+
+    @cached_property
+    def _constant_constraints(self) -> Array:
+        return self._constraint_entries(self.sample(np.zeros(1), np.zeros((self.space.size, 1))))
+
+    def _constraint_entries(self, sample: Sample) -> Array:
         part, pattern = self.system.constraints, self.pattern
         entries = np.zeros((pattern.constraint_rows.size, len(sample.times)))
         for number, (item, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
@@ -124,7 +128,7 @@ class WeakForm:
                 splines = self._plain[jet, item.region].reshape(*self.space.shape(item.region), -1, 1)
                 slope = slope[..., None, :] if np.ndim(slope) else slope
                 entries[pattern.touched[number, block]].reshape(*splines.shape[:-1], -1)[...] += splines * slope
-        return Linearisation(self._entries(self.system.rate, sample), entries)
+        return entries
 
     def forcing(self, part: Expressions, sample: Sample, columns: Columns) -> Array | None:
         """The derivative of a part along the tangent columns, through the uncertain inputs alone, if it holds any."""

@@ -74,9 +74,10 @@ class Program:
         cells = self._cells.copy()
         for jet, cell in self._input_cells.items():
             cells[cell] = values[jet]
-        with np.errstate(all="ignore"):
-            for cell, function, operands in self._calls:
-                cells[cell] = function(*[cells[operand] for operand in operands])
+        if self._calls:
+            with np.errstate(all="ignore"):
+                for cell, function, operands in self._calls:
+                    cells[cell] = function(*[cells[operand] for operand in operands])
         return [cells[cell] for cell in self._outputs]
 
     def _cell(self, value: Any = None) -> int:

@@ -33,7 +33,7 @@ class Jet:
         return Jet(self.name, tuple(sorted((*self.by, *coordinates))))
 
     def orders(self, coordinates: Sequence[str]) -> Orders:
-        return tuple(self.by.count(coordinate) for coordinate in coordinates)
+        return tuple(map(self.by.count, coordinates))
 
     def __str__(self) -> str:
         return f"{self.name}_{''.join(self.by)}" if self.by else self.name
