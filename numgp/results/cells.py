@@ -19,7 +19,7 @@ from numgp.problem.symbols import TIME, Jet
 from numgp.results.posterior import Points, Posterior, standard_normal
 from numgp.results.process import Process
 
-REACH = 9
+REACH = 19
 """The number of cells over which a captured shock and its error are spread."""
 
 _FEWEST_DRAWS = 64
@@ -143,7 +143,7 @@ class Cells(Posterior):
         shares = np.array([[-1.0], [1.0]]) / np.diff(times)[index] if TIME in jet.by else np.array([1 - share, share])
         values, curve = np.zeros((x.size, runs.size)), partition.curve(jet.name, x, jet.by.count(partition.coordinate))
         for knot in np.union1d(index[shares[0] != 0], index[shares[1] != 0] + 1):
-            averages = self.averages(times[knot], partition.slices[jet.name])[:, runs]
+            averages = self.averages(float(times[knot]), partition.slices[jet.name])[:, runs]
             if self.error and scores is not None:
                 averages = self._disturbed(averages, jet.name, knot, scores)
             (near,) = np.nonzero((index == knot) | (index == knot - 1))

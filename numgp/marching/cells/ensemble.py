@@ -20,6 +20,9 @@ MAX_STORED = 24_000_000
 # Runs go in batches whose arrays fit the processor's cache.
 _BATCH = 16_000
 _CHECKS_PER_FRAME = 4
+# In a fan and at a contact, the error falls more slowly than the cells' width, so it exceeds the difference.
+_CAUTION = 1.5
+_EXTREMES = (scipy.ndimage.minimum_filter1d, scipy.ndimage.maximum_filter1d)
 
 
 @dataclass(frozen=True)
@@ -69,18 +72,16 @@ def run(model: Model, plan: Plan, latents: Array, progress: Callable[[float], No
     width, places = max(PROBES, 2 ** round(math.log2(_BATCH / size))), np.cumsum(plan.stored) - 1
     for first in range(0, count, width):
         batch = latents[first : first + width]
-        for check, (averages, taken) in enumerate(march(model, plan.partition, batch, plan.checks, plan.dt)):
+        # With two steps to a check, the run on half the cells can take longer ones, and so show their error too.
+        for check, (averages, taken) in enumerate(march(model, plan.partition, batch, plan.checks, plan.dt, 2)):
             if plan.stored[check]:
                 frames[places[check], :, first : first + width] = averages
             if not first:
                 probes[check] = averages[:, :PROBES]
                 steps += taken
             if progress:
-                progress(
-                    model.span[0]
-                    + (plan.checks[check] - model.span[0]) * len(batch) / count
-                    + first / count * np.ptp(model.span)
-                )
+                done = (first + len(batch) * check / (plan.checks.size - 1)) / count
+                progress(model.span[0] + done * np.ptp(model.span))
     processes = {name: item for name, item in model.inputs.processes.items() if name in model.scope.inputs}
     times = plan.checks[plan.stored]
     cells = Cells(
@@ -112,20 +113,18 @@ def with_error(model: Model, plan: Plan, runs: Runs) -> tuple[Cells, Array]:
         lag = other - shown + between
         gap = np.abs(lag) + np.abs(between)
         values[check], sizes = _rms(gap), sizes + gap.mean(axis=1) / plan.checks.size
-        extremes[check] = _rms(between) + _rms(
-            sum(np.abs(f(shown, REACH, axis=0, mode=mode) - f(other, REACH, axis=0, mode=mode)) for f in _EXTREMES)
-        )
+        reached = [f(shown, REACH, axis=0, mode=mode) - f(other, REACH, axis=0, mode=mode) for f in _EXTREMES]
+        extremes[check] = _rms(between) + _rms(np.abs(reached).sum(axis=0))
+        if not plan.kept_only and 0 < check < plan.checks.size - 1:
+            # A straight line between two checks misses by an eighth of the second difference.
+            values[check] += _rms(np.diff(runs.probes[check - 1 : check + 2], 2, axis=0)[0]) / 8
     # A difference passes through zero where the error need not.
     for part in fine.slices.values():
         for array in (values, extremes):
             widest = scipy.ndimage.maximum_filter1d(array[:, part], 5, axis=1, mode=mode)
-            array[:, part] = (
-                widest + scipy.ndimage.uniform_filter1d(array[:, part], REACH, axis=1, mode=mode).clip(0)
-            ) / 2
+            average = scipy.ndimage.uniform_filter1d(array[:, part], 9, axis=1, mode=mode)
+            array[:, part] = _CAUTION * (widest + average.clip(0)) / 2
     return replace(cells, error=Error(plan.checks, values, extremes, lag.mean(axis=1))), sizes
-
-
-_EXTREMES = (scipy.ndimage.minimum_filter1d, scipy.ndimage.maximum_filter1d)
 
 
 def _rms(values: Array) -> Array:

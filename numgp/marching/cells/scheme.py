@@ -72,9 +72,12 @@ def step(flow: Flow, averages: Array, rate: Array, time: float, length: float) -
 
 
 def march(
-    model: Model, partition: Partition, latents: Array, times: Array, dt: float | None = None
+    model: Model, partition: Partition, latents: Array, times: Array, dt: float | None = None, fewest: int = 1
 ) -> Iterator[tuple[Array, list[float]]]:
-    """The averages (cells, runs) at each of the times, which begin with the start, and the steps since the last."""
+    """The averages (cells, runs) at each of the times, which begin with the start, and the steps since the last.
+
+    Without `dt`, those are at least `fewest`.
+    """
     draws = Draws(model.inputs, latents)
     flow, averages = model.flow(partition, draws), model.start(partition, draws)
     limits = np.repeat(
@@ -86,6 +89,8 @@ def march(
     stops = np.union1d(times, model.jumps[(model.jumps > time) & (model.jumps < times[-1])])
     steps: list[float] = []
     for stop, wanted in zip(stops, np.isin(stops, times), strict=True):
+        # Slow waves alone would allow steps that pass over what a source or a boundary value does.
+        longest = min((stop - time) / fewest, 4 * duration / min(max(partition.counts.values()), 1000))
         while time < stop:
             # A jump of the forcing lies at the very end of a step, so the stages keep a little inside.
             rate, pace = flow(averages, time + _SLACK * min(stop - time, duration / 1000))
@@ -94,7 +99,9 @@ def march(
                     raise Breakdown(time, "the solution blows up, or leaves the range in which its flux is defined")
                 if dt and min(dt, stop - time) * pace > EULER_STEPS * (1 + 1e-6):
                     raise Unstable(EULER_STEPS / pace)
-                count = max(1, math.ceil((stop - time) * (1 / dt if dt else pace / EULER_STEPS) - 1e-6))
+                count = max(
+                    1, math.ceil((stop - time) * (1 / dt if dt else max(pace / EULER_STEPS, 1 / longest)) - 1e-6)
+                )
                 length = (stop - time) / count
                 new, met = step(flow, averages, rate, time, length)
                 if met * length <= EULER_STEPS * (1 + 1e-6) and np.isfinite(new.sum()):

@@ -1,0 +1,103 @@
+"""The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network.
+
+Run as `python -m benchmarks.roads`. Times are processor seconds, the least of several tries.
+"""
+
+import time
+import tracemalloc
+
+import numpy as np
+from scipy.stats import qmc
+
+import numgp as ng
+
+SPLIT = np.array([[0.4, 0.3], [0.6, 0.7]])
+INFLOW = np.array([0.3, 0.4])
+STARTS = (
+    lambda x: 0.3 + 0.1 * np.sin(2 * np.pi * x),
+    lambda x: 0.4 + 0.1 * np.sin(np.pi * x),
+    lambda x: np.full_like(x, 0.2),
+    lambda x: 0.8 - 0.3 * x,
+)
+
+
+def godunov(start, t_end=1.0):
+    """The 2 × 2 junction by Godunov's first-order scheme, from densities of shape (..., 4, cells). Shares no code with
+    numgp.
+
+    Road a loads exit c more than b does, and b loads d more. So the best flux out of a is at one of a few corners.
+    """
+    density, cells = start.copy(), start.shape[-1]
+    steps = int(np.ceil(t_end * cells / 0.9))
+    flux = np.empty((*start.shape[:-1], cells + 1))
+    offered, (ac, bc, ad, bd) = INFLOW * (1 - INFLOW), SPLIT.ravel()
+    for _ in range(steps):
+        free, congested = np.minimum(density, 0.5), np.maximum(density, 0.5)
+        demand, supply = free * (1 - free), congested * (1 - congested)
+        flux[..., 1:-1] = np.minimum(demand[..., :-1], supply[..., 1:])
+        flux[..., :2, 0], flux[..., 2:, -1] = np.minimum(offered, supply[..., :2, 0]), demand[..., 2:, -1]
+        a, b, c, d = demand[..., 0, -1], demand[..., 1, -1], supply[..., 2, 0], supply[..., 3, 0]
+        corner = np.maximum((c - bc * b) / ac, (c * bd - d * bc) / (ac * bd - ad * bc))
+        from_a = np.maximum(np.minimum(np.minimum(a, corner), np.minimum(c / ac, d / ad)), 0)
+        from_b = np.minimum(b, np.minimum((c - ac * from_a) / bc, (d - ad * from_a) / bd))
+        flux[..., 0, -1], flux[..., 1, -1] = from_a, from_b
+        flux[..., 2, 0], flux[..., 3, 0] = ac * from_a + bc * from_b, ad * from_a + bd * from_b
+        density -= t_end / steps * cells * (flux[..., 1:] - flux[..., :-1])
+    return density
+
+
+def noisy_network(roads, seed=0):
+    """A chain of 2 × 2 junctions, each fed by the exits of the last, with 20 readings a road."""
+    names, rng = [f"r{index}" for index in range(roads)], np.random.default_rng(seed)
+    junctions = [ng.Junction(names[k : k + 2], names[k + 2 : k + 4], SPLIT) for k in range(0, roads - 2, 2)]
+    network = ng.RoadNetwork(dict.fromkeys(names, 1.0), junctions, dict(zip(names, INFLOW, strict=False)))
+    readings = {}
+    for index, name in enumerate(names):
+        x = qmc.LatinHypercube(1, rng=rng).random(20)[:, 0]
+        readings[name] = ng.Data(STARTS[index % 4](x) + rng.normal(0, 0.03, x.size), x=x)
+    return network, readings
+
+
+def against_monte_carlo(solution, members=500, cells=500):
+    """The std error of each road, the share of members in its 95% intervals, and the members."""
+    x, roads = (np.arange(cells) + 0.5) / cells, list(solution.fields)
+    starts = solution.predict(roads, t=0, x=x).sample(members, rng=1)
+    ends = np.concatenate([godunov(batch) for batch in np.array_split(starts, max(1, members // 8))])
+    prediction = solution.predict(roads, t=1, x=x)
+    lower, upper = prediction.interval(0.95)
+    held = (lower - 1e-9 <= ends) & (ends <= upper + 1e-9)
+    return _std_error(prediction.std, ends), held.mean(axis=(0, 2)), ends
+
+
+def _std_error(std, members):
+    return np.linalg.norm(std - members.std(axis=0), axis=1) / np.linalg.norm(members.std(axis=0), axis=1)
+
+
+def _timed(function, tries):
+    seconds = []
+    for _ in range(tries):
+        before = time.process_time()
+        result = function()
+        seconds.append(time.process_time() - before)
+    return min(seconds), result
+
+
+def main():
+    x = (np.arange(500) + 0.5) / 500
+    peer, _ = _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 7)
+    small, solution = _timed(lambda: ng.solve(*noisy_network(4), t_end=1), 3)
+    sampling, (errors, held, _) = _timed(lambda: against_monte_carlo(solution), 1)
+    print(f"one Godunov solve, 500 cells a road: {peer:.3f} s")
+    print(f"the band on 4 roads: {small:.2f} s, or {small / peer:.1f} Godunov solves")
+    print(f"Monte Carlo, 500 solves in batches: {sampling:.1f} s, or {sampling / small:.1f} times the band")
+    print(f"std error by road: {errors.round(3)}; members within the 95% intervals: {held.round(3)}")
+
+    large, _ = _timed(lambda: ng.solve(*noisy_network(40), t_end=1), 1)
+    tracemalloc.start()
+    ng.solve(*noisy_network(40), t_end=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    print(f"40 roads: {large:.1f} s, or {large / small:.1f} times 4 roads; arrays peak at {peak / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()

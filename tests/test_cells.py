@@ -1,0 +1,147 @@
+"""Conservation laws on cell averages, against their exact entropy solutions."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numgp as ng
+from numgp.marching.cells import ensemble
+from numgp.marching.cells.law import conservation_law
+from numgp.marching.cells.solve import solve_on_cells
+from numgp.marching.equations import evolution
+from numgp.marching.givens import Givens
+from numgp.marching.system import weak_system
+
+BURGERS = "u_t + diff(u**2/2, x) = 0"
+STEP = "where(x < 0, 1, 0)"
+WATER = ["h_t + q_x = 0", "q_t + diff(q**2/h, x) + h*h_x = 0", "h >= 0"]
+X = np.linspace(-1, 1, 1001)
+
+
+def problem(equations, boundary=None, **params):
+    return ng.Problem(equations, domain={"x": (-1, 1)}, boundary=boundary, params=params)
+
+
+def on_cells(stated, initial, t_end, **options):
+    reduced = evolution(stated, list(initial))
+    with np.errstate(all="ignore"):
+        givens = Givens(weak_system(reduced), (0, t_end), {})
+        givens.add_parameters()
+        givens.add_initial(initial)
+        return solve_on_cells(conservation_law(reduced), givens, **options)
+
+
+def error_and_coverage(solution, exact, t, field="u"):
+    prediction, truth = solution.predict(field, t=t, x=X), exact(X, t)
+    lower, upper = prediction.interval()
+    return np.abs(prediction.mean - truth).mean(), np.mean((lower - 1e-9 <= truth) & (truth <= upper + 1e-9))
+
+
+def test_solve_turns_to_cells_at_a_shock_and_continues_there():
+    burgers = problem(BURGERS, {"x-": "u = 1"})
+    first = ng.solve(burgers, {"u": STEP}, t_end=0.2)
+    error, coverage = error_and_coverage(ng.solve(burgers, first, t_end=0.4), lambda x, t: x < t / 2, 0.4)
+    assert error < 1e-3 and coverage > 0.99
+
+
+@pytest.mark.parametrize(
+    ("equation", "boundary", "start", "exact"),
+    [
+        (BURGERS, {"x-": "u = 1"}, STEP, lambda x, t: x < t / 2),
+        ("u_t + u*u_x = 0", {}, "where(x < 0, -0.5, 0.8)", lambda x, t: np.clip(x / t, -0.5, 0.8)),
+        ("u_t + exp(u)*u_x = 0", {"x-": "u = 1"}, STEP, lambda x, t: x < (np.e - 1) * t),
+        ("u_t + diff(u*(1 - u), x) = 0", {}, STEP, lambda x, t: np.clip((1 - x / t) / 2, 0, 1)),
+        ("u_t + u*u_x = -u", {"x-": "u = exp(-t)"}, STEP, lambda x, t: np.exp(-t) * (x < (1 - np.exp(-t)) / 2)),
+        (
+            "u_t + (2 + x)*u_x = 0",
+            {"x-": "u = where(t > 0.1, 1, 0)"},
+            0,
+            lambda x, t: t - np.log(2 + x) > 0.1,
+        ),
+        (
+            "u_t + diff(u**3/2, x) = 0",
+            {"x-": "u = 1", "x+": "u = 0"},
+            "where(x < 0, 1, -1)",
+            lambda x, t: np.where(x < 0.375 * t, 1, -np.sqrt(np.clip(x / t / 1.5, 0, 1))),
+        ),
+    ],
+    ids=["shock", "sonic fan", "no power", "concave", "source", "inflow", "inflection"],
+)
+def test_entropy_solutions_lie_in_the_band(equation, boundary, start, exact):
+    solution = on_cells(problem(equation, boundary), {"u": start}, 0.5, points=400)
+    for t in (0.3137, 0.5):
+        error, coverage = error_and_coverage(solution, exact, t)
+        assert error < 0.01 and coverage > 0.95
+
+
+def test_smooth_solutions_converge_at_second_order():
+    def exact(x, t):
+        return scipy.optimize.newton(lambda u: u - 1 - 0.5 * np.sin(np.pi * (x - u * t)), np.ones_like(x))
+
+    stated, start = problem(BURGERS, {"x": "periodic"}), {"u": "1 + 0.5*sin(pi*x)"}
+    errors = [error_and_coverage(on_cells(stated, start, 0.2, points=n), exact, 0.2)[0] for n in (100, 200)]
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.15)
+
+
+@given(st.floats(-2, 2), st.floats(-2, 2), st.sampled_from(["u**2/2", "u - u**3/3", "sin(2*u)"]))
+def test_a_ring_keeps_its_integral_and_its_range(left, right, flux):
+    ring = problem(f"u_t + diff({flux}, x) = 0", {"x": "periodic"})
+    solution = on_cells(ring, {"u": lambda x: np.where(x < 0.123, left, right)}, 0.1, points=25)
+    mean = solution.predict("u", t=0.0777, x=X).mean
+    assert np.trapezoid(mean, X) == pytest.approx(1.123 * left + 0.877 * right, abs=1e-6)
+    assert min(left, right) - 1e-9 <= mean.min() and mean.max() <= max(left, right) + 1e-9
+
+
+def test_a_dam_breaks_on_a_dry_bed_and_walls_hold_the_water():
+    solution = on_cells(problem(WATER, {"x": "q = 0"}), {"h": STEP, "q": 0}, 1.2, points=200)
+    error, _ = error_and_coverage(solution, lambda x, t: np.clip((2 - x / t) / 3, 0, 1) ** 2, 0.4, "h")
+    assert error < 0.01
+    assert np.trapezoid(solution.predict("h", t=1.2, x=X).mean, X) == pytest.approx(1, abs=1e-6)
+
+
+def test_an_uncertain_speed_spreads_the_shock_and_readings_pin_it():
+    speed = scipy.stats.norm(1, 0.2)
+    stated = problem("u_t + c*u*u_x = 0", {"x-": "u = 1"}, c=speed)
+    prior = on_cells(stated, {"u": STEP}, 1, points=100)
+    assert np.abs(prior.predict("u", t=1, x=X).mean - speed.sf(2 * X)).max() < 0.04
+
+    x = np.linspace(0, 1, 60)
+    readings = ng.Data((x < 0.62) + np.random.default_rng(0).normal(0, 0.05, x.size), x=x, t=1)
+    learned = on_cells(stated, {"u": STEP}, 1, points=60, observations={"u": readings}).params["c"]
+    assert learned.std < 0.05
+    assert abs(learned.mean - 1.24) < 2.5 * learned.std
+
+
+def test_sparse_frames_put_their_own_error_in_the_band(monkeypatch):
+    monkeypatch.setattr(ensemble, "MAX_STORED", 8 * 16 * 400)
+    solution = on_cells(problem(BURGERS, {"x-": "u = 1"}), {"u": STEP}, 1.8, points=400)
+    assert solution.times.size < 20
+    assert error_and_coverage(solution, lambda x, t: x < t / 2, solution.times[3:5].mean())[1] > 0.985
+
+
+def test_rtol_adds_cells():
+    stated, start = problem("u_t + u_x = 0", {"x": "periodic"}), {"u": "sin(20*pi*x)"}
+    solution = on_cells(stated, start, 0.05, rtol=4e-3)
+    assert error_and_coverage(solution, lambda x, t: np.sin(20 * np.pi * (x - t)), 0.05)[0] < 4e-3 * np.sqrt(0.5)
+
+
+def test_a_side_where_the_flow_enters_needs_a_value():
+    with pytest.raises(ng.InputError, match="enters at 'x-'"):
+        on_cells(problem(BURGERS), {"u": STEP}, 1)
+
+
+def test_a_blow_up_leaves_what_came_before():
+    with pytest.raises(ng.SolverError, match=r"t = 0\.50") as stop:
+        on_cells(problem("u_t + u_x = u**2", {"x": "periodic"}), {"u": 2}, 1, points=20)
+    assert stop.value.solution.predict("u", t=0.25, x=0).mean == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "equations",
+    ["u_t + u*u_x = 0.1*u_xx", "u_t + u_x**2 = 0", "u_tt = u_xx", "u_t = -u", ["u_t + v*u_x = 0", "v_t + u_x = 0"]],
+)
+def test_other_equations_are_no_conservation_laws(equations):
+    assert conservation_law(evolution(problem(equations))) is None

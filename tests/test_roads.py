@@ -1,0 +1,237 @@
+"""Road networks against exact solutions, linear programming, an independent Godunov scheme and the reference data."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numgp as ng
+from benchmarks.roads import STARTS, against_monte_carlo, godunov, noisy_network
+from numgp.roads.flux import diagram
+from numgp.roads.junctions import Rule
+
+CROSSING = ng.Junction(["a", "b"], ["c", "d"], split=[[0.4, 0.3], [0.6, 0.7]])
+NETWORK = ng.RoadNetwork(dict.fromkeys("abcd", 1.0), [CROSSING], inflow={"a": 0.3, "b": 0.4})
+START = dict(zip("abcd", STARTS, strict=True))
+LOOP = ng.RoadNetwork(
+    {"a": 1.0, "b": 0.37, "c": 1.7},
+    [ng.Junction("a", ["b", "c"], [0.3, 0.7]), ng.Junction(["b", "c"], "a", priority=[2, 1])],
+)
+LOOP_START = {"a": "where(x < 0.3141, 1, 0)", "b": 0.9, "c": "0.5 + 0.5*sin(2*pi*x/1.7)"}
+LOOP_CARS = 0.3141 + 0.9 * 0.37 + 0.5 * 1.7
+
+
+def cars(solution, network, t, read=lambda prediction: prediction.mean):
+    grids = {road: np.linspace(0, length, 10001) for road, length in network.roads.items()}
+    return sum(np.trapezoid(read(solution.predict(road, t=t, x=x)), x) for road, x in grids.items())
+
+
+def passed(split, priority, demand, supply):
+    rule = Rule(np.array([split], float), np.array([priority], float), 1)
+    return rule(np.reshape(demand, (1, -1, 1)), np.reshape(supply, (1, -1, 1)))[0].ravel()
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    return ng.solve(*noisy_network(4), t_end=1)
+
+
+@pytest.fixture(scope="module")
+def loop():
+    return ng.solve(LOOP, LOOP_START, t_end=2, points=100)
+
+
+@given(st.integers(1, 7), st.integers(1, 6), st.booleans(), st.integers(0, 1000))
+def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
+    rng = np.random.default_rng(seed)
+    # Small whole numbers make closed exits, equal columns and degenerate corners common.
+    draw = (lambda *shape: rng.integers(0, 3, shape) / 2) if ties else (lambda *shape: rng.random(shape))
+    splits = draw(2, m, n)
+    splits[:, 0] += splits.sum(axis=1) == 0
+    splits /= splits.sum(axis=1, keepdims=True)
+    priorities = 0.5 + draw(2, n)
+    rule = Rule(splits, priorities, 2)
+    for _ in range(2):
+        demand, supply = draw(2, n, 2), draw(2, m, 2)
+        leaving, entering = rule(demand, supply)
+        assert np.all(entering <= supply + 1e-10)
+        for junction, run in np.ndindex(2, 2):
+            split, room, flux = splits[junction], supply[junction, :, run], leaving[junction, :, run]
+            bounds = [(0, most) for most in demand[junction, :, run]]
+            greatest = -scipy.optimize.linprog(-np.ones(n), split, room, bounds=bounds).fun
+            assert flux.sum() == pytest.approx(greatest, abs=1e-9)
+            # No other greatest flux lies downhill of Σ q²/priority.
+            slope = flux / priorities[junction]
+            least = scipy.optimize.linprog(slope, split, room, np.ones((1, n)), [greatest], bounds=bounds).fun
+            assert slope @ flux == pytest.approx(least, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("priority", "demand", "expected"),
+    [
+        ([1, 1], [1, 1], [0.4, 0.4]),
+        ([3, 1], [1, 1], [0.6, 0.2]),
+        ([3, 1], [0.1, 1], [0.1, 0.7]),
+        ([1, 0], [0.7, 1], [0.7, 0.1]),
+        ([0, 1, 0], [1, 1, 1], [0, 0.8, 0]),
+        ([1] * 12, [0.02] * 4 + [1] * 8, [0.02] * 4 + [0.09] * 8),
+    ],
+)
+def test_a_merge_shares_by_priority(priority, demand, expected):
+    assert passed([[1] * len(demand)], priority, demand, [0.8]) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_reference_junction(shared_data):
+    x, *reference = np.loadtxt(shared_data / "junction.csv", delimiter=",", skiprows=1).T
+    mean = ng.solve(NETWORK, START, t_end=1).predict(list("abcd"), t=1, x=x).mean
+    assert np.abs(mean - reference).mean(axis=1).max() < 5e-4
+
+
+def test_a_red_light_turns_green():
+    street = ng.RoadNetwork({"before": 1, "after": 1}, [ng.Junction("before", "after")], {"before": 1})
+    solution, x = ng.solve(street, {"before": 1, "after": 0}, t_end=0.8, points=200), np.linspace(0, 1, 777)
+    for t in (0.3137, 0.8):
+        exact = np.clip((1 - np.array([x - 1, x]) / t) / 2, 0, 1)
+        density = solution.predict(["before", "after"], t=t, x=x)
+        lower, upper = density.interval()
+        assert np.abs(density.mean - exact).mean() < 2e-3
+        assert np.mean((lower - 1e-12 <= exact) & (exact <= upper + 1e-12)) > 0.95
+        assert np.mean(upper - lower) < 0.01
+
+
+@pytest.mark.parametrize("t", [0, 0.7771, 2])
+def test_a_closed_loop_keeps_its_cars_and_its_bounds(loop, t):
+    assert cars(loop, LOOP, t) == pytest.approx(LOOP_CARS, abs=1e-6)
+    assert cars(loop, LOOP, t, lambda prediction: prediction.sample(5)) == pytest.approx(LOOP_CARS, abs=1e-6)
+    samples = loop.predict("a", t=t, x=np.linspace(0, 1, 500)).sample(50)
+    assert 0 <= samples.min() < samples.max() <= 1
+
+
+def test_an_inflow_that_jumps_brings_its_exact_number_of_cars():
+    road = ng.RoadNetwork({"a": 2.0}, inflow={"a": lambda t: np.where(t < 0.3337, 0.2, 0.9)})
+    solution = ng.solve(road, {"a": 0}, t_end=1, points=100)
+    assert cars(solution, road, 1) == pytest.approx(0.3337 * 0.16 + 0.6663 * 0.25, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("flux", "jam", "critical"),
+    [
+        ("90*rho*(1 - rho/150)", 150, 75),
+        ("min(30*rho, 6*(0.12 - rho))", 0.12, 0.02),
+        ("rho*log(2/rho)", 2, 2 / np.e),
+        ("rho*(1 - rho**2)", 1, 3**-0.5),
+    ],
+)
+def test_any_concave_flux_moves_a_queue_at_its_shock_speed(flux, jam, critical):
+    found = diagram(flux)
+    assert (found.jam, found.critical) == pytest.approx((jam, critical), rel=1e-6)
+    low, high = 0.15 * jam, 0.97 * jam
+    speed = np.diff(found(np.array([low, high])))[0] / (high - low)
+    road, t = ng.RoadNetwork({"a": 1}, inflow={"a": low}, flux=flux), 0.2 / found.speed
+    solution = ng.solve(road, {"a": lambda x: np.where(x < 0.5, low, high)}, t_end=t, points=200)
+    x = np.linspace(0, 0.7, 701)
+    assert np.abs(solution.predict("a", t=t, x=x).mean - np.where(x < 0.5 + speed * t, low, high)).mean() < 5e-3 * jam
+
+
+def test_the_band_agrees_with_monte_carlo(noisy):
+    errors, held, _ = against_monte_carlo(noisy, members=128, cells=250)
+    assert errors.max() < 0.25
+    assert held.min() > 0.88
+
+
+def test_uncertainty_crosses_the_junction_and_samples_are_whole_solutions(noisy):
+    x = (np.arange(250) + 0.5) / 250
+    start, end = (noisy.predict(list(noisy.fields), t=t, x=x).sample(6, rng=3) for t in (0, 1))
+    assert np.abs(godunov(start) - end).mean() < 0.2 * np.abs(end - end[::-1]).mean()
+    correlations = []
+    for t in (0, 0.3):
+        cov = noisy.predict(["r2", "r3"], t=t, x=0.02).cov
+        correlations.append(abs(cov[0, 1]) / np.sqrt(cov[0, 0] * cov[1, 1]))
+    assert correlations[0] < 0.2 < 0.5 < correlations[1]
+
+
+def test_readings_on_one_road_narrow_the_band_on_another():
+    rng, x, t = np.random.default_rng(0), np.linspace(0, 1, 8), np.linspace(0.1, 1, 60)
+    street = ng.RoadNetwork({"a": 1, "b": 1}, [ng.Junction("a", "b")], {"a": 0.2})
+    exact = ng.solve(street, {"a": "0.2 + 0.1*sin(pi*x)", "b": 0.2}, t_end=1, points=200)
+    start = {"a": ng.Data(0.2 + 0.1 * np.sin(np.pi * x) + rng.normal(0, 0.04, 8), x=x, noise_std=0.04), "b": 0.2}
+    counts = ng.Data(exact.predict("b", x=0.05, t=t).mean + rng.normal(0, 0.01, t.size), x=0.05, t=t)
+    before, after = (ng.solve(street, start, t_end=1, points=40, observations=item) for item in (None, {"b": counts}))
+    x = np.linspace(0.6, 1, 30)
+    truth, wide, narrow = (item.predict("a", t=0, x=x) for item in (exact, before, after))
+    assert narrow.std.mean() < 0.3 * wide.std.mean()
+    assert np.all(np.abs(narrow.mean - truth.mean) < 3.5 * narrow.std)
+    assert after.noise_std["b"] == pytest.approx(0.01, rel=0.3)
+
+
+def test_a_noisy_inflow_is_carried_along_the_road():
+    t = np.linspace(0, 1, 30)
+    inflow = ng.Data(0.2 + np.random.default_rng(0).normal(0, 0.02, t.size), t=t)
+    solution = ng.solve(ng.RoadNetwork({"a": 1}, inflow={"a": inflow}), {"a": 0.2}, t_end=1, points=50)
+    reached, beyond = solution.predict("a", t=1, x=[0.3, 0.95]).std
+    assert 0.002 < reached < 0.02
+    assert beyond < 1e-6
+
+
+def test_a_run_continues_with_its_uncertainty(noisy):
+    network, readings = noisy_network(4)
+    continued = ng.solve(network, ng.solve(network, readings, t_end=0.5), t_end=1)
+    whole, parts = (item.predict(list(noisy.fields), t=1, x=np.linspace(0, 1, 200)) for item in (noisy, continued))
+    assert np.abs(whole.mean - parts.mean).max() < 1e-3
+    assert np.linalg.norm(whole.std - parts.std) < 0.1 * np.linalg.norm(whole.std)
+
+
+def test_continuing_from_exact_data_keeps_the_cars(loop):
+    assert cars(ng.solve(LOOP, loop, t_end=2.3, points=73), LOOP, 2.3) == pytest.approx(LOOP_CARS, abs=1e-6)
+
+
+def test_saving_and_repeating_give_the_same_draws(loop, tmp_path):
+    loop.save(tmp_path / "loop.npz")
+    again = ng.solve(LOOP, LOOP_START, t_end=2, points=100)
+    draws = [s.predict("c", t=1.234, x=[0.1, 1.6]).sample(3) for s in (loop, again, ng.load(tmp_path / "loop.npz"))]
+    assert np.array_equal(draws[0], draws[1]) and np.array_equal(draws[0], draws[2])
+
+
+def test_keep_stores_only_its_times(loop):
+    kept, x = ng.solve(LOOP, LOOP_START, t_end=2, points=100, keep=[0.5, 2]), np.linspace(0, 1, 50)
+    assert kept.times.tolist() == [0.5, 2]
+    assert np.abs(kept.predict("a", t=0.5, x=x).mean - loop.predict("a", t=0.5, x=x).mean).mean() < 1e-3
+    with pytest.raises(ng.InputError, match="not kept"):
+        kept.predict("a", t=1, x=x)
+
+
+def test_a_step_that_is_too_long_is_refused_with_one_that_does():
+    with pytest.raises(ng.InputError, match="Take dt") as refusal:
+        ng.solve(NETWORK, START, t_end=0.2, dt=0.05, points=100)
+    dt = float(str(refusal.value).split("Take dt = ")[1].split()[0])
+    assert 0.008 < dt <= 0.01
+    assert ng.solve(NETWORK, START, t_end=0.2, dt=dt, points=100).times[1] == pytest.approx(dt)
+
+
+def test_each_road_has_its_own_range(loop):
+    with pytest.raises(ng.InputError, match="'b'"):
+        loop.predict("b", t=1, x=0.5)
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda: ng.RoadNetwork({"a": 1}, [ng.Junction("a", "z")], {"a": 0}), "unknown road 'z'"),
+        (lambda: ng.RoadNetwork(NETWORK.roads, [CROSSING, ng.Junction("a", "b")]), "end of road 'a'"),
+        (lambda: ng.Junction(["a", "b"], ["c", "d"], [[0.4, 0.3], [0.6, 0.6]]), "road 'b'.*sum"),
+        (lambda: ng.Junction(["a", "b"], "c", priority=[1]), "priority"),
+        (lambda: ng.RoadNetwork(NETWORK.roads, [CROSSING], {"a": 0.3}), "'b'.*inflow"),
+        (lambda: ng.RoadNetwork(NETWORK.roads, [CROSSING], {"a": 0.3, "b": 1.2}), "'b'.*1.2"),
+        (lambda: ng.RoadNetwork({"a": 1}, inflow={"a": 0}, flux="rho*(1 - rho)**2"), "concave"),
+        (lambda: ng.RoadNetwork({"main street": 1}), "main street"),
+        (lambda: ng.solve(NETWORK, {**START, "d": "0.8 + 0.3*x"}, t_end=1), "'d'.*1.1"),
+        (lambda: ng.solve(NETWORK, {**START, "e": 0}, t_end=1), "unknown road 'e'"),
+        (lambda: ng.solve(NETWORK, {"a": 0}, t_end=1), "'b' is missing"),
+        (lambda: ng.solve(NETWORK, START, t_end=1, scheme="radau-5"), "scheme"),
+        (lambda: ng.solve(NETWORK, START, t_end=1e9), "steps"),
+    ],
+)
+def test_faults_are_named(call, named):
+    with pytest.raises(ng.InputError, match=named):
+        call()
