@@ -19,12 +19,12 @@ def main(folder=Path("movies"), quick=False):
         boundary={"x": wall, "y-": wall, "y+": lid},
         params={"Re": 100},
     )
-    options = {"t_end": 0.2, "dt": 0.1, "points": 100} if quick else {"t_end": 20.0, "rtol": 1e-2}
-    solution = ng.solve(cavity, {"u": 0, "v": 0}, **options)
+    t_end = 0.2 if quick else 20.0
+    solution = ng.solve(cavity, {"u": 0, "v": 0}, t_end=t_end, rtol=0.1 if quick else 1e-2)
     print(solution)
 
     # Most happens early, so the frames crowd there.
-    times = np.geomspace(0.1, options["t_end"], 2 if quick else 24).round(2)
+    times = np.geomspace(0.1, t_end, 2 if quick else 24).round(2)
     folder.mkdir(parents=True, exist_ok=True)
     solution.animate(folder / "cavity.gif", ["u", "v"], times=times, fps=8)
 

@@ -34,7 +34,7 @@ def to_xarray(solution: Solution, coordinates: Mapping[str, Any]) -> Any:
             solution, name, int(np.clip(room ** (1 / len(missing)), 17, 201 if len(missing) == 1 else 65))
         )
     dimensions = [name for name in sorted(solution.box, key=TIME.__ne__) if grid[name].ndim]
-    points = grid | dict(zip(dimensions, np.ix_(*(grid[name] for name in dimensions)), strict=True))
+    points: dict[str, Any] = grid | dict(zip(dimensions, np.ix_(*(grid[name] for name in dimensions)), strict=True))
 
     variables, taken = {}, {*solution.fields, *solution.box}
     for field in solution.fields:

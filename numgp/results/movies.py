@@ -78,8 +78,8 @@ def write_movie(path: str | os.PathLike[str], frames: Iterable[Figure], fps: flo
     if suffix == ".gif":
         durations = [1000 * max(_OPENING_SECONDS, 1 / fps)] + [1000 / fps] * (len(images) - 1)
         indexed, palette = _indexed(images)
-        options = {"palette": palette, "optimize": True, "duration": durations if images[1:] else 0, "loop": 0}
-        iio.imwrite(path, indexed, extension=suffix, is_batch=True, mode="P", **options)
+        timing: dict[str, Any] = {"duration": durations if images[1:] else 0, "loop": 0}
+        iio.imwrite(path, indexed, extension=suffix, is_batch=True, mode="P", palette=palette, optimize=True, **timing)
     else:
         # H.264 needs an even width and height.
         height, width = (size // 2 * 2 for size in images[0].shape[:2])

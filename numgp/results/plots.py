@@ -78,7 +78,8 @@ class Picture:
     """Axes whose labels, limits and colour bars suit all of some snapshots, any of which can then be drawn."""
 
     def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot]) -> None:
-        self.axes, self.colours = axes, {}
+        self.axes = axes
+        self.colours: dict[Axes, Any] = {}
         for row, text in zip(axes, view.expressions, strict=True):
             panels = [snapshot.panels[text] for snapshot in snapshots]
             if len(view.free) == 1:

@@ -39,10 +39,9 @@ def even_grid(solution: Solution, name: str, count: int) -> Array:
     """Evenly spaced values of a coordinate, or as many of the kept times if there is nothing between them."""
     grid = np.linspace(*extent(solution, name), count)
     if name == TIME and solution.times.size:
+        points: dict[str, Any] = {axis: grid if axis == TIME else ends[0] for axis, ends in solution.box.items()}
         try:
-            solution.predict(
-                solution.fields[0], **{**{axis: ends[0] for axis, ends in solution.box.items()}, TIME: grid}
-            )
+            solution.predict(solution.fields[0], **points)
         except InputError:
             return solution.times[np.unique(np.linspace(0, solution.times.size - 1, count).round().astype(int))]
     return grid
@@ -111,7 +110,7 @@ class View:
             name: self._grid(name, np.unique(sites.get(name, []))) if given is None else given
             for name, given in self.free.items()
         }
-        points = {**fixed, **dict(zip(grid, np.ix_(*grid.values()), strict=True))}
+        points: dict[str, Any] = {**fixed, **dict(zip(grid, np.ix_(*grid.values()), strict=True))}
         panels = {}
         for text in self.expressions:
             prediction, band, artificial = self.solution.predict(text, **points), None, np.empty((2, 0))
@@ -213,7 +212,8 @@ def view_of(solution: Solution, expression: Any, coordinates: Mapping[str, Any],
 
 def _coordinates_in(solution: Solution, texts: Sequence[str]) -> set[str]:
     """The coordinates on which these expressions depend."""
-    solution.predict(list(texts), **{name: np.empty(0) for name in solution.box})  # Refuses what is no expression.
+    nowhere: dict[str, Any] = dict.fromkeys(solution.box, ())
+    solution.predict(list(texts), **nowhere)  # Refuses what is no expression.
     depends = {name: (name,) for name in solution.box} | dict(solution.scope.inputs)
     used = (jet for text in texts for jet in jets(solution.scope.expression(text)))
     return {name for jet in used for name in depends.get(jet.name, solution.box)}
