@@ -31,7 +31,7 @@ def main(folder=Path("movies"), quick=False):
 
     folder.mkdir(parents=True, exist_ok=True)
     for name, start in {"noiseless": {"u": "sin(x)*cos(y)", "v": "-cos(x)*sin(y)"}, "noisy": noisy}.items():
-        solution = ng.solve(flow, start, **({"t_end": 0.1, "dt": 0.1, "points": 100} if quick else {"t_end": 1.0}))
+        solution = ng.solve(flow, start, **({"t_end": 0.02, "rtol": 0.1} if quick else {"t_end": 1.0}))
         print(solution)
         solution.animate(
             folder / f"taylor_green_{name}.gif", "v_x - u_y", truth=VORTICITY, frames=2 if quick else 11, fps=6
