@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sympy
@@ -23,6 +24,7 @@ from numgp.problem.known import Uncertain
 from numgp.problem.symbols import Jet, jets, partial
 from numgp.results.fitted import Fitted
 from numgp.results.prior import Rows
+from numgp.results.scalars import Draws
 
 MAX_ROWS = 6000
 """Readings and conditions together. Their covariance matrix takes 290 MB."""
@@ -39,7 +41,8 @@ _COLLAPSE = 2.0  # in log probability of the readings
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """A fit at a number of points. `change` is how far the last doubling moved it, in spreads of the fields,
-    and `left` the share of the residuals that remains between the points."""
+    and `left` the share of the residuals that remains between the points. `notes` are lines for the summary.
+    `chains`, `diagnostics` and `draws` come from HMC."""
 
     collocation: Collocation
     points: int
@@ -49,10 +52,14 @@ class Outcome:
     change: float | None = None
     left: float = 0.0
     settled: bool = True
+    notes: dict[str, str] = field(default_factory=dict)
+    chains: dict[str, Array] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    draws: Draws | None = None
 
     @cached_property
     def posterior(self) -> Fitted:
-        return posterior(self.model, self.estimate)
+        return replace(self.estimate.fitted, scalars=self.draws) if self.draws else posterior(self.model, self.estimate)
 
     @cached_property
     def fields(self) -> tuple[Array, Array, Array]:

@@ -10,14 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from numgp.errors import InputError, SolverError
 from numgp.fitting.collocation import Collocation, Outcome, conflict
 from numgp.fitting.construction import construct, parameter_functions
+from numgp.fitting.criticism import revised
 from numgp.fitting.design import interior
-from numgp.fitting.learning import widened
+from numgp.fitting.sampling import sampled
 from numgp.fitting.statement import Statement, read_statement
 from numgp.fitting.symmetry import (
     Canonical,
@@ -36,8 +36,9 @@ from numgp.problem.symbols import jets
 from numgp.results.ansatz import coordinate_values, evaluate
 from numgp.results.prior import Process
 from numgp.results.solution import Dataset, Solution
+from numgp.threads import one_thread
 
-_INFERENCES = ("laplace", "variational")
+_INFERENCES = ("laplace", "variational", "hmc")
 _CONFLICT = 0.05
 _ROUGHER = 1.0  # the log evidence that it takes to leave the first kernel
 
@@ -61,7 +62,9 @@ def fit(
     `data` maps an expression such as "u" or "u_x" to `Data`. `problem` is a `Problem`; or only its equations, which
     then hold over the data's bounding box; or None, for plain regression. `kernel` is one kernel or one for each
     field. `points` is the number of collocation points, which are doubled until the answer settles unless it is
-    given; `rng` places them. `inference` is "laplace" or "variational", which differ for nonlinear problems only.
+    given; `rng` places them. `inference` is "laplace"; "variational", which differs for nonlinear problems only; or
+    "hmc", which samples the uncertain scalars, in chains that run on the `executor`. With `model_error`, differential
+    equations are relaxed as far as the readings show them to be wrong.
     """
     if unknown:
         raise InputError(
@@ -82,16 +85,18 @@ def fit(
     generators = read_generators(symmetries, statement)
 
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    with threadpool_limits(1), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
+    with one_thread(), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
 
         def report(points: int) -> None:
             bar.set_postfix(points=points)
             bar.update()
 
-        outcome = search(statement, generators, count, seed, report)
+        outcome = search(statement, generators, count, seed, report, model_error=model_error)
         missed = conflict(outcome)
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
+        if inference == "hmc" and outcome.estimate.converged and outcome.settled and missed <= _CONFLICT:
+            outcome = sampled(outcome, seed, executor)
         solution = as_solution(outcome, data, inference)
     if not outcome.estimate.converged:
         raise SolverError(
@@ -126,6 +131,7 @@ def search(
     seed: int,
     report: Callable[[int], object] = lambda points: None,
     canonical: bool = True,
+    model_error: bool = False,
 ) -> Outcome:
     """Choose the prior and the number of points. Without `canonical`, every symmetry is imposed by collocation."""
     known = parameter_functions(statement)
@@ -153,7 +159,7 @@ def search(
     best = min(outcomes, key=lambda each: each.estimate.score + _ROUGHER * (each is not outcomes[0]))
     if not points and best.collocation.needs_points:
         best = best.collocation.refined(best, report)
-    return replace(best, estimate=widened(best.model, best.estimate))
+    return revised(best, model_error, not points, report)
 
 
 def _default_kernels(statement: Statement) -> list[Kernel]:
@@ -222,4 +228,5 @@ def as_solution(outcome: Outcome, data: Mapping[str, Data], inference: str) -> S
         summary["sides that are not smooth"] = ", ".join(slack)
     box = statement.box if statement.bounded else dict.fromkeys(statement.box, (-math.inf, math.inf))
     scope = replace(statement.scope, coordinates=tuple(box))
-    return Solution(fitted, scope, statement.fields, box, summary, datasets, fitted.prior.tables)
+    solution = Solution(fitted, scope, statement.fields, box, summary | outcome.notes, datasets, fitted.prior.tables)
+    return replace(solution, chains=outcome.chains, diagnostics=outcome.diagnostics)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -17,6 +17,7 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.results.ansatz import Ansatz, Term, coordinate_values, evaluate
 from numgp.results.posterior import Form, Points, Posterior, standard_normal
 from numgp.results.prior import Measured, Prior, Process, Rows
+from numgp.results.scalars import Draws
 
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
@@ -36,6 +37,19 @@ class Scalars:
     quantiles: Array = field(default_factory=lambda: np.zeros((0, len(SCORES))))
     mixing: Array = field(default_factory=lambda: np.zeros((0, 0)))
     secants: tuple[tuple[Fitted, Fitted], ...] = ()
+    is_normal: ClassVar[bool] = True
+
+    @property
+    def count(self) -> int:
+        return len(self.secants)
+
+    def moves(self, normal: Array) -> Array:
+        """The factors (secants, n) of the `shifts`."""
+        return normal
+
+    def shifts(self, rows: Rows) -> Array:
+        halves = [(ahead._moved(rows) - behind._moved(rows)) / 2 for ahead, behind in self.secants]
+        return np.reshape(halves, (len(halves), len(rows))).T
 
     def values(self, normal: Array) -> dict[Jet, Array]:
         """Each scalar, shape (n, 1), for e of shape (secants, n)."""
@@ -55,7 +69,7 @@ class Fitted(Posterior):
     rows: tuple[Rows, ...] = ()
     noise_variance: Array = field(default_factory=lambda: np.zeros(0))
     weights: Array = field(default_factory=lambda: np.zeros(0))
-    scalars: Scalars = field(default_factory=Scalars)
+    scalars: Scalars | Draws = field(default_factory=Scalars)
 
     def latent_mean(self, latent: Sequence[Jet], places: Mapping[str, Array]) -> dict[Jet, Array]:
         """The mean of latent jets, at places as `Ansatz.places` gives them."""
@@ -70,7 +84,7 @@ class Fitted(Posterior):
         expressions = [self.prior.ansatz.expression(jet) for jet in wanted]
         used = {jet for expression in expressions for jet in jets(expression)}
         random = [jet for jet in used if self.prior.is_random(jet)]
-        certain = not any(jet.name in self.scalars.names for jet in used)
+        certain = self.scalars.is_normal and not any(jet.name in self.scalars.names for jet in used)
         return certain and all(is_affine(expression, random) for expression in expressions)
 
     def moments(self, forms: Sequence[Form], points: Points) -> tuple[Array, Array]:
@@ -103,7 +117,7 @@ class Fitted(Posterior):
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """Matheron's rule, twice: a draw of random waves is conditioned on the rows, and then on exact posterior
         draws at anchors. So the waves, whose covariance is only near the kernel, supply just what anchors cannot."""
-        ansatz, count = self.prior.ansatz, len(self.scalars.secants)
+        ansatz, count = self.prior.ansatz, self.scalars.count
         expressions = [ansatz.expression(jet) for jet in wanted]
         latent = ansatz.latent(expressions)
         random = [jet for jet in latent if self.prior.is_random(jet)]
@@ -137,7 +151,8 @@ class Fitted(Posterior):
             if random:
                 rows = unit_rows(random, places)
                 change = rough([rows]) + self.prior.covariance([rows], self.rows) @ on_rows
-                change += self.prior.covariance([rows], anchors) @ on_anchors + self._shifts(rows) @ scalars
+                change += self.prior.covariance([rows], anchors) @ on_anchors
+                change += self._shifts(rows) @ self.scalars.moves(scalars)
                 for jet, each in zip(random, change.reshape(len(random), -1, n), strict=True):
                     values[jet] = values[jet] + each.T
             values |= coordinate_values(part) | self.scalars.values(scalars)
@@ -153,8 +168,7 @@ class Fitted(Posterior):
         return _solve(self._lower, values)
 
     def _shifts(self, rows: Rows) -> Array:
-        halves = [(ahead._moved(rows) - behind._moved(rows)) / 2 for ahead, behind in self.scalars.secants]
-        return np.reshape(halves, (len(halves), len(rows))).T
+        return self.scalars.shifts(rows)
 
     def _moved(self, rows: Rows) -> Array:
         return self.prior.covariance([rows], self.rows) @ self.weights
@@ -221,7 +235,7 @@ def _solve(lower: Array, values: Array, trans: str = "N") -> Array:
 
 
 STORED: tuple[type, ...] = (
-    *(Fitted, Scalars, Prior, Process, Measured, Rows, Ansatz, Term),
+    *(Fitted, Scalars, Draws, Prior, Process, Measured, Rows, Ansatz, Term),
     *(kernels.SquaredExponential, kernels.Matern, kernels.RationalQuadratic, kernels.Periodic, kernels.NeuralNetwork),
     *(kernels.Sum, kernels.Product),
 )
