@@ -1,6 +1,7 @@
 """Settings that all tests share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,3 +27,9 @@ def shared_data():
 def _floating_point_errors_raise():
     with np.errstate(all="raise", under="ignore"):
         yield
+
+
+@pytest.fixture
+def without_error():
+    """Takes the estimate of the discretisation error out of a band, to leave what the scheme itself carries."""
+    return lambda solution: replace(solution, posterior=replace(solution.posterior, reference=None))

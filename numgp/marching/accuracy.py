@@ -18,8 +18,9 @@ from numgp.marching.task import Task
 from numgp.results.track import Mesh, Track
 
 _ATTEMPTS = 5
-# Beyond this relative error, a run on the same footing is too poor to be the measure.
-_GROSS = 0.03
+# Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher
+# order gains much more than further intervals do, so the limit is higher where the meshes are adaptive.
+_GROSS = {False: 0.03, True: 0.3}
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -44,7 +45,7 @@ def checked(run: Run, progress: Progress | None = None, attempts: int = _ATTEMPT
             if excess > 1 and (in_time or in_space) and not task.frozen:
                 excess = _excess(run, difference(run, march(_finer(run, in_time, in_space), progress).watched))
             if excess <= 1 or task.frozen or not (in_time or in_space):
-                return _against_adaptive(result, progress) if result.error > _GROSS else result
+                return _against_adaptive(result, progress) if result.error > _GROSS[in_space] else result
         elif excess <= 1:
             return result
         if attempt + 1 < attempts:
@@ -121,7 +122,7 @@ def _against_adaptive(result: Checked, progress: Progress | None) -> Checked:
         meshes_of=None,
         guide=None,
         carry="nothing",
-        rtol=3e-3,
+        rtol=min(result.error / 10, 0.03),
         strictness=(1, 1),
     )
     try:

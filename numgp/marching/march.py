@@ -101,8 +101,8 @@ class March:
                         raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
                     milestone = self.time
         except (StepFailure, KeyboardInterrupt) as cause:
-            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.gauge)) from None
-        run = self.recorder.finish(self.latents.ids, self.gauge)
+            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.gauge, self.prior)) from None
+        run = self.recorder.finish(self.latents.ids, self.gauge, self.prior)
         assert run is not None
         return run
 
@@ -197,7 +197,8 @@ class March:
         rtol = self.task.strictness[0] * (self.task.rtol or DEFAULT_RTOL)
         if self.steps.is_rigid:
             # The user's step is exempt from rtol, so that nothing tells how small its error is.
-            return Precision(1e-11 * self.gauge.spread, 1e-11, 1e-8, patient=True)
+            least = 1e-11 if len(self.task.landmarks.rulers) == 1 else 1e-8
+            return Precision(least * self.gauge.spread, least, 1e3 * least, patient=True)
         absolute = 0.03 * self.gauge.in_time[:, 0]
         return Precision(absolute, 0.03 * rtol, min(1e-3, 10 * rtol), patient=False)
 

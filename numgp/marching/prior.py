@@ -51,14 +51,15 @@ class Features:
 
 
 class Prior:
-    """Completes the steps of one run. `kernels` holds those of the blocks, as last trained."""
+    """Completes the steps of one run. `kernels` holds those of the blocks, as last trained, and `nuggets` their τ."""
 
     def __init__(self, task: Task) -> None:
         assert task.kernels is not None
         self.task, self.kernels = task, list(task.kernels)
         self.blocks = [block for block, unknown in enumerate(task.system.unknowns) if not unknown.uniform]
         self.box = np.array([task.inputs.box[name] for name in task.system.evolution.space])
-        self._nuggets: Array | None = None
+        self._log_shares: Array | None = None
+        self.nuggets = np.empty(0)
         self._mesh: Mesh | None = None
         self._details: list[Array] | None = None
         self.features: Features
@@ -126,14 +127,15 @@ class Prior:
             nuggets = anp.diag((sizes * anp.exp(theta[splits[-1] :]))[rows] ** 2)
             return sum((part @ gram @ part.T for part, gram in zip(parts, grams, strict=True)), nuggets)
 
-        nuggets = np.full(len(sizes), math.log(1e-2)) if self._nuggets is None else self._nuggets
+        nuggets = np.full(len(sizes), math.log(1e-2)) if self._log_shares is None else self._log_shares
         start = np.concatenate([*(self.kernels[block].parameters for block in self.blocks), nuggets])
         bounds = [self.kernels[block].bounds(self.box, sizes[block]) for block in self.blocks]
         bounds.append(np.tile(np.log([1e-5, 1e2]), (len(sizes), 1)))
         theta, _ = train(
             lambda t: negative_log_likelihood(data_covariance(t), data[:, 0]), [start], np.vstack(bounds), tolerance=0.3
         )
-        lower, self._nuggets = cholesky(data_covariance(theta)), theta[splits[-1] :]
+        self.nuggets = sizes * np.exp(theta[splits[-1] :])
+        lower, self._log_shares = cholesky(data_covariance(theta)), theta[splits[-1] :]
         for block, kernel in zip(self.blocks, kernels_at(theta), strict=True):
             self.kernels[block] = kernel
 

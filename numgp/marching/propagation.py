@@ -23,10 +23,12 @@ from numgp.threads import one_thread
 
 MEMBERS = {1: 256, 2: 64, 3: 32}
 _PROBE_REACH = 1.5
-# How far a reading may miss the probes, relative to their distance from the mean. A Gaussian is preferred, since its
-# moments are exact. A shifted front that is a little out of place counts double, so that reading gets more room.
-_GAUSSIAN_MISFIT = 0.1
-_SHIFT_MISFIT = 0.25
+# How far a reading may miss the probes, relative to their distance from the mean; the band is then off by about the
+# square of that. A Gaussian is preferred, since its moments are exact. It stands for as long as it is better than the
+# ensemble's own sampling error, which is larger on several axes, or than the estimate of a model error. A shifted front that is a little out of place counts double.
+_PLAIN_MISFIT = 0.07
+_GAUSSIAN_MISFIT = {False: 0.12, True: 0.3}
+_SHIFT_MISFIT = 0.45
 
 
 def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], bool]) -> Marched | None:
@@ -41,7 +43,12 @@ def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], boo
         return posterior
     omegas = _probe_latents(posterior)
     latents = task.inputs.nominal + input_latents(posterior.epochs, omegas, count)
-    tasks = (replace(member_task(run), inputs=task.inputs.at(row), strictness=(8.0, 20.0)) for row in latents)
+    # On several axes the loose tolerance of a probe would give meshes too coarse to show their own error.
+    meshes = run.log if len(task.landmarks.rulers) > 1 else task.meshes_of
+    tasks = (
+        replace(member_task(run), meshes_of=meshes, inputs=task.inputs.at(row), strictness=(5.0, 10.0))
+        for row in latents
+    )
     probes = list(filter(None, map(march_or_none, tasks)))
     if len(probes) < len(latents):
         return None
@@ -64,12 +71,14 @@ def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], boo
         missed, moved = (np.abs(truth - other).reshape(shape).mean(axis=(1, 3)) for other in (drawn, centre))
         return float((np.maximum(missed - floor, 0) / np.maximum(moved + model_error, 1e-300)).max())
 
-    if (plain := misfit(posterior)) <= _GAUSSIAN_MISFIT:
+    if (plain := misfit(posterior)) <= _PLAIN_MISFIT:
         return posterior
     shifted = replace(posterior, shifts=True)
     if len(task.landmarks.rulers) == 1 and misfit(shifted) < min(_SHIFT_MISFIT, plain / 2):
         return shifted
-    return None if all(map(is_plausible, probes)) else posterior
+    is_rough = len(task.landmarks.rulers) > 1 or bool(posterior.discrepancies)
+    is_wrong = plain > _GAUSSIAN_MISFIT[is_rough] and all(map(is_plausible, probes))
+    return None if is_wrong else posterior
 
 
 def _probe_latents(posterior: Marched) -> list[Array]:

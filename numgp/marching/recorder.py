@@ -9,6 +9,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.marching.algebra import StepFailure
 from numgp.marching.gauge import Gauge
+from numgp.marching.prior import Prior
 from numgp.marching.task import Log, Task
 from numgp.results.epochs import Epoch
 from numgp.results.marched import Marched
@@ -27,6 +28,7 @@ class Run:
     epochs: tuple[Epoch, ...]
     log: Log
     gauge: Gauge
+    prior: Prior | None
 
     def posterior(self, reference: Run | None = None) -> Marched:
         """The run as a Gaussian, with its difference to a more accurate run as its error."""
@@ -78,7 +80,7 @@ class Recorder:
             self.stored += link.nbytes
         self.latest = None
 
-    def finish(self, ids: Array, gauge: Gauge) -> Run | None:
+    def finish(self, ids: Array, gauge: Gauge, prior: Prior | None) -> Run | None:
         """The run so far, unless it has not made a step. Its last state is always kept."""
         if self.latest is not None and not (self.ends and self.ends[-1] >= self.steps[-1][0] - 1e-6 * self.latest.step):
             self._store(_moment(self.latest, self.steps[-1][0]), self.steps[-1][0])
@@ -89,7 +91,7 @@ class Recorder:
             Track(self.task.system.blocks, tuple(s), np.array(self.ends)) for s in (self.segments, self.watched)
         )
         log = Log(np.array(ends), np.array(steps), meshes, np.array(bands))
-        return Run(self.task, track, watched, (*self.epochs, Epoch(ids)), log, gauge)
+        return Run(self.task, track, watched, (*self.epochs, Epoch(ids)), log, gauge, prior)
 
     def _store(self, segment: Segment, end: float) -> None:
         values, epoch = segment.values, len(self.epochs)

@@ -40,6 +40,8 @@ def report(
                 datasets[f"initial {observed.text}"] = datasets.pop(observed.text)
             datasets[observed.text] = dataset(observed.text, observed.data, noise_std)
     draws, diagnostics = _chains(task.inputs, chains) if chains else ({}, {})
+    if result.run.prior and result.run.prior.nuggets.size:
+        diagnostics["nuggets"] = result.run.prior.nuggets
     if chains:
         summary["inference"] = (
             f"HMC, {chains.gradients} gradients, R-hat at most {chains.r_hat.max():.3f}, effective sample size at "
@@ -79,10 +81,10 @@ def _summary(givens: Givens, result: Checked, posterior: Marched | Ensemble, lea
     taken = [round(sum(item.axis == name for item in givens.problem.conditions) / fields) for name in givens.space]
     sizes = [math.prod(axis.size - count for axis, count in zip(mesh, taken, strict=True)) for mesh in log.meshes]
     kernels = givens.trained | dict(learned.hyper.kernels if learned else {})
-    if task.kernels:
+    if prior := result.run.prior:
         kernels |= {
             item.name: kernel
-            for item, kernel in zip(task.system.unknowns, task.kernels, strict=True)
+            for item, kernel in zip(task.system.unknowns, prior.kernels, strict=True)
             if not item.uniform
         }
     if isinstance(posterior, Ensemble):
