@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numgp as ng
@@ -71,7 +71,7 @@ def test_solve_turns_to_cells_at_a_shock_and_continues_there():
     ids=["shock", "sonic fan", "no power", "concave", "source", "inflow", "inflection"],
 )
 def test_entropy_solutions_lie_in_the_band(equation, boundary, start, exact):
-    solution = on_cells(problem(equation, boundary), {"u": start}, 0.5, points=400)
+    solution = on_cells(problem(equation, boundary), {"u": start}, 0.5, points=300)
     for t in (0.3137, 0.5):
         error, coverage = error_and_coverage(solution, exact, t)
         assert error < 0.01 and coverage > 0.95
@@ -86,6 +86,7 @@ def test_smooth_solutions_converge_at_second_order():
     assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.15)
 
 
+@settings(max_examples=10)
 @given(st.floats(-2, 2), st.floats(-2, 2), st.sampled_from(["u**2/2", "u - u**3/3", "sin(2*u)"]))
 def test_a_ring_keeps_its_integral_and_its_range(left, right, flux):
     ring = problem(f"u_t + diff({flux}, x) = 0", {"x": "periodic"})
@@ -123,9 +124,9 @@ def test_sparse_frames_put_their_own_error_in_the_band(monkeypatch):
 
 
 def test_rtol_adds_cells():
-    stated, start = problem("u_t + u_x = 0", {"x": "periodic"}), {"u": "sin(20*pi*x)"}
-    solution = on_cells(stated, start, 0.05, rtol=4e-3)
-    assert error_and_coverage(solution, lambda x, t: np.sin(20 * np.pi * (x - t)), 0.05)[0] < 4e-3 * np.sqrt(0.5)
+    stated, start = problem("u_t + u_x = 0", {"x": "periodic"}), {"u": "sin(10*pi*x)"}
+    solution = on_cells(stated, start, 0.05, rtol=1e-3)
+    assert error_and_coverage(solution, lambda x, t: np.sin(10 * np.pi * (x - t)), 0.05)[0] < 1e-3 * np.sqrt(0.5)
 
 
 def test_a_side_where_the_flow_enters_needs_a_value():

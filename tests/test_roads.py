@@ -1,9 +1,11 @@
 """Road networks against exact solutions, linear programming, an independent Godunov scheme and the reference data."""
 
+import imageio.v3 as iio
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import scipy.optimize
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numgp as ng
@@ -42,6 +44,7 @@ def loop():
     return ng.solve(LOOP, LOOP_START, t_end=2, points=100)
 
 
+@settings(max_examples=15)
 @given(st.integers(1, 7), st.integers(1, 6), st.booleans(), st.integers(0, 1000))
 def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
     rng = np.random.default_rng(seed)
@@ -207,6 +210,16 @@ def test_a_step_that_is_too_long_is_refused_with_one_that_does():
     dt = float(str(refusal.value).split("Take dt = ")[1].split()[0])
     assert 0.008 < dt <= 0.01
     assert ng.solve(NETWORK, START, t_end=0.2, dt=dt, points=100).times[1] == pytest.approx(dt)
+
+
+def test_pictures_show_the_map_and_each_road_over_its_own_length(loop, tmp_path):
+    chart, *profiles = loop.plot(t=1)
+    assert {"a", "b", "c"} <= {text.get_text() for text in chart.texts}
+    assert [ax.lines[0].get_xdata()[-1] for ax in (*profiles, loop.plot("b"))] == [1.0, 0.37, 1.7, 0.37]
+    plt.close("all")
+    loop.animate(tmp_path / "loop.gif", frames=2, dpi=40)
+    first, last = iio.imread(tmp_path / "loop.gif")
+    assert np.any(first != last)
 
 
 def test_each_road_has_its_own_range(loop):

@@ -21,7 +21,7 @@ from scipy.spatial.distance import cdist
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.data import as_number
-from numgp.problem.symbols import TIME
+from numgp.problem.symbols import TIME, names
 from numgp.results.cells import Cells
 from numgp.results.plots import PLAIN, Picture
 from numgp.results.solution import Solution
@@ -32,6 +32,18 @@ _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
 _INK = "#222222"
 # How strongly the layout prefers traffic that runs from left to right.
 _DRIFT = 0.25
+
+
+def is_network(solution: Solution) -> bool:
+    return isinstance(solution.posterior, Cells) and solution.posterior.junctions is not None
+
+
+def on_roads(solution: Solution, expression: str | Sequence[str]) -> Solution:
+    """The solution with x cut to the shortest road in the expression."""
+    assert isinstance(solution.posterior, Cells)
+    ranges, texts = solution.posterior.partition.ranges, [expression] if isinstance(expression, str) else expression
+    used = [ranges[name] for text in texts for name in names(solution.scope.expression(text)) if name in ranges]
+    return replace(solution, box={**solution.box, "x": min(used, default=solution.box["x"])})
 
 
 def plot_network(solution: Solution, *, t: Any = None, truth: Any = None, p: Any = None, **unknown: Any) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.data import as_count, as_number
 from numgp.problem.symbols import TIME
+from numgp.results import maps
 from numgp.results.plots import Picture, layout
 from numgp.results.solution import Solution
 from numgp.results.views import View, as_coordinates, even_grid, view_of
@@ -56,6 +58,13 @@ def animate(
     if not 10 <= (dpi := as_number(dpi, "dpi")) <= 400:
         raise InputError(f"Expected a dpi between 10 and 400, but got {dpi:g}.")
     times = even_grid(solution, TIME, count) if times is None else as_coordinates(solution, {TIME: times})[TIME].ravel()
+    if maps.is_network(solution):
+        if expression is None:
+            figures = maps.network_frames(
+                solution, times, truth, p, coordinates, partial(Figure, dpi=dpi), animated=True
+            )
+            return write_movie(path, figures, fps)
+        solution = maps.on_roads(solution, expression)
     view = view_of(solution, expression, {**coordinates, TIME: times[0]}, truth, p)
     write_movie(path, _frames(view, times, dpi), fps)
 

@@ -50,8 +50,14 @@ def plot(
     of the mean, the standard deviation and the error, with the places of the data and the streamlines of a flow.
 
     `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
-    draw on, one for each panel.
+    draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads.
     """
+    from numgp.results import maps  # It draws with this module's `Picture`.
+
+    if maps.is_network(solution):
+        if expression is None and ax is None:
+            return maps.plot_network(solution, truth=truth, p=p, **coordinates)
+        solution = maps.on_roads(solution, expression or solution.fields)
     view = view_of(solution, expression, coordinates, truth, p)
     shape, size = layout(view)
     if ax is not None and (np.size(ax) != np.prod(shape) or not all(isinstance(each, Axes) for each in np.ravel(ax))):

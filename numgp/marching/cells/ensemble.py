@@ -127,5 +127,15 @@ def with_error(model: Model, plan: Plan, runs: Runs) -> tuple[Cells, Array]:
     return replace(cells, error=Error(plan.checks, values, extremes, lag.mean(axis=1))), sizes
 
 
+def beyond_band(cells: Cells) -> Cells:
+    """Keep only as much of the error as the spread of the runs does not hold already.
+
+    Where a shock's place is uncertain, the error of each run lies within the spread, and adding it counts it twice.
+    """
+    assert cells.error is not None
+    variances = np.array([cells.averages(time).var(axis=1) for time in cells.error.times])
+    return replace(cells, error=replace(cells.error, values=np.sqrt((cells.error.values**2 - variances).clip(0))))
+
+
 def _rms(values: Array) -> Array:
     return np.sqrt(np.mean(values**2, axis=1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import scipy.special
 from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
 from numgp.marching.cells import scheme
-from numgp.marching.cells.ensemble import MAX_STORED, PROBES, plan, run, with_error
+from numgp.marching.cells.ensemble import MAX_STORED, PROBES, beyond_band, plan, run, with_error
 from numgp.marching.cells.model import Draws, Model
 from numgp.marching.cells.smoother import Observation, read_observations, smooth
 from numgp.marching.givens import dataset
@@ -25,10 +26,11 @@ from numgp.results.tables import tabulate
 
 MAX_CELLS = 200_000
 _RUNS, _RUNS_WITH_OBSERVATIONS = 128, 256
-_PILOT_CELLS, _ENSEMBLE_CELLS, _SINGLE_CELLS = 20, 100, 500
-_SHARE_OF_BAND = 0.25
+_FEWEST_CELLS, _PILOT_CELLS, _ENSEMBLE_CELLS, _SINGLE_CELLS = 20, 50, 100, 500
+# Without rtol, the error may be this share of the spread or of the band.
+_USUAL_ERROR, _SHARE_OF_BAND = 0.005, 0.25
 # Work is counted in updates of one cell. A step has a fixed cost too.
-_STEP_WORK, _DEFAULT_WORK, _MOST_WORK = 4000, 1e8, 6e8
+_STEP_WORK, _MOST_WORK = 4000, 1e8
 
 
 @dataclass(frozen=True)
@@ -61,76 +63,30 @@ def solve_model(model: Model, options: Options) -> Solution:
 
 def _solve(model: Model, options: Options, observations: list[Observation]) -> Solution:
     latents = _latents(model, _RUNS_WITH_OBSERVATIONS if observations else _RUNS, options.seed)
-    crossings = _crossings(model, latents)
-
-    def steps(cells: float) -> float:
-        return crossings / model.partition(cells).widths.min()
-
-    def work(cells: float) -> float:
-        return steps(cells) * (_STEP_WORK + len(latents) * cells * len(model.ranges))
-
-    counts = [as_count(count, "points") for count in by_field(options.points, "points", model.ranges).values()]
-    cells = _ENSEMBLE_CELLS if len(latents) > 1 else _SINGLE_CELLS
-    cells *= 2 if len(model.ranges) == 1 or model.junctions is None else 1
-    # The default is per field, so that the resolution does not fall as a network grows.
-    while cells >= 2 * _PILOT_CELLS and work(cells) > _DEFAULT_WORK * max(1, len(model.ranges) / 4):
-        cells = round(0.8 * cells)
-    while options.dt and cells > _PILOT_CELLS and 1.1 * steps(cells) * options.dt > np.ptp(model.span):
-        cells = max(_PILOT_CELLS, round(0.8 * cells))
-    partition = model.partition(max(counts, default=cells))
-    if counts and model.junctions is not None:
-        given = by_field(options.points, "points", model.ranges)
-        partition = replace(partition, counts={**partition.counts, **{name: int(n) for name, n in given.items()}})
-    _check_size(partition.counts, len(latents), crossings / partition.widths.min(), options.keep)
-
+    budget = _Budget(model, len(latents), _distance(model, latents))
+    partition = budget.first_partition(options)
+    _check_size(partition.counts, len(latents), budget.steps(partition), options.keep)
     start = model.start(partition, Draws(model.inputs, latents[:PROBES]))
     _check_states(model, partition, latents, start[None], np.array(model.span[:1]))
 
-    datasets, smoothed = dict(model.datasets), not observations
-    while True:
-        count = crossings / partition.widths.min()
-        layout = plan(model, partition, len(latents), count, options.dt, options.keep)
-        if not smoothed:
-            whole = plan(model, partition, len(latents), count, options.dt, None)
-            before = with_error(model, whole, run(model, whole, latents, options.progress))[0]
-            latents, noises = smooth(
-                model,
-                observations,
-                before,
-                lambda rows, whole=whole: run(model, whole, rows, options.progress).cells,  # type: ignore[misc]
-                options.model_error,
-            )
-            for item, noise in zip(observations, noises, strict=True):
-                name = item.text + " (observed)" * (item.text in datasets)
-                datasets[name] = dataset(item.text, item.data, noise)
-            smoothed = True
-            del before
-        runs = run(model, layout, latents, options.progress)
-        _check_states(model, partition, latents, runs.probes, layout.checks)
-        if len(runs.steps) > 2 * max(count, layout.checks.size) and not (options.dt or layout.kept_only):
-            # The pilot missed a fast and narrow wave, so the frames are too far apart.
-            crossings = len(runs.steps) * partition.widths.min()
-            continue
-        posterior, sizes = with_error(model, layout, runs)
-        error, band = _relative(posterior, sizes)
-        wanted = options.rtol or (_SHARE_OF_BAND * band if len(latents) > 1 else math.inf)
-        if counts or options.dt or error <= wanted:
-            break
-        limit = _MOST_WORK if options.rtol else _DEFAULT_WORK
-        factor = min(
-            1.1 * error / max(wanted, 1e-300),
-            4 if options.rtol else _SINGLE_CELLS / cells,
-            math.sqrt(limit / work(cells)),
+    datasets = dict(model.datasets)
+    if observations:
+        layout = plan(model, partition, len(latents), budget.steps(partition), options.dt, None)
+        rerun = partial(run, model, layout, progress=options.progress)
+        latents, noises = smooth(
+            model,
+            observations,
+            with_error(model, layout, rerun(latents))[0],
+            lambda rows: rerun(rows).cells,
+            options.model_error,
         )
-        if factor < 1.5 and not (options.rtol and work(1.5 * cells) < limit):
-            break
-        cells = round(cells * max(factor, 1.5))
-        partition = model.partition(cells)
-        del runs, posterior
+        for item, noise in zip(observations, noises, strict=True):
+            datasets[item.text + " (observed)" * (item.text in datasets)] = dataset(item.text, item.data, noise)
 
+    posterior, steps, error = _refined(budget, partition, latents, options)
     summary = {
-        "scheme": f"{scheme.NAME}, {len(runs.steps)} steps of at most {max(runs.steps):.3g}",
-        "points": f"{_range(partition.counts.values())} cell averages for each field",
+        "scheme": f"{scheme.NAME}, {len(steps)} steps of at most {max(steps):.3g}",
+        "points": f"{_range(posterior.partition.counts.values())} cell averages for each field",
         "band": (f"an ensemble of {len(latents)} runs, and " if len(latents) > 1 else "") + "a run on half the cells",
         "estimated error": f"{error:.2g} of the spread, in L1"
         + ("; rtol is out of reach, and the rest is in the band" if error > (options.rtol or math.inf) else ""),
@@ -139,6 +95,65 @@ def _solve(model: Model, options: Options, observations: list[Observation]) -> S
     tables = {name: tabulate(item, box) for name, item in model.inputs.functions.items() if name in model.scope.inputs}
     times = posterior.times if options.keep is None else options.keep
     return Solution(posterior, model.scope, tuple(model.ranges), dict(box), summary, datasets, tables, times)
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """What a resolution costs, if the fastest wave travels this `distance` in each of the `runs`."""
+
+    model: Model
+    runs: int
+    distance: float
+
+    def steps(self, partition: Partition) -> float:
+        return self.distance / partition.widths.min()
+
+    def work(self, partition: Partition) -> float:
+        """Updates of one cell, for each four fields, so that the resolution does not fall as a network grows."""
+        updates = self.steps(partition) * (_STEP_WORK + self.runs * partition.widths.size)
+        return updates / max(1, len(partition.ranges) / 4)
+
+    def first_partition(self, options: Options) -> Partition:
+        """That of `points`. Otherwise the usual one, or a coarser where the run is long or a given dt needs it."""
+        model = self.model
+        given = by_field(options.points, "points", model.ranges)
+        if given := {name: as_count(count, "points") for name, count in given.items()}:
+            counts = dict.fromkeys(model.ranges, max(given.values())) | ({} if model.junctions is None else given)
+            return Partition(model.coordinate, model.ranges, counts, model.periodic)
+        cells = _ENSEMBLE_CELLS if self.runs > 1 else _SINGLE_CELLS
+        cells *= 2 if len(model.ranges) == 1 or model.junctions is None else 1
+        while cells > _FEWEST_CELLS and (
+            self.work(model.partition(cells)) > _MOST_WORK
+            or 1.1 * self.steps(model.partition(cells)) * (options.dt or 0.0) > np.ptp(model.span)
+        ):
+            cells = max(_FEWEST_CELLS, round(0.8 * cells))
+        return model.partition(cells)
+
+
+def _refined(
+    budget: _Budget, partition: Partition, latents: Array, options: Options
+) -> tuple[Cells, list[float], float]:
+    """The ensemble, its steps and its error, on more and more cells until the error is small or the work is large."""
+    model = budget.model
+    while True:
+        layout = plan(model, partition, len(latents), budget.steps(partition), options.dt, options.keep)
+        runs = run(model, layout, latents, options.progress)
+        _check_states(model, partition, latents, runs.probes, layout.checks)
+        if len(runs.steps) > 2 * max(budget.steps(partition), 2 * layout.checks.size) and not (
+            options.dt or layout.kept_only
+        ):
+            # The pilot missed a fast and narrow wave, so the frames are too far apart.
+            budget = replace(budget, distance=len(runs.steps) * partition.widths.min())
+            continue
+        posterior, sizes = with_error(model, layout, runs)
+        error, band = _relative(posterior, sizes)
+        wanted = options.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR)
+        affordable = math.sqrt(_MOST_WORK / (2 if options.rtol else 3) / budget.work(partition))
+        if options.points is not None or options.dt or error <= wanted or affordable < 1.5:
+            return beyond_band(posterior), runs.steps, error
+        factor = min(max(1.1 * error / wanted, 1.5), 4, affordable)
+        partition = model.partition(round(factor * partition.widths.size / len(model.ranges), -1))
+        del runs, posterior
 
 
 def _latents(model: Model, runs: int, seed: int) -> Array:
@@ -161,9 +176,9 @@ def _latents(model: Model, runs: int, seed: int) -> Array:
     return np.hstack([np.broadcast_to(fixed, (runs, fixed.shape[1])), fresh])
 
 
-def _crossings(model: Model, latents: Array) -> float:
+def _distance(model: Model, latents: Array) -> float:
     """How far the fastest wave travels during the run, as a few coarse runs show it."""
-    partition = model.partition(_PILOT_CELLS if model.junctions is not None else 2.5 * _PILOT_CELLS)
+    partition = model.partition(_PILOT_CELLS)
     start = model.start(partition, draws := Draws(model.inputs, latents[:PROBES]))
     pace = model.flow(partition, draws)(start, model.span[0])[1]
     if np.isfinite(pace):
@@ -193,7 +208,7 @@ def _check_size(counts: Mapping[str, int], runs: int, steps: float, keep: Array 
         )
     frames = 10 if keep is None else keep.size + 2
     if frames * size * runs > 6 * MAX_STORED:
-        raise InputError(f"{frames} frames of {runs} runs on {size:,} cells are too many. Keep fewer times or points.")
+        raise InputError(f"{frames} frames of {runs} runs on {size:,} cells are too many. Keep fewer.")
 
 
 def _relative(cells: Cells, errors: Array) -> tuple[float, float]:

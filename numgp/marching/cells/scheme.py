@@ -90,7 +90,7 @@ def march(
     steps: list[float] = []
     for stop, wanted in zip(stops, np.isin(stops, times), strict=True):
         # Slow waves alone would allow steps that pass over what a source or a boundary value does.
-        longest = min((stop - time) / fewest, 4 * duration / min(max(partition.counts.values()), 1000))
+        longest = np.clip((stop - time) / fewest, shortest, 4 * duration / min(max(partition.counts.values()), 1000))
         while time < stop:
             # A jump of the forcing lies at the very end of a step, so the stages keep a little inside.
             rate, pace = flow(averages, time + _SLACK * min(stop - time, duration / 1000))
