@@ -25,7 +25,10 @@ def combined(children):
     binary = {"+": np.add, "-": np.subtract, "*": np.multiply}
     unary = {"sin": np.sin, "tanh": np.tanh, "abs": np.abs, "-": np.negative}
     return st.builds(
-        lambda sign, a, b: (f"({a[0]} {sign} {b[0]})", binary[sign](a[1], b[1])), st.sampled_from(list(binary)), children, children
+        lambda sign, a, b: (f"({a[0]} {sign} {b[0]})", binary[sign](a[1], b[1])),
+        st.sampled_from(list(binary)),
+        children,
+        children,
     ) | st.builds(lambda name, a: (f"{name}({a[0]})", unary[name](a[1])), st.sampled_from(list(unary)), children)
 
 

@@ -66,7 +66,10 @@ def test_step_equals_the_dense_formulas(name, propagate, without_error):
             rates[-1], offsets[-1] = rates[-1] - u_x * features(points), (u * u_x)[:, 0]
     stages, identity = range(scheme.stages), np.eye(scheme.stages)
     interior = np.block(
-        [[weights @ (identity[i, j] * features(points) - DT * scheme.a[i, j] * rates[j]) for j in stages] for i in stages]
+        [
+            [weights @ (identity[i, j] * features(points) - DT * scheme.a[i, j] * rates[j]) for j in stages]
+            for i in stages
+        ]
     )
     rows = np.vstack([np.kron(identity, features(np.array([-1.0, 1.0]))), interior])
     new = np.kron(identity[-1], features(X))

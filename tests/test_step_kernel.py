@@ -34,7 +34,11 @@ def test_burgers_blocks_of_the_slides(equation, mean):
     kernel = ng.kernels.NeuralNetwork(bias_variance=bias, weight_variance=weight)
     step = ng.StepKernel(problem, scheme="backward-euler", dt=DT, kernel=kernel, around={"u": mean})
     assert step.outputs == ("u[n]", "u[n-1]")
-    blocks = {("u[n]", "u[n]"): k, ("u[n]", "u[n-1]"): backward(k, x2), ("u[n-1]", "u[n-1]"): backward(backward(k, x2), x)}
+    blocks = {
+        ("u[n]", "u[n]"): k,
+        ("u[n]", "u[n-1]"): backward(k, x2),
+        ("u[n-1]", "u[n-1]"): backward(backward(k, x2), x),
+    }
     for (a, b), formula in blocks.items():
         np.testing.assert_allclose(step.block(a, b, X, X2), on_points(formula), rtol=0, atol=1e-9)
 
@@ -43,7 +47,9 @@ def test_trapezoidal_rule_through_the_half_step():
     step = ng.StepKernel(DIFFUSION, scheme="trapezoidal", dt=DT, kernel=KERNEL)
     old = GAUSSIAN - DT / 2 * operator(GAUSSIAN, x2)
     np.testing.assert_allclose(step.block("u[n-1/2]", "u[n-1]", X, X2), on_points(old), atol=1e-12)
-    np.testing.assert_allclose(step.block("u[n]", "u[n-1]", X, X2), on_points(old + DT / 2 * operator(old, x)), atol=1e-12)
+    np.testing.assert_allclose(
+        step.block("u[n]", "u[n-1]", X, X2), on_points(old + DT / 2 * operator(old, x)), atol=1e-12
+    )
 
 
 def test_trapezoidal_rule_through_stages():
@@ -72,7 +78,9 @@ def test_two_step_bdf():
 
 
 def test_wave_couples_the_field_and_its_rate():
-    step = ng.StepKernel(ng.Problem("u_tt = u_xx", domain={"x": (-1, 1)}), scheme="backward-euler", dt=DT, kernel=KERNEL)
+    step = ng.StepKernel(
+        ng.Problem("u_tt = u_xx", domain={"x": (-1, 1)}), scheme="backward-euler", dt=DT, kernel=KERNEL
+    )
     np.testing.assert_allclose(step.block("u[n]", "u_t[n-1]", X, X2), -DT * on_points(GAUSSIAN.diff(x2, 2)), atol=1e-12)
 
 

@@ -34,6 +34,10 @@ class Axis:
         return self.breaks[np.append(True, self.breaks[1:] > self.breaks[:-1])]
 
     @cached_property
+    def widths(self) -> Array:
+        return self.edges[1:] - self.edges[:-1]
+
+    @cached_property
     def size(self) -> int:
         return self.breaks.size - 1 + (0 if self.periodic else self.degree)
 

@@ -125,9 +125,8 @@ def _peak(nodes: tuple[float, ...]) -> float:
     return float(np.abs(np.prod(np.linspace(0, 1, 41)[:, None] - nodes, axis=1)).max())
 
 
-def refined_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: float = 1.0) -> Mesh | None:
-    """A finer mesh if the splines miss these columns (size, nodes, 1 or 2) by more than is allowed, else None."""
-    errors = _errors(task, space, columns, allowed)
+def refined_mesh(task: Task, space: Space, errors: list[Array], leeway: float = 1.0) -> Mesh | None:
+    """A finer mesh if the splines miss by more than is allowed, else None."""
     totals = [total_error(axis, error) for axis, error in zip(space.mesh, errors, strict=True)]
     if max(totals) <= leeway:
         return None
@@ -135,9 +134,7 @@ def refined_mesh(task: Task, space: Space, columns: Array, allowed: Array, leewa
         ruler.adapted(axis, error, _MESH_TARGET * leeway, task.prefers_even) if total > 0.6 * leeway else axis
         for ruler, axis, error, total in zip(task.landmarks.rulers, space.mesh, errors, totals, strict=True)
     )
-    if task.is_hyperbolic and any(
-        np.diff(axis.edges).min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh
-    ):
+    if task.is_hyperbolic and any(axis.widths.min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh):
         raise Discontinuity(
             "the solution has a jump there, and the equation is no conservation law that numgp can read"
         )
@@ -146,12 +143,10 @@ def refined_mesh(task: Task, space: Space, columns: Array, allowed: Array, leewa
     return mesh
 
 
-def next_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: float = 1.0) -> Mesh:
+def next_mesh(task: Task, space: Space, all_errors: list[Array], leeway: float = 1.0) -> Mesh:
     """The mesh for the next step. It stays as it is unless it is nearly too coarse, or much too fine."""
     axes = []
-    for ruler, axis, errors in zip(
-        task.landmarks.rulers, space.mesh, _errors(task, space, columns, allowed), strict=True
-    ):
+    for ruler, axis, errors in zip(task.landmarks.rulers, space.mesh, all_errors, strict=True):
         total = total_error(axis, errors)
         if task.intervals is not None:
             axes.append(ruler.rearranged(axis, errors) if total > 1e-4 else axis)
@@ -165,13 +160,12 @@ def next_mesh(task: Task, space: Space, columns: Array, allowed: Array, leeway: 
     return space.mesh if all(new is old for new, old in zip(axes, space.mesh, strict=True)) else tuple(axes)
 
 
-def _errors(task: Task, space: Space, columns: Array, allowed: Array) -> list[Array]:
-    units = np.repeat(np.where(allowed > 0, allowed, np.inf), [part.stop - part.start for part in space.slices], axis=0)
+def mesh_errors(task: Task, space: Space, columns: Array, allowed: Array) -> list[Array]:
+    """What each interval misses of the mean and the witness (size, nodes, 1 or 2), in units of what is allowed."""
+    units = space.spread_out(np.where(allowed > 0, allowed, np.inf))
     errors = interval_errors(space, (columns / units[:, None, : columns.shape[2]]).reshape(space.size, -1))
     for ruler, axis, error in zip(task.landmarks.rulers, space.mesh, errors, strict=True):
         # What the narrowest intervals miss is left for the check of the whole run to judge.
-        widths = axis.edges[1:] - axis.edges[:-1]
-        np.minimum(
-            error, np.where(widths < 2 * ruler.narrowest, 0.1 * np.sqrt(ruler.length / widths), np.inf), out=error
-        )
+        if (is_narrowest := axis.widths < 2 * ruler.narrowest).any():
+            np.minimum(error, 0.1 * np.sqrt(ruler.length / axis.widths), out=error, where=is_narrowest)
     return errors

@@ -14,6 +14,7 @@ from numgp.marching.control import (
     AdaptiveSteps,
     FixedSteps,
     interpolation_error,
+    mesh_errors,
     next_mesh,
     refined_mesh,
     steps_for,
@@ -125,11 +126,11 @@ class March:
             self.gauge.record(self.gauge.read(space, self.time, watched), 0.0)
             if task.meshes_of is not None:
                 break
-            allowed = self.gauge.in_space
+            errors = mesh_errors(task, space, watched[:, None], self.gauge.in_space)
             if task.intervals is None:
-                mesh = refined_mesh(task, space, watched[:, None], allowed, 0.6) or mesh
+                mesh = refined_mesh(task, space, errors, 0.6) or mesh
             else:
-                mesh = next_mesh(task, space, watched[:, None], allowed)
+                mesh = next_mesh(task, space, errors)
             if mesh is space.mesh:
                 break
         return mesh
@@ -159,7 +160,9 @@ class March:
             # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
             leeway = max(1.0, (1e-3 * task.duration / (end - self.calm_since)) ** 0.5)
             excess, order = self.time_error(space, segment, memory)
-            finer = self.finer_mesh(space, segment, leeway) if adapts_mesh and refinements < 12 else None
+            new = segment.values[:, -len(formula.dense) :, :2]
+            errors = mesh_errors(task, space, new, gauge.in_space) if task.meshes_of is None else []
+            finer = refined_mesh(task, space, errors, leeway) if adapts_mesh and refinements < 12 else None
             if (excess > leeway or finer) and self.memory is None:
                 gauge.rounding = np.maximum(gauge.rounding, space.norms(stepper.rounding())[:, 0])
             factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / order)
@@ -173,7 +176,7 @@ class March:
         self.steps.advance(factor)
         gauge.record(reading, dt)
         if task.meshes_of is None:
-            mesh = next_mesh(task, space, segment.values[:, -1:, :2], gauge.in_space, leeway)
+            mesh = next_mesh(task, space, errors, leeway)
         self.accept(stepper, memory, segment, formula, stages, end)
         return mesh
 
@@ -209,10 +212,6 @@ class March:
         error, order = interpolation_error(segment, memory.last)
         allowed = self.gauge.in_time[:, : error.shape[1]]
         return float((space.norms(error) / np.maximum(allowed, 1e-300)).max()), order
-
-    def finer_mesh(self, space: Space, segment: Segment, leeway: float) -> Mesh | None:
-        new = segment.values[:, segment.nodes > 0, :2]
-        return refined_mesh(self.task, space, new, self.gauge.in_space, leeway)
 
     def accept(
         self, stepper: Stepper, memory: Memory, segment: Segment, formula: Formula, stages: Array, end: float

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -21,38 +23,42 @@ _POWER = 2 * (DEGREE + 1)
 
 
 def interval_errors(space: Space, columns: Array) -> list[Array]:
-    """For each axis and interval, the root-mean-square error of the worst column (size, k).
-
-    The sixth derivative is read from the jumps of the fifth.
-    """
+    """For each axis and interval, the root-mean-square error of the worst column (size, k)."""
     errors = []
     for index, axis in enumerate(space.mesh):
-        widths = axis.edges[1:] - axis.edges[:-1]
-        fifth = axis.matrix(axis.edges[:-1] + widths / 2, DEGREE)
-        smooth = (
-            np.searchsorted(axis.breaks, axis.edges[:-1], "right") - np.searchsorted(axis.breaks, axis.edges[:-1])
-        ) == 1
-        smooth[0] &= axis.periodic
-        before, after = np.arange(-1, widths.size - 1), np.arange(1, widths.size + 1) % widths.size
-        reach = smooth * 2 / (widths + widths[before])
+        (sixth, after, sides), widths = _sixth_derivative(axis), axis.widths
         worst = np.zeros(widths.size)
         for block, unknown in enumerate(space.system.unknowns):
             if unknown.measured is not None:
-                tensor = np.moveaxis(space.tensor(block, columns), index, 0)
-                values = (fifth @ tensor.reshape(len(tensor), -1)).reshape(-1, *tensor.shape[1:])
-                squares = np.square((values - values[before]).T * reach).T
-                for other in (other for number, other in enumerate(space.mesh) if number != index):
-                    squares = np.tensordot(squares, other.integrals, (1, 0))
-                sixth = squares.max(axis=1)
-                sixth = np.sqrt((sixth + sixth[after]) / np.maximum(1, 1 * smooth + smooth[after]))
-                error = _ERROR_CONSTANT * widths ** (DEGREE + 1) * sixth * (2 * np.pi / widths) ** unknown.measured
-                worst = np.maximum(worst, error)
+                tensor = space.tensor(block, columns).swapaxes(0, index)
+                squares = (
+                    np.square(sixth @ tensor.reshape(len(tensor), -1)).reshape(-1, *tensor.shape[1:]).swapaxes(0, index)
+                )
+                for other in reversed(range(len(space.mesh))):
+                    if other != index:
+                        squares = np.tensordot(squares, space.mesh[other].integrals, (other, 0))
+                at_edges = squares.max(axis=1)
+                error = np.sqrt((at_edges + at_edges[after]) / sides) * widths ** (DEGREE + 1 - unknown.measured)
+                worst = np.maximum(worst, _ERROR_CONSTANT * (2 * np.pi) ** unknown.measured * error)
         errors.append(worst)
     return errors
 
 
+@lru_cache(maxsize=8)
+def _sixth_derivative(axis: Axis) -> tuple[Any, Array, Array]:
+    """From weights to the jump of the fifth derivative at the start of each interval, per length; each interval's
+    successor; and how many of its two edges have such a jump, which an end or a repeated break has not."""
+    starts, count = axis.edges[:-1], axis.widths.size
+    fifth = axis.matrix(starts + axis.widths / 2, DEGREE)
+    is_smooth = axis.breaks.searchsorted(starts, "right") - axis.breaks.searchsorted(starts) == 1
+    is_smooth[0] &= axis.periodic
+    before, after = np.arange(-1, count - 1), np.arange(1, count + 1) % count
+    reach = is_smooth * 2 / (axis.widths + axis.widths[before])
+    return (fifth - fifth[before]) * reach[:, None], after, np.maximum(1, 1 * is_smooth + is_smooth[after])
+
+
 def total_error(axis: Axis, errors: Array) -> float:
-    return math.sqrt((axis.edges[1:] - axis.edges[:-1]) @ errors**2 / (axis.edges[-1] - axis.edges[0]))
+    return math.sqrt(axis.widths @ errors**2 / (axis.edges[-1] - axis.edges[0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +91,7 @@ class Ruler:
 
     def adapted(self, axis: Axis, errors: Array, target: float, prefers_even: bool) -> Axis:
         """The mesh with the fewest intervals whose total error is near `target`."""
-        widths = axis.edges[1:] - axis.edges[:-1]
+        widths = axis.widths
         loads = (widths * errors**2 / self.length + 1e-300) ** (1 / (_POWER + 1))
         level = (target**2 / loads.sum()) ** (1 / _POWER)
         wanted = self._limited(axis.edges, widths * np.clip(level / loads, 0.25, 2))
@@ -98,7 +104,7 @@ class Ruler:
 
     def rearranged(self, axis: Axis, errors: Array) -> Axis:
         """The best mesh with as many intervals; the same one unless the new is clearly better."""
-        widths = axis.edges[1:] - axis.edges[:-1]
+        widths = axis.widths
         loads = (widths * errors**2 / self.length + 1e-300) ** (1 / (_POWER + 1))
         wanted = widths * np.clip(loads.mean() / loads, 0.25, 2)
         for _ in range(2):
@@ -111,7 +117,7 @@ class Ruler:
         return self._place(axis.edges, wanted, widths.size)
 
     def refined(self, axis: Axis, factor: float) -> Axis:
-        return self._place(axis.edges, (axis.edges[1:] - axis.edges[:-1]) / factor, None)
+        return self._place(axis.edges, axis.widths / factor, None)
 
     def intervals_for(self, splines: int) -> int:
         """How many intervals give this number of splines."""

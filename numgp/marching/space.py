@@ -97,7 +97,7 @@ class Space:
 
     def spread_out(self, by_block: Sequence[Any] | Array) -> Array:
         """One entry for each weight, from one for each block."""
-        return np.repeat(by_block, [part.stop - part.start for part in self.slices])
+        return np.asarray(by_block).repeat([part.stop - part.start for part in self.slices], axis=0)
 
     @cached_property
     def evolves(self) -> Array:

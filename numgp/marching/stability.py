@@ -27,7 +27,7 @@ _SPECTRA = 12
 def with_stable_steps(task: Task, progress: Progress | None) -> Task:
     """The task on the meshes of a pilot run, whose spectra decide which steps are stable. An unstable `dt` is refused."""
     pilot = march(replace(task, scheme=radau_above(4), dt=None, keep=None, kernels=None, carry="witness"), progress)
-    narrowest = [min(np.diff(axis.edges).min() for axis in mesh) for mesh in pilot.log.meshes]
+    narrowest = [min(axis.widths.min() for axis in mesh) for mesh in pilot.log.meshes]
     steps = np.union1d(np.linspace(0, len(narrowest) - 1, _SPECTRA).astype(int), np.argsort(narrowest)[:3])
     is_repeat = [
         task.system.has_fixed_operator and pilot.log.meshes[a] is pilot.log.meshes[b]
