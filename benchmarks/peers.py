@@ -61,6 +61,41 @@ def burgers_lsoda(initial, x, times, *, nu=0.01 / np.pi, cells=1000, tolerance=1
     return make_interp_spline(grid, np.pad(u, [(0, 0), (1, 1)]), k=3 if order == 2 else 5, axis=1)(x)
 
 
+def burgers_ensemble(starts, x, t_end, *, nu=0.01 / np.pi):
+    """The problem of `burgers_lsoda` for many `starts`, (members, cells + 1) on uniform nodes: shape (members, x).
+
+    Sixth-order differences and the classical Runge–Kutta scheme. Single precision and batches that fit the cache make
+    it several times faster than LSODA, and leave a rounding error near 1e-5.
+    """
+    cells = starts.shape[1] - 1
+    grid, width = np.linspace(-1, 1, cells + 1, retstep=True)
+    steps = int(np.ceil(t_end * max(6.1 * nu / width**2, 1.6 * abs(starts).max() / width) / 2.5))
+
+    def operator(stencil, parity):
+        nodes = np.arange(-2, cells + 3)
+        mirrored, sign = cells - abs(cells - abs(nodes)), np.where((nodes < 0) | (nodes > cells), parity, 1)
+        extension = sparse.coo_array((sign, (nodes + 2, mirrored))).tocsc()[:, 1:-1]
+        return sparse.diags_array(list(stencil), offsets=range(7), shape=(cells - 1, cells + 5)) @ extension
+
+    first, second = CENTRAL_DIFFERENCES[6]
+    convection = (t_end / steps * operator(-first / (2 * width), 1)).tocsr().astype(np.float32)
+    diffusion = (t_end / steps * operator(nu * second / width**2, -1)).tocsr().astype(np.float32)
+
+    def change(u):
+        return convection @ (u * u) + diffusion @ u
+
+    ends = []
+    for batch in np.array_split(starts, -(-len(starts) // 64)):
+        u = np.ascontiguousarray(batch.T[1:-1], np.float32)
+        for _ in range(steps):
+            a = change(u)
+            b = change(u + a / 2)
+            c = change(u + b / 2)
+            u += (a + 2 * (b + c) + change(u + c)) / 6
+        ends.append(u.T)
+    return make_interp_spline(grid, np.pad(np.concatenate(ends), [(0, 0), (1, 1)]), k=5, axis=1)(x)
+
+
 @dataclass(frozen=True)
 class Dirichlet:
     """u at a side: a number or a function of t."""
