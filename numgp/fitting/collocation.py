@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ MAX_ROWS = 6000
 """Readings and conditions together. Their covariance matrix takes 290 MB."""
 
 _TRAINING_CONSTRAINTS = 600
-_TRAINING_READINGS = 800
+TRAINING_READINGS = 800
 _MOST_CHOSEN = 2500  # constraints, when the number of points is not given
 _SETTLED = 1e-3  # of a field's spread
 _PROBES = 199
@@ -52,6 +53,7 @@ class Outcome:
     change: float | None = None
     left: float = 0.0
     settled: bool = True
+    doubtful: bool = False
     notes: dict[str, str] = field(default_factory=dict)
     chains: dict[str, Array] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
@@ -62,24 +64,33 @@ class Outcome:
         return replace(self.estimate.fitted, scalars=self.draws) if self.draws else posterior(self.model, self.estimate)
 
     @cached_property
+    def readings_score(self) -> float:
+        return readings_score(self.collocation.model(self.points, TRAINING_READINGS), self.estimate)
+
+    @cached_property
     def fields(self) -> tuple[Array, Array, Array]:
-        return _moments(self, tuple(Jet(name).symbol for name in self.collocation.statement.fields), self.posterior)
+        return moments(self, tuple(Jet(name).symbol for name in self.collocation.statement.fields), self.posterior)
 
 
 @dataclass(frozen=True, eq=False)
 class Collocation:
-    """A statement with its prior, and the generators whose invariant surface conditions the prior does not meet."""
+    """A statement with its prior, and the generators whose invariant surface conditions the prior does not meet.
+
+    `errors` holds the unknown forcing of each relation, if the model is taken to be wrong.
+    """
 
     statement: Statement
     construction: Construction
     generators: Sequence[Generator]
     symmetric: bool
     seed: int
+    errors: tuple[Expr, ...] = ()
 
     @cached_property
     def _inside(self) -> tuple[Expr, ...]:
         conditions = (each.characteristic(name) for each in self.generators for name in self.statement.fields)
-        return (*(relation.residual for relation in self.statement.relations), *conditions)
+        pairs = zip_longest(self.statement.relations, self.errors, fillvalue=0)
+        return (*(relation.residual - error for relation, error in pairs), *conditions)
 
     @cached_property
     def _forced(self) -> bool:
@@ -135,7 +146,7 @@ class Collocation:
 
     def glance(self) -> Outcome:
         """A cheap fit at the first number of points, which errs towards a wide band."""
-        model = self.model(self.first_points, _TRAINING_READINGS // 2)
+        model = self.model(self.first_points, TRAINING_READINGS // 2)
         return Outcome(self, self.first_points, model, first_estimate(model, "misfit" if model.has_readings else "all"))
 
     def at(self, points: int, earlier: Outcome | None = None, scores: Array | None = None) -> Outcome:
@@ -147,9 +158,9 @@ class Collocation:
         fewer = points
         while self.rows(fewer) > _TRAINING_CONSTRAINTS and fewer > self.first_points:
             fewer = (fewer + 1) // 2
-        model, small = self.model(points), self.model(fewer, _TRAINING_READINGS)
+        model, small = self.model(points), self.model(fewer, TRAINING_READINGS)
         if earlier is None:
-            shares: list[Share] = ["all"] if not small.has_readings or self._forced else []
+            shares: list[Share] = ["all"] if not small.has_readings or (self._forced and not self.errors) else []
             shares += ["misfit"] if small.has_readings else []
             estimate, *reserve = (first_estimate(small, share, scores) for share in shares)
         else:
@@ -158,20 +169,25 @@ class Collocation:
         if reserve and readings_score(small, estimate) > readings_score(small, reserve[0]) + _COLLAPSE:
             estimate = reserve.pop() if earlier is None else improved(small, reserve.pop())
         if sum(site.count for site in small.sites) < sum(site.count for site in model.sites):
-            estimate = _extended(model, estimate)
+            estimate = extended(model, estimate)
         return Outcome(self, points, model, estimate, tuple(reserve))
 
-    def refined(self, outcome: Outcome, report: Callable[[int], object]) -> Outcome:
-        """Double the points until that changes neither mean nor band. Only where it does is the kernel retrained."""
+    def refined(self, outcome: Outcome, report: Callable[[int], object], wary: bool = False) -> Outcome:
+        """Double the points until that changes neither mean nor band. Only where it does is the kernel retrained.
+
+        If `wary`, give up once more points explain the readings worse, as they do when the equations are wrong.
+        """
         most = min(_MOST_CHOSEN, MAX_ROWS - sum(len(each.values) for each in self.statement.readings))
         while self.rows(2 * outcome.points) <= most and (outcome.points < 512 or len(self.statement.box) > 1):
             coarse, points = outcome, 2 * outcome.points
             report(points)
             model = self.model(points)
-            outcome, done = self._compared(Outcome(self, points, model, _extended(model, coarse.estimate)), coarse)
+            outcome, done = self._compared(Outcome(self, points, model, extended(model, coarse.estimate)), coarse)
             if self.rows(points) <= _TRAINING_CONSTRAINTS and not (done and self._explains_readings(outcome)):
                 outcome, done = self._compared(self.at(points, coarse), coarse)
                 done = done and self._explains_readings(outcome)
+                if wary and not done and outcome.readings_score > coarse.readings_score + 2 * _COLLAPSE:
+                    return replace(outcome, doubtful=True)
             if done:
                 break
         return outcome
@@ -180,12 +196,11 @@ class Collocation:
         """Whether the fit does about as well as regression. Too few points force it to call fine detail noise."""
         if not (self._inside and self.statement.readings):
             return True
-        model = self.model(outcome.points, _TRAINING_READINGS)
-        return readings_score(model, outcome.estimate) < self._regression_score + 3 * _COLLAPSE
+        return outcome.readings_score < self._regression_score + 3 * _COLLAPSE
 
     @cached_property
     def _regression_score(self) -> float:
-        model = self.model(self.first_points, _TRAINING_READINGS)
+        model = self.model(self.first_points, TRAINING_READINGS)
         model = model.with_sites([site for site in model.sites if not site.interior])
         return readings_score(model, first_estimate(model, "misfit", np.zeros(len(model.scalars))))
 
@@ -217,18 +232,18 @@ class Collocation:
                 if jet.name in spread
             }
             sizes.append(magnitude(residual) + sum(magnitude(partial(residual, j)) * c for j, c in typical.items()))
-        means, after, before = _moments(outcome, (*self._inside, *sizes), fitted)
+        means, after, before = moments(outcome, (*self._inside, *sizes), fitted)
         (miss, size), count = np.split(np.abs(means).mean(axis=1) + 1e-300, 2), len(sizes)
         return float(max(np.max(miss / size), np.max(after[:count] / np.where(before > 0, before, np.inf)[:count])))
 
 
-def _extended(model: Model, estimate: Estimate) -> Estimate:
+def extended(model: Model, estimate: Estimate) -> Estimate:
     """The estimate on a larger model, with the same hyperparameters."""
     estimate = solved(model, estimate)
     return solved(model, with_scalars(model, estimate, model.state(estimate.fitted))) if model.scalars else estimate
 
 
-def _moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:
+def moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:
     """To first order: each expression's mean at the probes, and its root-mean-square band after and before the fit."""
     probes = interior(outcome.collocation.statement.box, _PROBES, outcome.collocation.seed + 1)
     model = replace(outcome.model, sites=(Site("", expressions, probes),))

@@ -1,13 +1,153 @@
-"""What is done to a settled fit so that its band is honest."""
+"""What keeps a settled fit's band honest: an error in the equations, and a kernel no smoother than it must be."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from numgp.fitting.collocation import Outcome
+import numpy as np
+import scipy.linalg
+import sympy
+
+from numgp.arrays import Array
+from numgp.fitting.collocation import TRAINING_READINGS, Collocation, Outcome, extended, moments
+from numgp.fitting.hyperparameters import MODEL_ERROR
 from numgp.fitting.learning import widened
+from numgp.fitting.symmetry import magnitude
+from numgp.gaussian.training import cholesky, whiten
+from numgp.kernels import SquaredExponential
+from numgp.problem.symbols import Jet, jets
+from numgp.results.ansatz import Ansatz, Term
+from numgp.results.prior import Process
+
+# These three are in log probability of the readings.
+_SUSPECT = 3.0
+_WRONG = 5.0
+_ALLOWED = 3.0
+
+_SHORTER = 0.8
+_MOST_CONSTRAINTS = 600
 
 
 def revised(outcome: Outcome, model_error: bool, refine: bool, report: Callable[[int], object]) -> Outcome:
-    return replace(outcome, estimate=widened(outcome.model, outcome.estimate))
+    """The outcome to publish. Points are added only with `refine`."""
+    statement = outcome.collocation.statement
+    noisy = any(each.noise_std is None or each.noise_std.any() for each in statement.readings)
+    if noisy and model_error and any(_differential(outcome.collocation)):
+        outcome = with_model_error(outcome, refine, report)
+    elif refine:
+        outcome = outcome.collocation.refined(outcome, report)
+    outcome = replace(outcome, estimate=widened(outcome.model, outcome.estimate))
+    if noisy and (statement.relations or outcome.collocation.symmetric) and outcome.estimate.converged:
+        outcome = roughened(outcome, refine)
+    return outcome
+
+
+def with_model_error(outcome: Outcome, refine: bool, report: Callable[[int], object]) -> Outcome:
+    """The fit with an unknown forcing in each differential equation, if the readings clearly call for one."""
+    exact, none = outcome.collocation, {MODEL_ERROR: "none"}
+    outcome = exact.refined(outcome, report, wary=True) if refine else outcome
+    sound = outcome.estimate.converged and outcome.settled and not outcome.doubtful
+    if sound and pattern_in_residuals(outcome) < _SUSPECT:
+        return replace(outcome, notes=outcome.notes | none)
+    collocation = _forced(exact)
+    other = collocation.at(collocation.first_points if refine else outcome.points, scores=outcome.estimate.scores)
+    other = collocation.refined(other, report) if refine else other
+    if outcome.doubtful and outcome.points < other.points:
+        # Too few points can make right equations look wrong.
+        outcome = replace(exact.at(other.points, outcome), doubtful=True)
+    if not (other.estimate.converged and other.settled and other.readings_score < outcome.readings_score - _WRONG):
+        outcome = exact.refined(outcome, report) if outcome.doubtful else outcome
+        return replace(outcome, notes=outcome.notes | none)
+    found = []
+    for relation, error in zip(collocation.statement.relations, collocation.errors, strict=True):
+        if error != 0:
+            size, terms = np.abs(moments(other, (error, magnitude(relation.residual)), other.estimate.fitted)[0]).mean(
+                1
+            )
+            found.append(f"{relation.text!r} is off by {size:.2g} ({size / (terms or size):.1%} of its terms)")
+    return replace(other, notes=outcome.notes | {MODEL_ERROR: "; ".join(found)})
+
+
+def pattern_in_residuals(outcome: Outcome) -> float:
+    """The log probability that the readings gain if their covariance M, given the constraints, becomes s (M + a K).
+
+    K is a smooth kernel on one data set. With the eigenvalues l of K in the metric of M, and the whitened residuals w
+    along its eigenvectors, the best s leaves the score n (1 + log mean(w² / (1 + a l))) / 2 + sum(log(1 + a l)) / 2.
+    """
+    model, setting = outcome.collocation.model(outcome.points, TRAINING_READINGS), outcome.estimate.setting
+    linear = model.linearise(setting, model.state(outcome.estimate.fitted))
+    cov, noise = linear.covariance(setting)
+    lower, given = cholesky(cov + np.diag(noise)), linear.given
+    white, lower = whiten(lower, linear.targets)[given:], lower[given:, given:]
+    box, sites = outcome.collocation.statement.box, [site for site in model.sites if not site.given]
+    x = np.vstack([np.column_stack([site.points[axis] / np.ptp(box[axis]) for axis in box]) for site in sites])
+    names, best = np.repeat([site.name for site in sites], [site.count for site in sites]), np.inf
+    for name in dict.fromkeys(names):
+        for length in (0.3, 0.1, 0.03)[: 3 if len(box) == 1 else 2]:
+            variances, directions = np.linalg.eigh(SquaredExponential(lengthscale=length)(*[x[names == name]] * 2))
+            kept = variances > 1e-6 * variances[-1]
+            root = np.zeros((len(x), kept.sum()))
+            root[names == name] = directions[:, kept] * np.sqrt(variances[kept])
+            left, singular, _ = scipy.linalg.svd(whiten(lower, root), full_matrices=False)
+            growth = 1 + np.logspace(-1, 8, 28)[:, None] * (singular / singular[0]) ** 2
+            squares = white @ white - np.sum((white @ left) ** 2 * (1 - 1 / growth), axis=1)
+            # Residuals below the given noise are no sign of an error.
+            least = 1e-12 if setting.noise_std else 1.0
+            scale = np.maximum(squares / len(white), least)
+            best = min(best, np.min(squares / scale + len(white) * np.log(scale) + np.log(growth).sum(axis=1)) / 2)
+    return float(white @ white / 2 - best)
+
+
+def roughened(outcome: Outcome, refine: bool) -> Outcome:
+    """The fit with the shortest length scales that the readings allow.
+
+    The likelihood hardly tells a kernel that has no room for detail below the noise from one that has. Its mode is
+    often the first, whose band then misses that detail. Shorter scales need more points to keep the equations.
+    """
+    collocation, estimate, points = outcome.collocation, outcome.estimate, outcome.points
+    lengths, amplitudes = (estimate.space.roles == role for role in ("lengthscale", "amplitude"))
+    if estimate.share == "all" or not lengths.any():
+        return outcome
+    most = outcome.points * min(4, 2 ** len(collocation.statement.box))
+    while refine and collocation.needs_points and points < most and collocation.rows(2 * points) <= _MOST_CONSTRAINTS:
+        points *= 2
+    model = collocation.model(points, TRAINING_READINGS)
+    linear = model.linearise(estimate.setting, model.state(estimate.fitted))
+
+    def score(theta: Array) -> float:
+        return linear.score(estimate.space.setting(theta, estimate.scores), estimate.share)
+
+    theta, best = estimate.theta, score(estimate.theta)
+    for _ in range(4):
+        trials = [theta + lengths * np.log(_SHORTER) + amplitudes * np.log(factor) for factor in (0.9, 0.6)]
+        value, trial = min(((score(each), each) for each in trials), key=lambda pair: pair[0])
+        if value > best + _ALLOWED:
+            break
+        theta, best = trial, min(best, value)
+    if theta is estimate.theta:
+        return outcome
+    model = collocation.model(points)
+    rough = extended(model, replace(estimate, theta=theta))
+    return replace(outcome, points=points, model=model, estimate=rough) if rough.converged else outcome
+
+
+def _differential(collocation: Collocation) -> list[bool]:
+    """Which relations may be in error. An algebraic one is a constraint, and is kept."""
+    return [any(jet.by for jet in jets(relation.residual)) for relation in collocation.statement.relations]
+
+
+def _forced(collocation: Collocation) -> Collocation:
+    """The collocation with a process of mean zero on the right side of each differential equation."""
+    statement, construction = collocation.statement, collocation.construction
+    box = np.array(list(statement.box.values()))
+    kernel = SquaredExponential().periodic_on(box, [axis in statement.periodic for axis in statement.box])
+    names = [f"{MODEL_ERROR} {number}" * used for number, used in enumerate(_differential(collocation), start=1)]
+    terms = {name: Term(name, tuple(statement.box)) for name in names if name}
+    inner, final = (
+        Ansatz(each.formulas, {**each.terms, **terms}) for each in (construction.prior.ansatz, construction.final)
+    )
+    sources = {**construction.prior.sources, **dict.fromkeys(terms, Process(kernel, box))}
+    construction = replace(construction, prior=replace(construction.prior, ansatz=inner, sources=sources), final=final)
+    errors = tuple(Jet(name).symbol if name else sympy.S.Zero for name in names)
+    return replace(collocation, construction=construction, errors=errors)

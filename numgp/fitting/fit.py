@@ -157,9 +157,7 @@ def search(
 
     outcomes = [candidate.at(first, scores=scores) for candidate in candidates]
     best = min(outcomes, key=lambda each: each.estimate.score + _ROUGHER * (each is not outcomes[0]))
-    if not points and best.collocation.needs_points:
-        best = best.collocation.refined(best, report)
-    return revised(best, model_error, not points, report)
+    return revised(best, model_error, not points and best.collocation.needs_points, report)
 
 
 def _default_kernels(statement: Statement) -> list[Kernel]:

@@ -18,10 +18,14 @@ from numgp.problem.symbols import Jet
 from numgp.results.fitted import Fitted
 from numgp.results.prior import Prior, Process
 
+MODEL_ERROR = "model error"
+"""How the name of a process begins that stands for the error of an equation."""
+
 _WIDTHS = {"lengthscale": 1.5, "amplitude": 2.5, "period": 10.0, "shape": 2.5, "noise": 3.0}
 _ALPHAS = np.log([0.5, 50])  # Below, the kernel is a spike on a constant; above, nothing changes any more.
 _PER_CELL = 2.0  # collocation points in a cell of one length scale
 _LEVEL_STD = 2.0  # in spreads
+_ERROR_SHARE = 0.1  # of the terms of an equation, typically
 _PERIODS = np.log(1 / np.arange(0.6, 20, 0.08))  # in widths of the box, evenly in frequency
 
 
@@ -49,8 +53,12 @@ class Hyperparameters:
         noise_std = {name: anp.exp(theta[used + index]) for index, name in enumerate(self.noises)}
         return Setting(replace(self.prior, sources=sources), noise_std, scores)
 
+    @property
+    def widths(self) -> Array:
+        return np.array([_WIDTHS[role] for role in self.roles])
+
     def penalty(self, theta: Array) -> Any:
-        return anp.sum(((theta - self.centre) / np.array([_WIDTHS[role] for role in self.roles])) ** 2) / 2
+        return anp.sum(((theta - self.centre) / self.widths) ** 2) / 2
 
     def sparseness(self, theta: Array, points: int) -> Any:
         """A penalty on length scales so short that equations at this many points would not hold between them."""
@@ -98,8 +106,11 @@ def hyperparameters(model: Model, scores: Array) -> Hyperparameters:
         # Equal readings have no scale of their own. Three or more are taken to mean a constant; fewer, to say little.
         constant = len(linear.targets) >= 3 and not model.collocation_points
         spread = spreads.setdefault(name, (abs(process.level) or 1.0) * (1e-9 if constant else 1.0))
+        is_error = name.startswith(MODEL_ERROR)
+        spread *= _ERROR_SHARE if is_error else 1.0
         kernel = process.kernel.scaled_to(process.box, spread)
-        scaled[name] = replace(process, kernel=kernel, level_std=_LEVEL_STD * spread if kernel.roles else 0.0)
+        level_std = _LEVEL_STD * spread if kernel.roles and not is_error else 0.0
+        scaled[name] = replace(process, kernel=kernel, level_std=level_std)
         centre, bounds = kernel.typical_parameters(process.box, spread), kernel.bounds(process.box, spread)
         # What the user left unset follows the box.
         probe = process.kernel.scaled_to(2 * process.box, spread).parameters
@@ -155,7 +166,7 @@ def _levelled(name: str, prior: Prior, linear: Linear) -> Process:
         for jet, factor in form.items()
         if len(form) == 1 and not jet.by and prior.source_of(jet) == name
     ]
-    if not (pairs and process.kernel.roles):
+    if not (pairs and process.kernel.roles) or name.startswith(MODEL_ERROR):
         return process
     factors, targets = np.hstack(pairs)
     return replace(process, level=process.level + float(factors @ targets / (factors @ factors)))

@@ -1,0 +1,75 @@
+"""A cheap stand-in for a log likelihood, interpolated between exact evaluations."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from numgp.arrays import Array
+
+_NUGGET = 1e-9  # keeps nodes that nearly coincide from amplifying rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolation:
+    """Polyharmonic splines -|v - node|^5 plus a quadratic, in the coordinates v = unroot (x - centre).
+
+    `inverse` turns the basis functions into the share of each node. SciPy's RBFInterpolator has no gradient.
+    """
+
+    centre: Array
+    unroot: Array
+    nodes: Array
+    powers: Array
+    inverse: Array
+
+    def basis(self, x: Array) -> Array:
+        """The basis functions (..., m) at points (..., dim), which may be complex."""
+        v = ((x - self.centre) @ self.unroot.T)[..., None, :]
+        padded = np.concatenate([v[..., 0, :], np.ones_like(v[..., 0, :1])], axis=-1)
+        return np.concatenate([-(np.sum((v - self.nodes) ** 2, -1) ** 2.5), padded[..., self.powers].prod(-1)], axis=-1)
+
+    def shares(self, x: Array) -> Array:
+        """The weight (..., nodes) of each node's value in the interpolant at x."""
+        return self.basis(x) @ self.inverse
+
+
+def interpolation(points: Array, centre: Array) -> Interpolation:
+    """The interpolation between points (n, dim), whose own spread sets the metric."""
+    count, dim = points.shape
+    unroot = np.linalg.inv(np.linalg.cholesky((points - centre).T @ (points - centre) / count))
+    powers = np.array(list(itertools.combinations_with_replacement(range(dim + 1), 2)))
+    frame = centre, unroot, (points - centre) @ unroot.T, powers
+    top = Interpolation(*frame, np.zeros(0)).basis(points)
+    matrix = np.block([[top], [top[:, count:].T, np.zeros((len(powers), len(powers)))]])
+    matrix[range(count), range(count)] += _NUGGET
+    return Interpolation(*frame, np.linalg.solve(matrix, np.eye(len(matrix), count)))
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """x -> the log density -|r(x)|² / 2 - rest(x) - |(x - mean) / std|² / 2, and its gradient.
+
+    The whitened residuals r are interpolated, and not their norm: they stay nearly linear across a narrow ridge.
+    `residuals` (m, k) and `rest` (m,) hold the coefficients of the basis functions.
+    """
+
+    interpolation: Interpolation
+    residuals: Array
+    rest: Array
+    mean: Array
+    std: Array
+
+    def log_likelihood(self, x: Array) -> float:
+        values = self.interpolation.basis(x)
+        return -float(np.sum((values @ self.residuals) ** 2) / 2 + values @ self.rest)
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        # A tiny imaginary step gives the derivatives of the basis to rounding.
+        basis = self.interpolation.basis(x + 1e-30j * np.eye(len(x)))
+        values, slopes = basis[0].real, basis.imag * 1e30
+        residuals, scores = values @ self.residuals, (x - self.mean) / self.std
+        value = (residuals @ residuals + scores @ scores) / 2 + values @ self.rest
+        return -float(value), -slopes @ (self.residuals @ residuals + self.rest) - scores / self.std
