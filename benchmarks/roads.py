@@ -84,8 +84,11 @@ def _timed(function, tries):
 
 def main():
     x = (np.arange(500) + 0.5) / 500
-    peer, _ = _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 7)
-    small, solution = _timed(lambda: ng.solve(*noisy_network(4), t_end=1), 3)
+    peer = small = np.inf
+    for _ in range(5):
+        peer = min(peer, _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 2)[0])
+        seconds, solution = _timed(lambda: ng.solve(*noisy_network(4), t_end=1), 1)
+        small = min(small, seconds)
     sampling, (errors, held, _) = _timed(lambda: against_monte_carlo(solution), 1)
     print(f"one Godunov solve, 500 cells a road: {peer:.3f} s")
     print(f"the band on 4 roads: {small:.2f} s, or {small / peer:.1f} Godunov solves")

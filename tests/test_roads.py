@@ -82,7 +82,14 @@ def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
     ],
 )
 def test_a_merge_shares_by_priority(priority, demand, expected):
-    assert passed([[1] * len(demand)], priority, demand, [0.8]) == pytest.approx(expected, abs=1e-6)
+    assert passed([[1] * len(demand)], priority, demand, [0.8]) == pytest.approx(expected, abs=2e-5)  # 0 counts as 1e-5
+
+
+def test_priorities_of_zero_leave_the_total_alone():
+    split = [[1, 1 / 3, 1, 0.4], [0, 1 / 6, 0, 0.2], [0, 1 / 3, 0, 0.2], [0, 1 / 6, 0, 0.2]]
+    demand, supply = [0.72, 0.41, 0.59, 0.78], [0.34, 0.77, 0.4, 0.12]
+    greatest = -scipy.optimize.linprog(-np.ones(4), split, supply, bounds=[(0, most) for most in demand]).fun
+    assert passed(split, [1, 0, 1, 0], demand, supply).sum() == pytest.approx(greatest, abs=1e-7)
 
 
 def test_the_reference_junction(shared_data):

@@ -9,6 +9,7 @@ import scipy.optimize
 
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.marching.cells.scheme import filled
 from numgp.problem.parser import Scope
 from numgp.problem.program import Program
 
@@ -35,11 +36,11 @@ class Diagram:
 
     def demand(self, density: Array) -> Array:
         """What can leave a cell."""
-        return self(np.minimum(density, np.full_like(density, self.critical)))
+        return self(np.minimum(density, filled(density.shape, self.critical)))
 
     def supply(self, density: Array) -> Array:
         """What can enter a cell."""
-        return self(np.maximum(density, np.full_like(density, self.critical)))
+        return self(np.maximum(density, filled(density.shape, self.critical)))
 
 
 def diagram(text: str) -> Diagram:

@@ -16,9 +16,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from numgp.arrays import Array
+from numgp.errors import SolverError
 
 _ZERO = 1e-11
-_LEAST_PRIORITY = 1e-7
+_LEAST_PRIORITY = 1e-5
 _MOST_PIVOTS = 5000
 
 
@@ -63,6 +64,9 @@ class Rule:
             self._state[wrong] = [self._pivot(move) for move in moves]
             self._current[wrong] = self._tables[self._state[wrong]]
             results[wrong] = np.einsum("kij,kj->ki", self._current[wrong], limits[wrong])
+        raise SolverError(
+            "A junction's fluxes cannot be told apart from rounding. Bring its priorities closer together."
+        )
 
     def _pivot(self, move: tuple[int, int]) -> int:
         if move not in self._pivots:
@@ -108,7 +112,11 @@ def _table(rows: Array, costs: Array, binding: list[int]) -> Array:
     conditions = limits - rows @ fluxes
     conditions[:, -1] /= np.abs(fluxes[:, -1]).max() or 1.0
     conditions[binding] = inverse.T @ (pull - costs[:, None] * fluxes)
-    grows = np.abs(conditions[:, -1]) > _ZERO
+    # Rounding grows with the ratio of the priorities, and must not pass for a broken condition.
+    rounding = _ZERO / 100 * costs.max()
+    grows = np.abs(conditions[:, -1]) > _ZERO + rounding
     conditions[:, -1] = np.sign(conditions[:, -1]) * grows
     conditions[grows, :-1] = 0.0
-    return np.vstack([fluxes, conditions / np.maximum(np.abs(conditions).max(axis=1, keepdims=True), 1.0)])
+    conditions /= np.maximum(np.abs(conditions).max(axis=1, keepdims=True), 1.0)
+    conditions[:, -1] += rounding
+    return np.vstack([fluxes, conditions])

@@ -212,7 +212,7 @@ def _check_size(counts: Mapping[str, int], runs: int, steps: float, keep: Array 
 
 
 def _relative(cells: Cells, errors: Array) -> tuple[float, float]:
-    """The mean size of the error and of the band, relative to the spread: of a whole network, or else field by field."""
+    """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
     parts = [slice(None)] if cells.junctions is not None else list(cells.partition.slices.values())
     frames = cells.frames[:: max(1, len(cells.times) // 10), :, :32]
     ratios = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,6 +36,14 @@ class Unstable(Exception):
         self.longest = longest
 
 
+@lru_cache(maxsize=8)
+def filled(shape: tuple[int, ...], value: float) -> Array:
+    """A constant array. NumPy's minimum and maximum are several times faster against it than against a number."""
+    array = np.full(shape, value)
+    array.setflags(write=False)
+    return array
+
+
 def reconstruct(averages: Array, partition: Partition) -> tuple[Array, Array]:
     """The values at the left and right face of each cell, by the monotonised central slope.
 
@@ -48,7 +57,7 @@ def reconstruct(averages: Array, partition: Partition) -> tuple[Array, Array]:
     behind[1:], behind[first] = ahead[:-1], ahead[last]
     half = ahead + behind
     half *= 0.25
-    zero = np.zeros_like(half)
+    zero = filled(half.shape, 0.0)
     np.minimum(half, np.maximum(np.minimum(ahead, behind), zero), out=half)
     np.maximum(half, np.minimum(np.maximum(ahead, behind, out=ahead), zero, out=ahead), out=half)
     return np.subtract(averages, half, out=ahead), np.add(averages, half, out=half)
