@@ -175,7 +175,7 @@ class Collocation:
     def refined(self, outcome: Outcome, report: Callable[[int], object], wary: bool = False) -> Outcome:
         """Double the points until that changes neither mean nor band. Only where it does is the kernel retrained.
 
-        If `wary`, give up once more points explain the readings worse, as they do when the equations are wrong.
+        If `wary`, give up at the first sign that the equations are wrong.
         """
         most = min(_MOST_CHOSEN, MAX_ROWS - sum(len(each.values) for each in self.statement.readings))
         while self.rows(2 * outcome.points) <= most and (outcome.points < 512 or len(self.statement.box) > 1):
@@ -186,7 +186,7 @@ class Collocation:
             if self.rows(points) <= _TRAINING_CONSTRAINTS and not (done and self._explains_readings(outcome)):
                 outcome, done = self._compared(self.at(points, coarse), coarse)
                 done = done and self._explains_readings(outcome)
-                if wary and not done and outcome.readings_score > coarse.readings_score + 2 * _COLLAPSE:
+                if wary and not done and _evades(outcome, coarse):
                     return replace(outcome, doubtful=True)
             if done:
                 break
@@ -235,6 +235,16 @@ class Collocation:
         means, after, before = moments(outcome, (*self._inside, *sizes), fitted)
         (miss, size), count = np.split(np.abs(means).mean(axis=1) + 1e-300, 2), len(sizes)
         return float(max(np.max(miss / size), np.max(after[:count] / np.where(before > 0, before, np.inf)[:count])))
+
+
+def _evades(fine: Outcome, coarse: Outcome) -> bool:
+    """Whether more points explain the readings worse, or hardly better but with a shorter length scale.
+
+    That is how a fit slips between the points of a wrong equation.
+    """
+    gain = coarse.readings_score - fine.readings_score
+    shrinkage = (coarse.estimate.theta - fine.estimate.theta)[fine.estimate.space.roles == "lengthscale"]
+    return gain < -2 * _COLLAPSE or (gain < 5 * _COLLAPSE and shrinkage.max(initial=0) > 0.4)
 
 
 def extended(model: Model, estimate: Estimate) -> Estimate:

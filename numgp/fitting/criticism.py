@@ -25,6 +25,7 @@ _SUSPECT = 3.0
 _WRONG = 5.0
 _ALLOWED = 3.0
 
+_ALIKE = 0.25  # the typical correlation of a model error with a term of its equation
 _SHORTER = 0.8
 _MOST_CONSTRAINTS = 600
 
@@ -40,7 +41,7 @@ def revised(outcome: Outcome, model_error: bool, refine: bool, report: Callable[
     outcome = replace(outcome, estimate=widened(outcome.model, outcome.estimate))
     if noisy and (statement.relations or outcome.collocation.symmetric) and outcome.estimate.converged:
         outcome = roughened(outcome, refine)
-    return outcome
+    return hedged(outcome) if outcome.collocation.errors and outcome.model.scalars else outcome
 
 
 def with_model_error(outcome: Outcome, refine: bool, report: Callable[[int], object]) -> Outcome:
@@ -67,6 +68,32 @@ def with_model_error(outcome: Outcome, refine: bool, report: Callable[[int], obj
             )
             found.append(f"{relation.text!r} is off by {size:.2g} ({size / (terms or size):.1%} of its terms)")
     return replace(other, notes=outcome.notes | {MODEL_ERROR: "; ".join(found)})
+
+
+def hedged(outcome: Outcome) -> Outcome:
+    """Widen each scalar by the change in it that a share of the model error would mimic.
+
+    A missing term is made of the same fields as those that are there, so it resembles them more than a random forcing
+    does, and no reading can tell that part from a change in their coefficients.
+    """
+    collocation, estimate = outcome.collocation, outcome.estimate
+    pairs = [
+        (r.residual, e) for r, e in zip(collocation.statement.relations, collocation.errors, strict=True) if e != 0
+    ]
+    residuals, errors = zip(*pairs, strict=True)
+
+    def values(expressions: tuple[sympy.Expr, ...], step: Array) -> Array:
+        moved = replace(outcome, estimate=replace(estimate, scores=estimate.scores + step))
+        return moments(moved, expressions, estimate.fitted)[0]
+
+    sizes, stds = np.linalg.norm(values(errors, 0 * estimate.scores), axis=1), np.linalg.norm(estimate.root, axis=1)
+    hedge = np.zeros(len(stds))
+    for index, step in enumerate(np.diag(stds)):
+        change = np.linalg.norm(values(residuals, step) - values(residuals, -step), axis=1) / (2 * stds[index])
+        if change.any():
+            hedge[index] = _ALIKE / np.linalg.norm(change / (sizes + 1e-100))
+    # No scalar becomes wider than its prior.
+    return replace(outcome, estimate=replace(estimate, hedge=np.minimum(hedge, np.sqrt(np.maximum(1 - stds**2, 0)))))
 
 
 def pattern_in_residuals(outcome: Outcome) -> float:
@@ -109,8 +136,10 @@ def roughened(outcome: Outcome, refine: bool) -> Outcome:
     lengths, amplitudes = (estimate.space.roles == role for role in ("lengthscale", "amplitude"))
     if estimate.share == "all" or not lengths.any():
         return outcome
-    most = outcome.points * min(4, 2 ** len(collocation.statement.box))
-    while refine and collocation.needs_points and points < most and collocation.rows(2 * points) <= _MOST_CONSTRAINTS:
+    # A symmetry may solve the equations by itself.
+    constrained = len(estimate.fitted.weights) > sum(site.count for site in outcome.model.sites if not site.interior)
+    most = points * min(4, 2 ** len(collocation.statement.box)) if refine and constrained else points
+    while points < most and collocation.rows(2 * points) <= _MOST_CONSTRAINTS:
         points *= 2
     model = collocation.model(points, TRAINING_READINGS)
     linear = model.linearise(estimate.setting, model.state(estimate.fitted))

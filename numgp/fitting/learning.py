@@ -25,7 +25,8 @@ _TOLERANCE = 0.01  # in log probability
 class Estimate:
     """The hyperparameters theta, the scalars' normal scores and a root of their covariance, and the posterior of the
     latent functions given all these. `score` is the negative log posterior density that training reached, with
-    this `share` of the constraints' likelihood."""
+    this `share` of the constraints' likelihood. `hedge` is a further standard deviation of each score, for the part of
+    a model error that would pass for a change in that scalar, and so moves no field."""
 
     space: Hyperparameters
     theta: Array
@@ -35,6 +36,7 @@ class Estimate:
     share: Share = "misfit"
     converged: bool = True
     score: float = np.inf
+    hedge: Array | None = None
 
     @property
     def setting(self) -> Setting:
@@ -205,8 +207,11 @@ def posterior(model: Model, estimate: Estimate) -> Fitted:
         return model.linearise(setting, state).condition(setting)
 
     secants = tuple((moved(theta + a, scores + b), moved(theta - a, scores - b)) for a, b in steps)
-    stds = np.linalg.norm(estimate.root, axis=1)
+    root = np.hstack([estimate.root, np.zeros((len(scores), len(periods)))])
+    if estimate.hedge is not None:
+        root = np.hstack([root, np.diag(estimate.hedge)])
+        secants += ((Fitted(estimate.fitted.prior),) * 2,) * len(scores)
+    stds = np.linalg.norm(root, axis=1)
     each = zip(model.scalars.values(), scores, stds, strict=True)
     quantiles = np.array([prior.value(score + std * SCORES) for prior, score, std in each])
-    mixing = np.hstack([estimate.root / stds[:, None], np.zeros((len(scores), len(periods)))])
-    return replace(estimate.fitted, scalars=Scalars(tuple(model.scalars), quantiles, mixing, secants))
+    return replace(estimate.fitted, scalars=Scalars(tuple(model.scalars), quantiles, root / stds[:, None], secants))

@@ -101,9 +101,13 @@ def sampled(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
     names = np.array(space.noises)[target.noises[space.roles == "noise"]]
     counts = [sum(site.count for site in model.sites if isinstance(site.noise, str) and site.noise == n) for n in names]
     root = block_diag(estimate.root, np.diag((2.0 * np.array(counts)) ** -0.5))
-    chains, nodes, error = _chains(target, root, np.random.default_rng(seed), executor)
+    rng = np.random.default_rng(seed)
+    chains, nodes, error = _chains(target, root, rng, executor)
 
-    values = np.stack([prior.value(chains.draws[..., i]) for i, prior in enumerate(model.scalars.values())], axis=-1)
+    scores = chains.draws[..., : len(model.scalars)]
+    if estimate.hedge is not None:
+        scores = scores + estimate.hedge * rng.standard_normal(scores.shape)
+    values = np.stack([prior.value(scores[..., i]) for i, prior in enumerate(model.scalars.values())], axis=-1)
     diagnostics = {
         "r_hat": dict(zip(model.scalars, split_r_hat(values).tolist(), strict=True)),
         "ess": dict(zip(model.scalars, effective_sample_size(values).tolist(), strict=True)),
