@@ -87,7 +87,7 @@ def noiseless(quick):
 
 def noisy(quick, seed=0):
     seconds, (solution, std) = timed(partial(band, seed), 1 if quick else 3)
-    nodes = np.linspace(-1, 1, 701)
+    nodes = np.linspace(-1, 1, 501)
     starts = monte_carlo.sobol_draws(solution.predict("u", t=0, x=nodes), SEQUENCES, 16 if quick else 512)
     members = burgers_ensemble(starts, X, 1.0)
     error = monte_carlo.std_error(std, members)

@@ -43,7 +43,7 @@ def compare(prediction, members):
 def fronts(case=BURGERS, seed=0, members=1000):
     """Noisy Burgers against finite differences from the solution's own samples at the start."""
     solution, x = case.solve(case.noisy(seed)), np.linspace(-1, 1, 401)[1:-1]
-    starts = solution.predict("u", t=0, x=np.linspace(-1, 1, 601)).sample(members, rng=1)
+    starts = solution.predict("u", t=0, x=np.linspace(-1, 1, 501)).sample(members, rng=1)
     return compare(solution.predict("u", t=case.t_end, x=x), burgers_ensemble(starts, x, case.t_end))
 
 

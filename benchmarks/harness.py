@@ -88,9 +88,12 @@ def isolated(function, *arguments, limit=90):
     # A spawned process would inherit this one's peak memory.
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         try:
-            return pool.apply_async(_cost, (function, arguments)).get(limit)
+            cost = pool.apply_async(_cost, (function, arguments)).get(limit)
         except multiprocessing.TimeoutError:
             return f"stopped after {limit} s"
+        pool.close()
+        pool.join()  # a worker that is terminated instead leaves its locks behind
+    return cost
 
 
 def _cost(function, arguments):

@@ -50,7 +50,7 @@ def rods(rows):
     if not (DATA / "rod.csv").exists():
         yield Row("rod", "skipped: ../shared/data/rod.csv is absent")
         return
-    plain, _ = timed(rod(rows=rows).solve, 1)
+    plain, _ = timed(rod(rows=rows).solve, 2)
     for index in (2, 3):
         label, cost = f"rod without the {10 * index} mm sensor", isolated(withheld_sensor, index, rows)
         if isinstance(cost, str):

@@ -65,7 +65,7 @@ def burgers_ensemble(starts, x, t_end, *, nu=0.01 / np.pi):
     """The problem of `burgers_lsoda` for many `starts`, (members, cells + 1) on uniform nodes: shape (members, x).
 
     Sixth-order differences and the classical Runge–Kutta scheme. Single precision and batches that fit the cache make
-    it several times faster than LSODA, and leave a rounding error near 1e-5.
+    it faster than LSODA. On 500 cells its error is near 1e-4.
     """
     cells = starts.shape[1] - 1
     grid, width = np.linspace(-1, 1, cells + 1, retstep=True)

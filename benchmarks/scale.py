@@ -49,7 +49,7 @@ def observations(count):
 
 
 def unknowns(count):
-    band(HEAT, dt=0.02, points=count)
+    band(HEAT, dt=0.05, points=count)
 
 
 def growth(label, function, sizes, most):
@@ -80,8 +80,8 @@ def wall_time(statement, tries, setup="", threads=None):
 def run(quick):
     shrink = 10 if quick else 1
     for label, function, sizes in [
-        ("steps", steps, [100, 1000]),
-        ("points", points, [300, 3000]),
+        ("steps", steps, [50, 500]),
+        ("points", points, [200, 2000]),
         ("initial data", initial_data, [1000, 10_000, 100_000]),
         ("observations", observations, [1000, 10_000]),
     ]:

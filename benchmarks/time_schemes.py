@@ -16,7 +16,7 @@ FEWEST_STEPS = {
     "gauss-legendre-4": 20,
     "radau-5": 12,
     "gauss-legendre-6": 8,
-    "radau-7": 6,
+    "radau-7": 8,
 }
 """Schemes that are stable at every step on a wave, and the steps from which each converges at its order."""
 
@@ -32,7 +32,7 @@ def work(scheme, steps, tries):
 def run(quick):
     curves = {}
     for name, fewest in FEWEST_STEPS.items():
-        counts = fewest * 2 ** np.arange(2 if quick else 4)
+        counts = fewest * 2 ** np.arange(2 if quick else 3)
         curves[name] = [work(name, count, 1 if quick else 2) for count in counts]
         (coarse, _), (fine, seconds) = curves[name][-2:]
         label, order = (
