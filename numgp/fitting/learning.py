@@ -123,7 +123,8 @@ def _trained(model: Model, estimate: Estimate, state: State, starts: int) -> Est
         for theta in ranked:
             if len(begin) < starts and not any(np.array_equal(theta[shape], other[shape]) for other in begin):
                 begin.append(theta)
-    theta, score = train(objective, begin, space.bounds, tolerance=_TOLERANCE)
+    # Among hundreds of exact constraints a few units of log probability mean little, and each step costs much.
+    theta, score = train(objective, begin, space.bounds, tolerance=max(_TOLERANCE, (linear.given - 200) / 100))
     return replace(estimate, theta=theta, score=score)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from numgp.gaussian.training import cholesky, negative_log_likelihood
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.results.ansatz import coordinate_values, evaluate
-from numgp.results.fitted import Fitted, chunks
+from numgp.results.fitted import Fitted
 from numgp.results.posterior import Points
 from numgp.results.prior import Prior, Rows
 
@@ -26,6 +27,7 @@ JITTER = 1e-11
 """The share of its prior variance that each row gets as noise, so that exact conditions can be factorised."""
 
 _NEWTON_STEPS = 40
+_PART = 200  # points of one site: small blocks stay in the cache, and only those below the diagonal are computed
 Share = Literal["none", "misfit", "all"]
 State = Sequence[Mapping[Jet, Array]]
 """The values of the latent jets at each site."""
@@ -56,7 +58,7 @@ class Site:
         return replace(self, points={name: x[rows] for name, x in self.points.items()}, values=values, noise=noise)
 
     def split(self) -> Iterator[Site]:
-        return (self.select(chunk) for chunk, _ in chunks(self.points))
+        return map(self.select, np.array_split(np.arange(self.count), math.ceil(self.count / _PART)))
 
 
 @dataclass(frozen=True, eq=False)

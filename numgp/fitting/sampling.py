@@ -168,19 +168,19 @@ def _farthest(candidates: Array, known: Array, root: Array, count: int) -> Array
 
 
 def _draws(target: Target, nodes: Sequence[Node], between: Interpolation, points: Array, values: Array) -> Draws:
-    """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the estimate's."""
-    central, rows, weights = target.estimate.fitted, [], []
+    """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the mode's."""
+    central, rows, weights = nodes[0].fitted, [], []
     for latent, places in target.model.latent:
         if random := [jet for jet in latent if central.prior.is_random(jet)]:
             rows.append(unit_rows(random, places))
-            block = np.zeros((len(random), rows[-1].count, len(nodes) + 1))
-            for column, fitted in enumerate([central, *(node.fitted for node in nodes)]):
+            block = np.zeros((len(random), rows[-1].count, len(nodes)))
+            for column, fitted in enumerate(node.fitted for node in nodes):
                 parts = np.split(fitted.weights, np.cumsum([len(each) for each in fitted.rows])[:-1])
                 for each, part in zip(fitted.rows, parts, strict=True):
                     if each.places is places:
                         for form, weight in zip(each.forms, part.reshape(-1, each.count), strict=True):
                             block[:, :, column] += [form.get(jet, 0.0) * weight for jet in random]
-            weights.append(np.vstack(block[:, :, 1:] - block[:, :, :1]))
+            weights.append(np.vstack(block - block[:, :, :1]))
     # In order, so that stratified normal numbers give stratified draws.
     order = np.argsort(values[:, 0])
     shares = np.vstack([between.shares(part) for part in np.array_split(points[order], 1 + len(points) // 1000)])
