@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,11 +16,12 @@ from numgp.errors import InputError
 from numgp.fitting.statement import Box, Statement
 from numgp.fitting.symmetry import Canonical
 from numgp.gaussian import regression
+from numgp.gaussian.process import DEGREE, clamped_knots
 from numgp.kernels import Kernel
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
 from numgp.problem.problem import Condition
-from numgp.problem.symbols import TIME, Jet, jets, partial
+from numgp.problem.symbols import TIME, Jet, jets, names, partial
 from numgp.results.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
 from numgp.results.posterior import Points
 from numgp.results.prior import Measured, Prior, Process
@@ -101,17 +102,30 @@ def parameter_functions(statement: Statement) -> Draft:
 
 
 def construct(statement: Statement, known: Draft, default: Kernel, canonical: Canonical | None = None) -> Construction:
-    """Each field is a process in the coordinates, or in canonical ones, with its known side values built in."""
+    """Each field is a process in the coordinates, or in canonical ones, with its known side values built in.
+
+    Fields that a potential, a sum or a warp makes have their side values observed.
+    """
     box = statement.box
     draft = Draft(box, dict(known.formulas), dict(known.terms), dict(known.sources), dict(known.tables))
     arguments = canonical.invariants if canonical else [Jet(axis).symbol for axis in box]
     extent = _extent(arguments, box)
     periodic = [axis in statement.periodic for axis in box]
     values, exact, rough = _sort_sides(statement, known.prior())
-    for name in statement.fields:
+
+    def process(source: str, name: str) -> Expr:
         kernel = statement.kernels.get(name, default)
-        draft.sources[name] = Process(kernel.periodic_on(extent, periodic), extent)
-        latent = draft.call(name, arguments)
+        draft.sources[source] = Process(kernel.periodic_on(extent, periodic), extent)
+        return draft.call(source, arguments)
+
+    made = _flows(statement, draft, process) | _summands(statement, known, process)
+    made |= {name: _warped(statement, name, process(name, name)) for name in statement.warps}
+    draft.formulas |= made
+    exact += tuple(
+        side for side in statement.sides if side not in exact + rough and names(side.relation.residual) & {*made}
+    )
+    for name in (name for name in statement.fields if name not in made):
+        latent = process(name, name)
         if canonical:
             draft.formulas[name] = canonical.fields[name].xreplace({Jet(name).symbol: latent})
         elif values[name]:
@@ -125,6 +139,74 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     for name in statement.fields:
         draft.formulas[name] = _blend(draft, values[name], draft.formulas[name])
     return Construction(prior, tuple(side for side in statement.sides if side not in rough), rough, draft.ansatz())
+
+
+def _flows(statement: Statement, draft: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:
+    """Derivatives of potentials, plus an uncertain constant, so that a uniform stream costs the potential nothing."""
+    formulas = {}
+    for potential in statement.potentials:
+        fields = list(potential.table)
+        several = any(index for parts in potential.table.values() for _, index, _ in parts)
+        for name, parts in potential.table.items():
+            level, spread = _level(statement, name)
+            ones = np.ones(DEGREE + 1)
+            knots = clamped_knots(np.array([[-1.0, 1.0]]), [1])
+            draft.sources[f"level of {name}"] = Measured(knots, level * ones, 2 * spread * ones[:, None])
+            formulas[name] = draft.call(f"level of {name}", [sympy.S.Zero])
+            for factor, index, axis in parts:
+                latent = process(f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", fields[0])
+                formulas[name] += factor * Jet(latent.name, (str(list(statement.box).index(axis)),)).symbol
+    return formulas
+
+
+def _summands(statement: Statement, known: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:
+    """Fields f with A f + b = 0: f = g - S Aᵀ (A S Aᵀ)⁺ (A g + b), with S the variances of the readings.
+
+    g is a process for each field, or 0 for one that has no readings and follows from the others.
+    """
+    fields = statement.fields_in(*statement.sums)
+    if not fields:
+        return {}
+    residuals = [each.residual for each in statement.sums]
+    matrix = np.array([[float(partial(each, Jet(name))) for name in fields] for each in residuals])
+    levels, spreads = np.array([_level(statement, name) for name in fields]).T
+    unread = np.array([statement.readings_of(name) is None for name in fields])
+    spreads = np.where(spreads > 0, spreads, 1e-6 * np.abs(matrix * spreads).max() / np.abs(matrix).max(axis=0))
+    spreads = spreads if spreads.any() else 1 / np.abs(matrix).max(axis=0)
+    gain = _least_change(matrix, spreads * np.where(unread, 1e5, 1.0))
+    keep = np.eye(len(fields)) - gain @ matrix
+    follows = np.abs(keep * spreads / spreads[:, None]).max(axis=0) < 1e-8
+    free = {
+        Jet(name).symbol: sympy.Float(level) + (0 if idle else process(name, name))
+        for name, level, idle in zip(fields, levels, follows, strict=True)
+    }
+    given = {jet.symbol: known.ansatz().expression(jet) for each in residuals for jet in jets(each)}
+    misses = [each.xreplace(given | free) for each in residuals]
+    return {name: free[Jet(name).symbol] - row @ misses for name, row in zip(fields, gain, strict=True)}
+
+
+def _least_change(matrix: Array, spreads: Array) -> Array:
+    """S Aᵀ (A S Aᵀ)⁺, with S = diag(spreads²)."""
+    sizes = np.linalg.norm(matrix * spreads, axis=1)
+    return spreads[:, None] * np.linalg.pinv(matrix * spreads / sizes[:, None], rcond=1e-12) / sizes
+
+
+def _warped(statement: Statement, name: str, latent: Expr) -> Expr:
+    """low + (high - low) (1 + tanh g) / 2 between two limits, and a softplus of g on one side of a single one."""
+    low, high = statement.warps[name]
+    if np.isfinite(high - low):
+        return low + (high - low) * (1 + sympy.tanh(latent)) / 2
+    limit, sign = (low, 1) if np.isfinite(low) else (high, -1)
+    level, spread = _level(statement, name)
+    size = float(np.hypot(level - limit, spread)) or 1.0
+    return limit + sign * size * sympy.log(1 + sympy.exp(latent))
+
+
+def _level(statement: Statement, name: str) -> tuple[float, float]:
+    """The mean and spread of a field's readings. Without any, 0 and the largest spread of other readings."""
+    if readings := statement.readings_of(name):
+        return float(readings.values.mean()), float(readings.values.std())
+    return 0.0, max((float(each.values.std()) for each in statement.readings), default=0.0)
 
 
 def _blend(draft: Draft, values: Values, base: Expr) -> Expr:

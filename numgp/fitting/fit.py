@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from numgp.errors import InputError, SolverError
 from numgp.fitting.collocation import Collocation, Outcome, conflict
+from numgp.fitting.constraints import imposed, plan, regression
 from numgp.fitting.construction import construct, parameter_functions
 from numgp.fitting.criticism import revised
 from numgp.fitting.design import interior
@@ -34,11 +35,13 @@ from numgp.problem.data import Data, as_count, as_seed
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import jets
 from numgp.results.ansatz import coordinate_values, evaluate
+from numgp.results.posterior import Posterior
 from numgp.results.prior import Process
 from numgp.results.solution import Dataset, Solution
 from numgp.threads import one_thread
 
 _INFERENCES = ("laplace", "variational", "hmc")
+_BOUNDS = ("projection", "warp")
 _CONFLICT = 0.05
 _ROUGHER = 1.0  # the log evidence that it takes to leave the first kernel
 
@@ -51,6 +54,7 @@ def fit(
     points: int | None = None,
     symmetries: Sequence[Symmetry] = (),
     inference: str = "laplace",
+    bounds: str = "projection",
     model_error: bool = True,
     executor: Executor | None = None,
     progress: bool | None = None,
@@ -65,13 +69,16 @@ def fit(
     given; `rng` places them. `inference` is "laplace"; "variational", which differs for nonlinear problems only; or
     "hmc", which samples the uncertain scalars, in chains that run on the `executor`. With `model_error`, differential
     equations are relaxed as far as the readings show them to be wrong.
+
+    Inequalities and algebraic equations hold in every sample. `bounds` is "projection" or "warp".
     """
     if unknown:
         raise InputError(
             f"fit has no option {next(iter(unknown))!r}. Its options are {list(fit.__kwdefaults__ or ())}."
         )
-    if not isinstance(inference, str) or inference not in _INFERENCES:
-        raise InputError(f"Expected inference to be one of {list(_INFERENCES)}, but got {inference!r}.")
+    for name, choice, choices in [("inference", inference, _INFERENCES), ("bounds", bounds, _BOUNDS)]:
+        if not isinstance(choice, str) or choice not in choices:
+            raise InputError(f"Expected {name} to be one of {list(choices)}, but got {choice!r}.")
     for name, value in {"model_error": model_error, "progress": False if progress is None else progress}.items():
         if not isinstance(value, (bool, np.bool_)):
             raise InputError(f"Expected True or False for {name}, but got {value!r}.")
@@ -79,10 +86,18 @@ def fit(
         raise InputError(f"Expected a concurrent.futures.Executor for executor, but got {executor!r}.")
     count, seed = None if points is None else as_count(points, "points"), as_seed(rng)
     statement = read_statement(data, problem, kernel)
-    for relation in statement.relations:
-        if not relation.is_equation:
-            raise InputError(f"fit takes equations only, but got the inequality {relation.text!r}.")
     generators = read_generators(symmetries, statement)
+    with one_thread():
+        planned = plan(statement, bool(generators), warp=bounds == "warp")
+        statement = planned.statement
+        if planned.regression:
+            shared, notes = regression(planned)
+            noise = {
+                each.text: shared.noise_std(each.expression.name)
+                for each in statement.readings
+                if each.noise_std is None
+            }
+            return _solution(statement, imposed(shared, planned), data, noise, notes | planned.notes)
 
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
     with one_thread(), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
@@ -105,8 +120,9 @@ def fit(
             solution,
         )
     if missed > _CONFLICT and not (statement.relations or generators):
+        rivals = ", ".join(["each other", *planned.notes.values()])
         raise InputError(
-            "The exact readings contradict each other or the sides. Leave out noise_std=0 to learn their noise."
+            f"The exact readings contradict {rivals} or the sides. Leave out noise_std=0 to learn their noise."
         )
     if missed > _CONFLICT:
         raise SolverError(
@@ -121,7 +137,9 @@ def fit(
             "and that the solution is smooth; for fronts that move in time, use solve.",
             solution,
         )
-    return solution
+    with one_thread():
+        posterior = imposed(solution.posterior, planned)
+    return replace(solution, posterior=posterior, summary={**solution.summary, **planned.notes})
 
 
 def search(
@@ -148,7 +166,7 @@ def search(
 
     if generators:
         for generator in generators:
-            check_prolongation(generator, statement, known.prior())
+            check_prolongation(generator, replace(statement, relations=statement.equations), known.prior())
         free = replace(statement, kernels={})
         without = Collocation(free, construct(free, known, kernels[0]), (), False, seed)
         outcome = without.glance()
@@ -166,12 +184,13 @@ def _default_kernels(statement: Statement) -> list[Kernel]:
         return [RationalQuadratic()]
     expressions = [*(each.expression for each in statement.readings), *(s.relation.residual for s in statement.sides)]
     order = max((len(jet.by) for each in expressions for jet in jets(each)), default=0)
-    return [SquaredExponential(), Matern(nu=max(order + 1, 2) + 0.5)]
+    order = max(order + 1, 2) + bool(statement.potentials)
+    return [SquaredExponential(), Matern(nu=order + 0.5)]
 
 
 def _canonical(statement: Statement, generators: Sequence[Generator]) -> Canonical | None:
-    """The first canonical form, unless a periodic side or a kernel with an entry for each axis rules them out."""
-    if statement.periodic:
+    """The first canonical form, unless a periodic side, a constraint or a kernel by axis rules them out."""
+    if statement.periodic or statement.potentials or statement.sums or statement.warps:
         return None
     try:
         for kernel in statement.kernels.values():
@@ -206,10 +225,6 @@ def as_solution(outcome: Outcome, data: Mapping[str, Data], inference: str) -> S
     fitted = outcome.posterior
     fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
     learned = estimate.setting.noise_std
-    datasets = {
-        text: Dataset(text, each.values, each.coordinates, float(learned[text]) if text in learned else each.noise_std)  # type: ignore[arg-type]
-        for text, each in data.items()
-    }
     processes = {name: each for name, each in fitted.prior.sources.items() if isinstance(each, Process)}
     summary = {
         "inference": inference,
@@ -220,11 +235,25 @@ def as_solution(outcome: Outcome, data: Mapping[str, Data], inference: str) -> S
     if outcome.change is not None:
         summary["change at the last doubling"] = f"{outcome.change:.1e}"
     if collocation.symmetric:
-        exact = len(processes[statement.fields[0]].box) < len(statement.box)
+        exact = any(len(processes[name].box) < len(statement.box) for name in statement.fields if name in processes)
         summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"
     if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
         summary["sides that are not smooth"] = ", ".join(slack)
+    solution = _solution(statement, fitted, data, learned, summary | outcome.notes)
+    return replace(solution, tables=fitted.prior.tables, chains=outcome.chains, diagnostics=outcome.diagnostics)
+
+
+def _solution(
+    statement: Statement,
+    posterior: Posterior,
+    data: Mapping[str, Data],
+    learned: Mapping[str, Any],
+    summary: Mapping[str, str],
+) -> Solution:
+    datasets = {
+        text: Dataset(text, each.values, each.coordinates, float(learned[text]) if text in learned else each.noise_std)  # type: ignore[arg-type]
+        for text, each in data.items()
+    }
     box = statement.box if statement.bounded else dict.fromkeys(statement.box, (-math.inf, math.inf))
     scope = replace(statement.scope, coordinates=tuple(box))
-    solution = Solution(fitted, scope, statement.fields, box, summary | outcome.notes, datasets, fitted.prior.tables)
-    return replace(solution, chains=outcome.chains, diagnostics=outcome.diagnostics)
+    return Solution(posterior, scope, statement.fields, box, summary, datasets)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from numgp.kernels import Kernel, as_kernel
 from numgp.problem.data import Data
 from numgp.problem.known import Parameter
 from numgp.problem.parser import Relation, Scope
+from numgp.problem.potentials import Potential
 from numgp.problem.problem import Condition, Problem, check_names
-from numgp.problem.symbols import TIME, jets, names
+from numgp.problem.symbols import TIME, Jet, jets, names
 from numgp.results.posterior import Points
 
 MAX_COORDINATES = 4
@@ -37,7 +38,11 @@ class Readings:
 
 @dataclass(frozen=True)
 class Statement:
-    """What is to be fitted. If it is not `bounded`, the box only gives the scale of the coordinates."""
+    """What is to be fitted. If it is not `bounded`, the box only gives the scale of the coordinates.
+
+    The `relations` are imposed at collocation points. The prior builds in the `potentials`, the linear algebraic
+    equations in `sums`, and the lower and upper limit of each field in `warps`.
+    """
 
     scope: Scope
     box: Box
@@ -49,6 +54,25 @@ class Statement:
     periodic: frozenset[str]
     params: Mapping[str, Parameter]
     kernels: Mapping[str, Kernel]
+    potentials: tuple[Potential, ...] = ()
+    sums: tuple[Relation, ...] = ()
+    warps: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def widths(self) -> dict[str, float]:
+        return {axis: high - low for axis, (low, high) in self.box.items()}
+
+    @property
+    def equations(self) -> tuple[Relation, ...]:
+        """Those at collocation points and those built in."""
+        return (*self.relations, *self.sums, *(each for potential in self.potentials for each in potential.relations))
+
+    def readings_of(self, name: str) -> Readings | None:
+        """The readings of a field itself."""
+        return next((each for each in self.readings if each.expression == Jet(name).symbol), None)
+
+    def fields_in(self, *relations: Relation) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if any(name in names(each.residual) for each in relations))
 
 
 def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:

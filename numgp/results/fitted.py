@@ -17,7 +17,10 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.results.ansatz import Ansatz, Term, coordinate_values, evaluate
 from numgp.results.posterior import Form, Points, Posterior, standard_normal
 from numgp.results.prior import Measured, Prior, Process, Rows
+from numgp.results.projected import Constraints, Projected
 from numgp.results.scalars import Draws
+from numgp.results.shaped import Shaped, Splines
+from numgp.results.shared import Component, Outputs, Shared
 
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
@@ -236,6 +239,7 @@ def _solve(lower: Array, values: Array, trans: str = "N") -> Array:
 
 STORED: tuple[type, ...] = (
     *(Fitted, Scalars, Draws, Prior, Process, Measured, Rows, Ansatz, Term),
+    *(Projected, Constraints, Shaped, Splines, Shared, Component, Outputs),
     *(kernels.SquaredExponential, kernels.Matern, kernels.RationalQuadratic, kernels.Periodic, kernels.NeuralNetwork),
     *(kernels.Sum, kernels.Product),
 )

@@ -1,0 +1,197 @@
+"""Linear inequalities in fields and their derivatives, as conditions on the weights of B-splines.
+
+A spline lies between its least and its greatest weight, and its derivatives are splines too. So finitely many
+conditions make an inequality hold at every point of the box.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from sympy import Expr
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.fitting.design import interior
+from numgp.fitting.statement import Statement
+from numgp.kernels.splines import Axis
+from numgp.problem.known import PythonFunction
+from numgp.problem.parser import Relation
+from numgp.problem.symbols import Jet, is_affine, jets, partial
+from numgp.results.ansatz import coordinate_values, evaluate
+from numgp.results.posterior import Points, Posterior
+from numgp.results.shaped import Shaped, Splines
+
+_INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}
+_MEMBERS = 512
+_ROUGH = 1.0
+
+
+def check_linear(statement: Statement, relation: Relation, reason: str) -> None:
+    """Refuse an inequality that conditions on spline weights cannot express."""
+    unknowns = _unknowns(statement, relation)
+    fixed = [*statement.box, *(name for name, value in statement.params.items() if isinstance(value, PythonFunction))]
+    linear = is_affine(relation.residual, unknowns) and all(partial(relation.residual, j).is_Number for j in unknowns)
+    if not linear or any(jet not in unknowns and jet.name not in fixed for jet in jets(relation.residual)):
+        raise InputError(
+            f"fit cannot make {relation.text!r} hold everywhere. {reason}, an inequality must be linear in the fields, "
+            "with constant factors and no uncertain parameter, such as 'u_x >= 0' or 'u - v <= sin(x)'."
+        )
+    if len(statement.box) not in _INTERVALS:
+        raise InputError(
+            f"fit cannot make {relation.text!r} hold everywhere. {reason}, it takes 3 coordinates at most."
+        )
+
+
+def shaped(
+    base: Posterior,
+    statement: Statement,
+    relations: Sequence[Relation],
+    ranges: dict[str, tuple[float, float]],
+    coupled: bool,
+) -> Shaped:
+    """The posterior whose draws meet the inequalities among `relations`, and keep the linear equations among them.
+
+    Draws move in the metric of the posterior covariance, which keeps whatever linear conditions the posterior meets.
+    Unless differential equations have `coupled` them, the weights may also move on their own, each by its variance:
+    a smooth kernel alone could not lie flat along a bound, and would be pushed away from it.
+    """
+    fields, inequalities = statement.fields_in(*relations), [each for each in relations if not each.is_equation]
+    # A spline through a flow has a divergence. So a flow stays as it is, and keeps clear by the spline's error.
+    splined = not any(name in each.table for each in statement.potentials for name in fields)
+    order = max(len(jet.by) for each in inequalities for jet in _unknowns(statement, each))
+    degree = max(5 if coupled or len(statement.box) == 1 else 3, order + 1)
+    splines, weights, errors = _resolved(base, statement, fields, degree, 1e-3 if coupled else 0.1)
+    mean = weights.mean(axis=1)
+    anomalies = (weights - mean[:, None]) / np.sqrt(_MEMBERS)
+    std = np.linalg.norm(anomalies, axis=1)
+    spreads = np.repeat(weights.reshape(len(fields), -1).std(axis=1), splines.size)
+
+    blocks = [_conditions(base, statement, splines, fields, each) for each in inequalities]
+    if not splined:
+        margins = [3 * _spline_error(base, statement, splines, fields, weights, each) for each in inequalities]
+        blocks = [(matrix, limits + margin) for (matrix, limits), margin in zip(blocks, margins, strict=True)]
+    conditions, limits = np.vstack([each for each, _ in blocks]), np.concatenate([each for _, each in blocks])
+    texts = tuple(each.text for each, (_, rows) in zip(inequalities, blocks, strict=True) for _ in rows)
+
+    own = (np.repeat(errors, splines.size) if coupled else _ROUGH * std) + 1e-9 * spreads
+    rough = _rough(statement, splines, fields, own * splined, [each for each in relations if each.is_equation])
+    moves = anomalies @ (conditions @ anomalies).T + rough @ conditions.T
+    sizes = np.sqrt(np.abs(np.einsum("ij,ji->i", conditions, moves))) + 1e-12 * np.abs(conditions) @ spreads
+    conditions, limits, moves = conditions / sizes[:, None], limits / sizes, moves / sizes
+    direct = all(each.expression.is_Symbol for each in statement.readings)
+    alone = not coupled and (direct or len(fields) == len(statement.fields))
+    carry = None if alone else (conditions @ anomalies).T / np.sqrt(_MEMBERS)
+    result = Shaped(base, splines, fields, splined, conditions, limits, moves, carry, texts, ranges)
+
+    multipliers = result.multipliers(mean)
+    moved = np.abs(moves @ multipliers) / (std + 0.05 * spreads)
+    if max(np.sqrt(np.mean(each**2)) for each in np.split(moved, len(fields))) > 2.5:
+        text = texts[np.argmax(multipliers * (limits - conditions @ mean))]
+        raise InputError(
+            f"The data or the equations contradict {text!r}: no function that meets it comes near the fit without it. "
+            "Check its sign and its units, or leave it out."
+        )
+    return result
+
+
+def _resolved(
+    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, share: float
+) -> tuple[Splines, Array, Array]:
+    """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
+    probes = interior(statement.box, 127)
+    truth = base.draw([Jet(name) for name in fields], probes, _MEMBERS, None)
+    band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
+    for count in _INTERVALS[len(statement.box)]:
+        breaks = {name: np.linspace(*ends, count + 1) for name, ends in statement.box.items()}
+        splines = Splines({name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()})
+        weights = splines.weights(base, fields, _MEMBERS, None)
+        values = np.array([(splines.matrix(probes) @ each).T for each in np.split(weights, len(fields))])
+        errors = np.sqrt(np.mean((values - truth) ** 2, axis=(1, 2)))
+        if np.all(errors <= share * band + 1e-6 * spread):
+            break
+    if np.any(errors > 0.5 * band + 0.01 * spread):
+        raise InputError(
+            f"fit cannot make the inequalities on {', '.join(fields)} hold everywhere: the fit has finer detail than "
+            f"{count} spline intervals on each axis can follow. Fit a smaller domain."
+        )
+    return splines, weights, errors
+
+
+def _conditions(
+    base: Posterior, statement: Statement, splines: Splines, fields: Sequence[str], relation: Relation
+) -> tuple[Array, Array]:
+    """C and b such that C w - b are the weights of the relation's residual, on splines that hold it exactly."""
+    unknowns, axes = _unknowns(statement, relation), {}
+    for name, axis in splines.axes.items():
+        orders = [jet.by.count(name) for jet in unknowns]
+        inner = np.repeat(axis.breaks[1:-1], 1 + max(orders) - min(orders))
+        axes[name] = Axis(np.r_[axis.breaks[0], inner, axis.breaks[-1]], False, axis.degree - min(orders))
+    target = Splines(axes)
+    matrix = target.through(_operator(splines, fields, relation, unknowns, target.sites))
+    rest = relation.residual.subs({jet.symbol: 0 for jet in unknowns})
+    offsets = target.through(_known(base, rest, target.sites)[:, None])[:, 0]
+    probes = interior(statement.box, 4000)
+    error = np.abs(target.matrix(probes) @ offsets - _known(base, rest, probes)).max() if jets(rest) else 0.0
+    if not np.isfinite(error):
+        raise InputError(f"{relation.text!r} is undefined in a part of the domain.")
+    return np.where(np.abs(matrix) > 1e-13 * np.abs(matrix).max(), matrix, 0.0), 1.5 * error - offsets
+
+
+def _operator(
+    splines: Splines, fields: Sequence[str], relation: Relation, unknowns: Sequence[Jet], points: Points
+) -> Array:
+    """The matrix that takes the weights of all fields to the linear part of the residual at the points."""
+    matrix = np.zeros((len(next(iter(points.values()))), len(fields), splines.size))
+    for jet in unknowns:
+        factor = float(partial(relation.residual, jet))
+        matrix[:, fields.index(jet.name)] += splines.matrix(points, jet.by) @ (factor * np.eye(splines.size))
+    return matrix.reshape(len(matrix), -1)
+
+
+def _known(base: Posterior, expression: Expr, points: Points) -> Array:
+    """A formula in coordinates and known functions."""
+    values = coordinate_values(points)
+    if tables := [jet for jet in jets(expression) if jet not in values]:
+        values |= dict(zip(tables, base.draw(tables, points, 1, 0)[:, 0], strict=True))
+    return np.array(evaluate([expression], values, next(iter(points.values())).shape)[0])
+
+
+def _spline_error(
+    base: Posterior, statement: Statement, splines: Splines, fields: Sequence[str], weights: Array, relation: Relation
+) -> float:
+    """The most by which the splines miss the relation's residual, in any draw."""
+    probes, unknowns = interior(statement.box, 512), _unknowns(statement, relation)
+    factors = [float(partial(relation.residual, jet)) for jet in unknowns]
+    truth = np.tensordot(factors, base.draw(unknowns, probes, _MEMBERS, None), 1)
+    return float(np.abs(_operator(splines, fields, relation, unknowns, probes) @ weights - truth.T).max())
+
+
+def _rough(
+    statement: Statement, splines: Splines, fields: Sequence[str], std: Array, sums: Sequence[Relation]
+) -> Array:
+    """The covariance of independent moves of the weights, given that they keep the exact readings and the sums."""
+    cov = np.diag(std**2)
+    if not std.any():
+        return cov
+    for name in fields:
+        if (readings := statement.readings_of(name)) and readings.noise_std is not None:
+            points = {axis: x[readings.noise_std == 0] for axis, x in readings.points.items()}
+            if not readings.noise_std.all():
+                itself = Relation(name, Jet(name).symbol, Jet(name).symbol, True)
+                cov = _given(cov, _operator(splines, fields, itself, [Jet(name)], points), 1e-7)
+    for each in sums:
+        factors = [float(partial(each.residual, Jet(name))) for name in fields]
+        cov = _given(cov, np.kron(factors, np.eye(splines.size)), 1e-15)
+    return cov
+
+
+def _given(cov: Array, rows: Array, noise: float) -> Array:
+    cross = rows @ cov
+    gram = cross @ rows.T
+    return cov - cross.T @ np.linalg.solve(gram + noise * np.diag(gram.diagonal()), cross)
+
+
+def _unknowns(statement: Statement, relation: Relation) -> list[Jet]:
+    return [jet for jet in jets(relation.residual) if jet.name in statement.fields]
