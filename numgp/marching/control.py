@@ -149,7 +149,7 @@ def next_mesh(task: Task, space: Space, all_errors: list[Array], leeway: float =
     for ruler, axis, errors in zip(task.landmarks.rulers, space.mesh, all_errors, strict=True):
         total = total_error(axis, errors)
         if task.intervals is not None:
-            axes.append(ruler.rearranged(axis, errors) if total > 1e-4 else axis)
+            axes.append(ruler.rearranged(axis, errors) if total > 1e-4 and not task.prefers_even else axis)
         elif total > 0.6 * leeway:
             axes.append(ruler.adapted(axis, errors, _MESH_TARGET * leeway, task.prefers_even))
         elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * ruler.fewest:

@@ -117,7 +117,7 @@ class March:
         task, marks = self.task, self.task.landmarks
         counts = task.intervals or (None,) * len(marks.rulers)
         mesh = self.planned_mesh(self.time) or tuple(
-            ruler.first_axis(guides, count)
+            ruler.even_axis(count) if count and task.prefers_even else ruler.first_axis(guides, count)
             for ruler, guides, count in zip(marks.rulers, marks.first_guides, counts, strict=True)
         )
         for _ in range(16):
@@ -218,7 +218,7 @@ class March:
     ) -> None:
         task, space, dt = self.task, stepper.form.space, segment.step
         if self.prior is not None and self.columns is not None:
-            memory, stages = self.prior.condition(stepper, memory, stages, self.gauge.in_time)
+            memory, stages = self.prior.condition(stepper, memory, stages, dt, self.gauge.in_time)
             self.latents.add_spent(stages.shape[2] - 1 - self.columns.count)
             segment = memory.segment(formula, stages, self.time, dt)
         self.recorder.add(_centred(task, segment), end, space.mesh, self.gauge.band)

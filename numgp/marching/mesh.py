@@ -67,7 +67,6 @@ class Ruler:
 
     `layers` holds the ends, and between them the places where a coefficient jumps. There a break stands `repeats`
     times, and so it does at a periodic end if `seam` is set. Between two `guides`, no interval is wider than their gap.
-    With `is_even`, a fixed number of intervals is spread evenly and stays so.
     """
 
     layers: Array
@@ -77,7 +76,6 @@ class Ruler:
     guides: Array
     fewest: int
     narrowest: float
-    is_even: bool = False
 
     @property
     def length(self) -> float:
@@ -87,7 +85,10 @@ class Ruler:
         """A mesh on which nothing that these further guides show is overlooked."""
         edges = np.union1d(np.union1d(self.guides, guides), np.linspace(*self.layers[[0, -1]], self.fewest + 1))
         widths = np.minimum(_gaps(guides, edges), self.length / self.fewest)
-        return self._place(edges, np.ones_like(widths) if self.is_even else self._limited(edges, widths), count)
+        return self._place(edges, self._limited(edges, widths), count)
+
+    def even_axis(self, count: int) -> Axis:
+        return self._place(self.layers, np.ones(self.layers.size - 1), count)
 
     def adapted(self, axis: Axis, errors: Array, target: float, prefers_even: bool) -> Axis:
         """The mesh with the fewest intervals whose total error is near `target`."""
@@ -110,9 +111,7 @@ class Ruler:
         for _ in range(2):
             wanted = self._graded(axis.edges, np.maximum(wanted, self.narrowest))
             wanted *= np.sum(widths / wanted) / widths.size
-        if self.is_even or total_error(axis, errors * (wanted / widths) ** (DEGREE + 1)) >= 0.3 * total_error(
-            axis, errors
-        ):
+        if total_error(axis, errors * (wanted / widths) ** (DEGREE + 1)) >= 0.3 * total_error(axis, errors):
             return axis
         return self._place(axis.edges, wanted, widths.size)
 

@@ -122,11 +122,10 @@ class Pipeline:
             return self.on_cells()
         if not task.system.is_linear or task.intervals is not None:
             return None
-        rulers = tuple(replace(ruler, is_even=True) for ruler in task.landmarks.rulers)
+        rulers = task.landmarks.rulers
         intervals = tuple(max(_EVEN_INTERVALS[len(rulers)], 2 * ruler.layers.size) for ruler in rulers)
         even = replace(
             task,
-            landmarks=replace(task.landmarks, rulers=rulers),
             intervals=intervals,
             rtol=0.1,
             strictness=(0.03, 1.0),
@@ -164,19 +163,24 @@ class Pipeline:
             task, error = result.run.task, result.error
         runs, stop = run_members(replace(task, keep=self.task.keep), latents, self.executor, self.progress)
         return self.of_members(
-            Checked(run, None, error), Ensemble(central, tuple(r.track for r in runs), latents, extras), stop
+            Checked(run, None, error),
+            Ensemble(central, tuple(r.track for r in runs), latents - inputs.nominal, extras),
+            stop,
         )
 
     def by_chains(self, result: Checked) -> Solution:
         central, count = self.posterior(result.run, result.reference), result.run.task.inputs.count
         assert self.learned is not None
         chains, target = sample_latents(self.learned, self.seed, self.executor)
-        draws, members = chains.draws.reshape(-1, chains.draws.shape[2]), 2 * MEMBERS[len(self.givens.space)]
+        draws, members = chains.draws.reshape(-1, chains.draws.shape[2]), MEMBERS[1]
         latents = draws[np.linspace(0, len(draws) - 1, members).round().astype(int), :count]
         runs, stop = run_members(replace(target.task, carry="nothing"), latents, self.executor, self.progress)
         extras = member_extras(target, central, runs, member_latents(central, count, members, self.seed)[1])
         return self.of_members(
-            result, Ensemble(central, tuple(run.track for run in runs), latents, extras), stop, chains
+            result,
+            Ensemble(central, tuple(run.track for run in runs), latents - result.run.task.inputs.nominal, extras),
+            stop,
+            chains,
         )
 
     def of_members(

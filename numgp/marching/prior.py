@@ -64,7 +64,9 @@ class Prior:
         self._details: list[Array] | None = None
         self.features: Features
 
-    def condition(self, stepper: Stepper, memory: Memory, stages: Array, allowed: Array) -> tuple[Memory, Array]:
+    def condition(
+        self, stepper: Stepper, memory: Memory, stages: Array, dt: float, allowed: Array
+    ) -> tuple[Memory, Array]:
         """The past and the stages (size, stages, columns) on the fine splines, with further columns for the term."""
         space = stepper.form.space
         if math.prod(axis.size + axis.edges.size - 1 for axis in space.mesh) * len(self.blocks) > MAX_FEATURES:
@@ -74,17 +76,18 @@ class Prior:
         if self.task.frozen:
             lifted, fresh = self._published(stepper, stages)
         else:
-            directions = self._directions(space, stages[:, -1], allowed)
+            directions = self._directions(space, stages[:, -1], dt, allowed)
             if not directions.shape[1]:
                 return memory, stages
             lifted, fresh = np.tensordot(self.features.lift, stages, 1), self._unseen(stepper, directions)[1]
         stages = np.concatenate([lifted, fresh], axis=2)
         return memory.moved(space.system.blocks, self.features.space.mesh).widened(stages.shape[2]), stages
 
-    def _directions(self, space: Space, state: Array, allowed: Array) -> Array:
+    def _directions(self, space: Space, state: Array, dt: float, allowed: Array) -> Array:
         """A factor of C. Under a vague prior on Φ, only the part of r that Φ cannot hold matters.
 
-        A kernel that is not fixed takes its amplitude from the error that the splines are seen to make on the mean.
+        A kernel that is not fixed takes its amplitude from the error that the splines are seen to make on the mean,
+        shared out over the steps so that their independent terms add up to it.
         """
         fine, lift = self.features.space, self.features.lift
         if self._details is None:
@@ -98,8 +101,8 @@ class Prior:
             if size := np.linalg.norm(fine.norms(detail)[block]) if detail.size else 0.0:
                 own = np.where(space.spread_out(range(len(space.slices))) == block, state[:, 0], 0.0)[:, None]
                 seen = math.hypot(*map(total_error, space.mesh, interval_errors(space, own))) / 3
-                wanted = seen if self.kernels[block].roles else size
-                if wanted > 1e-2 * allowed[block, 0] or not self.kernels[block].roles:
+                wanted = seen * math.sqrt(dt / self.task.duration) if self.kernels[block].roles else size
+                if seen > 0.1 * allowed[block, 0] or not self.kernels[block].roles:
                     factors.append(detail * (wanted / size))
         return np.hstack(factors)
 

@@ -100,7 +100,7 @@ def sample_latents(learned: Learned, seed: int, executor: Executor | None) -> tu
     start = np.append(mode, np.zeros(target.owners.shape[1]))
     rng = np.random.default_rng(seed)
     return sample_hmc(
-        target, start, (covariance + covariance.T) / 2, rng=rng, draws=128, warmup=60, executor=executor
+        target, start, (covariance + covariance.T) / 2, rng=rng, draws=100, warmup=50, min_ess=200, executor=executor
     ), target
 
 

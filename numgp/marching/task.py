@@ -62,7 +62,9 @@ class Task:
     @property
     def prefers_even(self) -> bool:
         """Linear waves go everywhere, and a mesh that stays keeps its factorisation."""
-        return self.is_hyperbolic and self.system.is_linear and len(self.landmarks.rulers) == 1
+        return (
+            self.is_hyperbolic and self.system.is_linear and (len(self.landmarks.rulers) == 1 or bool(self.intervals))
+        )
 
     @property
     def span(self) -> tuple[float, float]:

@@ -185,7 +185,7 @@ class Marched(Posterior):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(Posterior):
-    """Whole nonlinear `runs`, one for each row of input `latents`, about a `central` run.
+    """Whole nonlinear `runs`, about a `central` run, from whose input latents each differs by a row of `latents`.
 
     That run's additions, which are model error and discretisation error, join each member at its row of `extras`.
     """
