@@ -44,6 +44,8 @@ def check_agreement(statement: Statement, relations: Sequence[Relation], moments
         residual = relation.residual
         wanted = [jet for jet in jets(residual) if jet.name not in statement.box]
         points = _probes(statement, relation)
+        if not len(next(iter(points.values()))):
+            continue
         means, stds = moments(wanted, points)
         values = coordinate_values(points) | dict(zip(wanted, means, strict=True))
         formulas = [residual, magnitude(residual), *(partial(residual, jet) for jet in wanted)]
@@ -94,12 +96,17 @@ def _at_readings(statement: Statement, relation: Relation) -> tuple[Array, Array
 
 
 def _probes(statement: Statement, relation: Relation) -> Points:
-    """Some places of the readings of the relation's fields, or else points all over the box."""
+    """Some places of the readings of the relation's fields, within the range of them all, or else of the box."""
     readings = [each for each in statement.readings if names(each.expression) & {*statement.fields_in(relation)}]
     if not readings:
         return interior(statement.box, _PROBES)
     points = {axis: np.concatenate([each.points[axis] for each in readings]) for axis in statement.box}
-    chosen = np.random.default_rng(0).permutation(sum(len(each.values) for each in readings))[:_PROBES]
+    inside = [
+        (x >= each.points[axis].min()) & (x <= each.points[axis].max())
+        for each in readings
+        for axis, x in points.items()
+    ]
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(np.all(inside, axis=0)))[:_PROBES]
     return {axis: x[chosen] for axis, x in points.items()}
 
 

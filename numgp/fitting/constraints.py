@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from numgp.fitting.design import interior
 from numgp.fitting.shape import check_linear, shaped
 from numgp.fitting.sharing import MAX_PLACES, as_table, mixture, on_one_kernel
 from numgp.fitting.statement import Statement
+from numgp.fitting.warping import latent_readings, warp
 from numgp.problem.parser import Relation
 from numgp.problem.potentials import potentials
 from numgp.problem.symbols import TIME, Jet, Magnitude, is_affine, jets, names, partial
@@ -22,6 +23,7 @@ from numgp.results.ansatz import coordinate_values, evaluate, to_tree
 from numgp.results.posterior import Posterior
 from numgp.results.projected import Constraints, Projected
 from numgp.results.shared import Shared
+from numgp.results.warped import Warped
 
 Group = tuple[Relation, ...]
 """Constraints that are linked by the fields they hold."""
@@ -31,7 +33,8 @@ Group = tuple[Relation, ...]
 class Plan:
     """The `statement` for the Gaussian fit, and the groups of constraints onto which its draws are then projected:
     as `whole` functions, or `pointwise`. `coupled` says that conditions on derivatives tie the values together.
-    In a plain `regression` nothing does, and each field is fitted to its own readings.
+    In a plain `regression` nothing does, and each field is fitted to its own readings. `warps` holds the bounds of
+    the fields that are warped instead.
     """
 
     statement: Statement
@@ -39,6 +42,7 @@ class Plan:
     pointwise: tuple[Group, ...]
     coupled: bool
     regression: bool
+    warps: Mapping[str, tuple[float, float]]
 
     @property
     def notes(self) -> dict[str, str]:
@@ -52,14 +56,14 @@ class Plan:
             ],
         }
         notes = {kind: quoted(found) for kind, found in kinds.items() if found}
-        return notes | ({"warped": ", ".join(statement.warps)} if statement.warps else {})
+        return notes | ({"warped": ", ".join(self.warps)} if self.warps else {})
 
 
 def quoted(relations: Sequence[Relation]) -> str:
     return " and ".join(dict.fromkeys(repr(each.text) for each in relations))
 
 
-def plan(statement: Statement, symmetric: bool, warp: bool) -> Plan:
+def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
     """Sort the relations by their form. What cannot be made to hold, or contradicts itself, is refused."""
     equations = [each for each in statement.relations if each.is_equation]
     inequalities = [part for each in statement.relations if not each.is_equation for part in _without_abs(each)]
@@ -82,16 +86,19 @@ def plan(statement: Statement, symmetric: bool, warp: bool) -> Plan:
     if not coupled and all(map(statement.readings_of, statement.fields_in(*curved))):
         left = []
 
-    plain = bool(inequalities or sums or curved) and not (coupled or left or warp) and _is_regression(statement, sums)
+    plain = bool(inequalities or sums or curved) and not (coupled or left) and _is_regression(statement, sums)
 
     warps, whole, pointwise = {}, [], []
     for group in _linked(statement, [*inequalities, *sums, *curved]):
         fields, limits = statement.fields_in(*group), [each for each in group if not each.is_equation]
         bent = [each for each in group if each in curved]
-        if warp and limits:
-            if not all(_limit(each) for each in group) or flowing & {*fields}:
+        if warped and limits:
+            readings = statement.readings_of(fields[0])
+            exact = readings and readings.noise_std is not None and not readings.noise_std.all()
+            if exact or not (plain and all(map(_limit, group))):
                 raise InputError(
-                    f"bounds='warp' takes constant bounds and nothing else on a field, but got {quoted(group)}."
+                    f"bounds='warp' takes constant bounds on a field with noisy readings and no other condition, so it "
+                    f"cannot meet {quoted(group)}. Leave the option out."
                 )
             warps[fields[0]] = ranges[fields[0]]
         elif bent and (
@@ -110,17 +117,18 @@ def plan(statement: Statement, symmetric: bool, warp: bool) -> Plan:
             whole.append(group)
         elif limits or bent or plain:
             pointwise.append(group)
-    statement = replace(statement, relations=tuple(left), potentials=tuple(flows), sums=tuple(sums), warps=warps)
+    statement = replace(statement, relations=tuple(left), potentials=tuple(flows), sums=tuple(sums))
     check_exact_readings(statement, [*inequalities, *sums, *curved])
     for group in pointwise:
         _check_consistent(statement, group)
     built = [*sums, *(each for flow in flows for each in flow.relations if not left)]
-    check_agreement(statement, [] if plain else built + (inequalities if warp else []))
-    return Plan(statement, tuple(whole), tuple(pointwise), coupled, plain)
+    check_agreement(statement, (inequalities if warps else []) if plain else built)
+    return Plan(statement, tuple(whole), tuple(pointwise), coupled, plain, warps)
 
 
-def regression(plan: Plan) -> tuple[Shared, dict[str, str]]:
-    """The fields' posterior before any projection, and what was chosen."""
+def regression(plan: Plan) -> tuple[Posterior, dict[str, float], dict[str, str]]:
+    """The constrained posterior of a plain regression, the noise of each field, and what was chosen."""
+    formulas, noise = {}, {}
     statement, groups = plan.statement, plan.whole + plan.pointwise
     equations = [each for group in groups for each in group if each.is_equation]
     kernels, table = list(statement.kernels.values()), as_table(statement, statement.fields)
@@ -134,8 +142,12 @@ def regression(plan: Plan) -> tuple[Shared, dict[str, str]]:
         constraints = _constraints(statement, groups[0], np.sqrt(sizes))
         shared, notes = on_one_kernel(statement, table, constraints, even and len(unknowns) == 6 and not squared.all())
     else:
-        order = max(len(jet.by) for group in groups for each in group for jet in jets(each.residual))
+        order = max((len(jet.by) for group in groups for each in group for jet in jets(each.residual)), default=0)
         tables = {name: each for name in statement.fields if (each := as_table(statement, [name]))}
+        for name, bounds in plan.warps.items():
+            formula = warp(name, *bounds, tables[name].values)
+            tables[name], noise[name] = latent_readings(tables[name], name, formula, statement.kernels.get(name))
+            formulas[name] = to_tree(formula)
         mixtures = {name: mixture(each, statement.kernels.get(name), order) for name, each in tables.items()}
         shared, notes = Shared(statement.widths, mixtures), {}
     users: dict[str, list[str]] = {}
@@ -147,7 +159,9 @@ def regression(plan: Plan) -> tuple[Shared, dict[str, str]]:
         for each in _linked(statement, equations)
         for name in statement.fields_in(*each)
     }
-    return replace(shared, widening=widening), notes
+    posterior = imposed(replace(shared, widening=widening), plan)
+    noise = {name: shared.noise_std(name) for name in statement.fields} | noise
+    return Warped(posterior, formulas) if formulas else posterior, noise, notes
 
 
 def imposed(posterior: Posterior, plan: Plan) -> Posterior:

@@ -104,7 +104,7 @@ def parameter_functions(statement: Statement) -> Draft:
 def construct(statement: Statement, known: Draft, default: Kernel, canonical: Canonical | None = None) -> Construction:
     """Each field is a process in the coordinates, or in canonical ones, with its known side values built in.
 
-    Fields that a potential, a sum or a warp makes have their side values observed.
+    Fields that a potential or a sum makes have their side values observed.
     """
     box = statement.box
     draft = Draft(box, dict(known.formulas), dict(known.terms), dict(known.sources), dict(known.tables))
@@ -119,7 +119,6 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
         return draft.call(source, arguments)
 
     made = _flows(statement, draft, process) | _summands(statement, known, process)
-    made |= {name: _warped(statement, name, process(name, name)) for name in statement.warps}
     draft.formulas |= made
     exact += tuple(
         side for side in statement.sides if side not in exact + rough and names(side.relation.residual) & {*made}
@@ -189,17 +188,6 @@ def _least_change(matrix: Array, spreads: Array) -> Array:
     """S Aᵀ (A S Aᵀ)⁺, with S = diag(spreads²)."""
     sizes = np.linalg.norm(matrix * spreads, axis=1)
     return spreads[:, None] * np.linalg.pinv(matrix * spreads / sizes[:, None], rcond=1e-12) / sizes
-
-
-def _warped(statement: Statement, name: str, latent: Expr) -> Expr:
-    """low + (high - low) (1 + tanh g) / 2 between two limits, and a softplus of g on one side of a single one."""
-    low, high = statement.warps[name]
-    if np.isfinite(high - low):
-        return low + (high - low) * (1 + sympy.tanh(latent)) / 2
-    limit, sign = (low, 1) if np.isfinite(low) else (high, -1)
-    level, spread = _level(statement, name)
-    size = float(np.hypot(level - limit, spread)) or 1.0
-    return limit + sign * size * sympy.log(1 + sympy.exp(latent))
 
 
 def _level(statement: Statement, name: str) -> tuple[float, float]:

@@ -88,16 +88,12 @@ def fit(
     statement = read_statement(data, problem, kernel)
     generators = read_generators(symmetries, statement)
     with one_thread():
-        planned = plan(statement, bool(generators), warp=bounds == "warp")
+        planned = plan(statement, bool(generators), warped=bounds == "warp")
         statement = planned.statement
         if planned.regression:
-            shared, notes = regression(planned)
-            noise = {
-                each.text: shared.noise_std(each.expression.name)
-                for each in statement.readings
-                if each.noise_std is None
-            }
-            return _solution(statement, imposed(shared, planned), data, noise, notes | planned.notes)
+            posterior, noise, notes = regression(planned)
+            learned = {each.text: noise[each.expression.name] for each in statement.readings if each.noise_std is None}
+            return _solution(statement, posterior, data, learned, notes | planned.notes)
 
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
     with one_thread(), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
@@ -190,7 +186,7 @@ def _default_kernels(statement: Statement) -> list[Kernel]:
 
 def _canonical(statement: Statement, generators: Sequence[Generator]) -> Canonical | None:
     """The first canonical form, unless a periodic side, a constraint or a kernel by axis rules them out."""
-    if statement.periodic or statement.potentials or statement.sums or statement.warps:
+    if statement.periodic or statement.potentials or statement.sums:
         return None
     try:
         for kernel in statement.kernels.values():

@@ -62,7 +62,7 @@ def shaped(
     splined = not any(name in each.table for each in statement.potentials for name in fields)
     order = max(len(jet.by) for each in inequalities for jet in _unknowns(statement, each))
     degree = max(5 if coupled or len(statement.box) == 1 else 3, order + 1)
-    splines, weights, errors = _resolved(base, statement, fields, degree, 1e-3 if coupled else 0.1)
+    splines, weights, errors = _resolved(base, statement, fields, degree, coupled)
     mean = weights.mean(axis=1)
     anomalies = (weights - mean[:, None]) / np.sqrt(_MEMBERS)
     std = np.linalg.norm(anomalies, axis=1)
@@ -76,7 +76,7 @@ def shaped(
     texts = tuple(each.text for each, (_, rows) in zip(inequalities, blocks, strict=True) for _ in rows)
 
     own = (np.repeat(errors, splines.size) if coupled else _ROUGH * std) + 1e-9 * spreads
-    rough = _rough(statement, splines, fields, own * splined, [each for each in relations if each.is_equation])
+    rough = _rough(splines, fields, own * splined, [each for each in relations if each.is_equation])
     moves = anomalies @ (conditions @ anomalies).T + rough @ conditions.T
     sizes = np.sqrt(np.abs(np.einsum("ij,ji->i", conditions, moves))) + 1e-12 * np.abs(conditions) @ spreads
     conditions, limits, moves = conditions / sizes[:, None], limits / sizes, moves / sizes
@@ -97,15 +97,23 @@ def shaped(
 
 
 def _resolved(
-    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, share: float
+    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, coupled: bool
 ) -> tuple[Splines, Array, Array]:
     """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
-    probes = interior(statement.box, 127)
+    pins = {}
+    for name in fields:
+        if (
+            (read := statement.readings_of(name))
+            and read.noise_std is not None
+            and (exact := read.noise_std == 0).any()
+        ):
+            pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
+    probes, share = interior(statement.box, 127), 1e-3 if coupled else 0.02 if pins else 0.1
     truth = base.draw([Jet(name) for name in fields], probes, _MEMBERS, None)
     band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
     for count in _INTERVALS[len(statement.box)]:
         breaks = {name: np.linspace(*ends, count + 1) for name, ends in statement.box.items()}
-        splines = Splines({name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()})
+        splines = Splines({name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()}, pins)
         weights = splines.weights(base, fields, _MEMBERS, None)
         values = np.array([(splines.matrix(probes) @ each).T for each in np.split(weights, len(fields))])
         errors = np.sqrt(np.mean((values - truth) ** 2, axis=(1, 2)))
@@ -168,19 +176,13 @@ def _spline_error(
     return float(np.abs(_operator(splines, fields, relation, unknowns, probes) @ weights - truth.T).max())
 
 
-def _rough(
-    statement: Statement, splines: Splines, fields: Sequence[str], std: Array, sums: Sequence[Relation]
-) -> Array:
+def _rough(splines: Splines, fields: Sequence[str], std: Array, sums: Sequence[Relation]) -> Array:
     """The covariance of independent moves of the weights, given that they keep the exact readings and the sums."""
     cov = np.diag(std**2)
     if not std.any():
         return cov
-    for name in fields:
-        if (readings := statement.readings_of(name)) and readings.noise_std is not None:
-            points = {axis: x[readings.noise_std == 0] for axis, x in readings.points.items()}
-            if not readings.noise_std.all():
-                itself = Relation(name, Jet(name).symbol, Jet(name).symbol, True)
-                cov = _given(cov, _operator(splines, fields, itself, [Jet(name)], points), 1e-7)
+    for name, (points, _) in splines.pins.items():
+        cov = _given(cov, np.kron(np.array(fields) == name, splines.matrix(points) @ np.eye(splines.size)), 1e-7)
     for each in sums:
         factors = [float(partial(each.residual, Jet(name))) for name in fields]
         cov = _given(cov, np.kron(factors, np.eye(splines.size)), 1e-15)

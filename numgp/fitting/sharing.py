@@ -25,6 +25,7 @@ from numgp.results.shared import Component, Outputs, Shared, lifted, recovered
 MAX_PLACES = 2000
 _TRAINING = 400
 _FEW = 300
+_SMOOTHNESS = (1, 2)  # derivatives of the Matérn kernels in a mixture
 _RATIOS = np.exp(np.arange(-27.5, 6, 0.5))  # of the noise's variance to the kernel's
 _CLEAR = 3.0  # a gain in log evidence
 
@@ -50,12 +51,13 @@ class Table:
 @dataclass(frozen=True, eq=False)
 class Regression:
     """The outputs, the negative log evidence of each, the negative log posterior density of the kernel, and the
-    prediction of each reading from all others."""
+    prediction of each reading from all others, with its variance less the noise."""
 
     outputs: Outputs
     scores: Array
     score: float
     left_out: Array
+    left_out_variance: Array
 
 
 def as_table(statement: Statement, fields: Sequence[str]) -> Table | None:
@@ -113,7 +115,7 @@ def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component,
 
     A constraint cuts the band where it binds, often at a kink, and there the likeliest kernel alone is too sure.
     """
-    fits, found = regress(table, kernel, order), []
+    fits, found = regress(table, kernel, sorted({max(order, each) + 0.5 for each in _SMOOTHNESS})), []
     if len(table.x) > _FEW:
         return (Component(fits[0].outputs, 0, 1.0),)
     for fit, share in zip(fits, softmax([-each.score for each in fits]), strict=True):
@@ -122,7 +124,7 @@ def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component,
 
         @cache
         def at(*shift: float, kernel: Kernel = kernel, steps: Array = steps) -> Regression:
-            return _conditioned(table, kernel.with_parameters(kernel.parameters + shift @ steps))
+            return conditioned(table, kernel.with_parameters(kernel.parameters + shift @ steps))
 
         def scores(shifts: Array, at: Callable[..., Regression] = at) -> Array:
             return np.array([at(*each).score for each in shifts])
@@ -133,17 +135,19 @@ def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component,
     return tuple(Component(outputs, 0, weight / sum(each for each, _ in found)) for weight, outputs in found)
 
 
-def regress(table: Table, kernel: Kernel | None = None, order: int = 0) -> list[Regression]:
-    """Fits, the best first: of the kernel, or of a squared exponential and, if a scan finds it promising, a Matérn."""
+def regress(table: Table, kernel: Kernel | None = None, nus: Sequence[float] = (2.5,)) -> list[Regression]:
+    """Fits, the best first: of the kernel, or of a squared exponential and the Matérn ones that a scan favours."""
     if kernel is not None:
         return [_trained(table, kernel)]
     smooth = _trained(table, SquaredExponential())
     lengths = np.atleast_1d(smooth.outputs.kernel.lengthscale)  # type: ignore[attr-defined]
-    rough = [Matern(nu=max(order, 2) + 0.5, lengthscale=factor * lengths, amplitude=1.0) for factor in (1.5, 4)]
-    scores = [_conditioned(table, each).score for each in rough]
-    if min(scores) > smooth.score + 2 * _CLEAR:
-        return [smooth]
-    return sorted([smooth, _trained(table, rough[np.argmin(scores)], scan=False)], key=lambda each: each.score)
+    fits = [smooth]
+    for nu in nus:
+        rough = [Matern(nu=nu, lengthscale=factor * lengths, amplitude=1.0) for factor in (1.5, 4)]
+        scores = [conditioned(table, each).score for each in rough]
+        if min(scores) < smooth.score + 2 * _CLEAR:
+            fits.append(_trained(table, rough[np.argmin(scores)], scan=False))
+    return sorted(fits, key=lambda each: each.score)
 
 
 def _penalty(kernel: Kernel, box: Array, theta: Array) -> Any:
@@ -171,7 +175,7 @@ def _trained(table: Table, kernel: Kernel, scan: bool = True) -> Regression:
         start = min(
             (start + (roles == "lengthscale") * np.log(factor) for factor in (1, 3, 9, 0.4, 0.15)), key=objective
         )
-    return _conditioned(table, kernel.with_parameters(train(objective, [start], bounds, tolerance=0.1)[0]))
+    return conditioned(table, kernel.with_parameters(train(objective, [start], bounds, tolerance=0.1)[0]))
 
 
 class _Evidence:
@@ -210,7 +214,7 @@ class _Evidence:
         return (self.vectors / self.pattern) @ inner @ (self.vectors / self.pattern).T / 2
 
 
-def _conditioned(table: Table, kernel: Kernel) -> Regression:
+def conditioned(table: Table, kernel: Kernel) -> Regression:
     evidence = _Evidence(table, kernel(table.x, table.x))
     variances = np.exp(np.sum(evidence.shares * np.log(evidence.variances), axis=1))
     ratios = np.maximum(np.sum(evidence.shares * evidence.variances * _RATIOS, axis=1) / variances, _RATIOS[0])
@@ -219,7 +223,9 @@ def _conditioned(table: Table, kernel: Kernel) -> Regression:
     amplitudes = evidence.spreads * np.sqrt(variances)
     outputs = Outputs(kernel, table.box, table.x, table.pattern, evidence.levels, amplitudes, ratios, weights)
     score = evidence.scores.sum() + _penalty(kernel, table.box, kernel.parameters)
-    return Regression(outputs, evidence.scores, score, table.values - weights / (vectors**2 @ inverses))
+    precisions = vectors**2 @ inverses
+    unexplained = amplitudes**2 * np.maximum(1 / precisions - ratios * evidence.pattern**2, 1e-12)
+    return Regression(outputs, evidence.scores, score, table.values - weights / precisions, unexplained)
 
 
 def _misfits(table: Table, kernel: Kernel) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,8 @@ class Readings:
 class Statement:
     """What is to be fitted. If it is not `bounded`, the box only gives the scale of the coordinates.
 
-    The `relations` are imposed at collocation points. The prior builds in the `potentials`, the linear algebraic
-    equations in `sums`, and the lower and upper limit of each field in `warps`.
+    The `relations` are imposed at collocation points. The prior builds in the `potentials` and the linear algebraic
+    equations in `sums`.
     """
 
     scope: Scope
@@ -56,7 +56,6 @@ class Statement:
     kernels: Mapping[str, Kernel]
     potentials: tuple[Potential, ...] = ()
     sums: tuple[Relation, ...] = ()
-    warps: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def widths(self) -> dict[str, float]:

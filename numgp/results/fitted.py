@@ -21,6 +21,7 @@ from numgp.results.projected import Constraints, Projected
 from numgp.results.scalars import Draws
 from numgp.results.shaped import Shaped, Splines
 from numgp.results.shared import Component, Outputs, Shared
+from numgp.results.warped import Warped
 
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
@@ -239,7 +240,7 @@ def _solve(lower: Array, values: Array, trans: str = "N") -> Array:
 
 STORED: tuple[type, ...] = (
     *(Fitted, Scalars, Draws, Prior, Process, Measured, Rows, Ansatz, Term),
-    *(Projected, Constraints, Shaped, Splines, Shared, Component, Outputs),
+    *(Projected, Constraints, Shaped, Splines, Shared, Component, Outputs, Warped),
     *(kernels.SquaredExponential, kernels.Matern, kernels.RationalQuadratic, kernels.Periodic, kernels.NeuralNetwork),
     *(kernels.Sum, kernels.Product),
 )

@@ -73,7 +73,7 @@ class Constraints:
         return found
 
     def _move(self, z: Array, others: Mapping[Jet, Array]) -> None:
-        """Newton's shortest step onto the constraints that are broken or just met, repeated, in place.
+        """Newton's shortest steps onto the constraints that are broken or just met, in place. Equations go first.
 
         That is the exact projection onto a box, a simplex or a sphere, and exact to second order otherwise.
         """
@@ -96,7 +96,8 @@ class Constraints:
                 return self._clip(z, others)
             if step == _STEPS or not np.abs(misses).max() < 1e100:
                 break
-            active = (self.is_equation[:, None] | (misses < slack))[:, left]
+            waiting = step == 0 and self.is_equation.any()
+            active = (self.is_equation[:, None] | ((misses < slack) & (not waiting)))[:, left]
             todo, normals = todo[left], normals[..., left] * active[:, None]
             gram = np.einsum("ikp,jkp->pij", normals, normals) + 1e-14 * np.eye(count)
             weights = np.linalg.solve(gram, (misses[:, left] * active).T[..., None])[..., 0]

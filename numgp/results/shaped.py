@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,9 +23,11 @@ _REMEMBERED = 3
 
 @dataclass(frozen=True, eq=False)
 class Splines:
-    """Tensor-product splines on a box, with one `Axis` for each coordinate."""
+    """Tensor-product splines on a box, with one `Axis` for each coordinate. `pins` holds, by field, the places and
+    values of exact readings, through which its draws are made to pass."""
 
     axes: Mapping[str, Axis]
+    pins: Mapping[str, tuple[Points, Array]] = field(default_factory=dict)
 
     @cached_property
     def sites(self) -> Points:
@@ -50,7 +52,11 @@ class Splines:
     def weights(self, posterior: Posterior, fields: Sequence[str], n: int, seed: int | None) -> Array:
         """Draws of the fields as splines, shape (fields * size, n)."""
         draws = posterior.draw([Jet(name) for name in fields], self.sites, n, seed)
-        return np.vstack([self.through(each.T) for each in draws])
+        weights = {name: self.through(each.T) for name, each in zip(fields, draws, strict=True)}
+        for name, (points, values) in self.pins.items():
+            matrix = self.matrix(points) @ np.eye(self.size)
+            weights[name] += np.linalg.lstsq(matrix, values[:, None] - matrix @ weights[name], rcond=1e-2)[0]
+        return np.vstack(list(weights.values()))
 
 
 @dataclass(frozen=True, eq=False)
