@@ -1,4 +1,4 @@
-"""What keeps a settled fit's band honest: an error in the equations, and a kernel no smoother than it must be."""
+"""What keeps a settled fit's band honest: an error in the equations, and room for fine detail."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from numgp.arrays import Array
 from numgp.fitting.collocation import TRAINING_READINGS, Collocation, Outcome, extended, moments
 from numgp.fitting.hyperparameters import MODEL_ERROR
 from numgp.fitting.learning import widened
+from numgp.fitting.model import JITTER, Linear
 from numgp.fitting.symmetry import magnitude
-from numgp.gaussian.training import cholesky, whiten
-from numgp.kernels import SquaredExponential
+from numgp.gaussian.training import cholesky, negative_log_likelihood, whiten
+from numgp.kernels import Kernel, SquaredExponential
+from numgp.kernels.stationary import Stationary
 from numgp.problem.symbols import Jet, jets
 from numgp.results.ansatz import Ansatz, Term
 from numgp.results.prior import Process
@@ -23,10 +25,10 @@ from numgp.results.prior import Process
 # These three are in log probability of the readings.
 _SUSPECT = 3.0
 _WRONG = 5.0
-_ALLOWED = 3.0
+_ALLOWED = 0.5
 
 _ALIKE = 0.25  # the typical correlation of a model error with a term of its equation
-_SHORTER = 0.8
+_SHORTER = 0.25
 _MOST_CONSTRAINTS = 600
 
 
@@ -127,14 +129,19 @@ def pattern_in_residuals(outcome: Outcome) -> float:
 
 
 def roughened(outcome: Outcome, refine: bool) -> Outcome:
-    """The fit with the shortest length scales that the readings allow.
+    """The fit with a second, shorter term in each kernel, as large as the readings allow.
 
-    The likelihood hardly tells a kernel that has no room for detail below the noise from one that has. Its mode is
-    often the first, whose band then misses that detail. Shorter scales need more points to keep the equations.
+    A trained smooth kernel has no room for detail just below the noise, and its band misses that detail. The new term
+    needs more points to keep the equations.
     """
     collocation, estimate, points = outcome.collocation, outcome.estimate, outcome.points
-    lengths, amplitudes = (estimate.space.roles == role for role in ("lengthscale", "amplitude"))
-    if estimate.share == "all" or not lengths.any():
+    setting, sources = estimate.setting, dict(estimate.space.prior.sources)
+    trained = {
+        name: each
+        for name, each in setting.prior.sources.items()
+        if isinstance(each, Process) and isinstance(each.kernel, Stationary) and each.kernel.roles
+    }
+    if estimate.share == "all" or not trained:
         return outcome
     # A symmetry may solve the equations by itself.
     constrained = len(estimate.fitted.weights) > sum(site.count for site in outcome.model.sites if not site.interior)
@@ -142,23 +149,44 @@ def roughened(outcome: Outcome, refine: bool) -> Outcome:
     while points < most and collocation.rows(2 * points) <= _MOST_CONSTRAINTS:
         points *= 2
     model = collocation.model(points, TRAINING_READINGS)
-    linear = model.linearise(estimate.setting, model.state(estimate.fitted))
-
-    def score(theta: Array) -> float:
-        return linear.score(estimate.space.setting(theta, estimate.scores), estimate.share)
-
-    theta, best = estimate.theta, score(estimate.theta)
-    for _ in range(4):
-        trials = [theta + lengths * np.log(_SHORTER) + amplitudes * np.log(factor) for factor in (0.9, 0.6)]
-        value, trial = min(((score(each), each) for each in trials), key=lambda pair: pair[0])
-        if value > best + _ALLOWED:
-            break
-        theta, best = trial, min(best, value)
-    if theta is estimate.theta:
-        return outcome
+    linear = model.linearise(setting, model.state(estimate.fitted))
+    cov, noise = linear.covariance(setting)
+    cov += np.diag(noise)
+    for name, process in trained.items():
+        unit = replace(setting.prior, sources={name: Process(_shorter(process.kernel, 1.0), process.box)})
+        added = unit.covariance(linear.rows)
+        added += JITTER * np.diag(added.diagonal())
+        if share := _allowed_share(linear, cov, added):
+            cov += share**2 * added
+            sources[name] = replace(sources[name], kernel=sources[name].kernel + _shorter(process.kernel, share))
+    space = replace(estimate.space, prior=replace(estimate.space.prior, sources=sources))
     model = collocation.model(points)
-    rough = extended(model, replace(estimate, theta=theta))
+    rough = extended(model, replace(estimate, space=space))
     return replace(outcome, points=points, model=model, estimate=rough) if rough.converged else outcome
+
+
+def _shorter(kernel: Kernel, share: float) -> Kernel:
+    factors = [{"lengthscale": _SHORTER, "amplitude": share}.get(role, 1.0) for role in kernel.roles]
+    return kernel.with_parameters(kernel.parameters + np.log(factors)).fixed()
+
+
+def _allowed_share(linear: Linear, cov: Array, added: Array) -> float:
+    """The largest a below 1 at which cov + a² added explains the readings nearly as well as at the best a."""
+
+    def score(share: float) -> float:
+        return negative_log_likelihood(cov + share**2 * added, linear.targets, linear.given)
+
+    shares, scores, without = [], [], score(0.0)
+    for share in 0.5 ** np.arange(1, 30):
+        shares.append(share)
+        scores.append(score(share))
+        if abs(scores[-1] - without) < _ALLOWED / 4 and (len(scores) < 2 or abs(scores[-2] - without) < _ALLOWED):
+            break
+    limit = min(*scores, without) + _ALLOWED
+    first = next((index for index, value in enumerate(scores) if value <= limit), None)
+    if not first:
+        return 0.0 if first is None else shares[0]
+    return float(np.interp(limit, [scores[first], scores[first - 1]], [shares[first], shares[first - 1]]))
 
 
 def _differential(collocation: Collocation) -> list[bool]:
