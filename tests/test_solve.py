@@ -83,27 +83,55 @@ def barenblatt(x, t):
 
 
 SCALARS = {
-    "soliton": (line("u_t + 6*u*u_x + u_xxx = 0", {"x": "periodic"}, (-15, 15)), 1, lambda x, t: 2 / np.cosh(x + 2 - 4 * t) ** 2),
+    "soliton": (
+        line("u_t + 6*u*u_x + u_xxx = 0", {"x": "periodic"}, (-15, 15)),
+        1,
+        lambda x, t: 2 / np.cosh(x + 2 - 4 * t) ** 2,
+    ),
     "dispersion between walls": (
-        line("u_t + u_xxx = 0", {"x": "u = sin(x + t)", "x+": "u_x = cos(x + t)"}, (0, 3)), 4, lambda x, t: np.sin(x + t),
+        line("u_t + u_xxx = 0", {"x": "u = sin(x + t)", "x+": "u_x = cos(x + t)"}, (0, 3)),
+        4,
+        lambda x, t: np.sin(x + t),
     ),
     "fourth order": (
-        line("u_t = -u_xxxx", {"x": ["u = 0", "u_xx = 0"]}), 0.02, lambda x, t: np.sin(PI * x) * np.exp(-(PI**4) * t),
+        line("u_t = -u_xxxx", {"x": ["u = 0", "u_xx = 0"]}),
+        0.02,
+        lambda x, t: np.sin(PI * x) * np.exp(-(PI**4) * t),
     ),
-    "mixed derivative": (line("u_t - u_txx + u_x = 0", {"x": "periodic"}, (0, 2 * PI)), 5, lambda x, t: np.sin(x - t / 2)),
+    "mixed derivative": (
+        line("u_t - u_txx + u_x = 0", {"x": "periodic"}, (0, 2 * PI)),
+        5,
+        lambda x, t: np.sin(x - t / 2),
+    ),
     "sphere": (line("u_t = u_xx + 2/x*u_x", {"x-": "u_x = 0", "x+": "u = 0"}), 0.2, sphere),
     "sphere as a flux": (line("u_t = diff(x**2*u_x, x)/x**2", {"x+": "u = 0"}), 0.2, sphere),
     "Robin": (
-        line("u_t = u_xx", {"x-": "u_x + 2*u = 3*exp(t)", "x+": "u_x = right"}, right=lambda t: np.exp(1 + t)), 1, lambda x, t: np.exp(x + t),
+        line("u_t = u_xx", {"x-": "u_x + 2*u = 3*exp(t)", "x+": "u_x = right"}, right=lambda t: np.exp(1 + t)),
+        1,
+        lambda x, t: np.exp(x + t),
     ),
-    "nonlinear condition": (line("u_t = u_xx", {"x": "u_x + u**2 = exp(x + t) + exp(2*x + 2*t)"}, (-1, -0.9)), 1, lambda x, t: np.exp(x + t)),
-    "moving coefficient": (line("u_t + 2*t*u_x = x", {"x-": "u = sin(-t**2) - t**3/3*2"}), 1, lambda x, t: np.sin(x - t**2) + x * t - t**3 / 3 * 2),
-    "heat capacity that varies": (line("u*u_t = 1 + diff(u*u_x, x)", {"x": "u_x = 0"}), 1, lambda x, t: np.sqrt(1 + 2 * t + np.cos(PI * x) * np.exp(-(PI**2) * t) / 2)),
+    "nonlinear condition": (
+        line("u_t = u_xx", {"x": "u_x + u**2 = exp(x + t) + exp(2*x + 2*t)"}, (-1, -0.9)),
+        1,
+        lambda x, t: np.exp(x + t),
+    ),
+    "moving coefficient": (
+        line("u_t + 2*t*u_x = x", {"x-": "u = sin(-t**2) - t**3/3*2"}),
+        1,
+        lambda x, t: np.sin(x - t**2) + x * t - t**3 / 3 * 2,
+    ),
+    "heat capacity that varies": (
+        line("u*u_t = 1 + diff(u*u_x, x)", {"x": "u_x = 0"}),
+        1,
+        lambda x, t: np.sqrt(1 + 2 * t + np.cos(PI * x) * np.exp(-(PI**2) * t) / 2),
+    ),
     "porous medium": (line("u_t = diff(u*u_x, x)", {"x": "u = 0"}, (-4, 4)), 0.3, barenblatt),
     "Fisher wave": (
-        line("u_t = u_xx + u*(1 - u)", {"x-": "u = 1", "x+": "u = 0"}, (-30, 50)), 8, lambda x, t: (1 + np.exp(x / 6**0.5 - 5 * t / 6)) ** -2,
+        line("u_t = u_xx + u*(1 - u)", {"x-": "u = 1", "x+": "u = 0"}, (-30, 50)),
+        8,
+        lambda x, t: (1 + np.exp(x / 6**0.5 - 5 * t / 6)) ** -2,
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SCALARS)

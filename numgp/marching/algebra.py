@@ -83,7 +83,7 @@ class BandedStages:
             ]
         )
         height, total = 3 * self.width + 1, self.places.size * count
-        band = np.bincount(diagonal_index, diagonal.ravel(), height * total)
+        band: Array = np.bincount(diagonal_index, diagonal.ravel(), height * total)
         band[index] -= (shares * (linear.rate * by_row)[:, None, :]).ravel()
         self.lu, self.pivots, info = lapack.dgbtrf(
             band.reshape(total, height).T, self.width, self.width, overwrite_ab=1

@@ -16,7 +16,7 @@ from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
 from numgp.results.marched import Ensemble, Marched, unit
 from numgp.results.posterior import Points
-from numgp.results.process import SCORES, Process
+from numgp.results.process import SCORES, InputProcess
 from numgp.results.solution import Solution
 from numgp.results.track import Mesh
 
@@ -40,7 +40,7 @@ def continue_from(givens: Givens, earlier: Solution) -> Array | None:
         rate: Jet(name, (TIME,)) for name, rate in evolution.velocities.items()
     }
     central = posterior.central if isinstance(posterior, Ensemble) else posterior
-    carried = _shared_processes(givens, central) if isinstance(central, Marched) else {}
+    carried = shared_processes(givens, central) if isinstance(central, Marched) else {}
     is_gaussian = isinstance(posterior, Marched) and posterior.is_gaussian(list(states.values()))
     members = MEMBERS[len(ranges)]
 
@@ -68,7 +68,7 @@ def continue_from(givens: Givens, earlier: Solution) -> Array | None:
     return None if is_gaussian else np.sqrt(members) * directions
 
 
-def _narrow(processes: dict[str, Process]) -> Array:
+def _narrow(processes: dict[str, InputProcess]) -> Array:
     """Write processes that share all their latents in as few as hold them. Return the new ones in terms of the old."""
     stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in processes.values()])
     _, strengths, directions = np.linalg.svd(stacked, full_matrices=False)
@@ -77,7 +77,7 @@ def _narrow(processes: dict[str, Process]) -> Array:
     return directions
 
 
-def _shared_processes(givens: Givens, earlier: Marched) -> dict[str, Process]:
+def shared_processes(givens: Givens, earlier: Marched) -> dict[str, InputProcess]:
     """The earlier inputs that do not vary in time and that the new problem has too, with the same prior."""
     shared = {}
     for name, process in earlier.processes.items():
@@ -99,7 +99,7 @@ def _process(
     givens: Givens,
     time: float,
     quantiles: Array | None = None,
-) -> Process:
+) -> InputProcess:
     lines = {name: np.array(ends[:1]) for name, ends in givens.space.items() if name not in coordinates} | {
         TIME: np.array([time])
     }
@@ -108,4 +108,4 @@ def _process(
     values = columns(jet, points)
     weights = along([axis.project for axis in mesh], values.reshape(*(axis.quadrature[0].size for axis in mesh), -1))
     weights = weights.reshape(-1, values.shape[1])
-    return Process(coordinates, mesh, weights[:, 0], weights[:, 1:], 0, quantiles)
+    return InputProcess(coordinates, mesh, weights[:, 0], weights[:, 1:], 0, quantiles)

@@ -105,8 +105,8 @@ def _orders_in_time(relations: Sequence[Relation], fields: Sequence[str], space:
                 in_time[jet.name] = max(in_time[jet.name], jet.by.count(TIME))
                 if in_time[jet.name] > 2 or sum(jet.orders(space)) > MAX_ORDER:
                     raise InputError(
-                        f"solve takes derivatives up to order 2 in time and {MAX_ORDER} in space, but {relation.text!r} "
-                        f"holds {jet}. Name a derivative as a further field, with its own equation."
+                        f"solve takes derivatives up to order 2 in time and {MAX_ORDER} in space, but "
+                        f"{relation.text!r} holds {jet}. Name a derivative as a field with its own equation."
                     )
     if not any(in_time.values()):
         raise InputError("solve needs a time derivative such as u_t, but the equations have none. See fit.")

@@ -33,8 +33,11 @@ class ErrorSplines:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The `noise` of each set (a factor on it, where it is given), the `kernels` of unknown functions, and the splines of
-    the model error, if any, with the `spectra` of the observed blocks."""
+    """What the marginal likelihood decides.
+
+    `noise` is a factor on each set's `noise_units`, and `kernels` are those of the unknown functions. A model error has
+    `splines`, and for each observed block a row of `spectra`: offset, level, corner and slope.
+    """
 
     noise: Array
     kernels: Mapping[str, Kernel]
@@ -43,7 +46,7 @@ class Hyperparameters:
 
     @property
     def amplitudes(self) -> Array:
-        """For each block and cosine j > 0: a (1 + (j / corner)²)^(-slope / 2), as of a Matérn process. j = 0 is an offset."""
+        """level (1 + (j / corner)²)^(-slope / 2) for cosine j, as of a Matérn process, and the offset at j = 0."""
         offset, level, corner, slope = self.spectra.T[:, :, None]
         waves = np.arange(self.splines.clock.size if self.splines else 0)
         return np.hypot(offset * (waves == 0), level * (1 + (waves / corner) ** 2) ** (-slope / 2))

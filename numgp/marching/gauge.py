@@ -29,7 +29,7 @@ class Gauge:
         self._elapsed = 0.0
 
     def read(self, space: Space, time: float, columns: Array) -> Array:
-        """From the mean and the witness (size, 1 or 2): the field's shift, its square deviation, and the band's square."""
+        """From mean and witness (size, 1 or 2): the field's shift, its variance in space, and the band's square."""
         means = space.means(columns[:, :1])[:, 0] * self._shifts
         self._origin = means if self._origin is None else self._origin
         self.rounding = np.maximum(self.rounding, 1e-14 * np.abs(means))
@@ -38,7 +38,7 @@ class Gauge:
         norms = space.norms(centred)
         band = norms[:, 1] if columns.shape[1] > 1 else np.zeros_like(means)
         if self.bands_of is not None:
-            band = self.bands_of.bands[min(np.searchsorted(self.bands_of.ends, time), len(self.bands_of.ends) - 1)]
+            band = self.bands_of.bands[self.bands_of.step_at(time)]
         return np.array([means - self._origin, norms[:, 0] ** 2, band**2])
 
     def record(self, reading: Array, step: float) -> None:

@@ -24,7 +24,7 @@ from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem, check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
-from numgp.results.process import SCORES, Process
+from numgp.results.process import SCORES, InputProcess
 from numgp.results.solution import Dataset
 
 _SIDE_POINTS = 12
@@ -54,7 +54,7 @@ class Givens:
         self.space = {name: self.problem.domain[name] for name in self.evolution.space}
         self.box = {**self.space, TIME: span}
         self.functions = {name: item for name, item in self.problem.params.items() if isinstance(item, PythonFunction)}
-        self.processes: dict[str, Process] = {}
+        self.processes: dict[str, InputProcess] = {}
         self.initial: dict[str, Expr] = {}
         self.datasets: dict[str, Dataset] = {}
         self.trained: dict[str, Kernel] = {}
@@ -70,7 +70,7 @@ class Givens:
             if name in self.processes:
                 continue
             if isinstance(item, Uncertain):
-                self.processes[name] = Process(
+                self.processes[name] = InputProcess(
                     (), (), np.zeros(1), np.ones((1, 1)), self.inputs.count, item.value(SCORES)
                 )
             elif isinstance(item, UnknownFunction) and is_observed and item.kernel.roles:
@@ -248,7 +248,7 @@ class Givens:
 
     def _add_process(self, name: str, coordinates: tuple[str, ...], regression: Regression) -> None:
         axes = tuple(Axis(knots[DEGREE:-DEGREE]) for knots in regression.process.knots)
-        process = Process(coordinates, axes, regression.process.mean, regression.process.factor)
+        process = InputProcess(coordinates, axes, regression.process.mean, regression.process.factor)
         self.processes[name] = replace(process, first=self.inputs.count)
 
 

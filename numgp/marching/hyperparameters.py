@@ -120,8 +120,8 @@ def with_model_error(plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence,
     budget = min(_MOST_WEIGHTS, readings, 1e8 / readings) / len(plain.blocks)
     places = [np.unique(np.concatenate([observed.points[name] for observed in sets])).size for name in space]
     best, best_score = (plain, hyper), trained(plain, hyper)[1] - _CONVINCING
-    last_score, last_counts = np.inf, []
-    for intervals in 2 ** np.arange(int(math.log2(_FINEST[len(space)])) + 1):
+    last_score, last_counts = np.inf, list[int]()
+    for intervals in (2**power for power in range(_FINEST[len(space)].bit_length())):
         # A few sensors cannot show that the error is smooth between them, so each gets an error of its own.
         counts = [
             min(3 * (n + 1), _FINEST[len(space)]) if n <= 10 else max(intervals, 4 * r.periodic)
@@ -130,9 +130,7 @@ def with_model_error(plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence,
         cosines = budget // math.prod(min(count + 3, n) for count, n in zip(counts, places, strict=True))
         if counts == last_counts or (last_counts and cosines < 4):
             continue
-        mesh = tuple(
-            Axis(np.linspace(*r.layers[[0, -1]], n + 1), r.periodic, 3) for r, n in zip(rulers, counts, strict=True)
-        )
+        mesh = tuple(Axis(r.even_breaks(n), r.periodic, 3) for r, n in zip(rulers, counts, strict=True))
         clock = Axis(np.linspace(*task.span, int(np.clip(cosines, 4, 128)) - 2), degree=3)
         evidence = Evidence(sets, plain.run, plain.comparisons, ErrorSplines(mesh, clock))
         found, score = trained(
@@ -152,7 +150,9 @@ def _first_spectra(evidence: Evidence, hyper: Hyperparameters) -> Array:
     assert evidence.splines is not None
     cosines = evidence.splines.clock.size
     parts = np.split(columns[:, :-1], np.cumsum([seen.shape[1] * cosines for seen, _ in evidence.seen])[:-1], axis=1)
-    sizes = [max(np.linalg.norm(columns[:, -1]), 1.0) / (np.linalg.norm(part[:, ::cosines]) or 1.0) for part in parts]
+    sizes = [
+        max(float(np.linalg.norm(columns[:, -1])), 1.0) / (np.linalg.norm(part[:, ::cosines]) or 1.0) for part in parts
+    ]
     return np.array([[0.5 * size, 0.3 * size, 2.0, 2.0] for size in sizes])
 
 

@@ -14,7 +14,7 @@ from numgp.arrays import Array
 from numgp.kernels.splines import along
 from numgp.problem.known import PythonFunction
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 
 Grid = Mapping[str, Array]
 """Flat points along each coordinate, time last. A quantity on it has one array axis for each, of length 1 if unused."""
@@ -26,7 +26,7 @@ class Inputs:
 
     box: Mapping[str, tuple[float, float]]
     functions: Mapping[str, PythonFunction] = field(default_factory=dict)
-    processes: Mapping[str, Process] = field(default_factory=dict)
+    processes: Mapping[str, InputProcess] = field(default_factory=dict)
     latents: Array | None = None
 
     @property
@@ -115,7 +115,7 @@ class Inputs:
         return result.reshape([len(grid[name]) if name in process.coordinates else 1 for name in grid] + [-1])
 
     def lifetimes(self, used: set[str]) -> Array:
-        """From when to when each latent acts, shape (count, 2). One that no `used` input holds acts only at the start."""
+        """When each latent begins and ceases to act, (count, 2). One in no `used` input acts only at the start."""
         lifetimes = np.full((self.count, 2), -math.inf)
         for name in used & self.processes.keys():
             process = self.processes[name]

@@ -235,7 +235,7 @@ class March:
 
     def planned_mesh(self, time: float) -> Mesh | None:
         log = self.task.meshes_of
-        return None if log is None else log.meshes[min(np.searchsorted(log.ends, time), len(log.ends) - 1)]
+        return None if log is None else log.meshes[log.step_at(time)]
 
     def stepper_on(self, mesh: Mesh) -> Stepper:
         if self.stepper is None or self.stepper.form.space.mesh is not mesh:

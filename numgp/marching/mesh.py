@@ -83,9 +83,12 @@ class Ruler:
 
     def first_axis(self, guides: Array, count: int | None) -> Axis:
         """A mesh on which nothing that these further guides show is overlooked."""
-        edges = np.union1d(np.union1d(self.guides, guides), np.linspace(*self.layers[[0, -1]], self.fewest + 1))
+        edges = np.union1d(np.union1d(self.guides, guides), self.even_breaks(self.fewest))
         widths = np.minimum(_gaps(guides, edges), self.length / self.fewest)
         return self._place(edges, self._limited(edges, widths), count)
+
+    def even_breaks(self, count: int) -> Array:
+        return np.linspace(self.layers[0], self.layers[-1], count + 1)
 
     def even_axis(self, count: int) -> Axis:
         return self._place(self.layers, np.ones(self.layers.size - 1), count)

@@ -116,9 +116,11 @@ class Pipeline:
         return self.report(result, replace(self.posterior(result.run, result.reference), shifts=reading.shifts))
 
     def across_jumps(self) -> Solution | None:
-        """No mesh meets rtol at a jump. Cells hold a shock; linear waves get an even mesh, whose error enters the band."""
+        """No mesh meets rtol at a jump. Cells hold a shock; linear waves get an even mesh and a band for its error."""
         task = self.task
         if self.on_cells is not None:
+            if self.samples:
+                raise InputError("The solution has a jump, across which HMC has no gradient. Leave out inference=.")
             return self.on_cells()
         if not task.system.is_linear or task.intervals is not None:
             return None

@@ -24,8 +24,9 @@ from numgp.threads import one_thread
 MEMBERS = {1: 256, 2: 64, 3: 32}
 _PROBE_REACH = 1.5
 # How far a reading may miss the probes, relative to their distance from the mean; the band is then off by about the
-# square of that. A Gaussian is preferred, since its moments are exact. It stands for as long as it is better than the
-# ensemble's own sampling error, which is larger on several axes, or than the estimate of a model error. A shifted front that is a little out of place counts double.
+# square of that. A Gaussian is preferred, since its moments are exact. It stands for as long as its error is below that
+# of an ensemble, which is rougher on several axes, or that of the estimate of a model error. A shifted front that is a
+# little out of place counts double, so that reading gets more room.
 _PLAIN_MISFIT = 0.07
 _GAUSSIAN_MISFIT = {False: 0.12, True: 0.3}
 _SHIFT_MISFIT = 0.45
@@ -120,7 +121,7 @@ def member_task(run: Run) -> Task:
 
 
 def member_latents(posterior: Marched, count: int, members: int, seed: int) -> tuple[Array, Array]:
-    """The deviations of the `count` input latents, and the extra latents, for each member; the leading by Sobol points."""
+    """For each member, the deviations of the `count` input latents, by Sobol points, and the extra latents."""
     from scipy.stats import qmc
 
     rng, epochs = np.random.default_rng(seed), posterior.epochs

@@ -77,7 +77,7 @@ def sample_latents(learned: Learned, seed: int, executor: Executor | None) -> tu
     mode = run.task.inputs.nominal
     if mode.size > MAX_LATENTS:
         raise InputError(
-            f"inference='hmc' takes {MAX_LATENTS} latent variables at most, but the inputs have {mode.size}. Use 'laplace'."
+            f"inference='hmc' takes {MAX_LATENTS} latent variables at most, not {mode.size}. Use 'laplace'."
         )
     sizes = [len(unit) for unit in evidence.units]
     # With a model error the noise stays at its mode, which saves a determinant in every gradient.

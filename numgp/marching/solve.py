@@ -88,7 +88,7 @@ def solve(
     is_free = scheme is None and dt is None and points is None and propagate != "frozen"
     scheme = as_scheme(("radau-7" if len(system.evolution.space) == 1 else "radau-5") if scheme is None else scheme)
 
-    with one_thread(), np.errstate(all="ignore"), _progress_bar(progress, span) as report:
+    with one_thread(), np.errstate(all="ignore"), progress_bar(progress, span) as report:
         givens = Givens(system, span, options.kernels_by_field(kernel, system))
         design = continue_from(givens, initial) if isinstance(initial, Solution) else None
         sets = read_observations(observations, system, givens.box)
@@ -141,8 +141,8 @@ def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:
 
 
 @contextmanager
-def _progress_bar(progress: bool | None, span: tuple[float, float]) -> Iterator[Progress | None]:
-    """A bar over the run's time, which each pass fills anew. With `progress` None, it shows on a terminal or in a notebook."""
+def progress_bar(progress: bool | None, span: tuple[float, float]) -> Iterator[Progress | None]:
+    """A bar over the run's time, which each pass fills anew. By default it shows on a terminal or in a notebook."""
     from tqdm.auto import tqdm
 
     layout = "solve {percentage:3.0f}%|{bar}| {elapsed}"

@@ -25,7 +25,7 @@ _SPECTRA = 12
 
 
 def with_stable_steps(task: Task, progress: Progress | None) -> Task:
-    """The task on the meshes of a pilot run, whose spectra decide which steps are stable. An unstable `dt` is refused."""
+    """The task on a pilot run's meshes, whose spectra decide which steps are stable. An unstable `dt` is refused."""
     pilot = march(replace(task, scheme=radau_above(4), dt=None, keep=None, kernels=None, carry="witness"), progress)
     narrowest = [min(axis.widths.min() for axis in mesh) for mesh in pilot.log.meshes]
     steps = np.union1d(np.linspace(0, len(narrowest) - 1, _SPECTRA).astype(int), np.argsort(narrowest)[:3])

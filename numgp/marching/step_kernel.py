@@ -88,10 +88,10 @@ class StepKernel:
         return tuple(self._outputs)
 
     def block(self, a: str, b: str, x: Any, x2: Any) -> Array:
-        """The covariance between output `a` at the points x and output `b` at x2, which have the shape (n,) or (n, d)."""
+        """The covariance between output `a` at the points x and output `b` at x2, of shape (n,) or (n, d)."""
         for name in {a, b} - set(self.outputs):
             raise InputError(
-                f"Expected one of the outputs {list(self.outputs)}, but got {name!r}.{suggestion(str(name), self.outputs)}"
+                f"Expected one of {list(self.outputs)}, but got {name!r}.{suggestion(str(name), self.outputs)}"
             )
         x, x2 = self._points(x), self._points(x2)
         blocks = {source: kernel.blocks(x, x2) for source, kernel in self._kernels.items()}

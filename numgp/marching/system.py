@@ -209,9 +209,13 @@ class _Builder:
         normal = Jet(self.evolution.flow[axis])
         for condition in self.evolution.problem.conditions:
             residual = condition.relation.residual
-            if (condition.axis, condition.end) == (self.space[axis], end) and is_affine(residual, [normal]):
-                if [jet for jet in jets(residual) if jet.name in self.fields] == [normal]:
-                    return -residual.xreplace({normal.symbol: sympy.S.Zero}) / partial(residual, normal)
+            is_normal = [jet for jet in jets(residual) if jet.name in self.fields] == [normal]
+            if (
+                (condition.axis, condition.end) == (self.space[axis], end)
+                and is_normal
+                and is_affine(residual, [normal])
+            ):
+                return -residual.xreplace({normal.symbol: sympy.S.Zero}) / partial(residual, normal)
         raise InputError(
             f"Too few boundary conditions at '{self.space[axis]}{'-+'[end]}': a flow needs 'periodic', or the velocity "
             f"through the side and one more condition, as in ['{normal} = 0', '{self.evolution.flow[1 - axis]} = 0']."
@@ -237,10 +241,9 @@ class _Builder:
         rest = self.evolution.strong(rest)
         for jet in jets(rest) if self.has_flux else ():
             # Beside a flux the splines may have a kink, where a plain second derivative has no meaning.
-            if jet.name in self.fields and len(jet.by) == 2 and is_affine(rest, [jet]) and test == self.zero:
-                if (factor := partial(rest, jet)).is_Number:
-                    flux = Diff(Jet(jet.name, jet.by[:1]).symbol, Jet(jet.by[1]).symbol)
-                    fluxes[flux], rest = factor, rest.xreplace({jet.symbol: sympy.S.Zero})
+            if jet.name in self.fields and len(jet.by) == 2 and test == self.zero and partial(rest, jet).is_Number:
+                flux = Diff(Jet(jet.name, jet.by[:1]).symbol, Jet(jet.by[1]).symbol)
+                fluxes[flux], rest = partial(rest, jet), rest.xreplace({jet.symbol: sympy.S.Zero})
         for flux, factor in fluxes.items():
             inner, name = flux.args[0], flux.args[1].name
             if not inner.has(Diff) and all(jet.name in self.fields and not jet.by for jet in jets(inner)):

@@ -28,15 +28,20 @@ class Log:
     meshes: tuple[Mesh, ...]
     bands: Array
 
+    def step_at(self, time: float) -> int:
+        return min(int(self.ends.searchsorted(time)), len(self.ends) - 1)
+
 
 @dataclass(frozen=True)
 class Task:
     """A system with its inputs and its `initial` state, and how to march it.
 
-    Steps are `dt`, or those of `steps_of`, or adaptive up to `longest_step`. Meshes have fixed numbers of `intervals`, or are those of
-    `meshes_of`, or adaptive. The local tolerances are `strictness` (in time, in space) times `rtol`; with `rtol` None
-    they follow the band, which is that of `bands_of` in a run that carries none. `kernels`, one for each block, bring
-    the prior's own term into each step. Newton's method starts from the `guide`, if there is one. A hyperbolic task stops where its solution jumps.
+    Steps are `dt`, or those of `steps_of`, or adaptive up to `longest_step`. Meshes have fixed numbers of `intervals`,
+    or are those of `meshes_of`, or adaptive. The local tolerances are `strictness` (in time, in space) times `rtol`;
+    with `rtol` None they follow the band, which is that of `bands_of` in a run that carries none.
+
+    `kernels`, one for each block, bring the prior's own term into each step. Newton's method starts from the `guide`,
+    if there is one. A hyperbolic task stops where its solution jumps.
     """
 
     system: System

@@ -12,21 +12,21 @@ from numgp.gaussian.training import cholesky, whiten
 from numgp.kernels import Kernel
 from numgp.kernels.splines import Axis, interpolation
 from numgp.marching.inputs import Inputs
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 
 _INTERVALS = {1: 40, 2: 8, 3: 2}
 
 
 def trainable_process(
     kernel: Kernel, box: Mapping[str, tuple[float, float]], periodic: Sequence[bool], first: int
-) -> Process:
+) -> InputProcess:
     breaks = (
         np.linspace(*ends, _INTERVALS[len(box)] + 1 + 4 * wraps)
         for ends, wraps in zip(box.values(), periodic, strict=True)
     )
     axes = tuple(map(Axis, breaks, periodic))
     factor = kernel_factor(kernel, axes)
-    return Process(tuple(box), axes, np.zeros(len(factor)), factor, first)
+    return InputProcess(tuple(box), axes, np.zeros(len(factor)), factor, first)
 
 
 def kernel_factor(kernel: Kernel, axes: Sequence[Axis]) -> Array:

@@ -193,10 +193,7 @@ class _Parser:
         self.root.depth += 1
         if self.root.depth > MAX_NESTING:
             self.fail(f"A text may be nested {MAX_NESTING} deep at most.")
-        if self.token in ("+", "-"):
-            result = self.signed() if self.take() == "+" else -self.signed()
-        else:
-            result = self.power()
+        result = {"+": 1, "-": -1}[self.take()] * self.signed() if self.token in ("+", "-") else self.power()
         self.root.depth -= 1
         return result
 

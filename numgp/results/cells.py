@@ -17,7 +17,7 @@ from numgp.kernels.splines import Axis
 from numgp.problem.data import clip_to
 from numgp.problem.symbols import TIME, Jet
 from numgp.results.posterior import Points, Posterior, standard_normal
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 
 REACH = 19
 """The number of cells over which a captured shock and its error are spread."""
@@ -99,7 +99,7 @@ class Cells(Posterior):
     times: Array
     frames: Array
     latents: Array
-    processes: Mapping[str, Process] = field(default_factory=dict)
+    processes: Mapping[str, InputProcess] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     error: Error | None = None
     kept_only: bool = False

@@ -16,7 +16,7 @@ from numgp.results.track import Blocks, Mesh
 
 @dataclass(frozen=True, eq=False)
 class Discrepancy:
-    """δ = Σ w_ij X_i(x) T_j(t). The X_i are splines, T_j is the j-th cosine on the `clock`, and w_ij ~ N(0, amplitudes_j²).
+    """δ = Σ w_ij X_i(x) T_j(t). The X_i are splines, T_j is a cosine on the `clock`, and w_ij ~ N(0, amplitudes_j²).
 
     The orthonormal columns of `seen` are the combinations of the X_i on which readings bear. Their weights are
     `mean + root @ ω`, in the latents that all epochs share. The weights of the `unseen` ones keep their prior.

@@ -24,7 +24,7 @@ from numgp.results import cells, fitted
 from numgp.results.discrepancy import Discrepancy
 from numgp.results.epochs import Epoch
 from numgp.results.marched import Ensemble, Marched
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 from numgp.results.solution import Dataset, Solution
 from numgp.results.tables import Table
 from numgp.results.track import Blocks, Segment, Track
@@ -33,8 +33,9 @@ FORMAT_VERSION = 1
 
 # Only these classes are ever built from a file. Their names and fields are part of the format.
 _COMMON = (Solution, Dataset, Scope, Jet, Table, Axis)
-_MARCHED = (Marched, Ensemble, Track, Blocks, Segment, Epoch, Process, Discrepancy)
-_KINDS = {kind.__name__: kind for kind in (*_COMMON, *_MARCHED, *fitted.STORED, *cells.STORED)}
+_MARCHED = (Marched, Ensemble, Track, Blocks, Segment, Epoch, InputProcess, Discrepancy)
+STORED = (*_COMMON, *_MARCHED, *fitted.STORED, *cells.STORED)
+_KINDS = {kind.__name__: kind for kind in STORED}
 _POOLS = {"f": "float64", "i": "int64", "u": "int64", "b": "bool"}
 
 

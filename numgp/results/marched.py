@@ -15,7 +15,7 @@ from numgp.results.discrepancy import Discrepancy
 from numgp.results.epochs import Epoch, draw_chain, padded
 from numgp.results.fronts import Shifted, displacements
 from numgp.results.posterior import Form, Points, Posterior
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 from numgp.results.track import Mesh, Segment, Track, groups
 
 Pieces = list[tuple[int, Array, Array]]
@@ -35,7 +35,7 @@ class Marched(Posterior):
     epochs: tuple[Epoch, ...]
     meshes: tuple[Mesh, ...]
     reference: Track | None = None
-    processes: Mapping[str, Process] = field(default_factory=dict)
+    processes: Mapping[str, InputProcess] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     moments_only: bool = False
     shifts: bool = False
@@ -136,6 +136,11 @@ class Marched(Posterior):
 
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         omegas, extras = draw_chain(self.epochs, self.extra, n, seed)
+        if seed is None and self.shifts and len(omegas) == 1:
+            # The balanced design is finest along its first variables, so let those be what moves the fronts.
+            own = self.epochs[0].ids.size
+            factor = self.epochs[0].resolve(self.track.segments[-1].values[:, -1])[1][:, :own]
+            omegas[0][:, :own] = omegas[0][:, :own] @ np.linalg.svd(factor)[2]
         draws = {}
         for jet in with_bounded(jets, self.bounds):
             offset, factor = self.additions(unit(jet, points), points)

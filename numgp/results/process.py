@@ -19,7 +19,7 @@ SCORES = np.linspace(-8, 8, 3201)
 
 
 @dataclass(frozen=True, eq=False)
-class Process:
+class InputProcess:
     """f = B (mean + factor z), with tensor-product splines B and the standard normal latents z from `first` on.
 
     A scalar has no axes. Its f is a normal score, and `quantiles` holds the scalar's value at each of `SCORES`.

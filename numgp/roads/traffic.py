@@ -23,14 +23,14 @@ from numgp.marching.cells.pipeline import Options, solve_model
 from numgp.marching.cells.scheme import reconstruct
 from numgp.marching.givens import dataset
 from numgp.marching.inputs import Inputs
-from numgp.marching.solve import _progress_bar
+from numgp.marching.solve import progress_bar
 from numgp.problem.data import Data, as_seed
 from numgp.problem.known import Known, PythonFunction, as_known
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, names
 from numgp.results.cells import Cells, Partition
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 from numgp.results.solution import Dataset, Solution
 from numgp.roads.junctions import Rule
 from numgp.roads.network import PLACE, SCOPE, RoadNetwork
@@ -54,7 +54,7 @@ def solve_network(network: RoadNetwork, initial: Any, **given: Any) -> Solution:
     kernels = {
         road: as_kernel(item) for road, item in options.by_field(given["kernel"], "kernel", network.roads).items()
     }
-    with one_thread(), np.errstate(all="ignore"), _progress_bar(given["progress"], span) as report:
+    with one_thread(), np.errstate(all="ignore"), progress_bar(given["progress"], span) as report:
         chosen = Options(*checked, given["points"], keep, given["observations"], given["model_error"], seed, report)
         return solve_model(_model(network, initial, span, kernels), chosen)
 
@@ -115,7 +115,7 @@ class _Densities:
     network: RoadNetwork
     box: Mapping[str, tuple[float, float]]
     functions: dict[str, PythonFunction] = field(default_factory=dict)
-    processes: dict[str, Process] = field(default_factory=dict)
+    processes: dict[str, InputProcess] = field(default_factory=dict)
     datasets: dict[str, Dataset] = field(default_factory=dict)
 
     @property
@@ -174,7 +174,7 @@ class _Densities:
             self.datasets[road] = dataset(road, data, regression.noise_std[0], {TIME: start})
         fitted = regression.process
         axes = (Axis(fitted.knots[0][DEGREE:-DEGREE]),)
-        self.processes[key] = Process((axis,), axes, fitted.mean, fitted.factor, self.inputs.count)
+        self.processes[key] = InputProcess((axis,), axes, fitted.mean, fitted.factor, self.inputs.count)
 
 
 def _model(network: RoadNetwork, initial: Any, span: tuple[float, float], kernels: Mapping[str, Kernel]) -> Model:

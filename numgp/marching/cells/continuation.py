@@ -7,10 +7,10 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.kernels.splines import Axis
 from numgp.results.cells import Cells
-from numgp.results.process import Process
+from numgp.results.process import InputProcess
 
 
-def end_state(cells: Cells) -> tuple[dict[str, Process], Array, Array]:
+def end_state(cells: Cells) -> tuple[dict[str, InputProcess], Array, Array]:
     """A process for each field, and the `design` and `lag` of a `Model`.
 
     The latents are the earlier ones, so that uncertain parameters keep theirs; then one for each run's deviation from
@@ -22,7 +22,9 @@ def end_state(cells: Cells) -> tuple[dict[str, Process], Array, Array]:
     factor = np.column_stack([(end - mean[:, None]) / np.sqrt(runs), cells.error.lag])
     coordinates = (cells.partition.coordinate,)
     processes = {
-        name: Process(coordinates, (Axis(cells.partition.axes[name].edges, degree=0),), mean[part], factor[part], count)
+        name: InputProcess(
+            coordinates, (Axis(cells.partition.axes[name].edges, degree=0),), mean[part], factor[part], count
+        )
         for name, part in cells.partition.slices.items()
     }
     design = np.hstack([cells.latents, np.sqrt(runs) * np.eye(runs), np.zeros((runs, 1))])

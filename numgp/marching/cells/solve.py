@@ -13,7 +13,7 @@ from numgp.marching.cells.fluxes import Transport
 from numgp.marching.cells.law import ConservationLaw
 from numgp.marching.cells.model import Model
 from numgp.marching.cells.pipeline import Options, solve_model
-from numgp.marching.continuation import _shared_processes
+from numgp.marching.continuation import shared_processes
 from numgp.marching.givens import Givens
 from numgp.results.cells import Cells
 from numgp.results.solution import Solution
@@ -42,7 +42,7 @@ def solve_on_cells(
     inputs, initial, lag = givens.inputs, {name: givens.initial[name] for name in law.fields}, None
     if earlier is not None and isinstance(earlier.posterior, Cells):
         states, design, lag = end_state(earlier.posterior)
-        processes = _shared_processes(givens, earlier.posterior)  # type: ignore[arg-type]
+        processes = shared_processes(givens, earlier.posterior)  # type: ignore[arg-type]
         processes |= {f"({name})": state for name, state in states.items()}
         for name in inputs.processes:
             if name not in processes:
