@@ -43,7 +43,7 @@ def check_agreement(statement: Statement, relations: Sequence[Relation], moments
     for relation in relations:
         residual = relation.residual
         wanted = [jet for jet in jets(residual) if jet.name not in statement.box]
-        points = _probes(statement, relation)
+        points = read_places(statement, statement.fields_in(relation))
         if not len(next(iter(points.values()))):
             continue
         means, stds = moments(wanted, points)
@@ -95,9 +95,9 @@ def _at_readings(statement: Statement, relation: Relation) -> tuple[Array, Array
     return _broken(relation, miss), size
 
 
-def _probes(statement: Statement, relation: Relation) -> Points:
-    """Some places of the readings of the relation's fields, within the range of them all, or else of the box."""
-    readings = [each for each in statement.readings if names(each.expression) & {*statement.fields_in(relation)}]
+def read_places(statement: Statement, fields: Sequence[str]) -> Points:
+    """Some places of the readings of these fields, within the range of them all, or else of the box."""
+    readings = [each for each in statement.readings if names(each.expression) & {*fields}]
     if not readings:
         return interior(statement.box, _PROBES)
     points = {axis: np.concatenate([each.points[axis] for each in readings]) for axis in statement.box}

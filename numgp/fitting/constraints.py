@@ -161,6 +161,8 @@ def regression(plan: Plan) -> tuple[Posterior, dict[str, float], dict[str, str]]
     }
     posterior = imposed(replace(shared, widening=widening), plan)
     noise = {name: shared.noise_std(name) for name in statement.fields} | noise
+    if (noisier := _noisier(plan, posterior, noise)) is not None:
+        return regression(replace(plan, statement=noisier))
     return Warped(posterior, formulas) if formulas else posterior, noise, notes
 
 
@@ -174,7 +176,8 @@ def imposed(posterior: Posterior, plan: Plan) -> Posterior:
         constraints = _constraints(statement, group, np.sqrt(np.mean(stds**2, axis=1)))
         return Projected(posterior, constraints, statement.widths)
 
-    check_agreement(statement, [each for group in plan.whole + plan.pointwise for each in group], moments)
+    relations = [each for group in plan.whole + plan.pointwise for each in group]
+    check_agreement(statement, [each for each in relations if not _is_differential(statement, each)], moments)
     # Under equations a move of one field moves the others, so all must move at once.
     for group in [sum(plan.whole, ())] if plan.coupled and plan.whole else plan.whole:
         if plan.regression and (sums := tuple(each for each in group if each.is_equation)):
@@ -183,6 +186,21 @@ def imposed(posterior: Posterior, plan: Plan) -> Posterior:
     for group in plan.pointwise:
         posterior = projected(posterior, group)
     return posterior
+
+
+def _noisier(plan: Plan, posterior: Posterior, noise: Mapping[str, float]) -> Statement | None:
+    """The statement with a larger noise, if a shape leaves more of the readings unexplained than the learned one."""
+    statement, readings = plan.statement, []
+    for each in statement.readings:
+        name = each.expression.name
+        if each.noise_std is None and name in statement.fields_in(*sum(plan.whole, ())):
+            left = np.sqrt(
+                np.mean((posterior.draw([Jet(name)], each.points, 16, None)[0].mean(axis=0) - each.values) ** 2)
+            )
+            each = replace(each, noise_std=np.full(len(each.values), 1.1 * left)) if left > 1.1 * noise[name] else each
+        readings.append(each)
+    changed = any(new is not old for new, old in zip(readings, statement.readings, strict=True))
+    return replace(statement, readings=tuple(readings)) if changed else None
 
 
 def _is_regression(statement: Statement, sums: Sequence[Relation]) -> bool:

@@ -13,6 +13,7 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.fitting.agreement import read_places
 from numgp.fitting.design import interior
 from numgp.fitting.statement import Statement
 from numgp.kernels.splines import Axis
@@ -85,15 +86,30 @@ def shaped(
     carry = None if alone else (conditions @ anomalies).T / np.sqrt(_MEMBERS)
     result = Shaped(base, splines, fields, splined, conditions, limits, moves, carry, texts, ranges)
 
-    multipliers = result.multipliers(mean)
-    moved = np.abs(moves @ multipliers) / (std + 0.05 * spreads)
-    if max(np.sqrt(np.mean(each**2)) for each in np.split(moved, len(fields))) > 2.5:
-        text = texts[np.argmax(multipliers * (limits - conditions @ mean))]
-        raise InputError(
-            f"The data or the equations contradict {text!r}: no function that meets it comes near the fit without it. "
-            "Check its sign and its units, or leave it out."
-        )
+    _check_near(result, statement, weights)
     return result
+
+
+def _check_near(result: Shaped, statement: Statement, weights: Array) -> None:
+    """Refuse if the mean has to move far out of its band where there are readings.
+
+    A few readings may happen to lie on a smooth curve, so that their noise is taken for detail. That is allowed for.
+    """
+    mean = weights.mean(axis=1)
+    multipliers, count = result.multipliers(mean), len(result.fields)
+    for name, draws, move in zip(
+        result.fields, np.split(weights, count), np.split(result.moves @ multipliers, count), strict=True
+    ):
+        readings, matrix = statement.readings_of(name), result.splines.matrix(read_places(statement, [name]))
+        few = 12 / len(readings.values) ** 2 if readings and readings.noise_std is None else 0.0
+        values = matrix @ draws
+        allowed = values.std(axis=1) + np.clip(few, 0.02, 0.12) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
+        if np.sqrt(np.mean((matrix @ move / allowed) ** 2)) > 2.5:
+            text = result.texts[np.argmax(multipliers * (result.limits - result.conditions @ mean))]
+            raise InputError(
+                f"The data contradict {text!r}: no function that meets it comes near the fit without it. Check its "
+                "sign and its units, or leave it out."
+            )
 
 
 def _resolved(
