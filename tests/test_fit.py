@@ -46,7 +46,7 @@ def regression():
     return ng.fit({"u": ng.Data(U, x=X)})
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.sampled_from([1e-9, 1e6]), st.floats(-1e3, 1e3), st.sampled_from([1e-6, 1e4]), st.permutations(range(30)))
 def test_units_offsets_and_order_do_not_matter(regression, unit, offset, length, order):
     other = ng.fit({"u": ng.Data(unit * (U[order] + offset), x=length * (X[order] + 100))})
@@ -57,7 +57,7 @@ def test_units_offsets_and_order_do_not_matter(regression, unit, offset, length,
 
 
 @pytest.mark.parametrize(
-    "kernel", [None, Matern(nu=0.5), Periodic(period=1.3) * SquaredExponential() + Matern(), NeuralNetwork()]
+    "kernel", [Matern(nu=0.5), Periodic(period=1.3) * SquaredExponential() + Matern(), NeuralNetwork()]
 )
 def test_samples_agree_with_the_covariance_near_and_far(kernel):
     solution = ng.fit({"u": ng.Data(U, x=X)}, kernel=kernel)

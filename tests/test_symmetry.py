@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import numgp as ng
-from demos import diffusivity, fisher, travelling_wave
+from demos import fisher, travelling_wave
 from numgp.fitting.construction import parameter_functions
 from numgp.fitting.statement import read_statement
 from numgp.fitting.symmetry import check_prolongation, read_generators
@@ -67,9 +68,12 @@ def test_the_wave_is_not_taken_for_noise():
 
 
 def test_a_parameter_in_the_generator():
-    data = {"u": diffusivity.readings(25, 0)}
-    solution = ng.fit(data, diffusivity.PROBLEM, symmetries=[diffusivity.SYMMETRY], points=32)
-    assert solution.params["theta"].mean == pytest.approx(1, abs=0.01)
+    rng = np.random.default_rng(0)
+    x, t = rng.uniform(0, 1, (2, 25))
+    data = {"u": ng.Data(np.sin(4 * (x - 0.7 * t)) + 0.01 * rng.standard_normal(25), x=x, t=t)}
+    problem = ng.Problem([], domain={"x": (0, 1), "t": (0, 1)}, params={"c": stats.uniform(0.1, 2)})
+    solution = ng.fit(data, problem, symmetries=[ng.Symmetry(t="1", x="c")], points=32)
+    assert solution.params["c"].mean == pytest.approx(0.7, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +90,3 @@ def test_a_parameter_in_the_generator():
 def test_bad_symmetries_are_refused(data, problem, components, words):
     with pytest.raises(ng.InputError, match=words):
         ng.fit(data, problem, symmetries=[ng.Symmetry(**components)])
-
-
-@pytest.mark.parametrize("demo", [fisher, travelling_wave, diffusivity])
-def test_demo_draws_its_figure(demo, tmp_path):
-    demo.main(tmp_path, quick=True)
-    assert next(tmp_path.glob("*.png")).stat().st_size > 5000

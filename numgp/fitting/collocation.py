@@ -89,8 +89,8 @@ class Collocation:
     @cached_property
     def _inside(self) -> tuple[Expr, ...]:
         conditions = (each.characteristic(name) for each in self.generators for name in self.statement.fields)
-        pairs = zip_longest(self.statement.relations, self.errors, fillvalue=0)
-        return (*(relation.residual - error for relation, error in pairs), *conditions)
+        pairs = zip_longest((relation.residual for relation in self.statement.relations), self.errors, fillvalue=0)
+        return (*(residual - error for residual, error in pairs), *conditions)
 
     @cached_property
     def _forced(self) -> bool:

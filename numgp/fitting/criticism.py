@@ -158,7 +158,7 @@ def roughened(outcome: Outcome, refine: bool) -> Outcome:
         added += JITTER * np.diag(added.diagonal())
         if share := _allowed_share(linear, cov, added):
             cov += share**2 * added
-            sources[name] = replace(sources[name], kernel=sources[name].kernel + _shorter(process.kernel, share))
+            sources[name] = replace(process, kernel=process.kernel + _shorter(process.kernel, share))
     space = replace(estimate.space, prior=replace(estimate.space.prior, sources=sources))
     model = collocation.model(points)
     rough = extended(model, replace(estimate, space=space))

@@ -81,7 +81,7 @@ class Target:
         space, count = self.estimate.space, len(self.model.scalars)
         between = interpolation(np.array([node.x for node in nodes]), self.mode)
         # Only the norm of the residuals counts, so they are turned into as few as there are nodes.
-        residuals = np.linalg.qr(np.array([node.residuals for node in nodes]).T, mode="r").T
+        residuals = np.linalg.qr(np.array([node.residuals for node in nodes]).T)[1].T
         rest = np.array([node.rest - nodes[0].rest for node in nodes])
         mean, std = np.append([0] * count, space.centre[self.noises]), np.append([1] * count, space.widths[self.noises])
         return Emulator(between, between.inverse @ residuals, between.inverse @ rest, mean, std)
@@ -119,7 +119,9 @@ def sampled(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
         f"size at least {chains.ess.min():.0f}, {chains.divergences} divergences",
         "likelihood": f"interpolated between {len(nodes)} fits, to {error:.2g} in its logarithm",
     }
-    draws = _draws(target, nodes, target.emulator(nodes).interpolation, np.vstack(chains.draws), np.vstack(values))
+    draws = _draws(
+        target, nodes, target.emulator(nodes).interpolation, np.concatenate(chains.draws), np.concatenate(values)
+    )
     by_name = {name: values[..., index] for index, name in enumerate(model.scalars)}
     return replace(outcome, notes=outcome.notes | notes, chains=by_name, diagnostics=diagnostics, draws=draws)
 
@@ -144,7 +146,7 @@ def _chains(
                 raise
             nodes += [target.node(x, state) for x in _farthest(2 * cloud - mode, known, root, len(points))]
             continue
-        gradients, draws = gradients + chains.gradients, np.vstack(chains.draws)
+        gradients, draws = gradients + chains.gradients, np.concatenate(chains.draws)
         root = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
         checks = [target.node(x, state) for x in _farthest(rng.permutation(draws)[:200], known, root, 4 + 2 * dim)]
         error = float(np.std([node.score + emulator.log_likelihood(node.x) for node in [nodes[0], *checks]]))
@@ -180,7 +182,7 @@ def _draws(target: Target, nodes: Sequence[Node], between: Interpolation, points
                     if each.places is places:
                         for form, weight in zip(each.forms, part.reshape(-1, each.count), strict=True):
                             block[:, :, column] += [form.get(jet, 0.0) * weight for jet in random]
-            weights.append(np.vstack(block - block[:, :, :1]))
+            weights.append(np.concatenate(block - block[:, :, :1]))
     # In order, so that stratified normal numbers give stratified draws.
     order = np.argsort(values[:, 0])
     shares = np.vstack([between.shares(part) for part in np.array_split(points[order], 1 + len(points) // 1000)])
