@@ -92,7 +92,7 @@ def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
     refined: dict[int, Mesh] = {}
     for mesh in log.meshes if in_space else ():
         if id(mesh) not in refined:
-            factor = (1.4 if len(mesh) == 1 else 1.3) * (1 if task.intervals is None else 1.4)
+            factor = (1.4 if len(mesh) == 1 else 1.3) * (1.4 if task.intervals and len(mesh) == 1 else 1)
             refined[id(mesh)] = tuple(
                 ruler.refined(axis, factor) for ruler, axis in zip(task.landmarks.rulers, mesh, strict=True)
             )

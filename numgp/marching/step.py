@@ -19,6 +19,7 @@ from numgp.arrays import Array
 from numgp.marching.algebra import Stages, StepFailure, factorise
 from numgp.marching.formula import Formula
 from numgp.marching.inputs import Columns
+from numgp.marching.separable import separable_stages
 from numgp.marching.weak_form import Linearisation, Sample, WeakForm
 
 _EPSILON = np.finfo(float).eps
@@ -128,7 +129,10 @@ class Stepper:
             scale = self._largest(weights - form.space.spread_out(weights[self._starts, 0])[:, None])
             scale += 1e-3 * self._largest(weights)
             scale = np.where(scale > 0, scale, scale.max() or 1.0)
-        self.stages = factorise(form.pattern, form.mass_entries, self._linear, self._a, form.space.spread_out(scale))
+        separable = separable_stages(form, self._linear, self._a) if len(form.space.mesh) > 1 else None
+        self.stages = separable or factorise(
+            form.pattern, form.mass_entries, self._linear, self._a, form.space.spread_out(scale)
+        )
         self._key = (formula, dt)
 
     def _largest(self, columns: Array) -> Array:
