@@ -5,6 +5,7 @@ import time
 import tracemalloc
 import warnings
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from scipy.special import expit
@@ -94,17 +95,22 @@ CASES = {
 }
 
 
+@cache
+def unconstrained(truth, axes, readings, noise, seed):
+    """Data, probes, and the prediction of each field on its own. Cases that differ in constraints only share them."""
+    rng = np.random.default_rng(seed)
+    at, probes = (dict(zip(axes, rng.uniform(0, 1, (len(axes), n)), strict=True)) for n in (readings, 100))
+    data = {name: ng.Data(each + noise * rng.standard_normal(readings), **at) for name, each in truth(**at).items()}
+    return data, probes, [ng.fit({name: each}).predict([name], **probes) for name, each in data.items()]
+
+
 def trial(case, seed):
     """Root-mean-square error and share of the truth in the 95% band: without the constraints, then with them."""
-    rng = np.random.default_rng(seed)
-    at = dict(zip(case.axes, rng.uniform(0, 1, (len(case.axes), case.readings)), strict=True))
-    probes = dict(zip(case.axes, rng.uniform(0, 1, (len(case.axes), 100)), strict=True))
-    data = {k: ng.Data(v + case.noise * rng.standard_normal(v.shape), **at) for k, v in case.truth(**at).items()}
+    data, probes, free = unconstrained(case.truth, case.axes, case.readings, case.noise, seed)
     problem = ng.Problem(case.constraints, domain=dict.fromkeys(case.axes, (0, 1)))
     truth = np.array([*case.truth(**probes).values()])
     width = np.ptp(case.bounds) if case.bounds else 0
     slack = 0.01 * width * np.any([np.abs(truth - each) < 1e-3 * width for each in case.bounds], axis=0)
-    free = [ng.fit({name: each}).predict([name], **probes) for name, each in data.items()]
     results = []
     for predictions in (free, [ng.fit(data, problem, **case.options).predict([*data], **probes)]):
         mean, low, high = np.concatenate([(each.mean, *each.interval()) for each in predictions], axis=1)

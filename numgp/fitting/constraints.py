@@ -95,12 +95,12 @@ def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
         if warped and limits:
             readings = statement.readings_of(fields[0])
             exact = readings and readings.noise_std is not None and not readings.noise_std.all()
-            if exact or not (plain and all(map(_limit, group))):
+            if exact or not (plain and all(_limit(each) and not _is_differential(statement, each) for each in group)):
                 raise InputError(
                     f"bounds='warp' takes constant bounds on a field with noisy readings and no other condition, so it "
                     f"cannot meet {quoted(group)}. Leave the option out."
                 )
-            warps[fields[0]] = ranges[fields[0]]
+            warps[fields[0]] = ranges[Jet(fields[0])]
         elif bent and (
             flowing & {*fields} or any(_is_differential(statement, each) for each in limits) or (limits and coupled)
         ):
@@ -280,29 +280,24 @@ def _without_abs(relation: Relation) -> Iterator[Relation]:
 
 
 def _limit(relation: Relation) -> tuple[Jet, bool, float] | None:
-    """The jet, whether it is bounded below, and by what, if the relation is a constant bound on a field."""
+    """The jet, whether it is bounded below, and by what, if the relation is a constant bound on one."""
     jet, *others = jets(relation.residual)
     slope = partial(relation.residual, jet)
-    if (
-        relation.is_equation
-        or others
-        or jet.by
-        or not (is_affine(relation.residual, [jet]) and slope.is_Number and slope)
-    ):
+    if relation.is_equation or others or not (is_affine(relation.residual, [jet]) and slope.is_Number and slope):
         return None
     return jet, bool(slope > 0), float(-relation.residual.subs(jet.symbol, 0) / slope) + 0.0
 
 
-def _ranges(relations: Sequence[Relation]) -> dict[str, tuple[float, float]]:
-    """The constant bounds of each field that has any."""
-    ranges: dict[str, tuple[float, float]] = {}
+def _ranges(relations: Sequence[Relation]) -> dict[Jet, tuple[float, float]]:
+    """The constant bounds of each jet that has any."""
+    ranges: dict[Jet, tuple[float, float]] = {}
     limits = {each: found for each in relations if (found := _limit(each))}
     for jet, below, value in limits.values():
-        low, high = ranges.get(jet.name, (-np.inf, np.inf))
-        ranges[jet.name] = low, high = (max(low, value), high) if below else (low, min(high, value))
+        low, high = ranges.get(jet, (-np.inf, np.inf))
+        ranges[jet] = low, high = (max(low, value), high) if below else (low, min(high, value))
         if low > high:
             blamed = [each for each, (other, _, limit) in limits.items() if other == jet and limit in (low, high)]
-            raise InputError(f"The constraints contradict each other: no value of {jet.name} meets {quoted(blamed)}.")
+            raise InputError(f"The constraints contradict each other: no value of {jet} meets {quoted(blamed)}.")
     return ranges
 
 

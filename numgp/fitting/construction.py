@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.fft
@@ -13,6 +13,7 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.fitting.sharing import as_table, regress
 from numgp.fitting.statement import Box, Statement
 from numgp.fitting.symmetry import Canonical
 from numgp.gaussian import regression
@@ -113,8 +114,8 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     periodic = [axis in statement.periodic for axis in box]
     values, exact, rough = _sort_sides(statement, known.prior())
 
-    def process(source: str, name: str) -> Expr:
-        kernel = statement.kernels.get(name, default)
+    def process(source: str, name: str, guided: bool = False) -> Expr:
+        kernel = statement.kernels.get(name) or (_guided(statement, name, default) if guided else default)
         draft.sources[source] = Process(kernel.periodic_on(extent, periodic), extent)
         return draft.call(source, arguments)
 
@@ -140,12 +141,19 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     return Construction(prior, tuple(side for side in statement.sides if side not in rough), rough, draft.ansatz())
 
 
-def _flows(statement: Statement, draft: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:
+def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr]) -> dict[str, Expr]:
     """Derivatives of potentials, plus an uncertain constant, so that a uniform stream costs the potential nothing."""
     formulas = {}
     for potential in statement.potentials:
         fields = list(potential.table)
-        several = any(index for parts in potential.table.values() for _, index, _ in parts)
+        indices = sorted({index for parts in potential.table.values() for _, index, _ in parts})
+        latents, several = {}, len(indices) > 1
+        for index in indices:
+            # Each potential follows the kernel of one field that it makes, and the three of a curl follow one each.
+            makes = [name for name in fields if any(each == index for _, each, _ in potential.table[name])]
+            latents[index] = process(
+                f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", makes[index % 2], several
+            )
         for name, parts in potential.table.items():
             level, spread = _level(statement, name)
             ones = np.ones(DEGREE + 1)
@@ -153,9 +161,18 @@ def _flows(statement: Statement, draft: Draft, process: Callable[[str, str], Exp
             draft.sources[f"level of {name}"] = Measured(knots, level * ones, 2 * spread * ones[:, None])
             formulas[name] = draft.call(f"level of {name}", [sympy.S.Zero])
             for factor, index, axis in parts:
-                latent = process(f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", fields[0])
-                formulas[name] += factor * Jet(latent.name, (str(list(statement.box).index(axis)),)).symbol
+                formulas[name] += factor * Jet(latents[index].name, (str(list(statement.box).index(axis)),)).symbol
     return formulas
+
+
+def _guided(statement: Statement, name: str, kernel: Kernel) -> Kernel:
+    """The kernel with the length scales of a regression of the field. From equal ones, training seldom finds the
+    potentials of a flow whose components each ignore an axis."""
+    table = as_table(statement, [name])
+    if table is None:
+        return kernel
+    lengths = regress(table.some(200), nus=())[0].outputs.kernel.lengthscale  # type: ignore[attr-defined]
+    return replace(kernel, lengthscale=lengths)  # type: ignore[call-arg]
 
 
 def _summands(statement: Statement, known: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:

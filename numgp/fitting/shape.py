@@ -26,7 +26,7 @@ from numgp.results.shaped import Shaped, Splines
 
 _INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}
 _MEMBERS = 512
-_ROUGH = 1.0
+_ROUGH = 3.0  # a weight's own move, in standard deviations of its posterior
 
 
 def check_linear(statement: Statement, relation: Relation, reason: str) -> None:
@@ -49,13 +49,13 @@ def shaped(
     base: Posterior,
     statement: Statement,
     relations: Sequence[Relation],
-    ranges: dict[str, tuple[float, float]],
+    ranges: dict[Jet, tuple[float, float]],
     coupled: bool,
 ) -> Shaped:
     """The posterior whose draws meet the inequalities among `relations`, and keep the linear equations among them.
 
     Draws move in the metric of the posterior covariance, which keeps whatever linear conditions the posterior meets.
-    Unless differential equations have `coupled` them, the weights may also move on their own, each by its variance:
+    Unless differential equations have `coupled` them, the weights may also move on their own, each by its band:
     a smooth kernel alone could not lie flat along a bound, and would be pushed away from it.
     """
     fields, inequalities = statement.fields_in(*relations), [each for each in relations if not each.is_equation]

@@ -25,8 +25,9 @@ from numgp.results.shared import Component, Outputs, Shared, lifted, recovered
 MAX_PLACES = 2000
 _TRAINING = 400
 _FEW = 300
-_SMOOTHNESS = (1, 2)  # derivatives of the Matérn kernels in a mixture
+_HANDICAPS = {1.0: 2.0, 2.0: 1.0}  # in log evidence, of the Matérn kernels in a mixture, by their derivatives
 _RATIOS = np.exp(np.arange(-27.5, 6, 0.5))  # of the noise's variance to the kernel's
+_BETTER = 0.9  # a ratio of squared errors
 _CLEAR = 3.0  # a gain in log evidence
 
 
@@ -80,8 +81,8 @@ def on_one_kernel(
 ) -> tuple[Shared, dict[str, str]]:
     """The posterior of a vector's entries, before their projection, and what was chosen.
 
-    The mean comes from the lift to products if that predicts left-out readings better. The band is that of the fields
-    themselves: the 21 products of a line are not 21 independent readings. `lines` may come with either sign.
+    The mean comes from the lift to products if that predicts left-out readings clearly better. The band is that of
+    the fields: the 21 products of a line are not 21 independent readings. `lines` may come with either sign.
     """
     kernel, notes, units = next(iter(statement.kernels.values()), None), {}, constraints.scales
     common = regress(table, kernel)[0]
@@ -103,11 +104,10 @@ def on_one_kernel(
         np.sum(((constraints.nearest(each.T, places).T - table.values) / units) ** 2)
         for each in (left_out, units * recovered(products.left_out, left_out / units))
     )
-    notes["mean"] = (
-        f"recovered from {len(noise)} products" if lift < plain else "of the fields, which beat their products"
-    )
+    better = lift < _BETTER * plain
+    notes["mean"] = f"recovered from {len(noise)} products" if better else "of the fields themselves"
     mixtures = {name: (each,) for name, each in zip(statement.fields, components, strict=True)}
-    return Shared(statement.widths, mixtures, {}, products.outputs if lift < plain else None, units), notes
+    return Shared(statement.widths, mixtures, {}, products.outputs if better else None, units), notes
 
 
 def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component, ...]:
@@ -115,10 +115,11 @@ def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component,
 
     A constraint cuts the band where it binds, often at a kink, and there the likeliest kernel alone is too sure.
     """
-    fits, found = regress(table, kernel, sorted({max(order, each) + 0.5 for each in _SMOOTHNESS})), []
+    fits, found = regress(table, kernel, sorted({max(order, each) + 0.5 for each in _HANDICAPS})), []
     if len(table.x) > _FEW:
         return (Component(fits[0].outputs, 0, 1.0),)
-    for fit, share in zip(fits, softmax([-each.score for each in fits]), strict=True):
+    handicaps = [_HANDICAPS.get(each.outputs.kernel.smoothness, 0.0) for each in fits]
+    for fit, share in zip(fits, softmax(-np.add(handicaps, [each.score for each in fits])), strict=True):
         kernel = fit.outputs.kernel
         steps = np.eye(len(kernel.roles))[np.array(kernel.roles) == "lengthscale"]
 
@@ -137,6 +138,8 @@ def mixture(table: Table, kernel: Kernel | None, order: int) -> tuple[Component,
 
 def regress(table: Table, kernel: Kernel | None = None, nus: Sequence[float] = (2.5,)) -> list[Regression]:
     """Fits, the best first: of the kernel, or of a squared exponential and the Matérn ones that a scan favours."""
+    if len(table.x) > _TRAINING:
+        return [conditioned(table, regress(table.some(_TRAINING), kernel, nus)[0].outputs.kernel)]
     if kernel is not None:
         return [_trained(table, kernel)]
     smooth = _trained(table, SquaredExponential())

@@ -77,7 +77,7 @@ class Shaped(Posterior):
     moves: Array
     carry: Array | None
     texts: tuple[str, ...]
-    ranges: Mapping[str, tuple[float, float]]
+    ranges: Mapping[Jet, tuple[float, float]]
 
     @property
     def members(self) -> int:
@@ -94,7 +94,7 @@ class Shaped(Posterior):
         for jet in own:
             weights = self._solved(n, seed)[0].reshape(len(self.fields), -1, n)[self.fields.index(jet.name)]
             values = (self.splines.matrix(points, jet.by) @ weights).T
-            found[jet] = np.clip(values, *self.ranges[jet.name]) if jet.name in self.ranges and not jet.by else values
+            found[jet] = np.clip(values, *self.ranges[jet]) if jet in self.ranges else values
         return np.array([found[jet] for jet in wanted])
 
     def centre(self, wanted: Sequence[Jet], points: Points) -> Array | None:
