@@ -255,3 +255,10 @@ def test_each_road_has_its_own_range(loop):
 def test_faults_are_named(call, named):
     with pytest.raises(ng.InputError, match=named):
         call()
+
+
+def test_roads_of_unequal_length_export_on_their_own_grids():
+    network = ng.RoadNetwork({"a": 1.0, "b": 2.5}, [ng.Junction(["a"], ["b"])], inflow={"a": 0.2})
+    exported = ng.solve(network, {"a": 0.2, "b": 0.2}, t_end=0.05, points=20).to_xarray(t=0.05)
+    assert (exported["x_a"].max(), exported["x_b"].max()) == (1, 2.5)
+    np.testing.assert_allclose(exported["a"], 0.2)

@@ -64,27 +64,28 @@ class BandedStages:
         self._given, count = (pattern, mass, a, scale), len(a)
         if count not in pattern.bands:
             pattern.bands[count] = _band(pattern, count)
-        self.places, self.width, index, diagonal_index = pattern.bands[count]
+        self.places, self.width, index, side_index = pattern.bands[count]
         size, touched = pattern.size, pattern.constraint_columns
-        shares = a if pattern.evolves.all() else np.where(pattern.evolves[:, None, None], a, np.eye(count))
         # Pivoting compares rows, so each is brought to the size one.
         reach = np.where(pattern.evolves, np.abs(a).max(), 1.0)
         sizes = (np.abs(mass[:, 0]) + reach * np.abs(linear.rate[:, -1])) * scale[pattern.columns]
         fixed = np.abs(linear.constraints[:, -1]) * scale[touched]
         sums = np.append(np.bincount(pattern.rows, sizes, size), np.bincount(pattern.constraint_rows, fixed))
         self.balance = 1 / np.where(sums > 0, sums, 1.0)
-        by_row = self.balance[pattern.rows, None]
-        diagonal = np.empty((len(mass) + 2 * touched.size, count))
-        diagonal[: len(mass)] = mass * by_row
-        diagonal[len(mass) :] = np.concatenate(
-            [
-                linear.constraints * self.balance[size + pattern.constraint_rows, None],
-                _forces(pattern, linear.constraints, scale) * self.balance[touched, None],
-            ]
-        )
+        # Entry (i, j) of each block is δ_ij M - a_ij J_j. One product forms them all, far faster than broadcasting.
+        by_row, identity = self.balance[pattern.rows], np.eye(count)
+        rate = np.broadcast_to(linear.rate.T * by_row, (count, by_row.size))
+        parts, shares = [mass.T * by_row, rate], [identity[None], -a * identity[:, None]]
+        if not pattern.evolving.all():
+            parts.append(rate * ~pattern.evolves)
+            shares.append((a - identity) * identity[:, None])
+        sides = np.empty((2, touched.size, count))
+        sides[0] = linear.constraints * self.balance[size + pattern.constraint_rows, None]
+        sides[1] = _forces(pattern, linear.constraints, scale) * self.balance[touched, None]
         height, total = 3 * self.width + 1, self.places.size * count
-        band: Array = np.bincount(diagonal_index, diagonal.ravel(), height * total)
-        band[index] -= (shares * (linear.rate * by_row)[:, None, :]).ravel()
+        band = np.zeros(height * total)
+        band[index] = (np.concatenate(parts).T @ np.concatenate(shares).reshape(-1, count**2)).ravel()
+        np.add.at(band, side_index, sides.ravel())
         self.lu, self.pivots, info = lapack.dgbtrf(
             band.reshape(total, height).T, self.width, self.width, overwrite_ab=1
         )
@@ -118,8 +119,13 @@ def _band(pattern: Pattern, count: int) -> tuple[Array, int, Array, Array]:
     columns = count * places[np.concatenate([pattern.columns, pattern.constraint_columns, multipliers])]
     width = int(np.abs(rows - columns).max()) + count - 1
     corner, stage = 3 * width * columns + 2 * width + rows, np.arange(count)
-    index = corner[: pattern.rows.size, None, None] + (stage[:, None] + 3 * width * stage)
-    return places, width, index.ravel(), (corner[:, None] + (3 * width + 1) * stage).ravel()
+    inner, sides = corner[: pattern.rows.size, None], corner[pattern.rows.size :, None]
+    return (
+        places,
+        width,
+        (inner + (stage[:, None] + 3 * width * stage).ravel()).ravel(),
+        (sides + (3 * width + 1) * stage).ravel(),
+    )
 
 
 class DecoupledStages:

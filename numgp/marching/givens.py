@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -149,13 +148,7 @@ class Givens:
     def _add_measured(self, name: str, data: Data) -> None:
         box = {axis: self.box[axis] for axis in self.box if axis in data.coordinates}
         if TIME in box:
-            times, (start, end) = data.coordinates[TIME], box[TIME]
-            if times.min() > end or times.max() < start:
-                raise InputError(
-                    f"The data for {name!r} run from t = {times.min():.8g} to {times.max():.8g}, wholly outside the "
-                    f"run from {start:.8g} to {end:.8g}. Check the units and the origin of time."
-                )
-            box[TIME] = (min(start, times.min()), max(end, times.max()))
+            box[TIME] = record_span(data, box[TIME], f"The data for {name!r}")
         readings = Readings(data.points(box, name), {(0,) * len(box): 1.0}, data.values, data.noise)
         if list(box) == [TIME]:
             regression = regress_record(readings, box[TIME])
@@ -247,9 +240,23 @@ class Givens:
         return [name in self.problem.periodic for name in box]
 
     def _add_process(self, name: str, coordinates: tuple[str, ...], regression: Regression) -> None:
-        axes = tuple(Axis(knots[DEGREE:-DEGREE]) for knots in regression.process.knots)
-        process = InputProcess(coordinates, axes, regression.process.mean, regression.process.factor)
-        self.processes[name] = replace(process, first=self.inputs.count)
+        self.processes[name] = input_process(coordinates, regression, self.inputs.count)
+
+
+def input_process(coordinates: tuple[str, ...], regression: Regression, first: int) -> InputProcess:
+    axes = tuple(Axis(knots[DEGREE:-DEGREE]) for knots in regression.process.knots)
+    return InputProcess(coordinates, axes, regression.process.mean, regression.process.factor, first)
+
+
+def record_span(data: Data, run: tuple[float, float], what: str) -> tuple[float, float]:
+    """The times that hold both a run and a record, which may reach beyond the run but must meet it."""
+    times, (start, end) = data.coordinates[TIME], run
+    if times.min() > end or times.max() < start:
+        raise InputError(
+            f"{what} run from t = {times.min():.8g} to {times.max():.8g}, wholly outside the run from {start:.8g} to "
+            f"{end:.8g}. Check the units and the origin of time."
+        )
+    return min(start, times.min()), max(end, times.max())
 
 
 def dataset(expression: str, data: Data, noise_std: float | Array, more: Mapping[str, float] | None = None) -> Dataset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,6 +15,7 @@ from numgp.kernels.splines import DEGREE
 from numgp.marching.space import Rule, Space, local_splines
 from numgp.marching.system import System
 
+_DENSE_SIZE = 150
 _KEPT_ENTRIES = 300_000
 _PATTERNS: WeakKeyDictionary[System, dict[tuple[bytes, ...], Pattern]] = WeakKeyDictionary()
 
@@ -24,7 +26,7 @@ class Pattern:
     def __init__(self, space: Space) -> None:
         system, self.size = space.system, space.size
         self._slots: dict[tuple[bool, bool, int], Array] = {}
-        self._structures: dict[tuple[bool, bool, int, int | None], tuple[Array, Array]] = {}
+        self._structures: dict[tuple[bool, bool, int, int | None], Any] = {}
         self.pairs: dict[tuple[int, int], slice] = {}
         rows, columns, start = [], [], 0
         for part in (system.stored, system.rate):
@@ -86,11 +88,24 @@ class Pattern:
         if key not in self._structures:
             places = slots.searchsorted(_pair_keys(test, trial)).astype(np.int32)
             places = places.repeat(len(test.points) // len(places), axis=0)
-            self._structures[key] = places.ravel(), np.arange(0, places.size + 1, places[0].size, dtype=np.int32)
+            arrays = (
+                np.ones(places.size, bool),
+                places.ravel(),
+                np.arange(0, places.size + 1, places[0].size, dtype=np.int32),
+            )
+            self._structures[key] = scipy.sparse.csc_array(arrays, shape=(slots.size, len(places)))
         data = np.einsum("pi,pj->pij", test.values(orders[0]) * test.weights[:, None], trial.values(orders[1]))
-        return scipy.sparse.csc_array((data.ravel(), *self._structures[key]), shape=(slots.size, len(data)))
+        # Building a sparse matrix anew, with its checks, would cost more than using it.
+        matrix = copy.copy(self._structures[key])
+        matrix.data = data.ravel()
+        return matrix
 
     def matrix(self, entries: Array) -> Any:
+        """The matrix with these entries; dense if it is small and on one axis."""
+        if self.size <= _DENSE_SIZE and len(self.periodic) == 1:
+            matrix = np.zeros((self.size, self.size))
+            matrix[self.rows, self.columns] = entries
+            return matrix
         return scipy.sparse.csr_array((entries[self._order], *self._csr), shape=(self.size, self.size))
 
     def constraint_matrix(self, entries: Array) -> Any:

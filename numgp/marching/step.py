@@ -147,10 +147,14 @@ class Stepper:
         rough = len(form.space.mesh) > 1 and not form.system.is_linear and not precision.patient
         self._factorise(formula, dt, rough)
         previous, drift, age = np.inf, 0.0, 0
-        for _ in range(60 if precision.patient else 16 if rough else 10):
+        # On one axis a linear condition holds exactly from the first iteration on.
+        settles = len(form.space.mesh) == 1 and form.system.has_linear_conditions
+        violation = form.violation(sample)
+        for iteration in range(60 if precision.patient else 16 if rough else 10):
             weights = self.sample.weights
             residual = right - form.mass @ weights + self.mixed(form.rate(self.sample)[:, :, None])[:, :, 0]
-            violation = form.violation(self.sample)
+            if iteration:
+                violation = np.zeros_like(violation) if settles else form.violation(self.sample)
             if not (np.isfinite(residual).all() and np.isfinite(violation).all()):
                 raise StepFailure("the equation or a boundary condition is not finite")
             tolerance = precision.relative if form.system.is_linear else np.inf if rough else 1e-2

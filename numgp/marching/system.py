@@ -97,6 +97,10 @@ class System:
         return self.is_affine_in(())
 
     @cached_property
+    def has_linear_conditions(self) -> bool:
+        return all(map(is_affine, (term.integrand for term in self.constraints.items), self.constraints.unknowns))
+
+    @cached_property
     def has_fixed_operator(self) -> bool:
         """Whether the linearised equations are the same at every step."""
         arguments = self.evolution.problem.scope.arguments

@@ -177,18 +177,18 @@ class WeakForm:
         return self.space.integrate(term.row, term.test, term.region, values.reshape(*points, -1))
 
     def _entries(self, part: Expressions, sample: Sample) -> Array:
-        pieces = []
+        steady, varying = np.zeros((self.pattern.rows.size, 1)), []
         for term, held, program in zip(part.items, part.unknowns, part.by_unknown, strict=True):
             for jet, slope in zip(held, program(sample[term.region]), strict=True):
                 place = self.pattern.pairs[term.row, self.system.index[jet.name]]
                 if np.ndim(slope):
-                    pieces.append((place, self._assemble(term, jet, slope)))
-                else:
-                    if (key := (term.row, term.test, term.region, jet)) not in self._plain:
-                        self._plain[key] = self._assemble(term, jet, None)
-                    pieces.append((place, slope * self._plain[key]))
-        entries = np.zeros((self.pattern.rows.size, max((piece.shape[1] for _, piece in pieces), default=1)))
-        for place, piece in pieces:
+                    varying.append((place, self._assemble(term, jet, slope)))
+                    continue
+                if (key := (term.row, term.test, term.region, jet)) not in self._plain:
+                    self._plain[key] = self._assemble(term, jet, None)
+                steady[place] += slope * self._plain[key]
+        entries = steady.repeat(max((piece.shape[1] for _, piece in varying), default=1), axis=1)
+        for place, piece in varying:
             entries[place] += piece
         return entries
 

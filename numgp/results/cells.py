@@ -123,6 +123,10 @@ class Cells(Posterior):
             for time in points[TIME][gaps > 1e-7 * np.ptp(self.times)][:1]:
                 raise InputError(f"t = {time:g} was not kept. The kept times are in solution.times; name it in keep=.")
 
+    def reach(self, name: str) -> Mapping[str, tuple[float, float]]:
+        ranges = self.partition.ranges
+        return {} if len(set(ranges.values())) == 1 else {self.partition.coordinate: ranges[name]}
+
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         runs = len(self.latents)
         order = np.arange(runs) if seed is None else np.random.default_rng(seed).permutation(runs)

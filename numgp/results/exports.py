@@ -20,7 +20,9 @@ def to_xarray(solution: Solution, coordinates: Mapping[str, Any]) -> Any:
     """Each field's mean and standard deviation, as `u` and `u_std`, in an `xarray.Dataset`.
 
     A flat array makes a dimension, and a number a scalar coordinate. Time, if left out, takes the step times, and any
-    other coordinate an even grid. The attributes hold the parameters (`nu`, and `nu_std` if it is uncertain) and the
+    other coordinate an even grid; roads of unequal length each get their own, such as `x_a`.
+
+    The attributes hold the parameters (`nu`, and `nu_std` if it is uncertain) and the
     noise of each data set (`noise_std_u`), all as numbers or text that NetCDF can store.
     """
     xarray = _extra("xarray")
@@ -34,14 +36,23 @@ def to_xarray(solution: Solution, coordinates: Mapping[str, Any]) -> Any:
             solution, name, int(np.clip(room ** (1 / len(missing)), 17, 201 if len(missing) == 1 else 65))
         )
     dimensions = [name for name in sorted(solution.box, key=TIME.__ne__) if grid[name].ndim]
-    points: dict[str, Any] = grid | dict(zip(dimensions, np.ix_(*(grid[name] for name in dimensions)), strict=True))
 
-    variables, taken = {}, {*solution.fields, *solution.box}
+    variables, taken, axes = {}, {*solution.fields, *solution.box}, {}
     for field in solution.fields:
-        prediction = solution.predict(field, **points)
-        variables[field] = (dimensions, prediction.mean, {"long_name": f"mean of {field}"})
-        name = _unused(f"{field}_std", taken)
-        variables[name] = (dimensions, prediction.std, {"long_name": f"standard deviation of {field}"})
+        own = {name: ends for name, ends in solution.posterior.reach(field).items() if name in missing}
+        lines = grid | {name: np.linspace(low, high, grid[name].size) for name, (low, high) in own.items()}
+        labels = {name: _unused(f"{name}_{field}", taken) if name in own else name for name in solution.box}
+        points: dict[str, Any] = lines | dict(
+            zip(dimensions, np.ix_(*(lines[name] for name in dimensions)), strict=True)
+        )
+        prediction, over = solution.predict(field, **points), [labels[name] for name in dimensions]
+        variables[field] = (over, prediction.mean, {"long_name": f"mean of {field}"})
+        variables[_unused(f"{field}_std", taken)] = (
+            over,
+            prediction.std,
+            {"long_name": f"standard deviation of {field}"},
+        )
+        axes |= {label: lines[name].copy() for name, label in labels.items()}
 
     attributes: dict[str, Any] = dict(solution.scope.definitions)
     taken = {*attributes, *solution.params}
@@ -49,7 +60,7 @@ def to_xarray(solution: Solution, coordinates: Mapping[str, Any]) -> Any:
         attributes |= {name: float(parameter.mean), _unused(f"{name}_std", taken): float(parameter.std)}
     for name, noise in solution.noise_std.items():
         attributes[_unused(f"noise_std_{name.replace('/', ' over ')}", taken)] = noise
-    return xarray.Dataset(variables, {name: grid[name].copy() for name in solution.box}, attributes)
+    return xarray.Dataset(variables, axes, attributes)
 
 
 def to_arviz(solution: Solution) -> Any:

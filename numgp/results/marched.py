@@ -14,7 +14,7 @@ from numgp.problem.symbols import TIME, Jet
 from numgp.results.discrepancy import Discrepancy
 from numgp.results.epochs import Epoch, draw_chain, padded
 from numgp.results.fronts import Shifted, displacements
-from numgp.results.posterior import Form, Points, Posterior
+from numgp.results.posterior import MEMBERS, Form, Points, Posterior
 from numgp.results.process import InputProcess
 from numgp.results.track import Mesh, Segment, Track, groups
 
@@ -57,6 +57,10 @@ class Marched(Posterior):
             nearest = self.track.locate(times)
             for time in times[np.abs(kept[nearest] - times) > 1e-6 * steps[nearest]][:1]:
                 raise InputError(f"t = {time:g} was not kept. The kept times are in solution.times; name it in keep=.")
+
+    @property
+    def members(self) -> int:
+        return MEMBERS // 2 if self.shifts else MEMBERS
 
     @property
     def extra(self) -> int:
@@ -140,7 +144,10 @@ class Marched(Posterior):
             # The balanced design is finest along its first variables, so let those be what moves the fronts.
             own = self.epochs[0].ids.size
             factor = self.epochs[0].resolve(self.track.segments[-1].values[:, -1])[1][:, :own]
-            omegas[0][:, :own] = omegas[0][:, :own] @ np.linalg.svd(factor)[2]
+            directions = np.linalg.svd(factor)[2]
+            omegas[0][:, :own] = omegas[0][:, :own] @ (
+                directions * np.copysign(1.0, directions.sum(axis=1, keepdims=True))
+            )
         draws = {}
         for jet in with_bounded(jets, self.bounds):
             offset, factor = self.additions(unit(jet, points), points)

@@ -15,13 +15,12 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.gaussian.regression import Readings, regress, regress_record
 from numgp.kernels import Kernel, as_kernel
-from numgp.kernels.splines import DEGREE, Axis
 from numgp.marching import options
 from numgp.marching.cells.continuation import end_state
 from numgp.marching.cells.model import Draws, Model
 from numgp.marching.cells.pipeline import Options, solve_model
 from numgp.marching.cells.scheme import reconstruct
-from numgp.marching.givens import dataset
+from numgp.marching.givens import dataset, input_process, record_span
 from numgp.marching.inputs import Inputs
 from numgp.marching.solve import progress_bar
 from numgp.problem.data import Data, as_seed
@@ -150,20 +149,14 @@ class _Densities:
     def _regress(
         self, data: Data, key: str, road: str, axis: str, ends: tuple[float, float], kernel: Kernel | None
     ) -> None:
-        (start, end), jam, middle = self.box[TIME], self.network.diagram.jam, float(np.median(data.values))
+        start, jam, middle = self.box[TIME][0], self.network.diagram.jam, float(np.median(data.values))
         if not -jam / 2 < middle < 1.5 * jam:
             raise InputError(
                 f"The readings for road {road!r} lie around {middle:.4g}, far outside [0, {jam:g}]. "
                 "Check their units, and the flux."
             )
         if axis == TIME:
-            times = data.coordinates[TIME]
-            if times.min() > end or times.max() < start:
-                raise InputError(
-                    f"The inflow of road {road!r} runs from t = {times.min():.8g} to {times.max():.8g}, wholly outside "
-                    f"the run from {start:.8g} to {end:.8g}. Check the units and the origin of time."
-                )
-            ends = (min(start, times.min()), max(end, times.max()))
+            ends = record_span(data, ends, f"The inflow data of road {road!r}")
         box = {axis: ends} | ({TIME: (start, start)} if axis == PLACE and TIME in data.coordinates else {})
         readings = Readings(data.points(box, road)[:, :1], {(0,): 1.0}, data.values, data.noise)
         if axis == TIME:
@@ -172,9 +165,7 @@ class _Densities:
         else:
             regression = regress([readings], np.array([ends]), kernel=kernel)
             self.datasets[road] = dataset(road, data, regression.noise_std[0], {TIME: start})
-        fitted = regression.process
-        axes = (Axis(fitted.knots[0][DEGREE:-DEGREE]),)
-        self.processes[key] = InputProcess((axis,), axes, fitted.mean, fitted.factor, self.inputs.count)
+        self.processes[key] = input_process((axis,), regression, self.inputs.count)
 
 
 def _model(network: RoadNetwork, initial: Any, span: tuple[float, float], kernels: Mapping[str, Kernel]) -> Model:
