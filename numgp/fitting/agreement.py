@@ -34,8 +34,8 @@ def drawn_moments(posterior: Posterior) -> Moments:
 
 
 def check_agreement(statement: Statement, relations: Sequence[Relation], moments: Moments | None = None) -> None:
-    """Refuse a relation that a fit without it misses at a tenth of the readings, by four standard deviations plus a
-    tenth of the variation of its terms. Without `moments`, that fit is a regression of each field on its readings."""
+    """Refuse a relation that a fit without it misses at many readings, by four standard deviations plus a share of
+    the variation of its terms. Without `moments`, that fit is a regression of each field on its readings."""
     if moments is None:
         measured = {*statement.box, *filter(statement.readings_of, statement.fields)}
         relations = [each for each in relations if names(each.residual) <= measured]
@@ -51,17 +51,25 @@ def check_agreement(statement: Statement, relations: Sequence[Relation], moments
         formulas = [residual, magnitude(residual), *(partial(residual, jet) for jet in wanted)]
         miss, size, *slopes = evaluate(formulas, values, means[0].shape)
         variations = [np.sqrt(np.mean(x**2)) if jet.by else x.std() for jet, x in zip(wanted, means, strict=True)]
-        allowed = 4 * np.linalg.norm(slopes * stds, axis=0) + 0.1 * (variations @ np.abs(slopes)) + 1e-9 * size
+        share, many = (0.3, 0.25) if any(jet.by for jet in wanted) else (0.15, 0.1)
+        share += 5 * max(hidden_noise(statement, jet.name) for jet in wanted)
+        allowed = 4 * np.linalg.norm(slopes * stds, axis=0) + share * (variations @ np.abs(slopes)) + 1e-9 * size
         if not is_affine(residual, wanted):
             # The mean of values on a curved constraint lies off it.
             allowed += 0.1 * size.mean()
             if (read := _at_readings(statement, relation)) and np.median(read[0]) < 0.1 * read[1].mean():
                 continue
-        if (share := np.mean(_broken(relation, miss) > allowed)) > 0.1:
+        if (far := np.mean(_broken(relation, miss) > allowed)) > many:
             raise InputError(
-                f"The data contradict {relation.text!r}: a fit without it is far from meeting it at {share:.0%} of the "
+                f"The data contradict {relation.text!r}: a fit without it is far from meeting it at {far:.0%} of the "
                 "places. Check its signs and the units of the data, or leave it out."
             )
+
+
+def hidden_noise(statement: Statement, name: str) -> float:
+    """An allowance, in spreads of a field, for few readings whose noise happens to look like smooth detail."""
+    readings = statement.readings_of(name)
+    return min(12 / len(readings.values) ** 2, 0.12) if readings and readings.noise_std is None else 0.0
 
 
 def check_exact_readings(statement: Statement, relations: Sequence[Relation]) -> None:
@@ -70,7 +78,8 @@ def check_exact_readings(statement: Statement, relations: Sequence[Relation]) ->
         if read := _at_readings(statement, relation):
             noises = [each.noise_std for name in statement.fields_in(relation) if (each := statement.readings_of(name))]
             exact = np.all([np.zeros(len(read[0]), bool) if each is None else each == 0 for each in noises], axis=0)
-            if np.any(exact & (read[0] > 1e-3 * read[1].mean())):
+            size = read[1].mean() if relation.is_equation else np.ptp(read[0]) + 1e-9 * read[1].mean()
+            if np.any(exact & (read[0] > 1e-3 * size)):
                 raise InputError(
                     f"Readings with noise_std=0 contradict {relation.text!r}, by up to {read[0][exact].max():.3g}. "
                     "Leave out noise_std to learn their noise."

@@ -83,7 +83,7 @@ def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
     left = [each for each in equations if each not in sums and not any(each in flow.relations for flow in flows)]
     coupled = symmetric or bool(flows) or any(each not in curved for each in left)
     coupled |= any(_is_differential(statement, side.relation) for side in statement.sides)
-    if not coupled and all(map(statement.readings_of, statement.fields_in(*curved))):
+    if not coupled and all(_needs_no_points(statement, each) for each in curved):
         left = []
 
     plain = bool(inequalities or sums or curved) and not (coupled or left) and _is_regression(statement, sums)
@@ -201,6 +201,13 @@ def _noisier(plan: Plan, posterior: Posterior, noise: Mapping[str, float]) -> St
         readings.append(each)
     changed = any(new is not old for new, old in zip(readings, statement.readings, strict=True))
     return replace(statement, readings=tuple(readings)) if changed else None
+
+
+def _needs_no_points(statement: Statement, equation: Relation) -> bool:
+    """Whether a projection alone serves. If the equation gives a field outright, it must also fill that one's gaps."""
+    fields = statement.fields_in(equation)
+    outright = any(partial(equation.residual, Jet(name)).is_Number for name in fields)
+    return as_table(statement, fields) is not None if outright else all(map(statement.readings_of, fields))
 
 
 def _is_regression(statement: Statement, sums: Sequence[Relation]) -> bool:

@@ -13,7 +13,7 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.fitting.agreement import read_places
+from numgp.fitting.agreement import hidden_noise, read_places
 from numgp.fitting.design import interior
 from numgp.fitting.statement import Statement
 from numgp.kernels.splines import Axis
@@ -60,24 +60,32 @@ def shaped(
     """
     fields, inequalities = statement.fields_in(*relations), [each for each in relations if not each.is_equation]
     # A spline through a flow has a divergence. So a flow stays as it is, and keeps clear by the spline's error.
-    splined = not any(name in each.table for each in statement.potentials for name in fields)
+    flowing = any(name in each.table for each in statement.potentials for name in fields)
+    # Under equations a spline may be less exact than the fit. Plain bounds need none: what it overlooks is cut off.
+    plain = all(len(held := jets(each.residual)) == 1 and held[0] in ranges and not held[0].by for each in relations)
+    splined = not (flowing or (coupled and plain))
     order = max(len(jet.by) for each in inequalities for jet in _unknowns(statement, each))
     degree = max(5 if coupled or len(statement.box) == 1 else 3, order + 1)
-    splines, weights, errors = _resolved(base, statement, fields, degree, coupled)
+    splines, weights, errors = _resolved(base, statement, fields, degree, coupled and (flowing or splined))
     mean = weights.mean(axis=1)
     anomalies = (weights - mean[:, None]) / np.sqrt(_MEMBERS)
     std = np.linalg.norm(anomalies, axis=1)
     spreads = np.repeat(weights.reshape(len(fields), -1).std(axis=1), splines.size)
 
+    if splined and np.any(errors > std.reshape(len(fields), -1).mean(axis=1) + 3e-3 * spreads[:: splines.size]):
+        raise InputError(
+            f"fit cannot make {inequalities[0].text!r} hold everywhere: the fit has finer detail than {splines.size} "
+            "splines can follow. Fit a smaller domain."
+        )
     blocks = [_conditions(base, statement, splines, fields, each) for each in inequalities]
-    if not splined:
+    if flowing:
         margins = [3 * _spline_error(base, statement, splines, fields, weights, each) for each in inequalities]
         blocks = [(matrix, limits + margin) for (matrix, limits), margin in zip(blocks, margins, strict=True)]
     conditions, limits = np.vstack([each for each, _ in blocks]), np.concatenate([each for _, each in blocks])
     texts = tuple(each.text for each, (_, rows) in zip(inequalities, blocks, strict=True) for _ in rows)
 
     own = (np.repeat(errors, splines.size) if coupled else _ROUGH * std) + 1e-9 * spreads
-    rough = _rough(splines, fields, own * splined, [each for each in relations if each.is_equation])
+    rough = _rough(splines, fields, own * (not flowing), [each for each in relations if each.is_equation])
     moves = anomalies @ (conditions @ anomalies).T + rough @ conditions.T
     sizes = np.sqrt(np.abs(np.einsum("ij,ji->i", conditions, moves))) + 1e-12 * np.abs(conditions) @ spreads
     conditions, limits, moves = conditions / sizes[:, None], limits / sizes, moves / sizes
@@ -91,20 +99,17 @@ def shaped(
 
 
 def _check_near(result: Shaped, statement: Statement, weights: Array) -> None:
-    """Refuse if the mean has to move far out of its band where there are readings.
-
-    A few readings may happen to lie on a smooth curve, so that their noise is taken for detail. That is allowed for.
-    """
+    """Refuse if the mean has to move far out of its band where there are readings."""
     mean = weights.mean(axis=1)
     multipliers, count = result.multipliers(mean), len(result.fields)
     for name, draws, move in zip(
         result.fields, np.split(weights, count), np.split(result.moves @ multipliers, count), strict=True
     ):
-        readings, matrix = statement.readings_of(name), result.splines.matrix(read_places(statement, [name]))
-        few = 12 / len(readings.values) ** 2 if readings and readings.noise_std is None else 0.0
+        matrix = result.splines.matrix(read_places(statement, [name]))
         values = matrix @ draws
-        allowed = values.std(axis=1) + np.clip(few, 0.02, 0.12) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
-        if np.sqrt(np.mean((matrix @ move / allowed) ** 2)) > 2.5:
+        floor = max(hidden_noise(statement, name), 0.02) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
+        pinned = result.splines.matrix(result.splines.pins[name][0]) @ move if name in result.splines.pins else 0.0
+        if np.sqrt(np.mean((matrix @ move / (values.std(axis=1) + floor)) ** 2)) > 2.5 or np.abs(pinned).max() > floor:
             text = result.texts[np.argmax(multipliers * (result.limits - result.conditions @ mean))]
             raise InputError(
                 f"The data contradict {text!r}: no function that meets it comes near the fit without it. Check its "
@@ -113,7 +118,7 @@ def _check_near(result: Shaped, statement: Statement, weights: Array) -> None:
 
 
 def _resolved(
-    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, coupled: bool
+    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, fine: bool
 ) -> tuple[Splines, Array, Array]:
     """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
     pins = {}
@@ -124,7 +129,7 @@ def _resolved(
             and (exact := read.noise_std == 0).any()
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
-    probes, share = interior(statement.box, 127), 1e-3 if coupled else 0.02 if pins else 0.1
+    probes, share = interior(statement.box, 127), 1e-3 if fine else 0.02 if pins else 0.1
     truth = base.draw([Jet(name) for name in fields], probes, _MEMBERS, None)
     band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
     for count in _INTERVALS[len(statement.box)]:
@@ -135,11 +140,6 @@ def _resolved(
         errors = np.sqrt(np.mean((values - truth) ** 2, axis=(1, 2)))
         if np.all(errors <= share * band + 1e-6 * spread):
             break
-    if np.any(errors > 0.5 * band + 0.01 * spread):
-        raise InputError(
-            f"fit cannot make the inequalities on {', '.join(fields)} hold everywhere: the fit has finer detail than "
-            f"{count} spline intervals on each axis can follow. Fit a smaller domain."
-        )
     return splines, weights, errors
 
 

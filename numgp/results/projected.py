@@ -17,7 +17,7 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.results.ansatz import Tree, coordinate_values, evaluate, from_tree
 from numgp.results.posterior import Points, Posterior
 
-_STEPS = 60
+_STEPS = 150
 _BATCH = 50_000
 _TOLERANCE = 1e-13  # of the size of a constraint's terms
 _DIFFERENCES = (0.0, 1e-5, 3e-4, 3e-3, 1e-2)  # the step for each order of derivative, in widths of the box

@@ -65,7 +65,7 @@ class Shaped(Posterior):
 
     That is the nearest such w in the metric of M⁻¹. C is `conditions`, b `limits`, and M Cᵀ `moves`, scaled so that
     C M Cᵀ has a unit diagonal. `texts` names each row. Any jet but those of `splined` fields moves by the balanced
-    draws of it, weighted by `carry` λ, which keeps every linear equation. `ranges` only removes rounding.
+    draws of it, weighted by `carry` λ, which keeps every linear equation. Constant `ranges` cut off what is left.
     """
 
     base: Posterior
@@ -93,9 +93,8 @@ class Shaped(Posterior):
             found = dict(zip(rest, values, strict=True))
         for jet in own:
             weights = self._solved(n, seed)[0].reshape(len(self.fields), -1, n)[self.fields.index(jet.name)]
-            values = (self.splines.matrix(points, jet.by) @ weights).T
-            found[jet] = np.clip(values, *self.ranges[jet]) if jet in self.ranges else values
-        return np.array([found[jet] for jet in wanted])
+            found[jet] = (self.splines.matrix(points, jet.by) @ weights).T
+        return np.array([np.clip(found[jet], *self.ranges.get(jet, (-np.inf, np.inf))) for jet in wanted])
 
     def centre(self, wanted: Sequence[Jet], points: Points) -> Array | None:
         return None if any(jet.name in self.fields for jet in wanted) else self.base.centre(wanted, points)
