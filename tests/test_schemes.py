@@ -95,3 +95,17 @@ def test_an_unstable_step_is_refused_with_one_that_would_do(scheme):
 def test_a_given_scheme_finds_its_own_steps(scheme):
     solution, t = ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=3, scheme=scheme, rtol=1e-3), np.linspace(0, 3, 50)
     assert np.std(solution.predict("u", x=np.pi / 2, t=t).mean - np.cos(t)) < 1e-3
+
+
+@pytest.mark.parametrize(("scheme", "order"), [("gauss-legendre-4", 4), ("radau-5", 5)])
+def test_the_default_mesh_does_not_hide_the_order(scheme, order):
+    solutions = (ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=2, scheme=scheme, dt=dt) for dt in (0.2, 0.1))
+    coarse, fine = (np.abs(item.predict("u", x=X, t=2).mean - np.sin(X) * np.cos(2)).max() for item in solutions)
+    assert np.log2(coarse / fine) == pytest.approx(order, abs=0.15)
+
+
+def test_an_explicit_scheme_near_its_limit_has_its_error_in_the_band():
+    found = ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=9, scheme=CLASSIC, dt=0.15, rtol=1e-6).predict(
+        "u", x=1, t=9
+    )
+    assert found.std == pytest.approx(abs(found.mean - np.sin(1) * np.cos(9)), rel=0.1)

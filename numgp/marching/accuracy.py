@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Orders
 from numgp.kernels.splines import along
 from numgp.marching.formula import formula_of, radau_above
 from numgp.marching.gauge import DEFAULT_RTOL
@@ -36,29 +36,29 @@ class Checked:
 def checked(run: Run, progress: Progress | None = None, attempts: int = _ATTEMPTS) -> Checked:
     """Measure a run's error, and run it again more strictly while the part that `rtol` governs is too large."""
     task = run.task
-    in_time, in_space = task.dt is None, task.intervals is None
+    # rtol governs what is adaptive. The meshes of a scheme that is not A-stable were checked in its pilot run.
+    in_time = task.dt is None and not task.frozen
+    in_space = task.intervals is None and not task.frozen and (in_time or task.scheme.a_stable)
     for attempt in range(attempts):
         reference = _reference(run, progress)
         errors = difference(run, reference.watched)
-        result, excess = _result(run, reference, errors), _excess(run, errors)
-        if not (in_time and in_space) or task.frozen:
-            if excess > 1 and (in_time or in_space) and not task.frozen:
-                excess = _excess(run, difference(run, march(_finer(run, in_time, in_space), progress).watched))
-            if excess <= 1 or task.frozen or not (in_time or in_space):
-                return _against_adaptive(result, progress) if result.error > _GROSS[in_space] else result
-        elif excess <= 1:
-            return result
+        result, excess = _result(run, reference, errors), _excess(run, errors) if in_time or in_space else 0.0
+        if excess > 1 and in_time != in_space:
+            excess = _excess(run, difference(run, march(_finer(run, in_time, in_space), progress).watched))
+        if excess <= 1:
+            is_gross = not (in_time and in_space) and result.error > _GROSS[task.intervals is None]
+            return _against_adaptive(result, progress) if is_gross else result
         if attempt + 1 < attempts:
-            # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
-            formula = formula_of(task.scheme)
-            power = max(1.0, (formula.memory + len(formula.dense)) / task.scheme.order)
-            factor, (time, space) = 0.5 / min(excess, 1e3), run.task.strictness
-            strictness = (
-                max(time * factor**power, 1e-13 / (task.rtol or DEFAULT_RTOL)),
-                max(space * factor, 1e-13 / (task.rtol or DEFAULT_RTOL)),
-            )
-            run = march(replace(run.task, strictness=strictness), progress)
+            run = march(_stricter(run.task, excess), progress)
     raise Inaccurate(result)
+
+
+def _stricter(task: Task, excess: float) -> Task:
+    # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
+    formula, (time, space) = formula_of(task.scheme), task.strictness
+    power = max(1.0, (formula.memory + len(formula.dense)) / task.scheme.order)
+    factor, least = 0.5 / min(excess, 1e3), 1e-13 / (task.rtol or DEFAULT_RTOL)
+    return replace(task, strictness=(max(time * factor**power, least), max(space * factor, least)))
 
 
 class Inaccurate(Exception):
@@ -72,11 +72,10 @@ class Inaccurate(Exception):
         """The time from which the error stays above the tolerance."""
         run, reference = self.best.run, self.best.reference
         assert reference is not None
-        excess = (step_differences(run, reference.watched) / np.maximum(run.gauge.overall()[1], 1e-300)[:, :1])[
-            ..., 0
-        ].max(axis=1)
-        good = np.flatnonzero(excess <= 1)
-        return float(run.track.ends[good[-1]]) if good.size and good[-1] + 1 < excess.size else run.task.span[0]
+        allowed = run.gauge.overall()[1][:, 0]
+        is_good = np.all(step_differences(run, reference.watched)[..., 0] <= allowed, axis=1)
+        good = np.flatnonzero(is_good[:-1]) if not is_good[-1] else np.empty(0, int)
+        return float(run.track.ends[good[-1]]) if good.size else run.task.span[0]
 
 
 def _reference(run: Run, progress: Progress | None) -> Run:
@@ -92,7 +91,7 @@ def _finer(run: Run, in_time: bool, in_space: bool) -> Task:
     refined: dict[int, Mesh] = {}
     for mesh in log.meshes if in_space else ():
         if id(mesh) not in refined:
-            factor = (1.4 if len(mesh) == 1 else 1.3) * (1.4 if task.intervals and len(mesh) == 1 else 1)
+            factor = 1.3 if len(mesh) > 1 else 2.0 if task.intervals else 1.4
             refined[id(mesh)] = tuple(
                 ruler.refined(axis, factor) for ruler, axis in zip(task.landmarks.rulers, mesh, strict=True)
             )
@@ -159,10 +158,10 @@ def step_differences(run: Run, other: Track) -> Array:
     system, shares = run.task.system, _SHARES if run.task.keep is None else _SHARES[-1:]
     width = min(track.segments[0].values.shape[2] for track in (run.watched, other))
     squares = np.zeros((len(run.watched.segments), len(system.unknowns), width))
-    matrices: dict[tuple[int, Mesh, Mesh], list[Array]] = {}
+    matrices: dict[tuple[Orders, Mesh, Mesh], list[Array]] = {}
 
-    def values(mesh: Mesh, on: Mesh, block: int, orders: tuple[int, ...], columns: Array) -> Array:
-        if (key := (hash(orders), mesh, on)) not in matrices:
+    def values(mesh: Mesh, on: Mesh, block: int, orders: Orders, columns: Array) -> Array:
+        if (key := (orders, mesh, on)) not in matrices:
             if len(matrices) > 16:
                 matrices.clear()
             matrices[key] = [

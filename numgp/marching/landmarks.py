@@ -20,6 +20,7 @@ from numgp.problem.symbols import TIME, jets, names
 # Error control does the rest, once it has seen a feature at all.
 _TOLERANCE = 0.05
 _MOST_LAYERS = 200
+_FEWEST = {1: (8, 48), 2: (4, 10), 3: (4, 4)}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Landmarks:
     in_time: Survey
 
 
-def find_landmarks(system: System, inputs: Inputs, initial: Mapping[str, Expr]) -> Landmarks:
+def find_landmarks(system: System, inputs: Inputs, initial: Mapping[str, Expr], is_fine: bool) -> Landmarks:
+    """With `is_fine`, meshes have at least as many intervals as cost little more than the fewest do."""
     space, periodic = system.evolution.space, system.evolution.problem.periodic
     volume = [
         term.integrand for part in (system.stored, system.rate) for term in part.items if set(term.region) == {None}
@@ -49,7 +51,7 @@ def find_landmarks(system: System, inputs: Inputs, initial: Mapping[str, Expr]) 
                 periodic=name in periodic,
                 seam=name in periodic and any(_jumps_at_seam(part, inputs, name) for part in coefficients),
                 guides=seen.breaks,
-                fewest=8 if len(space) == 1 else 4,
+                fewest=_FEWEST[len(space)][is_fine],
                 narrowest=(high - low) * (1e-6 if len(space) == 1 else 1e-4) ** (1 / (1 + (system.continuity > 1) / 2)),
             )
         )

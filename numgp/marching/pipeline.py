@@ -34,7 +34,7 @@ _EVEN_INTERVALS = {1: 600, 2: 48, 3: 10}
 
 def examined(task: Task) -> Task:
     """Refuse a task that is ill posed, and note whether it is hyperbolic."""
-    glance = replace(task, carry="nothing", rtol=3e-3, intervals=None, dt=task.duration)
+    glance = replace(task, carry="nothing", rtol=3e-3, intervals=None, kernels=None, dt=task.duration)
     try:
         sample = March(glance).first_sample()
     except StepFailure as failure:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -77,54 +76,49 @@ def solve(
     inference = options.one_of(inference, "inference", ("laplace", "hmc"))
     resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Solution) else None
     span = options.time_span(problem.domain, t_start, t_end, resumed)
-    rtol, dt, keep, seed = (
-        options.tolerance(rtol),
-        options.fixed_step(dt, span),
-        options.kept_times(keep, span),
-        as_seed(rng),
-    )
+    rtol, dt, keep = options.tolerance(rtol), options.fixed_step(dt, span), options.kept_times(keep, span)
+    frozen, seed = propagate == "frozen", as_seed(rng)
+    is_free = scheme is None and dt is None and points is None and not frozen
+    earlier = initial if isinstance(initial, Solution) else None
     with_data = initial.fields if isinstance(initial, Solution) else initial or {}
-    system = weak_system(evolution(problem, fields_with_data(problem, with_data)), frozen=propagate == "frozen")
-    is_free = scheme is None and dt is None and points is None and propagate != "frozen"
+    system = weak_system(evolution(problem, fields_with_data(problem, with_data)), frozen)
     scheme = as_scheme(("radau-7" if len(system.evolution.space) == 1 else "radau-5") if scheme is None else scheme)
 
-    with one_thread(), np.errstate(all="ignore"), progress_bar(progress, span) as report:
+    with one_thread(), np.errstate(all="ignore"), progress_bar(progress, span) as bar:
         givens = Givens(system, span, options.kernels_by_field(kernel, system))
-        design = continue_from(givens, initial) if isinstance(initial, Solution) else None
         sets = read_observations(observations, system, givens.box)
+        design = continue_from(givens, earlier) if earlier else None
         givens.add_parameters(is_observed=bool(sets))
         if not isinstance(initial, Solution):
             givens.add_initial(initial or {})
-        inputs, start = givens.inputs, givens.bounded_initial()
-        on_cells = None
+        inputs, start, on_cells = givens.inputs, givens.bounded_initial(), None
+        if inference == "hmc" and not (sets and inputs.count):
+            raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
         if law := conservation_law(system.evolution):
-            earlier = initial if isinstance(initial, Solution) else None
-            passed = {
-                "rtol": rtol,
-                "dt": dt,
-                "points": points,
-                "keep": keep,
-                "observations": observations,
-                "model_error": model_error,
-            }
-            on_cells = partial(
-                solve_on_cells, law, givens, seed=seed, progress=report, design=design, earlier=earlier, **passed
-            )
+            on_cells = partial(solve_on_cells, law, givens, rtol=rtol, dt=dt, points=points, keep=keep, seed=seed)
+            on_cells = partial(on_cells, observations=observations, model_error=model_error, progress=bar)
+            on_cells = partial(on_cells, design=design, earlier=earlier)
             if earlier and isinstance(earlier.posterior, Cells):
                 return on_cells()
-        landmarks = find_landmarks(system, inputs, start)
+
+        # Whoever fixes the step from an exact start wants to see that scheme's error, and not the mesh's.
+        is_fine = dt is not None and rtol is None and scheme.a_stable and not (frozen or inputs.count)
+        landmarks = find_landmarks(system, inputs, start, is_fine)
         intervals = options.intervals_for(points, system, landmarks.rulers)
-        task = examined(
-            Task(system, inputs, start, landmarks, scheme, rtol, dt, intervals, frozen=propagate == "frozen", keep=keep)
-        )
-        if intervals or task.frozen:
-            task = replace(task, kernels=_step_kernels(givens))
-        assimilation = Assimilation(sets, givens.untrained, bool(model_error), rtol, report) if sets else None
-        samples = inference == "hmc"
-        if samples and not (sets and inputs.count):
-            raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
+        kernels = _step_kernels(givens) if intervals or frozen else None
+        task = Task(system, inputs, start, landmarks, scheme, rtol, dt, intervals, kernels, frozen, keep=keep)
         return Pipeline(
-            task, givens, propagate, design, assimilation, samples, is_free, seed, executor, report, on_cells
+            examined(task),
+            givens,
+            propagate=propagate,
+            design=design,
+            assimilation=Assimilation(sets, givens.untrained, bool(model_error), rtol, bar) if sets else None,
+            samples=inference == "hmc",
+            is_free=is_free,
+            seed=seed,
+            executor=executor,
+            progress=bar,
+            on_cells=on_cells,
         ).solution()
 
 

@@ -12,6 +12,7 @@ import scipy.sparse.linalg
 import schemes
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.marching.accuracy import checked
 from numgp.marching.algebra import factorise
 from numgp.marching.formula import radau_above
 from numgp.marching.march import Progress, march
@@ -27,6 +28,7 @@ _SPECTRA = 12
 def with_stable_steps(task: Task, progress: Progress | None) -> Task:
     """The task on a pilot run's meshes, whose spectra decide which steps are stable. An unstable `dt` is refused."""
     pilot = march(replace(task, scheme=radau_above(4), dt=None, keep=None, kernels=None, carry="witness"), progress)
+    pilot = checked(pilot, progress).run
     narrowest = [min(axis.widths.min() for axis in mesh) for mesh in pilot.log.meshes]
     steps = np.union1d(np.linspace(0, len(narrowest) - 1, _SPECTRA).astype(int), np.argsort(narrowest)[:3])
     is_repeat = [

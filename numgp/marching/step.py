@@ -172,14 +172,11 @@ class Stepper:
             )
             size = self._excess(moved, allowed)
             ratio, drift, age = size / previous, drift + size, age + 1
-            # A first change with a fresh and exact Jacobian leaves an error of about its square.
-            left = (
-                ratio / (1 - ratio)
-                if 0 < ratio < 0.5
-                else 1.0
-                if ratio or rough
-                else min(1.0, 30 * size * precision.relative)
-            )
+            if iteration:
+                left = ratio / (1 - ratio) if ratio < 0.5 else 1.0
+            else:
+                # A first change with an exact Jacobian leaves an error of about its square.
+                left = 1.0 if rough else min(1.0, 30 * size * precision.relative)
             is_close = size * left <= 1
             if is_close or (ratio > 0.25 and self._excess(moved, allowed + 10 * self._largest(self.rounding())) <= 1):
                 if columns is not None and (rough or drift * precision.relative > precision.tangent):
