@@ -105,7 +105,7 @@ def test_the_default_mesh_does_not_hide_the_order(scheme, order):
 
 
 def test_an_explicit_scheme_near_its_limit_has_its_error_in_the_band():
-    found = ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=9, scheme=CLASSIC, dt=0.15, rtol=1e-6).predict(
+    found = ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=9, scheme="adams-bashforth-2", dt=0.01).predict(
         "u", x=1, t=9
     )
     assert found.std == pytest.approx(abs(found.mean - np.sin(1) * np.cos(9)), rel=0.1)

@@ -78,7 +78,11 @@ def _survey(parts: Iterable[Expr], inputs: Inputs, box: Mapping[str, tuple[float
     jumps, breaks = np.empty(0), np.array(box[axis])
     for part in parts:
         used = {name for jet in jets(part) for name in inputs.coordinates(jet.name)}
-        if axis in used and not (part.is_Symbol and names(part) == {axis}):
+        process = inputs.processes.get(jets(part)[0].name) if len(jets(part)) == 1 else None
+        if axis in used and process and len(used) > 1 and axis != TIME:
+            # A spline has no feature much narrower than its intervals, and is slow to sample on several axes.
+            breaks = np.union1d(breaks, process.axes[process.coordinates.index(axis)].edges[:-2:3])
+        elif axis in used and not (part.is_Symbol and names(part) == {axis}):
             program, own = Program([part]), {name: box[name] for name in box if name in used}
             seen = survey(lambda points: _evaluate(program, inputs, points), own, axis, _TOLERANCE)  # noqa: B023
             jumps, breaks = np.union1d(jumps, seen.jumps), np.union1d(breaks, seen.breaks)
