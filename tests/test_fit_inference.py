@@ -92,7 +92,7 @@ def test_hmc_needs_a_parameter():
 def test_the_emulator_is_exact_for_quadratic_residuals(dim, seed):
     rng = np.random.default_rng(seed)
     points, matrix, x = rng.normal(size=(30, dim)), rng.normal(size=(dim, 3)), rng.normal(size=dim)
-    between = interpolation(points, points[0])
+    between = interpolation(points, points[0], np.zeros(dim, bool))
     residuals, rest = between.inverse @ (points @ matrix) ** 2, between.inverse @ points[:, 0]
     value, gradient = Emulator(between, residuals, rest, np.zeros(dim), np.ones(dim))(x)
     assert value == pytest.approx(-np.sum((x @ matrix) ** 4) / 2 - x[0] - x @ x / 2, rel=1e-4, abs=1e-4)

@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
 from numgp.arrays import Array
 
@@ -14,11 +15,13 @@ _NUGGET = 1e-9  # keeps nodes that nearly coincide from amplifying rounding
 
 @dataclass(frozen=True, eq=False)
 class Interpolation:
-    """Polyharmonic splines -|v - node|^5 plus a quadratic, in the coordinates v = unroot (x - centre).
+    """Polyharmonic splines -|v - node|^5 plus a quadratic, in the coordinates v = unroot (y - centre).
 
+    y is x, but Φ(x) where x is the score of a `bounded` prior: a likelihood is simpler in the parameter itself.
     `inverse` turns the basis functions into the share of each node. SciPy's RBFInterpolator has no gradient.
     """
 
+    bounded: Array
     centre: Array
     unroot: Array
     nodes: Array
@@ -27,7 +30,7 @@ class Interpolation:
 
     def basis(self, x: Array) -> Array:
         """The basis functions (..., m) at points (..., dim), which may be complex."""
-        v = ((x - self.centre) @ self.unroot.T)[..., None, :]
+        v = ((_warped(x, self.bounded) - self.centre) @ self.unroot.T)[..., None, :]
         padded = np.concatenate([v[..., 0, :], np.ones_like(v[..., 0, :1])], axis=-1)
         return np.concatenate([-(np.sum((v - self.nodes) ** 2, -1) ** 2.5), padded[..., self.powers].prod(-1)], axis=-1)
 
@@ -36,16 +39,23 @@ class Interpolation:
         return self.basis(x) @ self.inverse
 
 
-def interpolation(points: Array, centre: Array) -> Interpolation:
+def interpolation(points: Array, centre: Array, bounded: Array) -> Interpolation:
     """The interpolation between points (n, dim), whose own spread sets the metric."""
     count, dim = points.shape
-    unroot = np.linalg.inv(np.linalg.cholesky((points - centre).T @ (points - centre) / count))
+    centre = _warped(centre, bounded)
+    offsets = _warped(points, bounded) - centre
+    unroot = np.linalg.inv(np.linalg.qr(offsets / np.sqrt(count))[1].T)
     powers = np.array(list(itertools.combinations_with_replacement(range(dim + 1), 2)))
-    frame = centre, unroot, (points - centre) @ unroot.T, powers
+    frame = bounded, centre, unroot, offsets @ unroot.T, powers
     top = Interpolation(*frame, np.zeros(0)).basis(points)
     matrix = np.block([[top], [top[:, count:].T, np.zeros((len(powers), len(powers)))]])
     matrix[range(count), range(count)] += _NUGGET
     return Interpolation(*frame, np.linalg.solve(matrix, np.eye(len(matrix), count)))
+
+
+def _warped(x: Array, bounded: Array) -> Array:
+    density = np.exp(-(x.real**2) / 2) / np.sqrt(2 * np.pi)
+    return np.where(bounded, ndtr(x.real) + (x - x.real) * density, x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,8 +29,8 @@ from numgp.results.posterior import standard_normal
 from numgp.results.scalars import Draws
 
 MAX_SCALARS = 12
-_ROUNDS = 10
-_AGREEMENT = 0.15  # the standard deviation of the emulator's error, in log probability
+_ROUNDS = 16
+_AGREEMENT = 0.15  # the standard deviation of the emulator's error at outlying places, in log probability
 _STEPS = 8
 
 
@@ -79,7 +80,9 @@ class Target:
 
     def emulator(self, nodes: Sequence[Node]) -> Emulator:
         space, count = self.estimate.space, len(self.model.scalars)
-        between = interpolation(np.array([node.x for node in nodes]), self.mode)
+        bounded = [np.isfinite(prior.distribution.support()).all() for prior in self.model.scalars.values()]
+        bounded += [False] * self.noises.sum()
+        between = interpolation(np.array([node.x for node in nodes]), self.mode, np.array(bounded))
         # Only the norm of the residuals counts, so they are turned into as few as there are nodes.
         residuals = np.linalg.qr(np.array([node.residuals for node in nodes]).T)[1].T
         rest = np.array([node.rest - nodes[0].rest for node in nodes])
@@ -129,34 +132,49 @@ def sampled(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
 def _chains(
     target: Target, root: Array, rng: np.random.Generator, executor: Executor | None
 ) -> tuple[Chains, list[Node], float]:
-    """Chains on an emulator that has passed its check; all nodes; and the error that the check found."""
+    """Chains on an emulator that has passed its check; all nodes; and the error that the check found.
+
+    Short chains show where to check, until the emulator passes once.
+    """
     mode, dim, state = target.mode, len(root), target.model.state(target.estimate.fitted)
     cloud = standard_normal(512, dim, None) @ root.T + mode
-    nodes = [target.node(mode, state)]
-    points = _farthest(cloud, mode[None], root, (dim + 1) * (dim + 2) // 2 + 2 * dim)
-    nodes += [target.node(x, state) for x in points]
-    gradients, error = 0, np.inf
+    first = _farthest(cloud, mode[None], root, (dim + 1) * (dim + 2) // 2 + 2 * dim)
+    nodes, gradients, error = [target.node(x, state) for x in (mode, *first)], 0, np.inf
     for _ in range(_ROUNDS):
-        emulator, known = target.emulator(nodes), np.array([node.x for node in nodes])
-        try:
-            chains = sample_hmc(emulator, mode, root @ root.T, rng=rng, draws=400, min_ess=800, executor=executor)
-        except SolverError:
-            # A poor emulator may have false modes. One that agreed well enough has found true ones.
-            if error < 1 or len(nodes) > 8 * len(points):
-                raise
-            nodes += [target.node(x, state) for x in _farthest(2 * cloud - mode, known, root, len(points))]
-            continue
-        gradients, draws = gradients + chains.gradients, np.concatenate(chains.draws)
-        root = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
-        checks = [target.node(x, state) for x in _farthest(rng.permutation(draws)[:200], known, root, 4 + 2 * dim)]
+        emulator, chains = target.emulator(nodes), None
+        if error < _AGREEMENT:
+            chains = sample_hmc(
+                emulator, mode, root @ root.T, rng=rng, draws=200, min_ess=500, max_gradients=30_000, executor=executor
+            )
+            places, cost = np.concatenate(chains.draws), chains.gradients
+        else:
+            places, cost = _explored(emulator, mode, root, rng)
+        gradients += cost
+        known = np.array([node.x for node in nodes])
+        checks = [target.node(x, state) for x in _farthest(rng.permutation(places)[:200], known, root, 2 + 2 * dim)]
         error = float(np.std([node.score + emulator.log_likelihood(node.x) for node in [nodes[0], *checks]]))
         nodes += checks
-        if error < _AGREEMENT:
+        if chains and error < 2 * _AGREEMENT:
             return replace(chains, gradients=gradients), nodes, error
     raise SolverError(
         f"The likelihood is too irregular for HMC: interpolated between {len(nodes)} fits, its logarithm is still off "
-        f"by {error:.2g} (expected at most {_AGREEMENT}). Narrow the priors, or use inference='laplace'."
+        f"by {error:.2g} (expected at most {2 * _AGREEMENT}). Narrow the priors, or use inference='laplace'."
     )
+
+
+def _explored(emulator: Emulator, mode: Array, root: Array, rng: np.random.Generator) -> tuple[Array, int]:
+    """The plausible places that short chains pass, mixed or not, and the gradients that this took."""
+    visits = []
+
+    def watched(x: Array) -> tuple[float, Array]:
+        value, gradient = emulator(x)
+        visits.append((value, *x))
+        return value, gradient
+
+    with suppress(SolverError):
+        sample_hmc(watched, mode, root @ root.T, rng=rng, draws=20, warmup=20, max_gradients=0)
+    table = np.array(visits)
+    return table[table[:, 0] > table[0, 0] - 6 - len(mode), 1:], len(visits)
 
 
 def _farthest(candidates: Array, known: Array, root: Array, count: int) -> Array:
