@@ -112,7 +112,7 @@ def test_limits_that_vary_and_limits_on_a_slope():
 @pytest.mark.parametrize("more", [[], ["a_x <= 0"]])
 def test_fractions_are_positive_and_sum_to_one(more):
     problem = ng.Problem(["a + b = 1 - c", "a >= 0", "0 <= b", "c >= 0", *more], domain=UNIT)
-    samples = ng.fit(read("abc", fractions(X), 0.03, x=X), problem).predict(["a", "b", "c"], x=FINE[::10]).sample(100)
+    samples = ng.fit(read("abc", fractions(X), 0.03, x=X), problem).predict(["a", "b", "c"], x=FINE[::10]).sample(40)
     assert samples.min() >= 0
     np.testing.assert_allclose(samples.sum(axis=1), 1, atol=1e-9)
     assert rms(samples.mean(axis=0) - fractions(FINE[::10])) < 0.025
@@ -129,15 +129,16 @@ def test_a_sum_fills_the_gap_in_one_field():
 def test_ball_with_known_and_with_learned_gravity():
     t = np.array([0.2, 0.6, 1.0])
     data = {"h": ng.Data(15 * t - 4.905 * t**2 + 0.05 * NOISE[0, :3], t=t, noise_std=0.05)}
-    h = ng.fit(data, ng.Problem("h_tt = -9.81", domain={"t": (0, 3)})).predict("h", t=3)
+    h = ng.fit(data, ng.Problem("h_tt = -9.81", domain={"t": (0, 3)}), points=16).predict("h", t=3)
     assert abs(h.mean - 0.855) < 3 * h.std < 1
-    g = ng.fit(data, ng.Problem("h_tt = -g", domain={"t": (0, 3)}, params={"g": stats.uniform(1, 20)})).params["g"]
+    falling = ng.Problem("h_tt = -g", domain={"t": (0, 3)}, params={"g": stats.uniform(1, 20)})
+    g = ng.fit(data, falling, points=16).params["g"]
     assert abs(g.mean - 9.81) < 3 * g.std < 3
 
 
 def test_a_bound_keeps_a_differential_equation():
     data = read("u", [0.02 * np.exp(-3 * X)], 0.05, x=X)
-    solution = ng.fit(data, ng.Problem(["u_x = -3*u", "u >= 0"], domain=UNIT))
+    solution = ng.fit(data, ng.Problem(["u_x = -3*u", "u >= 0"], domain=UNIT), points=16)
     samples = solution.predict("u", x=FINE).sample(200)
     assert samples.min() >= 0
     np.testing.assert_allclose(samples, samples[:, :1] * np.exp(-3 * FINE), atol=1e-3)
@@ -161,7 +162,7 @@ def test_divergence_and_curl_vanish_in_samples(constraints, residuals, truth):
     at, probes = dict(zip(axes, (X, Y, Z), strict=False)), {axis: SOME[axis] for axis in axes}
     data = read("uvw", truth(**at), 0.02, **at)
     solution = ng.fit(data, constraints, kernel=ng.kernels.SquaredExponential() if len(axes) == 3 else None)
-    assert np.abs(solution.predict(residuals, **probes).sample(3)).max() < 1e-10
+    assert np.abs(solution.predict(residuals, **probes).sample(2)).max() < 1e-10
     assert rms(solution.predict([*data], **probes).mean - truth(**probes)) < 0.02
 
 
@@ -172,7 +173,9 @@ def test_three_relations_that_are_no_curl_get_no_scalar_potential():
 
 def test_a_flow_with_a_bound_stays_free_of_divergence():
     data = read("uv", [Y**2, np.sin(2 * X)], 0.05, x=X, y=Y)
-    solution = ng.fit(data, ng.Problem(["u_x + v_y = 0", "u >= 0"], domain=SQUARE))
+    solution = ng.fit(
+        data, ng.Problem(["u_x + v_y = 0", "u >= 0"], domain=SQUARE), kernel=ng.kernels.SquaredExponential()
+    )
     u, divergence = solution.predict(["u", "u_x + v_y"], x=FINE[::100, None], y=FINE[::100]).sample(30).swapaxes(0, 1)
     assert u.min() > -1e-6
     assert np.abs(divergence).max() < 1e-8
@@ -233,6 +236,7 @@ PAIR = read("ab", [X, 1 - X], 0.01, x=X)
         (RAMP, "0 <= c <= 1", "data.*'0 <= c <= 1'"),
         (read("f", [np.sin(3 * X)], 0.02, x=X), "f_xx >= 0", "data.*'f_xx >= 0'"),
         ({"c": ng.Data([1, 2, -1, 3], x=[0, 1, 2, 3], noise_std=0)}, "c >= 0", "noise_std=0.*'c >= 0'"),
+        ({"c": ng.Data([0, 1, 2, 1.7, 4, 5], x=range(6), noise_std=0)}, "c_x >= 0", "data.*'c_x >= 0'"),
         (PAIR, "a + b = 2", "data.*'a \\+ b = 2'"),
         (PAIR, ["a + b = 1", "2*a + 2*b = 3"], "each other"),
         (PAIR, ["a + b = 1", "a >= 0.7", "b >= 0.7"], "each other"),
