@@ -130,6 +130,9 @@ def _resolved(
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
     probes, share = interior(statement.box, 127), 1e-3 if fine else 0.02 if pins else 0.1
+    if len(statement.box) > 1 and not fine:
+        # The cost of a projection grows with the cube of the number of splines.
+        share *= 3
     truth = base.draw([Jet(name) for name in fields], probes, _MEMBERS, None)
     band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
     for count in _INTERVALS[len(statement.box)]:
