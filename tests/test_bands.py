@@ -215,3 +215,22 @@ def test_no_sample_passes_a_bound():
         [peers.reaction_diffusion(lambda x, u=u: np.interp(x, FINE, u), X, [0.3], **options)[0] for u in starts]
     )
     assert np.abs(found.sample(12)[:, 2] - members).max() < 0.01
+
+
+def test_a_skewed_parameter_beside_a_wider_one():
+    priors = {"b": scipy.stats.norm(1, 0.5), "a": scipy.stats.lognorm(0.4)}
+    solution = ng.solve(line("u_t = u_xx", {"x": "u = b"}, **priors), {"u": "b + a*sin(pi*x)"}, t_end=0.1)
+    found, decay = solution.predict("u - b", t=0.05, x=0.5), np.exp(-(PI**2) * 0.05)
+    assert "ensemble" not in repr(solution)
+    np.testing.assert_allclose(found.sample(20), decay * solution.params["a"].sample(20), rtol=1e-3)
+    np.testing.assert_allclose(found.interval(), decay * np.array(priors["a"].interval(0.95)), rtol=0.03)
+
+
+def test_noisy_inflow_that_meets_the_start_only_on_average():
+    left = readings(lambda t: np.sin(3 * t), 40, 0.05, name="t", span=2)
+    solution, t = (
+        ng.solve(line("u_t + u_x = 0", {"x-": "u = left"}, left=left), {"u": 0}, t_end=2),
+        np.linspace(1, 2, 20),
+    )
+    assert "radau" in repr(solution)
+    assert relative_error(solution.predict("u", t=t, x=0.7).std, solution.predict("left", t=t - 0.7).std) < 0.03

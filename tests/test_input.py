@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -182,3 +183,24 @@ def test_the_progress_bar_shows_when_asked(capsys):
     assert not capsys.readouterr().err
     ng.solve(heat(), SINE, t_end=1, progress=True)
     assert "solve" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{"t_start": 1.7e9}, {"t_end": 1e8}, {"scheme": "gauss-legendre-4"}])
+def test_a_sudden_start_is_no_blow_up(options):
+    start = options.get("t_start", 0)
+    solution = ng.solve(heat(), {"u": 1}, **{"t_end": start + 0.125, **options})
+    assert solution.predict("u", t=start + 0.125, x=0.5).mean == pytest.approx(
+        4 / np.pi * np.exp(-(np.pi**2) / 8), rel=1e-3
+    )
+
+
+def test_a_prior_that_allows_backward_heat_flow_is_refused():
+    with pytest.raises(ng.InputError, match=r"priors allow.*ill posed"):
+        ng.solve(heat("u_t = k*u_xx", k=scipy.stats.norm(1, 1)), SINE, t_end=0.1)
+
+
+def test_a_continued_solution_knows_the_noise():
+    first = ng.solve(heat(), {"u": ng.Data(VALUES, x=PLACES)}, t_end=0.05)
+    assert ng.solve(heat(), first, t_end=0.1).predict("u", t=0.1, x=0, noise=True).std == pytest.approx(
+        first.noise_std["u"]
+    )

@@ -68,7 +68,7 @@ class Learned:
         quiet. The other reading is that they are the values that fit best. No data can tell the two apart, so the mean
         moves halfway, and one more latent spans the gap; all else follows by its regression on the scalars.
         """
-        directions = _scalar_directions(self.run.task)
+        directions = self.run.task.inputs.scalar_directions
         if self.best_fit is None or not directions.size:
             return posterior
         padded, epochs = np.pad(directions, ((0, 0), (0, 1))), []
@@ -164,7 +164,7 @@ class Assimilation:
         run, inputs = learned.run, learned.run.task.inputs
         epochs = learned.posterior(run.posterior()).epochs
         move = input_latents(epochs, [np.zeros((1, epoch.width)) for epoch in epochs], inputs.count)[0]
-        share = _LONGEST_MOVE / np.abs(_scalar_directions(task) @ move).max(initial=_LONGEST_MOVE)
+        share = _LONGEST_MOVE / np.abs(task.inputs.scalar_directions @ move).max(initial=_LONGEST_MOVE)
         for _ in range(6):
             moved = with_kernels(inputs, inputs.nominal + share * move, learned.hyper.kernels)
             trial = march_or_none(replace(task, inputs=moved), self.progress)
@@ -188,7 +188,7 @@ class Assimilation:
         """A poor fit may be a local one, as when a wave speed is off by a cycle. So look over the scalars' priors."""
         from scipy.stats import qmc
 
-        directions = _scalar_directions(task)
+        directions = task.inputs.scalar_directions
         if not directions.size:
             return None
 
@@ -207,12 +207,3 @@ class Assimilation:
         if np.abs(best - found).max() < 0.2 or min(misfits) > misfit(found) + 0.2 * readings:
             return None
         return replace(task, inputs=task.inputs.at(best @ directions))
-
-
-def _scalar_directions(task: Task) -> Array:
-    """For each uncertain scalar, the unit vector of the latents along which it changes."""
-    scalars = [process for process in task.inputs.processes.values() if process.quantiles is not None]
-    directions = np.zeros((len(scalars), task.inputs.count))
-    for direction, process in zip(directions, scalars, strict=True):
-        direction[process.latents] = process.factor[0] / (np.linalg.norm(process.factor) or 1.0)
-    return directions

@@ -64,6 +64,7 @@ def continue_from(givens: Givens, earlier: Solution) -> Array | None:
         givens.initial[name] = Jet(f"({name})").symbol
     for name, old in carried.items():
         givens.processes[name] = _process(columns, Jet(name), old.coordinates, old.axes, givens, time, old.quantiles)
+    givens.datasets.update({name: item for name, item in earlier.datasets.items() if item.expression in states})
     directions = _narrow(givens.processes)
     return None if is_gaussian else np.sqrt(members) * directions
 

@@ -73,16 +73,21 @@ class AdaptiveSteps:
 
     def __init__(self, task: Task) -> None:
         seen, self._step = task.landmarks.in_time, task.duration / 32
-        self._shortest = max(1e-12 * task.duration, 16 * np.spacing(np.abs(task.span).max()))
+        self._origin, self._duration = task.span[0], task.duration
+        self._shortest = self._shortest_at(task.span[1])
         self._longest = task.longest_step
         # Each stop lies just before its jump, so that no stage sees both sides.
-        self._stops = np.append(seen.jumps - self._shortest / 4, task.span[1])
+        self._stops = np.append(seen.jumps - self._shortest, task.span[1])
         self._starts, self._widths = seen.breaks[:-1], np.diff(seen.breaks)
         # A step that stays the same keeps its factorisation.
         self._inertia = (1.3 if len(task.landmarks.rulers) == 1 else 2.0) if task.system.has_fixed_operator else 1.0
 
+    def _shortest_at(self, time: float) -> float:
+        return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * float(np.spacing(abs(time))))
+
     def propose(self, time: float) -> tuple[float, float]:
-        self._step = min(self._step, self._longest)
+        self._shortest = self._shortest_at(time)
+        self._step = max(min(self._step, self._longest), self._shortest)
         if self._starts.size > 1:
             ahead = slice(max(0, np.searchsorted(self._starts, time + self._shortest) - 1), None)
             self._step = min(self._step, np.maximum(self._starts[ahead] - time, self._widths[ahead]).min())
@@ -91,15 +96,19 @@ class AdaptiveSteps:
             self._step = stop - time
             return self._step, stop
         self._step = min(self._step, (stop - time) / 2)
+        if self._step < 1e8 * np.spacing(abs(time)):
+            # Far from the origin of time, a short step must be one that the clock can show.
+            self._step = (time + self._step) - time
         return self._step, time + self._step
 
     def shorten(self, factor: float) -> bool:
-        self._step *= min(max(factor, 0.1), 0.8)
-        return self._step > self._shortest
+        """Whether there is a shorter step to try."""
+        was_longer, self._step = self._step > 1.05 * self._shortest, self._step * min(max(factor, 0.1), 0.8)
+        return was_longer
 
     def advance(self, factor: float) -> None:
         if not 1 / self._inertia**0.5 <= factor <= self._inertia:
-            self._step = max(self._step * min(factor, 4.0), self._shortest)
+            self._step = self._step * min(factor, 4.0)
 
 
 def interpolation_error(segment: Segment, earlier: Segment | None) -> tuple[Array, int]:

@@ -75,6 +75,8 @@ def evolution(problem: Problem, with_data: Collection[str] = ()) -> Evolution:
     space = tuple(name for name in problem.domain if name != TIME)
     if not 1 <= len(space) <= MAX_AXES:
         raise InputError(f"solve takes 1 to {MAX_AXES} space coordinates, but the domain has {len(space)}. See fit.")
+    if any(condition.side == TIME + "+" for condition in problem.conditions):
+        raise InputError("solve marches forward, so it takes no condition at 't+'. Reverse time in the equation.")
     fields = problem.fields(with_data)
     relations = [relation for relation in problem.relations if relation.is_equation]
     in_time = _orders_in_time(relations, fields, space)

@@ -69,6 +69,11 @@ class Gauge:
         spread = np.sqrt(np.maximum(square - shift**2, 0))
         return spread, self._allowed(spread, np.sqrt(band)) + 1000 * self.rounding[:, None]
 
+    def relative_band(self) -> float:
+        """The widest band of a block over the whole run, relative to its spread."""
+        band = np.sqrt(self._integrals[2] / (self._elapsed or 1.0))
+        return float(np.max(band / np.maximum(self.overall()[0], 1e-300)))
+
     def _allowed(self, spread: Array, band: Array) -> Array:
         # A tangent that has outgrown the field says nothing of how coarse the mean may be.
         mean = (

@@ -38,6 +38,15 @@ class Inputs:
     def nominal(self) -> Array:
         return np.zeros(self.count) if self.latents is None else self.latents
 
+    @property
+    def scalar_directions(self) -> Array:
+        """For each uncertain scalar, the unit vector of the latents along which it changes."""
+        scalars = [process for process in self.processes.values() if process.quantiles is not None]
+        directions = np.zeros((len(scalars), self.count))
+        for direction, process in zip(directions, scalars, strict=True):
+            direction[process.latents] = process.factor[0] / (np.linalg.norm(process.factor) or 1.0)
+        return directions
+
     def at(self, latents: Array | None) -> Inputs:
         return replace(self, latents=latents)
 

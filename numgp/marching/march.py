@@ -36,6 +36,9 @@ from numgp.results.track import Mesh, Segment, lagrange
 
 Progress = Callable[[float], None]
 
+# The share of a run in which a sudden start may settle.
+_SETTLING = 1e-3
+
 
 class Stopped(Exception):
     """A run that could not reach its end, with what it had solved."""
@@ -75,6 +78,7 @@ class March:
         self.task, self.time = task, task.span[0]
         self.formula = formula_of(task.scheme)
         self.steps = steps_for(task)
+        self.rings = not self.steps.is_rigid and task.scheme.a_stable and task.scheme.amplification(-1e9) > 0.5
         self.gauge, self.recorder = Gauge(task), Recorder(task)
         self.prior = Prior(task) if task.kernels else None
         self.stepper: Stepper | None = None
@@ -158,7 +162,7 @@ class March:
             is_first_try = False
 
             # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
-            leeway = max(1.0, (1e-3 * task.duration / (end - self.calm_since)) ** 0.5)
+            leeway = max(1.0, (_SETTLING * task.duration / (end - self.calm_since)) ** 0.5)
             excess, order = self.time_error(space, segment, memory)
             new = segment.values[:, -len(formula.dense) :, :2]
             errors = mesh_errors(task, space, new, gauge.in_space) if task.meshes_of is None else []
@@ -169,7 +173,10 @@ class March:
             if finer:
                 mesh, refinements = finer, refinements + 1
             if excess > leeway and not self.steps.shorten(factor):
-                raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
+                if self.time - self.calm_since > 10 * dt:
+                    raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
+                # The start is more sudden than these times can tell. The check of the run will say if that matters.
+                excess, factor = leeway, 1.0
             if excess <= leeway and not finer:
                 break
 
@@ -182,7 +189,10 @@ class March:
 
     def attempt(self, stepper: Stepper, memory: Memory, dt: float) -> tuple[Segment, Formula, Array]:
         formula, needed = self.formula, self.formula.p.shape[1]
-        if needed > 1 and not (len(memory.lags) >= needed and abs(memory.lags[1] / dt - 1) < 1e-9):
+        lacks_history = needed > 1 and not (len(memory.lags) >= needed and abs(memory.lags[1] / dt - 1) < 1e-9)
+        # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
+        is_settling = self.rings and self.time + dt - self.calm_since < _SETTLING * self.task.duration
+        if lacks_history or is_settling:
             formula = formula_of(radau_above(self.task.scheme.order))
         guess = np.repeat(memory.history[:, :1, 0], len(formula.c), axis=1)
         if self.task.guide is not None:
@@ -225,7 +235,7 @@ class March:
         self.memory = memory.advanced(segment, max(self.formula.memory, formula.p.shape[1]))
         jumps = task.landmarks.in_time.jumps
         if isinstance(self.steps, AdaptiveSteps) and np.any(
-            (jumps > end) & (jumps < end + 1e-6 * dt + 1e-11 * task.duration)
+            (jumps > end) & (jumps < end + 1e-11 * task.duration + 8 * np.spacing(abs(end)))
         ):
             self.memory, self.calm_since = self.memory.restarted(), end
         self.time, ids = end, self.latents.ids

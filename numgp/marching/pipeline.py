@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from numgp.results.marched import Ensemble, Marched
 from numgp.results.solution import Solution
 
 _EVEN_INTERVALS = {1: 600, 2: 48, 3: 10}
+# A jump that noise alone has made is well held by fewer, to this share of the band.
+_FEWER, _SMALL_JUMP = 4, 0.15
 
 
 def examined(task: Task) -> Task:
@@ -68,6 +71,7 @@ class Pipeline:
     on_cells: Callable[[], Solution] | None
     latest: Run | None = None
     learned: Learned | None = None
+    result: Checked | None = None
 
     def solution(self) -> Solution:
         try:
@@ -113,26 +117,29 @@ class Pipeline:
         if self.is_free and not task.inputs.count and result.reference is not None:
             # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
             result = Checked(result.reference, result.run, result.error)
-        return self.report(result, replace(self.posterior(result.run, result.reference), shifts=reading.shifts))
+        posterior = self.posterior(result.run, result.reference)
+        return self.report(result, replace(posterior, shifts=reading.shifts, bends=reading.bends))
 
     def across_jumps(self) -> Solution | None:
         """No mesh meets rtol at a jump. Cells hold a shock; linear waves get an even mesh and a band for its error."""
         task = self.task
+        is_even = task.system.is_linear and task.intervals is None
+
+        def on_even_mesh(divisor: int, **changes: Any) -> Pipeline:
+            rulers = task.landmarks.rulers
+            intervals = tuple(max(_EVEN_INTERVALS[len(rulers)] // divisor, 2 * ruler.layers.size) for ruler in rulers)
+            even = replace(task, intervals=intervals, **changes)
+            return replace(self, task=even, is_free=False, latest=None, learned=None)
+
+        if is_even and task.inputs.count and task.rtol is None and len(task.landmarks.rulers) == 1:
+            solution = (pipeline := on_even_mesh(_FEWER)).solution()
+            if pipeline.result and pipeline.result.error <= _SMALL_JUMP * pipeline.result.run.gauge.relative_band():
+                return solution
         if self.on_cells is not None:
             if self.samples:
                 raise InputError("The solution has a jump, across which HMC has no gradient. Leave out inference=.")
             return self.on_cells()
-        if not task.system.is_linear or task.intervals is not None:
-            return None
-        rulers = task.landmarks.rulers
-        intervals = tuple(max(_EVEN_INTERVALS[len(rulers)], 2 * ruler.layers.size) for ruler in rulers)
-        even = replace(
-            task,
-            intervals=intervals,
-            rtol=0.1,
-            strictness=(0.03, 1.0),
-        )
-        return replace(self, task=even, is_free=False, latest=None, learned=None).solution()
+        return on_even_mesh(1, rtol=0.1, strictness=(0.03, 1.0)).solution() if is_even else None
 
     def posterior(self, run: Run, reference: Run | None = None) -> Marched:
         if self.learned is None:
@@ -155,6 +162,12 @@ class Pipeline:
         latents += inputs.nominal
         if self.design is not None and self.learned is None:
             latents[:, : self.design.shape[1]] = self.design
+        for scores in inputs.scalar_directions @ latents.T:
+            for row in latents[[scores.argmin(), scores.argmax()]]:
+                try:
+                    examined(replace(run.task, inputs=inputs.at(row)))
+                except InputError as error:
+                    raise InputError(f"For some values that the parameters' priors allow: {error}") from None
         # One member shows how strict all must be. In chaos none can be followed closely, and none need be.
         task, error = member_task(run), math.nan
         if first := march_or_none(replace(task, inputs=inputs.at(latents[0])), self.progress):
@@ -190,12 +203,13 @@ class Pipeline:
     ) -> Solution:
         solution = self.report(result, ensemble, stop.time if stop else math.inf, chains)
         if stop:
-            raise SolverError(f"The run stopped at t = {stop.time:.8g}: {stop.cause}.", solution)
+            raise SolverError(f"The run stopped at t = {stop.time:.12g}: {stop.cause}.", solution)
         return solution
 
     def report(
         self, result: Checked, posterior: Marched | Ensemble, end: float = math.inf, chains: Chains | None = None
     ) -> Solution:
+        self.result = result
         if self.assimilation and (keep := self.task.keep) is not None:
             if isinstance(posterior, Ensemble):
                 posterior = replace(posterior, central=thinned(posterior.central, keep))
@@ -214,4 +228,4 @@ class Pipeline:
             posterior = self.posterior(run) if self.learned and run is self.learned.run else run.posterior()
             kept = report(self.givens, Checked(run, None, math.nan), posterior, self.learned, None, end)
         error, cause = (Interrupted, "it was interrupted") if interrupted else (SolverError, stop.cause)
-        return error(f"The run stopped at t = {stop.time:.8g}: {cause}.", kept)
+        return error(f"The run stopped at t = {stop.time:.12g}: {cause}.", kept)

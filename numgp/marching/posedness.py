@@ -18,7 +18,7 @@ from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.marching.system import Region
 from numgp.marching.weak_form import Sample
-from numgp.problem.symbols import TIME, names
+from numgp.problem.symbols import names
 
 _POINTS = 9
 # A coefficient below this share of its largest value may be a zero that the mesh has blurred.
@@ -68,8 +68,6 @@ def check_posedness(sample: Sample, duration: float) -> bool:
             entries = list(_entries(sample, region, blocks))
             if all(np.isfinite(entry.values).all() for entry in entries):
                 _check_side(sample, name, end, *_needed(entries, evolves, rate, axis, end, lengths))
-    if any(condition.side == TIME + "+" for condition in evolution.problem.conditions):
-        raise InputError("solve marches forward, so it takes no condition at 't+'. See fit.")
     is_damped = np.any(shorter.real < -1e-6 * np.abs(shorter).max(initial=0))
     return bool(not is_damped and np.abs(shorter).max(initial=0) <= 20 * np.abs(short).max(initial=0))
 

@@ -22,7 +22,7 @@ from numgp.results.posterior import Points, standard_normal
 from numgp.threads import one_thread
 
 MEMBERS = {1: 256, 2: 64, 3: 32}
-_PROBE_REACH = 1.5
+_PROBE_REACH, _SCALAR_REACH = 1.5, 2.0
 # How far a reading may miss the probes, relative to their distance from the mean; the band is then off by about the
 # square of that. A Gaussian is preferred, since its moments are exact. It stands for as long as its error is below that
 # of an ensemble, which is rougher on several axes, or that of the estimate of a model error. A shifted front that is a
@@ -33,16 +33,16 @@ _SHIFT_MISFIT = 0.45
 
 
 def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], bool]) -> Marched | None:
-    """The carried Gaussian as it is, or read as a shift of the fronts; or None if neither is true to the probes.
+    """The carried Gaussian, as it is or bent or shifted; or None if no such reading is true to the probes.
 
     Observations can pin the solution to a curved sheet of latents, which straight draws leave. Probes that are then not
     plausible say nothing against the Gaussian, and an ensemble of such draws would be wrong.
     """
     task, count = run.task, run.task.inputs.count
-    scalars = any(process.quantiles is not None for process in task.inputs.processes.values())
+    scalars = task.inputs.scalar_directions.size
     if not count or (task.system.is_affine_in(task.inputs.processes) and not scalars and not posterior.bounds):
         return posterior
-    omegas = _probe_latents(posterior)
+    omegas = _probe_latents(posterior, task.inputs.scalar_directions)
     latents = task.inputs.nominal + input_latents(posterior.epochs, omegas, count)
     # On several axes the loose tolerance of a probe would give meshes too coarse to show their own error.
     meshes = run.log if len(task.landmarks.rulers) > 1 else task.meshes_of
@@ -72,18 +72,19 @@ def best_reading(run: Run, posterior: Marched, is_plausible: Callable[[Run], boo
         missed, moved = (np.abs(truth - other).reshape(shape).mean(axis=(1, 3)) for other in (drawn, centre))
         return float((np.maximum(missed - floor, 0) / np.maximum(moved + model_error, 1e-300)).max())
 
-    if (plain := misfit(posterior)) <= _PLAIN_MISFIT:
-        return posterior
-    shifted = replace(posterior, shifts=True)
-    if len(task.landmarks.rulers) == 1 and misfit(shifted) < min(_SHIFT_MISFIT, plain / 2):
-        return shifted
+    best, least = posterior, misfit(posterior)
+    if least > _PLAIN_MISFIT / 3 and posterior.can_bend and (bent := misfit(replace(best, bends=True))) < least / 2:
+        best, least = replace(best, bends=True), bent
+    if least <= _PLAIN_MISFIT:
+        return best
+    if len(task.landmarks.rulers) == 1 and misfit(replace(best, shifts=True)) < min(_SHIFT_MISFIT, least / 2):
+        return replace(best, shifts=True)
     is_rough = len(task.landmarks.rulers) > 1 or bool(posterior.discrepancies)
-    is_wrong = plain > _GAUSSIAN_MISFIT[is_rough] and all(map(is_plausible, probes))
-    return None if is_wrong else posterior
+    return None if least > _GAUSSIAN_MISFIT[is_rough] and all(map(is_plausible, probes)) else best
 
 
-def _probe_latents(posterior: Marched) -> list[Array]:
-    """An opposite pair of draws: far out where the last state is least certain, and typical in all else."""
+def _probe_latents(posterior: Marched, scalars: Array) -> list[Array]:
+    """An opposite pair of draws: far out in each scalar and where the last state is least certain, else typical."""
     segment, epochs = posterior.track.segments[-1], posterior.epochs
     factor = epochs[segment.epoch].resolve(segment.values[:, -1])[1][:, : epochs[segment.epoch].ids.size]
     blocks = [factor[part] for part in posterior.track.blocks.slices(segment.mesh)]
@@ -101,6 +102,13 @@ def _probe_latents(posterior: Marched) -> list[Array]:
     along = float(draws[segment.epoch][0, : stacked.shape[1]] @ leading[segment.epoch])
     for draw, lead in zip(draws, leading, strict=True):
         draw[0, : lead.size] += (np.copysign(_PROBE_REACH, along) - along) * lead
+    # A skewed prior shows only in its tails. Each epoch follows by its covariance with the scalars.
+    for direction in np.pad(scalars, ((0, 0), (0, 1))):
+        rows = [direction[epoch.ids] if epoch.root is None else direction[epoch.ids] @ epoch.root for epoch in epochs]
+        size = float(np.linalg.norm(rows[0])) or 1.0
+        score = float(draws[0][0] @ rows[0]) / size
+        for draw, row in zip(draws, rows, strict=True):
+            draw += (np.copysign(max(_SCALAR_REACH, abs(score)), score) - score) * row / size
     return [np.vstack([draw, -draw]) for draw in draws]
 
 

@@ -37,7 +37,7 @@ def report(
     if learned:
         for observed, noise_std in zip(learned.evidence.sets, learned.noise_std, strict=True):
             if observed.text in datasets:
-                datasets[f"initial {observed.text}"] = datasets.pop(observed.text)
+                datasets.setdefault(f"initial {observed.text}", datasets.pop(observed.text))
             datasets[observed.text] = dataset(observed.text, observed.data, noise_std)
     draws, diagnostics = _chains(task.inputs, chains) if chains else ({}, {})
     if result.run.prior and result.run.prior.nuggets.size:
@@ -90,9 +90,8 @@ def _summary(givens: Givens, result: Checked, posterior: Marched | Ensemble, lea
     if isinstance(posterior, Ensemble):
         band = f"an ensemble of {posterior.members} runs"
     else:
-        band = (
-            "frozen coefficients" if task.frozen else "tangent" + ", read as a shift of the fronts" * posterior.shifts
-        )
+        band = "frozen coefficients" if task.frozen else "tangent"
+        band += " in the parameters" * posterior.bends + ", read as a shift of the fronts" * posterior.shifts
     summary = {
         "scheme": f"{task.scheme.name}, {len(log.steps)} steps of {_range(log.steps, '.3g')}",
         "points": f"{_range(sizes, 'd')} artificial data for each field",

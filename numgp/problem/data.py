@@ -66,8 +66,8 @@ def clip_to(values: Array, interval: Sequence[float], name: str, what: str, wher
     slack = _EDGE_TOLERANCE * (high - low) + min(1e-7 * max(abs(low), abs(high)), 1e-3 * (high - low))
     if values.min() < low - slack or values.max() > high + slack:
         raise InputError(
-            f"{what} reaches from {name} = {values.min():.8g} to {values.max():.8g}, outside {where}, "
-            f"where {name} runs from {low:.8g} to {high:.8g}. Check the units, or leave those points out."
+            f"{what} reaches from {name} = {values.min():.12g} to {values.max():.12g}, outside {where}, "
+            f"where {name} runs from {low:.12g} to {high:.12g}. Check the units, or leave those points out."
         )
     return np.clip(values, low, high)
 

@@ -113,6 +113,10 @@ def check_names(expression: Expr, text: str, scope: Scope, fields: Iterable[str]
         base, _, suffix = name.rpartition("_")
         if base in known:
             cure = f"For a derivative of {base}, {suffix!r} must spell coordinates among {list(scope.coordinates)}."
+        elif name[0] == "d" and name[1:] in known:
+            cure = "Write a derivative as u_t or diff(u, t)."
+        elif name in ("I", "i", "j"):
+            cure = "If it is the imaginary unit, split the equation into its real and imaginary parts."
         else:
             cure = f"If it is a parameter, give its value in params.{suggestion(name, known)}"
         raise InputError(f"The name {name!r} in {text!r} is no coordinate, parameter or field. {cure}")

@@ -45,7 +45,7 @@ def save(solution: Solution, path: str | os.PathLike[str]) -> None:
     tree = json.dumps(writer.encode(solution)).encode()
     pools: dict[str, Any] = {name: np.concatenate(arrays) for name, arrays in writer.pools.items()}
     target = Path(path).resolve()
-    draft = target.with_name(f".{uuid4().hex}.part")
+    draft = target.with_name(f"{target.name}.{uuid4().hex[:8]}.part")
     try:
         with draft.open("xb") as file:
             np.savez(file, format_version=FORMAT_VERSION, tree=np.frombuffer(tree, np.uint8), **pools)

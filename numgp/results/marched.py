@@ -29,6 +29,8 @@ class Marched(Posterior):
     The difference to the finer `reference` run is one more column of the factor. `processes` are the uncertain inputs,
     and draws are held within the `bounds`. With `moments_only`, just the ends of the segments were kept. `meshes` holds
     the mesh of each segment's artificial data. `discrepancies` are the model error, if observations have shown one.
+
+    With `bends`, the fields are linear in each scalar itself, and not in its normal score.
     """
 
     track: Track
@@ -39,13 +41,14 @@ class Marched(Posterior):
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     moments_only: bool = False
     shifts: bool = False
+    bends: bool = False
     discrepancies: tuple[Discrepancy, ...] = ()
 
     def is_gaussian(self, jets: Sequence[Jet]) -> bool:
         return all(
             self.processes[jet.name].quantiles is None
             if jet.name in self.processes
-            else not self.shifts and jet.name not in self.bounds
+            else not (self.shifts or self.bends or jet.name in self.bounds)
             for jet in jets
         )
 
@@ -156,6 +159,8 @@ class Marched(Posterior):
 
     def realise(self, jet: Jet, points: Points, omegas: Sequence[Array]) -> Array:
         """A jet for these latents, without the additions and the bounds; shape (n, p)."""
+        if self.bends and jet.name not in self.processes:
+            omegas = [self._bent(epoch, omega) for epoch, omega in zip(self.epochs, omegas, strict=True)]
         if self.shifts and jet.name not in self.processes:
             return self._shifted(jet, points, omegas)
         mean, pieces = self.linear(unit(jet, points), points)
@@ -163,6 +168,20 @@ class Marched(Posterior):
         for epoch, chosen, factor in pieces:
             draws[:, chosen] += omegas[epoch] @ factor.T
         return self.processes[jet.name].value(draws) if jet.name in self.processes else draws
+
+    @property
+    def can_bend(self) -> bool:
+        """Whether there are scalars, each with a latent of its own that no observation has mixed with others."""
+        scalars = [process for process in self.processes.values() if process.quantiles is not None]
+        is_apart = all(process.factor.tolist() == [[1.0]] for process in scalars)
+        return bool(scalars) and is_apart and self.epochs[0].root is None
+
+    def _bent(self, epoch: Epoch, omega: Array) -> Array:
+        bent = omega.copy()
+        for process in (process for process in self.processes.values() if process.quantiles is not None):
+            own, centre = process.owns(epoch.ids), process.mean
+            bent[:, own] = (process.value(centre + omega[:, own]) - process.value(centre)) / process.value(centre, 1)
+        return bent
 
     def _of_fields(self, form: Form) -> Form:
         return {jet: factor for jet, factor in form.items() if jet.name not in self.processes}

@@ -150,6 +150,7 @@ def _prepare_curve(ax: Any, text: str, grid: Mapping[str, Array], panels: Sequen
     ax.margins(x=0.01, y=0.06)
     ax.set_xlabel(name, **PLAIN)
     ax.set_ylabel(text, **PLAIN)
+    ax.ticklabel_format(axis="y", useOffset=False)
     ax.spines[["top", "right"]].set_visible(False)
 
 

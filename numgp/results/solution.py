@@ -114,7 +114,7 @@ class Solution:
         save(self, path)
 
     def __repr__(self) -> str:
-        ranges = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.box.items())
+        ranges = ", ".join(f"{name} in [{low:.12g}, {high:.12g}]" for name, (low, high) in self.box.items())
         lines = dict(self.summary)
         if self.datasets:
             lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in self.noise_std.items())
@@ -162,7 +162,8 @@ class Solution:
         for dataset in reversed(list(self.datasets.values())):
             if self._parse(dataset.expression) == self._parse(text):
                 return _rms(dataset.noise_std)
-        raise InputError(f"noise=True needs readings of {text!r}, but the data are of {list(self.datasets)}.")
+        held = f"only of {list(self.datasets)}" if self.datasets else "none"
+        raise InputError(f"noise=True needs readings of {text!r}, but there are {held}.")
 
 
 def _rms(values: float | Array) -> float:
