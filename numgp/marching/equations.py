@@ -10,8 +10,10 @@ import scipy.optimize
 import sympy
 from sympy import Expr
 
+from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.problem.parser import Relation
+from numgp.problem.potentials import divergence, stream
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import TIME, Diff, Jet, expand_derivatives, is_affine, jets, names, partial
 
@@ -38,16 +40,20 @@ class Evolution:
     """A problem in first-order form.
 
     `equations` maps each field to its own. A field of second order in time has a companion, named "u_t". The fields
-    of a `flow` have no divergence, and its `pressure` has no equation.
+    of a flow are derivatives of a `stream` function, by sign and orders, and its `pressure` has no equation.
     """
 
     problem: Problem
     space: tuple[str, ...]
     equations: Mapping[str, Equation]
     velocities: Mapping[str, str]
-    flow: tuple[str, ...]
+    stream: Mapping[str, tuple[int, Orders]]
     pressure: str | None
     bounds: Mapping[str, tuple[float, float]]
+
+    @property
+    def flow(self) -> tuple[str, ...]:
+        return tuple(self.stream)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -88,10 +94,10 @@ def evolution(problem: Problem, with_data: Collection[str] = ()) -> Evolution:
     velocities = {name: str(Jet(name, (TIME,))) for name in fields if in_time[name] == 2}
     unknowns = [*fields, *velocities.values()]
     flow, pressure = _flow(relations, space, in_time)
-    free = [name for name in fields if name != (pressure or (flow[1] if flow else None))]
+    free = [name for name in fields if name != (pressure or (list(flow)[1] if flow else None))]
     residuals = {
         velocities.get(name, name): (relation.text, _first_order(_spatial_fluxes(relation, problem), velocities))
-        for name, relation in _pair([item for item in relations if not _divergence(item, space)], free, in_time).items()
+        for name, relation in _pair([item for item in relations if not _stream(item, space)], free, in_time).items()
     }
     equations = {name: Equation(f"{name}_t", Jet(name).symbol, Jet(rate).symbol) for name, rate in velocities.items()}
     equations |= _separate(residuals, unknowns, {*space, *_steady_inputs(problem)})
@@ -115,35 +121,34 @@ def _orders_in_time(relations: Sequence[Relation], fields: Sequence[str], space:
     return in_time
 
 
-def _divergence(relation: Relation, space: Sequence[str]) -> tuple[str, ...]:
-    """The fields (u, v) if the relation is u_x + v_y = 0, else nothing."""
-    by_axis = {jet.by: jet for jet in jets(relation.residual)}
-    terms = [by_axis.get((axis,)) for axis in space]
-    if len(space) < 2 or None in terms:
-        return ()
-    ratio = relation.residual / sympy.Add(*(jet.symbol for jet in terms if jet))
-    fields = tuple(jet.name for jet in terms if jet)
-    return fields if len(set(fields)) == len(space) and sympy.factor_terms(ratio).is_Number else ()
+def _stream(relation: Relation, space: Sequence[str]) -> dict[str, tuple[int, Orders]]:
+    """If the relation is u_x + v_y = 0: each field's sign and orders as a derivative of the stream function."""
+    factors, potential = divergence(relation, space), stream(relation, space)
+    if potential is None or len(factors) != len(space) or len(set(factors.values())) > 1:
+        return {}
+    return {
+        name: (int(sign), Jet(name, (axis,)).orders(space)) for name, ((sign, _, axis), *_) in potential.table.items()
+    }
 
 
 def _flow(
     relations: Sequence[Relation], space: Sequence[str], in_time: Mapping[str, int]
-) -> tuple[tuple[str, ...], str | None]:
+) -> tuple[dict[str, tuple[int, Orders]], str | None]:
     """The fields without divergence, and the pressure that keeps them so if they evolve."""
-    flows = [flow for relation in relations if (flow := _divergence(relation, space))]
+    flows = [flow for relation in relations if (flow := _stream(relation, space))]
     if not flows:
-        return (), None
-    flow, orders = flows[0], {in_time[name] for name in flows[0]}
+        return {}, None
+    flow, first, orders = flows[0], next(iter(flows[0])), {in_time[name] for name in flows[0]}
     if len(flows) > 1 or len(space) != 2 or orders not in ({0}, {1}):
         raise InputError("solve takes one divergence-free field, in two dimensions and of first order in time.")
     for relation in relations:
         held = jets(relation.residual)
-        if Jet(flow[0], (TIME,)) in held:
+        if Jet(first, (TIME,)) in held:
             for jet in held:
                 if jet.by == (space[0],) and in_time.get(jet.name) == 0:
                     return flow, jet.name
     if orders == {1}:
-        raise InputError(f"A flow without divergence needs a pressure, such as p_{space[0]} beside {flow[0]}_t.")
+        raise InputError(f"A flow without divergence needs a pressure, such as p_{space[0]} beside {first}_t.")
     return flow, None
 
 

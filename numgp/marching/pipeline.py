@@ -166,8 +166,8 @@ class Pipeline:
             for row in latents[[scores.argmin(), scores.argmax()]]:
                 try:
                     examined(replace(run.task, inputs=inputs.at(row)))
-                except InputError as error:
-                    raise InputError(f"For some values that the parameters' priors allow: {error}") from None
+                except InputError as refusal:
+                    raise InputError(f"For some values that the parameters' priors allow: {refusal}") from None
         # One member shows how strict all must be. In chaos none can be followed closely, and none need be.
         task, error = member_task(run), math.nan
         if first := march_or_none(replace(task, inputs=inputs.at(latents[0])), self.progress):

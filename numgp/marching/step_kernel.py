@@ -150,11 +150,10 @@ class StepKernel:
         return outputs
 
     def _value(self, name: str, copy: int, factor: float = 1.0) -> list[_Part]:
-        flow, axes = self._evolution.flow, len(self._evolution.space)
-        if name not in flow:
-            return [_Part(name, copy, (0,) * axes, sympy.Float(factor), self._time)] if factor else []
-        sign, orders = (1, (0, 1)) if name == flow[0] else (-1, (1, 0))
-        return [_Part(_STREAM, copy, orders, sympy.Float(sign * factor), self._time)] if factor else []
+        stream = self._evolution.stream
+        sign, orders = stream.get(name, (1, (0,) * len(self._evolution.space)))
+        source = _STREAM if name in stream else name
+        return [_Part(source, copy, orders, sympy.Float(sign * factor), self._time)] if factor else []
 
     def _rate(self, name: str, copy: int, factor: float, time: float) -> list[_Part]:
         """factor times the field's row of L, applied to one draw of all fields."""

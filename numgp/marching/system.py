@@ -179,8 +179,8 @@ class _Builder:
         """(u, v) = (ψ_y + U, -ψ_x + V), tested with fields of the same form, on which the pressure does no work."""
         evolution, (u, v), pressure = self.evolution, self.evolution.flow, self.evolution.pressure
         stream = self.block(Unknown(STREAM, pressure is not None, measured=1))
-        self.outputs[u].append((1.0, stream, (0, 1)))
-        self.outputs[v].append((-1.0, stream, (1, 0)))
+        for name, (sign, orders) in evolution.stream.items():
+            self.outputs[name].append((float(sign), stream, orders))
         if pressure is None:
             self.add_equation(evolution.equations[u], [(1.0, stream, self.zero)])
             return

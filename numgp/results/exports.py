@@ -37,7 +37,8 @@ def to_xarray(solution: Solution, coordinates: Mapping[str, Any]) -> Any:
         )
     dimensions = [name for name in sorted(solution.box, key=TIME.__ne__) if grid[name].ndim]
 
-    variables, taken, axes = {}, {*solution.fields, *solution.box}, {}
+    variables, taken = {}, {*solution.fields, *solution.box}
+    axes: dict[str, Any] = {}
     for field in solution.fields:
         own = {name: ends for name, ends in solution.posterior.reach(field).items() if name in missing}
         lines = grid | {name: np.linspace(low, high, grid[name].size) for name, (low, high) in own.items()}

@@ -32,7 +32,7 @@ def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     """
     points, weights = axis.quadrature
     length = axis.edges[-1] - axis.edges[0]
-    hats = Axis(np.linspace(*axis.edges[[0, -1]], _INTERVALS + 1), axis.periodic, degree=1).matrix(points)
+    hats = Axis(np.linspace(axis.edges[0], axis.edges[-1], _INTERVALS + 1), axis.periodic, degree=1).matrix(points)
     identity = np.eye(hats.shape[1])
     ring = np.vstack([identity, identity[:2]]) if axis.periodic else identity
     slopes, bends = np.diff(ring[: _INTERVALS + 1], axis=0), np.diff(ring, 2, axis=0)

@@ -114,7 +114,8 @@ class Marched(Posterior):
         means, variances = np.zeros((2, len(forms), len(points[TIME])))
         for row, form in enumerate(forms):
             means[row], pieces, extra = self.gaussian(form, points)
-            for _, chosen, factor in [*pieces, (0, slice(None), extra)]:
+            variances[row] = np.einsum("pr,pr->p", extra, extra)
+            for _, chosen, factor in pieces:
                 variances[row, chosen] += np.einsum("pr,pr->p", factor, factor)
         return means, variances
 

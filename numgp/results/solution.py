@@ -60,7 +60,7 @@ class Solution:
 
         A list of expressions adds a leading axis. `noise=True` predicts a new reading, with its noise.
         """
-        texts = list(expression) if isinstance(expression, (list, tuple)) else [expression]
+        texts: list[Any] = list(expression) if isinstance(expression, (list, tuple)) else [expression]
         if not texts:
             raise InputError("Expected at least one expression to predict, but got an empty list.")
         expressions = [self._parse(text) for text in texts]
