@@ -34,7 +34,9 @@ def readings(count, rng, noise=0.002):
 def main(folder=Path("movies"), quick=False):
     data = readings(4 if quick else 9, np.random.default_rng(0))
     alpha, beta = np.meshgrid(*[np.linspace(-0.3, 0.3, 4 if quick else 25)] * 2)
-    free = np.array([ng.fit({name: data[name]}).predict(name, alpha=alpha, beta=beta).mean for name in FIELDS])
+    kernel = ng.kernels.SquaredExponential().fixed() if quick else None
+    fits = {name: ng.fit({name: each}, kernel=kernel) for name, each in data.items()}
+    free = np.array([each.predict(name, alpha=alpha, beta=beta).mean for name, each in fits.items()])
     held = ng.fit(data, CONSTRAINTS).predict(FIELDS, alpha=alpha, beta=beta).mean
     figure = plt.figure(figsize=(10, 3), layout="constrained")
     beams, (direction, moment) = figure.add_subplot(131, projection="3d"), held[:, ::4, ::4].reshape(2, 3, -1)
