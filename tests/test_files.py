@@ -1,0 +1,135 @@
+"""Saving and loading. `python tests/test_files.py` writes the files of the present format version."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import numgp as ng
+from numgp.results import files
+
+FOLDER = Path(__file__).parent / "files"
+X = np.linspace(0.05, 0.95, 10)
+READINGS = ng.Data(np.sin(np.pi * X) + 0.05 * np.cos(40 * X), x=X, noise_std=0.05)
+
+
+def line(equations, boundary, **params):
+    return ng.Problem(equations, domain={"x": (0, 1)}, boundary=boundary, params=params)
+
+
+def tangent():
+    problem = line("u_t = c*k*u_xx", {"x": "u = 0"}, k=lambda x: 1 + x, c=scipy.stats.norm(1, 0.01))
+    return ng.solve(problem, {"u": READINGS}, t_end=0.1, keep=[0.1])
+
+
+def shifted():
+    data = ng.Data(np.sin(2 * np.pi * X), x=X, noise_std=0.15)
+    return ng.solve(line("u_t + 4*u*u_x = 0.02*u_xx", {"x": "u = 0"}), {"u": data}, t_end=0.1, keep=[0.1])
+
+
+def observed():
+    t = np.linspace(0, 0.1, 12)[:, None]
+    wrong = ng.Data(np.sin(np.pi * X[::4]) * np.exp(-(np.pi**2) * t) + [0.1, -0.1, 0.1], x=X[::4], t=t, noise_std=0.01)
+    return ng.solve(
+        line("u_t = u_xx", {"x": "u = 0"}), {"u": READINGS}, t_end=0.1, observations={"u": wrong}, keep=[0.1]
+    )
+
+
+def ensemble():
+    problem = line(["u_t = -k*u", "u >= 0"], {}, k=scipy.stats.lognorm(1))
+    return ng.solve(problem, {"u": "x"}, t_end=0.1, dt=0.1, points=6, propagate="ensemble")
+
+
+def shock():
+    return ng.solve(line("u_t + u*u_x = 0", {"x-": "u = 1"}), {"u": "x < 0.5"}, t_end=0.1, points=50, keep=[0.1])
+
+
+def fitted():
+    data = ng.Data(READINGS.values, x=X, t=0.1 * X, noise_std=0.05)
+    return ng.fit({"u": data}, ng.Problem("u_t = u_xx", domain={"x": (0, 1), "t": (0, 0.1)}), points=16)
+
+
+KINDS = {make.__name__: make for make in (tangent, shifted, observed, ensemble, shock, fitted)}
+
+
+def answers(solution):
+    found = solution.predict("k*u" if "k" in solution.tables else "u", x=X, t=0.1)
+    return np.array([found.mean, found.std, *found.interval(), *found.sample(2, rng=1)])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    solution, path = tangent(), tmp_path_factory.mktemp("files") / "solution.npz"
+    solution.save(path)
+    return solution, path
+
+
+def test_a_fresh_process_answers_identically(saved):
+    script = (
+        "import sys, numpy, numgp, test_files; numpy.save(sys.argv[2], test_files.answers(numgp.load(sys.argv[1])))"
+    )
+    result = saved[1].with_suffix(".npy")
+    code = f"import sys; sys.path[:0] = {[*sys.path, str(FOLDER.parent)]!r}; {script}"
+    subprocess.run([sys.executable, "-c", code, saved[1], result], check=True)
+    np.testing.assert_array_equal(np.load(result), answers(saved[0]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_files_of_version_1_answer_as_when_they_were_saved(kind, tmp_path):
+    solution = ng.load(FOLDER / f"version_1_{kind}.npz")
+    np.testing.assert_allclose(answers(solution), np.load(FOLDER / "version_1_answers.npz")[kind], atol=1e-6)
+    solution.save(tmp_path / "again")
+    np.testing.assert_array_equal(answers(ng.load(tmp_path / "again")), answers(solution))
+    assert repr(ng.load(tmp_path / "again")) == repr(solution)
+
+
+def test_a_loaded_solution_can_be_continued(saved):
+    problem = line("u_t = c*k*u_xx", {"x": "u = 0"}, k="1 + x", c=scipy.stats.norm(1, 0.01))
+    np.testing.assert_allclose(
+        answers(ng.solve(problem, ng.load(saved[1]), t_end=0.11))[1], answers(saved[0])[1] / (1 + X), rtol=0.01
+    )
+
+
+def test_stored_classes_have_distinct_names():
+    assert len(files._KINDS) == len(set(files.STORED))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-200], lambda data: data[:900] + bytes(50) + data[950:], lambda data: b"x,u\n"]
+)
+def test_a_damaged_file(saved, tmp_path, damage):
+    (tmp_path / "bad.npz").write_bytes(damage(saved[1].read_bytes()))
+    with pytest.raises(ng.InputError, match="damaged"):
+        ng.load(tmp_path / "bad.npz")
+
+
+def test_a_newer_file(saved, tmp_path):
+    with np.load(saved[1]) as archive:
+        np.savez(tmp_path / "new.npz", **{**archive, "format_version": files.FORMAT_VERSION + 1})
+    with pytest.raises(ng.InputError, match="Upgrade"):
+        ng.load(tmp_path / "new.npz")
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("no space")
+
+    (tmp_path / "kept.npz").write_text("earlier")
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        saved[0].save(tmp_path / "kept.npz")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+if __name__ == "__main__":
+    solutions = {kind: make() for kind, make in KINDS.items()}
+    for kind, solution in solutions.items():
+        solution.save(FOLDER / f"version_{files.FORMAT_VERSION}_{kind}.npz")
+    np.savez(
+        FOLDER / f"version_{files.FORMAT_VERSION}_answers.npz",
+        **{kind: answers(item) for kind, item in solutions.items()},
+    )
