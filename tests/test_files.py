@@ -52,11 +52,28 @@ def fitted():
     return ng.fit({"u": data}, ng.Problem("u_t = u_xx", domain={"x": (0, 1), "t": (0, 0.1)}), points=16)
 
 
-KINDS = {make.__name__: make for make in (tangent, shifted, observed, ensemble, shock, fitted)}
+def rising():
+    return ng.fit({"u": ng.Data(np.cumsum(READINGS.values), x=X, noise_std=0.3)}, ["u >= 0", "u_x >= 0"])
+
+
+def unit_vector():
+    angles = 2 * X + 0.1 * np.cos(40 * X)
+    return ng.fit({"u": ng.Data(np.cos(angles), x=X), "v": ng.Data(np.sin(angles), x=X)}, "u**2 + v**2 = 1")
+
+
+def network():
+    roads = ng.RoadNetwork({"u": 1.0, "v": 1.0}, [ng.Junction(["u"], ["v"])], inflow={"u": 0.2})
+    return ng.solve(roads, {"u": 0.4, "v": 0.8}, t_end=0.1, points=20, keep=[0.1])
+
+
+MAKERS = (tangent, shifted, observed, ensemble, shock, network, fitted, rising, unit_vector)
+KINDS = {make.__name__: make for make in MAKERS}
 
 
 def answers(solution):
-    found = solution.predict("k*u" if "k" in solution.tables else "u", x=X, t=0.1)
+    found = solution.predict(
+        "k*u" if "k" in solution.tables else "u", x=X, **({"t": 0.1} if "t" in solution.box else {})
+    )
     return np.array([found.mean, found.std, *found.interval(), *found.sample(2, rng=1)])
 
 

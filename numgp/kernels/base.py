@@ -20,7 +20,7 @@ from numgp.errors import InputError
 from numgp.kernels.calculus import Jet, leibniz
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing import Self
 
 Blocks = Callable[..., Array]
 """(orders=None, orders2=None) -> that derivative of a kernel, at points chosen before."""

@@ -19,7 +19,7 @@ from numgp.kernels.base import Kernel, plain, positive
 from numgp.kernels.calculus import Jet, compose
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing import Self
 
 _LARGEST_NU = 50
 
