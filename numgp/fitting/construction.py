@@ -17,8 +17,9 @@ from numgp.fitting.sharing import as_table, regress
 from numgp.fitting.statement import Box, Statement
 from numgp.fitting.symmetry import Canonical
 from numgp.gaussian import regression
-from numgp.gaussian.process import DEGREE, clamped_knots
+from numgp.gaussian.process import clamped_knots
 from numgp.kernels import Kernel
+from numgp.kernels.splines import DEGREE
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
 from numgp.problem.problem import Condition

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -32,6 +31,7 @@ from numgp.fitting.symmetry import (
 from numgp.fitting.variational import variational
 from numgp.kernels import Kernel, Matern, RationalQuadratic, SquaredExponential
 from numgp.problem.data import Data, as_count, as_seed
+from numgp.problem.options import check_shared, one_of, shows_progress
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import jets
 from numgp.results.ansatz import coordinate_values, evaluate
@@ -72,18 +72,9 @@ def fit(
 
     Inequalities and algebraic equations hold in every sample. `bounds` is "projection" or "warp".
     """
-    if unknown:
-        raise InputError(
-            f"fit has no option {next(iter(unknown))!r}. Its options are {list(fit.__kwdefaults__ or ())}."
-        )
-    for name, choice, choices in [("inference", inference, _INFERENCES), ("bounds", bounds, _BOUNDS)]:
-        if not isinstance(choice, str) or choice not in choices:
-            raise InputError(f"Expected {name} to be one of {list(choices)}, but got {choice!r}.")
-    for name, value in {"model_error": model_error, "progress": False if progress is None else progress}.items():
-        if not isinstance(value, (bool, np.bool_)):
-            raise InputError(f"Expected True or False for {name}, but got {value!r}.")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"Expected a concurrent.futures.Executor for executor, but got {executor!r}.")
+    check_shared("fit", fit.__kwdefaults__ or (), unknown, model_error, executor)
+    inference, bounds = one_of(inference, "inference", _INFERENCES), one_of(bounds, "bounds", _BOUNDS)
+    shown = shows_progress(progress)
     count, seed = None if points is None else as_count(points, "points"), as_seed(rng)
     statement = read_statement(data, problem, kernel)
     generators = read_generators(symmetries, statement)
@@ -95,7 +86,6 @@ def fit(
             learned = {each.text: noise[each.expression.name] for each in statement.readings if each.noise_std is None}
             return _solution(statement, posterior, data, learned, notes | planned.notes)
 
-    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
     with one_thread(), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
 
         def report(points: int) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from numgp.arrays import Array
-from numgp.gaussian.process import DEGREE, SplineProcess, grid, through_values
+from numgp.gaussian.process import SplineProcess, grid, through_values
 from numgp.gaussian.readings import MOST_ROWS, Readings
+from numgp.kernels.splines import DEGREE
 
 
 def is_exact_grid(readings: Readings, box: Array) -> bool:

@@ -14,7 +14,7 @@ from autograd.extend import defvjp, primitive
 from scipy import sparse
 
 from numgp.arrays import Array, Orders
-from numgp.gaussian.process import DEGREE, EXACT, grid, node_steps
+from numgp.gaussian.process import EXACT, grid, node_steps
 from numgp.gaussian.readings import Rows, trend
 from numgp.gaussian.training import (
     JITTER,
@@ -26,6 +26,7 @@ from numgp.gaussian.training import (
     whiten,
 )
 from numgp.kernels import Kernel
+from numgp.kernels.splines import DEGREE
 
 # The hyperpriors are Student distributions of the logarithms, around typical values, with these scales.
 _PRIOR_SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 0.5, "shape": 2.0, "noise": 1.2}

@@ -9,13 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
-from scipy.interpolate import BSpline
 from scipy.linalg import lapack
 from scipy.sparse.linalg import SuperLU, splu
 
 from numgp.arrays import Array, Orders
+from numgp.kernels.splines import DEGREE, Axis, sparse_design
 
-DEGREE = 5
 EXACT = 1e-6
 """The share of a field's spread to which exact data are held."""
 
@@ -52,19 +51,8 @@ def basis(
     knots: Sequence[Array], points: Array, orders: Orders | None = None, scale: Array | float = 1.0
 ) -> sparse.csr_array:
     """scale * D^orders B at points (n, d): a sparse (n, n_1 * ... * n_d) matrix."""
-    count, width = len(points), DEGREE + 1
-    values, columns, total = np.ones((count, 1)) * np.reshape(scale, (-1, 1)), np.zeros((count, 1), int), 1
-    for axis, (t, x) in enumerate(zip(knots, points.T, strict=True)):
-        size = len(t) - width
-        live = np.clip(np.searchsorted(t, x, side="right") - width, 0, size - width)[:, None] + np.arange(width)
-        # Every sixth B-spline has its own support, so six splines hold the values of them all.
-        combs = BSpline(t, np.eye(width)[np.arange(size) % width], DEGREE)(x, orders[axis] if orders else 0)
-        local = np.take_along_axis(combs, live % width, axis=1)
-        values = (values[:, :, None] * local[:, None]).reshape(count, -1)
-        columns = (columns[:, :, None] * size + live[:, None]).reshape(count, -1)
-        total *= size
-    starts = np.arange(count + 1) * values.shape[1]
-    return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(count, total))
+    axes = [Axis(line[DEGREE:-DEGREE]) for line in knots]
+    return sparse_design(axes, points.T, orders or (0,) * len(axes), np.reshape(scale, (-1, 1)))
 
 
 @lru_cache(maxsize=256)

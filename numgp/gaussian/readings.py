@@ -14,8 +14,9 @@ from scipy.linalg import lapack
 
 from numgp.arrays import Array, Orders
 from numgp.errors import InputError
-from numgp.gaussian.process import DEGREE, EXACT, basis, clamped_knots, grid, interpolator
+from numgp.gaussian.process import EXACT, basis, clamped_knots, grid, interpolator
 from numgp.gaussian.training import cholesky
+from numgp.kernels.splines import DEGREE
 
 FEW = 120
 """Up to this many readings are used as they are."""

@@ -16,9 +16,10 @@ from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
 from scipy.optimize import minimize
 
 from numgp.arrays import Array
-from numgp.gaussian.process import DEGREE, EXACT, SplineProcess
+from numgp.gaussian.process import EXACT, SplineProcess
 from numgp.gaussian.readings import Readings
 from numgp.kernels import Kernel, Matern
+from numgp.kernels.splines import DEGREE
 
 _ORDERS = (4, 2)
 _WORTH = 3.0  # Log evidence that it takes to add knots, or to lower the order.

@@ -11,10 +11,11 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.gaussian.grids import grid_process, is_exact_grid
 from numgp.gaussian.posterior import Design, Fit, Mixture, Model, prior_cov
-from numgp.gaussian.process import DEGREE, Moments, SplineProcess, grid, spline_process
+from numgp.gaussian.process import Moments, SplineProcess, grid, spline_process
 from numgp.gaussian.readings import FEW, Readings, as_rows, compress, tidy, trend
 from numgp.gaussian.records import markov_process
 from numgp.kernels import Kernel, Matern, SquaredExponential, as_kernel
+from numgp.kernels.splines import DEGREE
 
 __all__ = ["Readings", "Regression", "SplineProcess", "regress", "regress_record"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -155,6 +155,11 @@ def design_matrix(axes: Sequence[Axis], points: Sequence[Array], orders: Orders)
     """A derivative of each tensor-product spline at scattered points, shape (n, n_1 ⋯ n_d)."""
     if len(axes) == 1:
         return axes[0].matrix(points[0], orders[0])
+    return sparse_design(axes, points, orders)
+
+
+def sparse_design(axes: Sequence[Axis], points: Iterable[Array], orders: Orders, scale: Array | float = 1.0) -> Any:
+    """The same, always sparse, with each row times its `scale` (n, 1)."""
     index, value = local_products(
         [axis.indices(x) for axis, x in zip(axes, points, strict=True)],
         [axis.values(x, order) for axis, x, order in zip(axes, points, orders, strict=True)],
@@ -162,7 +167,7 @@ def design_matrix(axes: Sequence[Axis], points: Sequence[Array], orders: Orders)
     )
     rows = np.arange(0, index.size + 1, index.shape[1])
     shape = (len(index), int(np.prod([axis.size for axis in axes])))
-    return scipy.sparse.csr_array((value.ravel(), index.ravel(), rows), shape=shape)
+    return scipy.sparse.csr_array(((scale * value).ravel(), index.ravel(), rows), shape=shape)
 
 
 @lru_cache(maxsize=32)

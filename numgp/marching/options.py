@@ -22,14 +22,6 @@ MAX_POINTS = {1: 200_000, 2: 40_000, 3: 8_000}
 TIGHTEST_RTOL = 1e-13
 
 
-def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(
-            f"Expected one of {list(choices)} for {name}, but got {value!r}.{suggestion(str(value), choices)}"
-        )
-    return value
-
-
 def time_span(
     domain: Mapping[str, tuple[float, float]], t_start: Any, t_end: Any, resumed: float | None
 ) -> tuple[float, float]:

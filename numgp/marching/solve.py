@@ -27,7 +27,7 @@ from numgp.marching.pipeline import Pipeline, examined
 from numgp.marching.system import weak_system
 from numgp.marching.task import Task
 from numgp.problem.data import as_seed
-from numgp.problem.parser import suggestion
+from numgp.problem.options import check_shared, one_of, shows_progress
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import TIME
 from numgp.results.cells import Cells
@@ -62,18 +62,15 @@ def solve(
     It may also be an earlier solution, which is then continued. docs/reference.md describes every option.
     """
     given = {name: value for name, value in locals().items() if name not in ("problem", "initial", "unknown")}
-    for name in unknown:
-        raise InputError(f"solve has no option {name!r}.{suggestion(name, given)} The options are {list(given)}.")
+    check_shared("solve", given, unknown, model_error, executor)
     if not isinstance(problem, Problem) and hasattr(problem, "_solve"):
         return problem._solve(initial, **given)
     if not isinstance(problem, Problem):
         raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
     if not isinstance(initial, (Mapping, Solution, type(None))):
         raise InputError(f"Expected initial as a mapping from each field, such as {{'u': ...}}, but got {initial!r}.")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"Expected a concurrent.futures.Executor, but got {executor!r}.")
-    propagate = options.one_of(propagate, "propagate", ("auto", "tangent", "ensemble", "frozen"))
-    inference = options.one_of(inference, "inference", ("laplace", "hmc"))
+    propagate = one_of(propagate, "propagate", ("auto", "tangent", "ensemble", "frozen"))
+    inference = one_of(inference, "inference", ("laplace", "hmc"))
     resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Solution) else None
     span = options.time_span(problem.domain, t_start, t_end, resumed)
     rtol, dt, keep = options.tolerance(rtol), options.fixed_step(dt, span), options.kept_times(keep, span)
@@ -112,7 +109,7 @@ def solve(
             givens,
             propagate=propagate,
             design=design,
-            assimilation=Assimilation(sets, givens.untrained, bool(model_error), rtol, bar) if sets else None,
+            assimilation=Assimilation(sets, givens.untrained, model_error, rtol, bar) if sets else None,
             samples=inference == "hmc",
             is_free=is_free,
             seed=seed,
@@ -136,12 +133,12 @@ def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:
 
 @contextmanager
 def progress_bar(progress: bool | None, span: tuple[float, float]) -> Iterator[Progress | None]:
-    """A bar over the run's time, which each pass fills anew. By default it shows on a terminal or in a notebook."""
+    """A bar over the run's time, which each pass fills anew."""
+    if not shows_progress(progress):
+        yield None
+        return
     from tqdm.auto import tqdm
 
-    layout = "solve {percentage:3.0f}%|{bar}| {elapsed}"
-    quiet = None if progress is None else not progress
-    with tqdm(
-        total=1.0, disable=quiet, bar_format=layout, leave=False, delay=0.0 if progress else 1.0, miniters=0
-    ) as bar:
-        yield None if bar.disable else lambda time: bar.update(min((time - span[0]) / (span[1] - span[0]), 1.0) - bar.n)
+    layout, (start, end) = "solve {percentage:3.0f}%|{bar}| {elapsed}", span
+    with tqdm(total=1.0, bar_format=layout, leave=False, delay=0.0 if progress else 1.0, miniters=0) as bar:
+        yield lambda time: bar.update(min((time - start) / (end - start), 1.0) - bar.n)

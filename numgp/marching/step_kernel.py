@@ -16,9 +16,10 @@ from numgp.kernels import Kernel, as_kernel
 from numgp.marching.equations import Evolution, evolution, freeze, frozen_jet
 from numgp.marching.formula import as_scheme
 from numgp.marching.inputs import Inputs
-from numgp.marching.options import by_field, one_of
+from numgp.marching.options import by_field
 from numgp.problem.data import Data, as_floats, as_number
 from numgp.problem.known import PythonFunction, as_known
+from numgp.problem.options import one_of
 from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem, check_names
 from numgp.problem.program import Program
