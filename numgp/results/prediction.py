@@ -16,6 +16,7 @@ from numgp.problem.data import as_count, as_number, as_seed
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, is_affine, partial
 from numgp.results.posterior import Form, Points, Posterior
+from numgp.threads import one_thread
 
 MAX_COVARIANCE_SIZE = 20_000
 MAX_SAMPLE_SIZE = 500_000_000
@@ -123,7 +124,8 @@ class Prediction:
         offset, forms = self._forms(part)
         if not (self._jets and self._count):
             return offset, np.zeros_like(offset)
-        mean, variance = self._posterior.moments(forms, _take(self._points, part))
+        with one_thread():
+            mean, variance = self._posterior.moments(forms, _take(self._points, part))
         return offset + mean, variance
 
     def _forms(self, part: slice) -> tuple[Array, list[Form]]:
@@ -150,9 +152,9 @@ class Prediction:
     def _draw(self, part: slice, n: int, seed: int | None) -> Array:
         values = _take(self._known, part)
         if self._jets and self._count:
-            values.update(
-                zip(self._jets, self._posterior.draw(self._jets, _take(self._points, part), n, seed), strict=True)
-            )
+            with one_thread():
+                draws = self._posterior.draw(self._jets, _take(self._points, part), n, seed)
+            values.update(zip(self._jets, draws, strict=True))
         values = {jet: values.get(jet, 0.0) for jet in self._program.inputs}
         return self._defined(self._program(values), (n, len(range(self._count)[part])))
 
