@@ -11,7 +11,7 @@ from numgp.marching.task import Task
 DEFAULT_RTOL = 1e-4
 BAND_SHARE = 0.01
 # A mesh's error moves fronts and seeds instabilities, and on one axis more splines cost little.
-_MESH_SAFETY = {1: 0.07, 2: 0.4, 3: 0.7}
+_MESH_SAFETY = {1: 0.07, 2: 0.15, 3: 0.7}
 
 
 class Gauge:

@@ -23,7 +23,7 @@ def as_floats(value: Any, name: str) -> Array:
         first = array.data.flat[0] if array.size else None
         is_date = array.dtype.kind in "Mm" or isinstance(first, (datetime.date, datetime.timedelta))
         if not is_date and array.dtype.kind != "c":
-            return np.array(array.astype(float).filled(np.nan))
+            return np.array(np.ma.filled(array.astype(float), np.nan))
     except (TypeError, ValueError, OverflowError):
         is_date = False
     if is_date:
