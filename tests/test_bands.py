@@ -146,9 +146,7 @@ def test_noisy_boundary_data_travel_with_the_flow(count):
     """Advection copies the record: u(x, t) = left(t - x), over many epochs of a long record too."""
     left = readings(lambda t: np.sin(t) ** 2 * np.sin(count / 500 * t + 1), count, 0.05, name="t", span=6 + count / 50)
     t_end = left.coordinates["t"].max()
-    solution = ng.solve(
-        line("u_t + u_x = 0", {"x-": "u = left"}, left=left), {"u": 0}, t_end=t_end, rtol=1e-3, points=30
-    )
+    solution = ng.solve(line("u_t + u_x = 0", {"x-": "u = left"}, left=left), {"u": 0}, t_end=t_end, dt=0.1, points=30)
     t = np.linspace(3, t_end, 40)
     copy, record = solution.predict("u", t=t, x=0.7), solution.predict("left", t=t - 0.7)
     assert relative_error(copy.cov, record.cov) < 0.05

@@ -126,6 +126,16 @@ def test_a_sum_fills_the_gap_in_one_field():
     assert rms(solution.predict("c", x=X).mean - fractions(X)[2]) < 0.01
 
 
+@pytest.mark.parametrize("points", [32, 64])
+def test_more_points_do_not_loosen_the_equation(points):
+    """The height is a parabola plus a line, so its band is that of a least-squares line."""
+    t = np.array([0.2, 0.6, 1.0])
+    data = {"h": ng.Data(15 * t - 4.905 * t**2, t=t, noise_std=0.05)}
+    solution = ng.fit(data, ng.Problem("h_tt = -9.81", domain={"t": (0, 3)}), points=points)
+    assert solution.predict("h", t=3).std == pytest.approx(0.05 * (1 / 3 + 2.4**2 / 0.32) ** 0.5, rel=0.02)
+    assert solution.predict("h_tt", t=np.linspace(0, 3)).std.max() < 0.1
+
+
 def test_ball_with_known_and_with_learned_gravity():
     t = np.array([0.2, 0.6, 1.0])
     data = {"h": ng.Data(15 * t - 4.905 * t**2 + 0.05 * NOISE[0, :3], t=t, noise_std=0.05)}

@@ -192,6 +192,26 @@ class Collocation:
                 break
         return outcome
 
+    def held(self, outcome: Outcome) -> Outcome:
+        """At a given number of points, a kernel that does not slip between them, if the readings allow one.
+
+        Training favours a kernel so short that the points say little. One that is trained on fewer of them cannot.
+        """
+        if not (self._inside and self.statement.readings):
+            return outcome
+        mean, std, _ = outcome.fields
+        spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
+        left, fewer = self._left_between(outcome, spread), outcome.points // 2
+        while left > _USABLE and fewer >= 4:
+            estimate = extended(outcome.model, self.at(fewer, scores=outcome.estimate.scores).estimate)
+            other = Outcome(self, outcome.points, outcome.model, estimate)
+            if not (estimate.converged and self._explains_readings(other)):
+                break
+            if (less := self._left_between(other, spread)) < left / 2:
+                outcome, left = other, less
+            fewer //= 2
+        return outcome
+
     def _explains_readings(self, outcome: Outcome) -> bool:
         """Whether the fit does about as well as regression. Too few points force it to call fine detail noise."""
         if not (self._inside and self.statement.readings):

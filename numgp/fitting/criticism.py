@@ -36,6 +36,8 @@ def revised(outcome: Outcome, model_error: bool, refine: bool, report: Callable[
     """The outcome to publish. Points are added only with `refine`."""
     statement = outcome.collocation.statement
     noisy = any(each.noise_std is None or each.noise_std.any() for each in statement.readings)
+    if noisy and not refine:
+        outcome = outcome.collocation.held(outcome)
     if noisy and model_error and any(_differential(outcome.collocation)):
         outcome = with_model_error(outcome, refine, report)
     elif refine:
@@ -145,7 +147,10 @@ def roughened(outcome: Outcome, refine: bool) -> Outcome:
         return outcome
     # A symmetry may solve the equations by itself.
     constrained = len(estimate.fitted.weights) > sum(site.count for site in outcome.model.sites if not site.interior)
-    most = points * min(4, 2 ** len(collocation.statement.box)) if refine and constrained else points
+    # The term would only slip between points that cannot be added to, and an ordinary equation leaves no detail open.
+    if constrained and (not refine or len(collocation.statement.box) == 1):
+        return outcome
+    most = points * 4 if constrained else points
     while points < most and collocation.rows(2 * points) <= _MOST_CONSTRAINTS:
         points *= 2
     model = collocation.model(points, TRAINING_READINGS)
