@@ -202,7 +202,7 @@ class Collocation:
         mean, std, _ = outcome.fields
         spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
         left, fewer = self._left_between(outcome, spread), outcome.points // 2
-        while left > _USABLE and fewer >= 4:
+        while left > _USABLE / 10 and fewer >= 4:
             estimate = extended(outcome.model, self.at(fewer, scores=outcome.estimate.scores).estimate)
             other = Outcome(self, outcome.points, outcome.model, estimate)
             if not (estimate.converged and self._explains_readings(other)):
