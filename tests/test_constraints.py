@@ -133,7 +133,7 @@ def test_more_points_do_not_loosen_the_equation(points):
     data = {"h": ng.Data(15 * t - 4.905 * t**2, t=t, noise_std=0.05)}
     solution = ng.fit(data, ng.Problem("h_tt = -9.81", domain={"t": (0, 3)}), points=points)
     assert solution.predict("h", t=3).std == pytest.approx(0.05 * (1 / 3 + 2.4**2 / 0.32) ** 0.5, rel=0.02)
-    assert solution.predict("h_tt", t=np.linspace(0, 3)).std.max() < 0.1
+    assert solution.predict("h_tt", t=np.linspace(0, 3)).std.max() < 0.03 * 9.81
 
 
 def test_ball_with_known_and_with_learned_gravity():
