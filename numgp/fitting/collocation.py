@@ -199,8 +199,7 @@ class Collocation:
         """
         if not (self._inside and self.statement.readings):
             return outcome
-        mean, std, _ = outcome.fields
-        spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
+        spread = _spread(outcome)
         left, fewer = self._left_between(outcome, spread), outcome.points // 2
         while left > _USABLE / 10 and fewer >= 4:
             estimate = extended(outcome.model, self.at(fewer, scores=outcome.estimate.scores).estimate)
@@ -228,7 +227,7 @@ class Collocation:
         """The finer outcome with its change, and whether there is no need to go on."""
         (mean, std, _), (coarse_mean, coarse_std, _) = fine.fields, coarse.fields
         change = np.sqrt(np.mean((mean - coarse_mean) ** 2, axis=1))
-        spread = np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
+        spread = _spread(fine)
         left = self._left_between(fine, spread)
         usable = left < 0.2 and bool(np.all(change < np.maximum(_USABLE * spread, std)))
         small = (change < _SETTLED * spread) & (std < _USABLE * spread)
@@ -255,6 +254,12 @@ class Collocation:
         means, after, before = moments(outcome, (*self._inside, *sizes), fitted)
         (miss, size), count = np.split(np.abs(means).mean(axis=1) + 1e-300, 2), len(sizes)
         return float(max(np.max(miss / size), np.max(after[:count] / np.where(before > 0, before, np.inf)[:count])))
+
+
+def _spread(outcome: Outcome) -> Array:
+    """The size against which a change in each field is measured."""
+    mean, std, _ = outcome.fields
+    return np.maximum(mean.std(axis=1), std) + 1e-9 * np.abs(mean).max(axis=1) + 1e-300
 
 
 def _evades(fine: Outcome, coarse: Outcome) -> bool:

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import SuperLU, splu
 
 from numgp.arrays import Array, Orders
-from numgp.kernels.splines import DEGREE, Axis, sparse_design
+from numgp.kernels.splines import DEGREE, Axis, along_axis, sparse_design
 
 EXACT = 1e-6
 """The share of a field's spread to which exact data are held."""
@@ -80,15 +80,10 @@ def interpolator(intervals: int) -> SuperLU:
     return splu(_collocation(intervals, intervals).tocsc(), permc_spec="NATURAL")
 
 
-def _along(operator: Callable[[Array], Array], tensor: Array, axis: int) -> Array:
-    lines = tensor.swapaxes(0, axis)
-    return operator(lines.reshape(len(lines), -1)).reshape(-1, *lines.shape[1:]).swapaxes(0, axis)
-
-
 def _remeshed(weights: Array, axis: int, intervals: int) -> Array:
     """The weights of the spline that interpolates this one on another mesh of one axis. End values are kept."""
     values = _collocation(weights.shape[axis] - DEGREE, intervals)
-    return _along(lambda lines: interpolator(intervals).solve(values @ lines), weights, axis)
+    return along_axis(lambda lines: interpolator(intervals).solve(values @ lines), weights, axis)
 
 
 def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, slopes: bool) -> SplineProcess:
@@ -124,7 +119,7 @@ def through_values(values: Array, box: Array, spread: float) -> SplineProcess:
 
 def _interpolated(values: Array) -> Array:
     for axis, size in enumerate(values.shape[:-1]):
-        values = _along(interpolator(size - DEGREE).solve, values, axis)
+        values = along_axis(interpolator(size - DEGREE).solve, values, axis)
     return values
 
 
@@ -157,7 +152,7 @@ class _Gauge:
             part = weights
             for axis, order in enumerate(orders):
                 n, scale = weights.shape[axis] - DEGREE, (self.widths.min() / self.widths[axis] / 4) ** order
-                part = _along(_collocation(n, n, order).dot, part, axis) * scale
+                part = along_axis(_collocation(n, n, order).dot, part, axis) * scale
             parts.append(part.reshape(-1, weights.shape[-1]))
         return np.vstack(parts)
 

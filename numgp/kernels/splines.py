@@ -135,11 +135,16 @@ def along(operators: Sequence[Any], array: Array) -> Array:
     An operator is a matrix (m, n), or a function that maps (n, anything) to (m, anything).
     """
     for axis, operator in enumerate(operators):
-        moved = array.swapaxes(0, axis)
-        flat = moved.reshape(len(moved), -1)
-        flat = operator(flat) if callable(operator) else operator @ flat
-        array = flat.reshape(len(flat), *moved.shape[1:]).swapaxes(0, axis)
+        array = along_axis(operator, array, axis)
     return array
+
+
+def along_axis(operator: Any, array: Array, axis: int) -> Array:
+    """Apply one such operator along one axis."""
+    moved = array.swapaxes(0, axis)
+    flat = moved.reshape(len(moved), -1)
+    flat = operator(flat) if callable(operator) else operator @ flat
+    return flat.reshape(len(flat), *moved.shape[1:]).swapaxes(0, axis)
 
 
 def local_products(indices: Sequence[Array], values: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:

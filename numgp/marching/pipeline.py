@@ -106,11 +106,13 @@ class Pipeline:
             run = self.latest = self.learned.run
         if self.samples:
             return self.by_chains(checked(run, self.progress))
-        reading: Marched | None = self.posterior(run)
+        reading: Marched | None
         if self.propagate == "auto" and (self.design is None or self.assimilation):
             reading = best_reading(run, self.posterior(run), self.is_plausible)
         elif self.propagate in ("auto", "ensemble") and task.inputs.count:
             reading = None
+        else:
+            reading = self.posterior(run)
         if reading is None:
             return self.by_ensemble(run)
         result = checked(run, self.progress)
