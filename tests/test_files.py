@@ -66,14 +66,67 @@ def network():
     return ng.solve(roads, {"u": 0.4, "v": 0.8}, t_end=0.1, points=20, keep=[0.1])
 
 
+def sampled_fit():
+    problem = ng.Problem("u_xx = -k*u", domain={"x": (0, 1)}, params={"k": scipy.stats.uniform(5, 10)})
+    return ng.fit({"u": READINGS}, problem, points=12, inference="hmc", model_error=False)
+
+
+def fitted_parameter():
+    params = {"k": scipy.stats.lognorm(0.3), "f": ng.Data(10 * READINGS.values, x=X, noise_std=0.5), "g": lambda x: x}
+    return ng.fit({"u": READINGS}, line("k*u_xx = g - f", {"x": "u = 0"}, **params), points=12, model_error=False)
+
+
+def warped():
+    return ng.fit({"u": READINGS}, "0 <= u <= 1", bounds="warp")
+
+
+def product_kernel():
+    return ng.fit({"u": READINGS}, kernel=ng.kernels.Periodic(period=2) * ng.kernels.NeuralNetwork())
+
+
+def flow():
+    y = (7 * X) % 1
+    data = {"u": ng.Data(np.sin(y), x=X, y=y, noise_std=0.05), "v": ng.Data(np.cos(X), x=X, y=y, noise_std=0.05)}
+    return ng.fit(data, ng.Problem("u_x + v_y = 0", domain={"x": (0, 1), "y": (0, 1)}))
+
+
+def sampled_run():
+    problem = line("u_t = -k*u", {}, k=scipy.stats.uniform(1, 9))
+    seen = {"u": ng.Data([0.31, 0.22], x=0.5, t=[0.05, 0.1], noise_std=0.1)}
+    return ng.solve(problem, {"u": "x"}, t_end=0.1, dt=0.1, points=6, observations=seen, inference="hmc", keep=[0.1])
+
+
+def bent():
+    problem = line("u_t = u_xx", {"x": "u = 0"}, k=scipy.stats.lognorm(0.4))
+    return ng.solve(problem, {"u": "k*sin(pi*x)"}, t_end=0.1, keep=[0.1])
+
+
+def long_record():
+    t = np.linspace(0, 0.1, 400)
+    left = ng.Data(np.sin(3000 * t) + 0.1 * np.cos(1e6 * t**2), t=t, noise_std=0.1)
+    problem = line("u_t = u_xx", {"x-": "u = left", "x+": "u = 0"}, left=left)
+    return ng.solve(problem, {"u": 0}, t_end=0.1, dt=0.001, points=6, keep=[0.03, 0.1])
+
+
+def frozen():
+    options = {"scheme": "backward-euler", "dt": 0.05, "points": 9, "propagate": "frozen"}
+    return ng.solve(line("u_t + u*u_x = 0.1*u_xx", {"x": "u = 0"}), {"u": READINGS}, t_end=0.1, **options)
+
+
+def uncertain_shock():
+    problem = line("u_t + k*u*u_x = 0", {"x-": "u = 1"}, k=scipy.stats.uniform(1, 2))
+    return ng.solve(problem, {"u": "x < 0.5"}, t_end=0.1, points=20, keep=[0.1])
+
+
 MAKERS = (tangent, shifted, observed, ensemble, shock, network, fitted, rising, unit_vector)
+MAKERS += (sampled_fit, fitted_parameter, warped, product_kernel, flow)
+MAKERS += (sampled_run, bent, long_record, frozen, uncertain_shock)
 KINDS = {make.__name__: make for make in MAKERS}
 
 
 def answers(solution):
-    found = solution.predict(
-        "k*u" if "k" in solution.tables else "u", x=X, **({"t": 0.1} if "t" in solution.box else {})
-    )
+    others = {name: 0.1 for name in solution.box if name != "x"}
+    found = solution.predict("k*u" if "k" in solution.scope.inputs else "u", x=X, **others)
     return np.array([found.mean, found.std, *found.interval(), *found.sample(2, rng=1)])
 
 
@@ -143,10 +196,11 @@ def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
 
 
 if __name__ == "__main__":
-    solutions = {kind: make() for kind, make in KINDS.items()}
+    solutions = {kind: make() for kind, make in KINDS.items() if not (FOLDER / f"version_1_{kind}.npz").exists()}
     for kind, solution in solutions.items():
         solution.save(FOLDER / f"version_{files.FORMAT_VERSION}_{kind}.npz")
     np.savez(
         FOLDER / f"version_{files.FORMAT_VERSION}_answers.npz",
         **{kind: answers(item) for kind, item in solutions.items()},
+        **dict(np.load(FOLDER / f"version_{files.FORMAT_VERSION}_answers.npz")),
     )
