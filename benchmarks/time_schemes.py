@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-import schemes
 from benchmarks.cases import WAVE, relative_error
 from benchmarks.harness import Plot, Row, main, timed
+from numgp import schemes
 
 FEWEST_STEPS = {
     "backward-euler": 150,

@@ -1,22 +1,23 @@
 """Numerical Gaussian processes: time-dependent PDEs from noisy data, with error bars."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from numgp import kernels
+    from numgp.collocation.symmetry import Symmetry
     from numgp.errors import InputError, SolverError
-    from numgp.fitting.fit import fit
-    from numgp.fitting.symmetry import Symmetry
-    from numgp.marching.solve import solve
+    from numgp.fit import fit
     from numgp.marching.step_kernel import StepKernel
+    from numgp.posterior.prediction import Prediction
     from numgp.problem.data import Data
     from numgp.problem.problem import Problem
-    from numgp.results.files import load
-    from numgp.results.prediction import Prediction
-    from numgp.results.solution import Solution
     from numgp.roads.network import Junction, RoadNetwork
-    from schemes import Multistep, RungeKutta
+    from numgp.schemes import Multistep, RungeKutta
+    from numgp.solution import Solution, load
+    from numgp.solve import solve
 
 __all__ = [
     "Data",
@@ -42,18 +43,18 @@ _HOMES = {
     "Data": "numgp.problem.data",
     "InputError": "numgp.errors",
     "Junction": "numgp.roads.network",
-    "Multistep": "schemes",
-    "Prediction": "numgp.results.prediction",
+    "Multistep": "numgp.schemes",
+    "Prediction": "numgp.posterior.prediction",
     "Problem": "numgp.problem.problem",
     "RoadNetwork": "numgp.roads.network",
-    "RungeKutta": "schemes",
-    "Solution": "numgp.results.solution",
+    "RungeKutta": "numgp.schemes",
+    "Solution": "numgp.solution",
     "SolverError": "numgp.errors",
     "StepKernel": "numgp.marching.step_kernel",
-    "Symmetry": "numgp.fitting.symmetry",
-    "fit": "numgp.fitting.fit",
-    "load": "numgp.results.files",
-    "solve": "numgp.marching.solve",
+    "Symmetry": "numgp.collocation.symmetry",
+    "fit": "numgp.fit",
+    "load": "numgp.solution",
+    "solve": "numgp.solve",
 }
 
 
@@ -65,3 +66,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing solve.py or fit.py binds the module here, under the name that belongs to its function.
+        is_home = isinstance(value, ModuleType) and _HOMES.get(name) == value.__name__
+        super().__setattr__(name, getattr(value, name) if is_home else value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -8,10 +8,10 @@ from math import comb
 import numpy as np
 from numpy.polynomial import legendre
 
-from schemes.coefficients import Array
-from schemes.multistep import Multistep
-from schemes.runge_kutta import RungeKutta
-from schemes.stability import Scheme
+from numgp.schemes.coefficients import Array
+from numgp.schemes.multistep import Multistep
+from numgp.schemes.runge_kutta import RungeKutta
+from numgp.schemes.stability import Scheme
 
 ORDERS = {
     "gauss-legendre": range(2, 41, 2),

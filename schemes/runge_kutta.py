@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, settle
+from numgp.schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, settle
 
 HIGHEST_CHECKED_ORDER = 12
 """The conditions nearly triple with each order; up to this one there are 7813."""

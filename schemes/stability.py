@@ -5,8 +5,8 @@ from decimal import ROUND_FLOOR, Context
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schemes.multistep import Multistep
-from schemes.runge_kutta import RungeKutta
+from numgp.schemes.multistep import Multistep
+from numgp.schemes.runge_kutta import RungeKutta
 
 Scheme = RungeKutta | Multistep
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.kernels.splines import along
 from numgp.marching.formula import formula_of, radau_above
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.march import Progress, Stopped, march
@@ -15,7 +14,8 @@ from numgp.marching.recorder import Run
 from numgp.marching.space import measured_orders
 from numgp.marching.system import weak_system
 from numgp.marching.task import Task
-from numgp.results.track import Mesh, Track
+from numgp.posterior.spline_trajectory import Mesh, Track
+from numgp.splines import along
 
 _ATTEMPTS = 5
 # Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher

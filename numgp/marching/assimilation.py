@@ -23,8 +23,8 @@ from numgp.marching.observations import Observed, compare
 from numgp.marching.recorder import Run
 from numgp.marching.task import Task
 from numgp.marching.unknown_functions import with_kernels
-from numgp.results.epochs import input_latents
-from numgp.results.marched import Marched
+from numgp.posterior.linearised import Marched
+from numgp.posterior.windows import input_latents
 
 _ROUNDS = 30
 # A round that promises to lower the misfit by less than this, or by less than a thousandth a reading, leaves the rest

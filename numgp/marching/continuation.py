@@ -7,23 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
 from numgp.errors import InputError
-from numgp.kernels.splines import Axis, along
 from numgp.marching.givens import Givens
 from numgp.marching.propagation import MEMBERS
+from numgp.posterior.linearised import Ensemble, Marched, unit
+from numgp.posterior.process import SCORES, InputProcess
+from numgp.posterior.result import Result
+from numgp.posterior.spline_trajectory import Mesh
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.marched import Ensemble, Marched, unit
-from numgp.results.posterior import Points
-from numgp.results.process import SCORES, InputProcess
-from numgp.results.solution import Solution
-from numgp.results.track import Mesh
+from numgp.splines import Axis, along
 
 _INTERVALS = {1: 512, 2: 32, 3: 8}
 
 
-def continue_from(givens: Givens, earlier: Solution) -> Array | None:
+def continue_from(givens: Givens, earlier: Result) -> Array | None:
     """Give the earlier end state, and the uncertain parameters that the two problems share, joint processes.
 
     A Gaussian is taken over as it is. Any other solution is taken over as its members, and the latents that give

@@ -13,8 +13,8 @@ from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.mesh import interval_errors, total_error
 from numgp.marching.space import Space
 from numgp.marching.task import Task
-from numgp.results.track import Mesh, Segment, lagrange
-from schemes import Multistep
+from numgp.posterior.spline_trajectory import Mesh, Segment, lagrange
+from numgp.schemes import Multistep
 
 MAX_STEPS = 1_000_000
 MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}

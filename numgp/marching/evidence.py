@@ -10,17 +10,17 @@ import numpy as np
 import scipy.linalg
 
 from numgp.arrays import Array
-from numgp.gaussian.smoother import Filter, kalman_filter, smooth
-from numgp.gaussian.training import cholesky, whiten
+from numgp.gp.kalman import Filter, kalman_filter, smooth
+from numgp.gp.training import cholesky, whiten
 from numgp.kernels import Kernel
-from numgp.kernels.splines import Axis
 from numgp.marching.observations import Comparison, Observed
 from numgp.marching.recorder import Run
 from numgp.marching.unknown_functions import kernel_factor
-from numgp.results.discrepancy import Discrepancy, features, spline_pairs
-from numgp.results.epochs import Epoch
-from numgp.results.marched import Marched
-from numgp.results.track import Mesh
+from numgp.posterior.discrepancy import Discrepancy, features, spline_pairs
+from numgp.posterior.linearised import Marched
+from numgp.posterior.spline_trajectory import Mesh
+from numgp.posterior.windows import Epoch
+from numgp.splines import Axis
 
 
 @dataclass(frozen=True)

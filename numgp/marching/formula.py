@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import schemes
+from numgp import schemes
 from numgp.arrays import Array
 from numgp.errors import InputError
-from schemes import Multistep, RungeKutta, Scheme
+from numgp.schemes import Multistep, RungeKutta, Scheme
 
 
 @dataclass(frozen=True, eq=False)

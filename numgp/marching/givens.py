@@ -11,20 +11,20 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gaussian.regression import Readings, Regression, regress, regress_record
+from numgp.gp.regression import Readings, Regression, regress, regress_record
 from numgp.kernels import Kernel
-from numgp.kernels.splines import DEGREE, Axis
 from numgp.marching.inputs import Inputs
 from numgp.marching.system import STREAM, System, clip
 from numgp.marching.unknown_functions import trainable_process
+from numgp.posterior.process import SCORES, InputProcess
+from numgp.posterior.result import Dataset
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction, as_known
 from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem, check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
-from numgp.results.process import SCORES, InputProcess
-from numgp.results.solution import Dataset
+from numgp.splines import DEGREE, Axis
 
 _SIDE_POINTS = 12
 

@@ -10,8 +10,8 @@ import scipy.optimize
 from scipy.spatial import KDTree
 
 from numgp.arrays import Array
-from numgp.kernels.splines import Axis
 from numgp.marching.evidence import ErrorSplines, Evidence, Hyperparameters
+from numgp.splines import Axis
 
 # The log evidence that a model error must gain before it is believed.
 _CONVINCING = 4.0

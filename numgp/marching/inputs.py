@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse
 
 from numgp.arrays import Array
-from numgp.kernels.splines import along
+from numgp.posterior.process import InputProcess
 from numgp.problem.known import PythonFunction
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.process import InputProcess
+from numgp.splines import along
 
 Grid = Mapping[str, Array]
 """Flat points along each coordinate, time last. A quantity on it has one array axis for each, of length 1 if unused."""

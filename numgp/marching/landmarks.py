@@ -9,13 +9,13 @@ import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.kernels.splines import DEGREE
 from numgp.marching.inputs import Inputs
 from numgp.marching.mesh import Ruler
 from numgp.marching.system import System
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey, survey
 from numgp.problem.symbols import TIME, jets, names
+from numgp.splines import DEGREE
 
 # Error control does the rest, once it has seen a feature at all.
 _TOLERANCE = 0.05

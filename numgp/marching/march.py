@@ -31,8 +31,8 @@ from numgp.marching.start import initial_weights
 from numgp.marching.step import Precision, Stepper
 from numgp.marching.task import Task
 from numgp.marching.weak_form import Sample, WeakForm
+from numgp.posterior.spline_trajectory import Mesh, Segment, lagrange
 from numgp.problem.symbols import names
-from numgp.results.track import Mesh, Segment, lagrange
 
 Progress = Callable[[float], None]
 

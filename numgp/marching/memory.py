@@ -10,7 +10,7 @@ from numgp.arrays import Array
 from numgp.marching.formula import Formula
 from numgp.marching.mesh import transfer
 from numgp.marching.system import System
-from numgp.results.track import Blocks, Mesh, Segment
+from numgp.posterior.spline_trajectory import Blocks, Mesh, Segment
 
 # A direction of the factor is dropped below this share of the largest.
 _NEGLIGIBLE = 1e-6

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.kernels.splines import DEGREE, Axis, along
 from numgp.marching.space import Space
-from numgp.results.track import Blocks, Mesh
+from numgp.posterior.spline_trajectory import Blocks, Mesh
+from numgp.splines import DEGREE, Axis, along
 
 # The best spline misses a function by 2.3e-5 h⁶ |u⁽⁶⁾| in the limit h → 0, and by several times that on coarse meshes.
 _ERROR_CONSTANT = 7e-5

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
 from numgp.errors import InputError
 from numgp.marching.inputs import Inputs
 from numgp.marching.recorder import Run
 from numgp.marching.system import System
+from numgp.posterior.distribution import Form
+from numgp.posterior.linearised import Marched, unit
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, jets, partial
-from numgp.results.marched import Marched, unit
-from numgp.results.posterior import Form, Points
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
 from numgp.marching.control import MAX_STEPS
+from numgp.marching.march import Progress
 from numgp.marching.mesh import Ruler
 from numgp.marching.system import System
 from numgp.problem.data import as_count, as_floats, as_number, clip_to
+from numgp.problem.options import shows_progress
 from numgp.problem.parser import suggestion
 from numgp.problem.symbols import TIME
 
@@ -109,3 +112,16 @@ def intervals_for(points: Any, system: System, rulers: Sequence[Ruler]) -> tuple
         intervals.append(ruler.intervals_for(count + taken[axis]))
         left = round(left / count)
     return tuple(intervals)
+
+
+@contextmanager
+def progress_bar(progress: bool | None, span: tuple[float, float]) -> Iterator[Progress | None]:
+    """A bar over the run's time, which each pass fills anew."""
+    if not shows_progress(progress):
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    layout, (start, end) = "solve {percentage:3.0f}%|{bar}| {elapsed}", span
+    with tqdm(total=1.0, bar_format=layout, leave=False, delay=0.0 if progress else 1.0, miniters=0) as bar:
+        yield lambda time: bar.update(min((time - start) / (end - start), 1.0) - bar.n)

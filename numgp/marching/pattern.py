@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse
 
 from numgp.arrays import Array
-from numgp.kernels.splines import DEGREE
 from numgp.marching.space import Rule, Space, local_splines
 from numgp.marching.system import System
+from numgp.splines import DEGREE
 
 _DENSE_SIZE = 150
 _KEPT_ENTRIES = 300_000

@@ -12,7 +12,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
-from numgp.gaussian.hmc import Chains
+from numgp.inference.hmc import Chains
 from numgp.marching.accuracy import Checked, Inaccurate, checked
 from numgp.marching.algebra import Discontinuity, StepFailure
 from numgp.marching.assimilation import Assimilation, Learned
@@ -27,8 +27,8 @@ from numgp.marching.sampling import member_extras, sample_latents
 from numgp.marching.stability import with_stable_steps
 from numgp.marching.start import check_divergence
 from numgp.marching.task import Task
-from numgp.results.marched import Ensemble, Marched
-from numgp.results.solution import Solution
+from numgp.posterior.linearised import Ensemble, Marched
+from numgp.posterior.result import Result
 
 _EVEN_INTERVALS = {1: 600, 2: 48, 3: 10}
 # A jump that noise alone has made is well held by fewer, to this share of the band.
@@ -68,12 +68,12 @@ class Pipeline:
     seed: int
     executor: Executor | None
     progress: Progress | None
-    on_cells: Callable[[], Solution] | None
+    on_cells: Callable[[], Result] | None
     latest: Run | None = None
     learned: Learned | None = None
     result: Checked | None = None
 
-    def solution(self) -> Solution:
+    def solution(self) -> Result:
         try:
             return self.solve()
         except KeyboardInterrupt as interrupt:
@@ -91,7 +91,7 @@ class Pipeline:
                 self.report(miss.best, self.posterior(miss.best.run, miss.best.reference)),
             ) from None
 
-    def solve(self) -> Solution:
+    def solve(self) -> Result:
         task = self.task
         if self.assimilation:
             task = replace(task, keep=None, rtol=task.rtol or DEFAULT_RTOL)
@@ -122,7 +122,7 @@ class Pipeline:
         posterior = self.posterior(result.run, result.reference)
         return self.report(result, replace(posterior, shifts=reading.shifts, bends=reading.bends))
 
-    def across_jumps(self) -> Solution | None:
+    def across_jumps(self) -> Result | None:
         """No mesh meets rtol at a jump. Cells hold a shock; linear waves get an even mesh and a band for its error."""
         task = self.task
         is_even = task.system.is_linear and task.intervals is None
@@ -156,7 +156,7 @@ class Pipeline:
             return True
         return self.learned.misfit(probe) < self.learned.misfit(self.learned.run) + 2 * probe.task.inputs.count + 10
 
-    def by_ensemble(self, run: Run) -> Solution:
+    def by_ensemble(self, run: Run) -> Result:
         inputs = run.task.inputs
         is_exempt = run.task.dt is not None or run.task.intervals is not None
         central = self.posterior(run, checked(run, self.progress).reference if is_exempt else None)
@@ -185,7 +185,7 @@ class Pipeline:
             stop,
         )
 
-    def by_chains(self, result: Checked) -> Solution:
+    def by_chains(self, result: Checked) -> Result:
         central, count = self.posterior(result.run, result.reference), result.run.task.inputs.count
         assert self.learned is not None
         chains, target = sample_latents(self.learned, self.seed, self.executor)
@@ -202,7 +202,7 @@ class Pipeline:
 
     def of_members(
         self, result: Checked, ensemble: Ensemble, stop: Stopped | None, chains: Chains | None = None
-    ) -> Solution:
+    ) -> Result:
         solution = self.report(result, ensemble, stop.time if stop else math.inf, chains)
         if stop:
             raise SolverError(f"The run stopped at t = {stop.time:.12g}: {stop.cause}.", solution)
@@ -210,7 +210,7 @@ class Pipeline:
 
     def report(
         self, result: Checked, posterior: Marched | Ensemble, end: float = math.inf, chains: Chains | None = None
-    ) -> Solution:
+    ) -> Result:
         self.result = result
         if self.assimilation and (keep := self.task.keep) is not None:
             if isinstance(posterior, Ensemble):

@@ -21,17 +21,17 @@ import numpy as np
 import scipy.linalg
 
 from numgp.arrays import Array
-from numgp.gaussian.training import cholesky, negative_log_likelihood, train, whiten
+from numgp.gp.training import cholesky, negative_log_likelihood, train, whiten
 from numgp.kernels import Kernel
-from numgp.kernels.splines import along, interpolation
 from numgp.marching.inputs import Grid
 from numgp.marching.memory import Memory
 from numgp.marching.mesh import interval_errors, total_error, transfer
 from numgp.marching.space import Space
 from numgp.marching.step import Stepper
 from numgp.marching.task import Task
+from numgp.posterior.spline_trajectory import Mesh
 from numgp.problem.symbols import Jet
-from numgp.results.track import Mesh
+from numgp.splines import along, interpolation
 
 MAX_FEATURES = 640
 """On more fine splines than this, a step leaves the kernel out: its dense term is cubic in their number."""

@@ -9,16 +9,16 @@ from dataclasses import replace
 import numpy as np
 import scipy.special
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
 from numgp.marching.algebra import StepFailure
 from numgp.marching.gauge import DEFAULT_RTOL
 from numgp.marching.march import Progress, Stopped, march, march_or_none
 from numgp.marching.recorder import Run
 from numgp.marching.task import Task
+from numgp.posterior.distribution import standard_normal
+from numgp.posterior.linearised import Marched, unit, within
+from numgp.posterior.windows import chained, input_latents
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.epochs import chained, input_latents
-from numgp.results.marched import Marched, unit, within
-from numgp.results.posterior import Points, standard_normal
 from numgp.threads import one_thread
 
 MEMBERS = {1: 256, 2: 64, 3: 32}

@@ -11,9 +11,9 @@ from numgp.marching.algebra import StepFailure
 from numgp.marching.gauge import Gauge
 from numgp.marching.prior import Prior
 from numgp.marching.task import Log, Task
-from numgp.results.epochs import Epoch
-from numgp.results.marched import Marched
-from numgp.results.track import Mesh, Segment, Track
+from numgp.posterior.linearised import Marched
+from numgp.posterior.spline_trajectory import Mesh, Segment, Track
+from numgp.posterior.windows import Epoch
 
 MAX_STORED_BYTES = 8e9
 

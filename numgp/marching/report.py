@@ -1,4 +1,4 @@
-"""From the runs to a `Solution` that says what was chosen and learned."""
+"""From the runs to a `Result` that says what was chosen and learned."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.gaussian.diagnostics import effective_sample_size, split_r_hat
-from numgp.gaussian.hmc import Chains
+from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+from numgp.inference.hmc import Chains
+from numgp.inputs.tables import tabulate
 from numgp.marching.accuracy import Checked
 from numgp.marching.assimilation import Learned
 from numgp.marching.givens import Givens, dataset
 from numgp.marching.inputs import Inputs
+from numgp.posterior.linearised import Ensemble, Marched
+from numgp.posterior.result import Result
 from numgp.problem.symbols import TIME
-from numgp.results.marched import Ensemble, Marched
-from numgp.results.solution import Solution
-from numgp.results.tables import tabulate
 
 
 def report(
@@ -27,7 +27,7 @@ def report(
     learned: Learned | None,
     chains: Chains | None,
     end: float,
-) -> Solution:
+) -> Result:
     """The solution up to the time `end`, or as far as the run went."""
     task, problem = result.run.task, givens.problem
     central = posterior.central if isinstance(posterior, Ensemble) else posterior
@@ -47,7 +47,7 @@ def report(
             f"HMC, {chains.gradients} gradients, R-hat at most {chains.r_hat.max():.3f}, effective sample size at "
             f"least {chains.ess.min():.0f}, {chains.divergences} divergences"
         )
-    return Solution(
+    return Result(
         posterior,
         problem.scope,
         task.system.evolution.fields,

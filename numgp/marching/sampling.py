@@ -11,13 +11,13 @@ import scipy.linalg
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gaussian.hmc import Chains, sample_hmc
+from numgp.inference.hmc import Chains, sample_hmc
 from numgp.marching.assimilation import Learned
 from numgp.marching.march import Stopped, march
 from numgp.marching.observations import Observed, compare
 from numgp.marching.recorder import Run
 from numgp.marching.task import Task
-from numgp.results.marched import Marched
+from numgp.posterior.linearised import Marched
 from numgp.threads import one_thread
 
 MAX_LATENTS = 1000

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 
 from numgp.arrays import Array
-from numgp.kernels.splines import along
 from numgp.marching.algebra import StepFailure
 from numgp.marching.weak_form import Linearisation, WeakForm
+from numgp.splines import along
 
 # Iteration must shrink an error at least this much, or a factorisation is the better way.
 _CONTRACTION = 0.3

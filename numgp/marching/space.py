@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.kernels.splines import Axis, along, local_products
 from numgp.marching.system import Region, System
+from numgp.posterior.spline_trajectory import Mesh
 from numgp.problem.symbols import TIME
-from numgp.results.track import Mesh
+from numgp.splines import Axis, along, local_products
 
 
 class Rule:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse.linalg
 
-import schemes
+from numgp import schemes
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.marching.accuracy import checked

@@ -8,13 +8,13 @@ import scipy.sparse
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.kernels.splines import along
 from numgp.marching.inputs import Columns
 from numgp.marching.space import Space
 from numgp.marching.system import STREAM
 from numgp.marching.task import Task
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, jets, partial
+from numgp.splines import along
 
 
 def initial_weights(task: Task, space: Space, columns: Columns | None) -> Array:

@@ -24,7 +24,7 @@ from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem, check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, jets, partial, total_derivative
-from schemes import Multistep, RungeKutta
+from numgp.schemes import Multistep, RungeKutta
 
 _STREAM = "psi"
 

@@ -14,10 +14,10 @@ from sympy import Expr
 from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.marching.equations import Equation, Evolution, freeze
+from numgp.posterior.spline_trajectory import Blocks
 from numgp.problem.problem import Condition
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Diff, Jet, Larger, is_affine, jets, names, partial, total_derivative
-from numgp.results.track import Blocks
 
 STREAM = "(stream)"
 

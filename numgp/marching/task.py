@@ -14,9 +14,9 @@ from numgp.kernels import Kernel
 from numgp.marching.inputs import Inputs
 from numgp.marching.landmarks import Landmarks
 from numgp.marching.system import System
+from numgp.posterior.spline_trajectory import Mesh, Track
 from numgp.problem.symbols import TIME
-from numgp.results.track import Mesh, Track
-from schemes import Scheme
+from numgp.schemes import Scheme
 
 
 @dataclass(frozen=True)

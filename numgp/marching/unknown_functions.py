@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.gaussian.training import cholesky, whiten
+from numgp.gp.training import cholesky, whiten
 from numgp.kernels import Kernel
-from numgp.kernels.splines import Axis, interpolation
 from numgp.marching.inputs import Inputs
-from numgp.results.process import InputProcess
+from numgp.posterior.process import InputProcess
+from numgp.splines import Axis, interpolation
 
 _INTERVALS = {1: 40, 2: 8, 3: 2}
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.kernels.splines import along
 from numgp.marching.inputs import Columns, Grid, Inputs
 from numgp.marching.pattern import Pattern, pattern_of
 from numgp.marching.space import Space, local_splines
 from numgp.marching.system import Expressions, Region, System, Term
+from numgp.posterior.spline_trajectory import Mesh
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.track import Mesh
+from numgp.splines import along
 
 
 class Values(dict[Jet, Any]):

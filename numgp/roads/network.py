@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from numgp.errors import InputError
+from numgp.posterior.result import Result
 from numgp.problem.data import as_floats, as_number
 from numgp.problem.known import as_known
 from numgp.problem.parser import Scope, suggestion
 from numgp.problem.symbols import TIME, Jet
-from numgp.results.solution import Solution
 from numgp.roads.flux import diagram
 
 PLACE = "x"
@@ -121,7 +121,7 @@ class RoadNetwork:
     def __repr__(self) -> str:
         return f"RoadNetwork({len(self.roads)} roads, {len(self.junctions)} junctions, flux={self.flux!r})"
 
-    def _solve(self, initial: Any, **options: Any) -> Solution:
+    def _solve(self, initial: Any, **options: Any) -> Result:
         from numgp.roads.traffic import solve_network
 
         return solve_network(self, initial, **options)

@@ -13,7 +13,7 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gaussian.regression import Readings, regress, regress_record
+from numgp.gp.regression import Readings, regress, regress_record
 from numgp.kernels import Kernel, as_kernel
 from numgp.marching import options
 from numgp.marching.cells.continuation import end_state
@@ -22,15 +22,15 @@ from numgp.marching.cells.pipeline import Options, solve_model
 from numgp.marching.cells.scheme import reconstruct
 from numgp.marching.givens import dataset, input_process, record_span
 from numgp.marching.inputs import Inputs
-from numgp.marching.solve import progress_bar
+from numgp.marching.options import progress_bar
+from numgp.posterior.cell_trajectory import Cells, Partition
+from numgp.posterior.process import InputProcess
+from numgp.posterior.result import Dataset, Result
 from numgp.problem.data import Data, as_seed
 from numgp.problem.known import Known, PythonFunction, as_known
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, names
-from numgp.results.cells import Cells, Partition
-from numgp.results.process import InputProcess
-from numgp.results.solution import Dataset, Solution
 from numgp.roads.junctions import Rule
 from numgp.roads.network import PLACE, SCOPE, RoadNetwork
 from numgp.threads import one_thread
@@ -38,7 +38,7 @@ from numgp.threads import one_thread
 _ALLOWED = {"scheme": (None,), "propagate": ("auto", "ensemble"), "inference": ("laplace",), "executor": (None,)}
 
 
-def solve_network(network: RoadNetwork, initial: Any, **given: Any) -> Solution:
+def solve_network(network: RoadNetwork, initial: Any, **given: Any) -> Result:
     """`solve` for a network, with all its options by name."""
     for name, allowed in _ALLOWED.items():
         if given[name] not in allowed:
@@ -46,7 +46,7 @@ def solve_network(network: RoadNetwork, initial: Any, **given: Any) -> Solution:
                 f"{name}={given[name]!r} does not apply to a road network, which is marched on cell averages by one "
                 f"explicit scheme, as one ensemble. Leave {name} out."
             )
-    resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Solution) else None
+    resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Result) else None
     span = options.time_span({}, given["t_start"], given["t_end"], resumed)
     checked = options.tolerance(given["rtol"]), options.fixed_step(given["dt"], span)
     keep, seed = options.kept_times(given["keep"], span), as_seed(given["rng"])
@@ -172,7 +172,7 @@ def _model(network: RoadNetwork, initial: Any, span: tuple[float, float], kernel
     ranges = {road: (0.0, length) for road, length in network.roads.items()}
     densities = _Densities(network, {PLACE: (0.0, max(network.roads.values())), TIME: span})
     design = lag = None
-    if isinstance(initial, Solution):
+    if isinstance(initial, Result):
         earlier = initial.posterior
         if not isinstance(earlier, Cells) or dict(earlier.partition.ranges) != ranges:
             raise InputError(f"To continue, the earlier solution must be of a network with the roads {network.roads}.")
@@ -187,7 +187,7 @@ def _model(network: RoadNetwork, initial: Any, span: tuple[float, float], kernel
     inflow = {road: densities.add(known, road, TIME) for road, known in network.inflow.items()}
     start = {
         road: Jet(f"({road})").symbol
-        if isinstance(initial, Solution)
+        if isinstance(initial, Result)
         else densities.add(as_known(initial[road], road, [PLACE, TIME]), road, PLACE, kernels.get(road))
         for road in network.roads
     }

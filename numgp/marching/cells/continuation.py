@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.kernels.splines import Axis
-from numgp.results.cells import Cells
-from numgp.results.process import InputProcess
+from numgp.posterior.cell_trajectory import Cells
+from numgp.posterior.process import InputProcess
+from numgp.splines import Axis
 
 
 def end_state(cells: Cells) -> tuple[dict[str, InputProcess], Array, Array]:

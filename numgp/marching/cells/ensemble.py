@@ -13,7 +13,7 @@ import scipy.sparse
 from numgp.arrays import Array
 from numgp.marching.cells.model import Model
 from numgp.marching.cells.scheme import march
-from numgp.results.cells import REACH, Cells, Error, Partition
+from numgp.posterior.cell_trajectory import REACH, Cells, Error, Partition
 
 PROBES = 8
 MAX_STORED = 24_000_000

@@ -13,9 +13,9 @@ from numgp.errors import InputError
 from numgp.marching.cells.law import ConservationLaw
 from numgp.marching.cells.model import Draws
 from numgp.marching.cells.scheme import reconstruct
+from numgp.posterior.cell_trajectory import Partition
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, partial
-from numgp.results.cells import Partition
 
 Values = Mapping[Jet, Any]
 

@@ -9,9 +9,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.kernels.splines import gauss_rule
 from numgp.marching.equations import Evolution
 from numgp.problem.symbols import Diff, Jet, is_affine, jets, names, partial
+from numgp.splines import gauss_rule
 
 _NODES = 12
 

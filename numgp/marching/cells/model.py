@@ -12,14 +12,14 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.kernels.splines import gauss_rule
 from numgp.marching.inputs import Inputs
+from numgp.posterior.cell_trajectory import Partition
+from numgp.posterior.result import Dataset
 from numgp.problem.parser import Scope
 from numgp.problem.program import Program
 from numgp.problem.survey import survey
 from numgp.problem.symbols import TIME, Jet, names
-from numgp.results.cells import Partition
-from numgp.results.solution import Dataset
+from numgp.splines import gauss_rule
 
 Flow = Callable[[Array, float], tuple[Array, float]]
 """(averages of shape (cells, runs), time) → their rate of change, and the *pace*: 1 / the longest safe Euler step."""

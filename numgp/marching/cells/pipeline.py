@@ -13,16 +13,16 @@ import scipy.special
 
 from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
+from numgp.inputs.tables import tabulate
 from numgp.marching.cells import scheme
 from numgp.marching.cells.ensemble import MAX_STORED, PROBES, beyond_band, plan, run, with_error
 from numgp.marching.cells.model import Draws, Model
 from numgp.marching.cells.smoother import Observation, read_observations, smooth
 from numgp.marching.givens import dataset
 from numgp.marching.options import by_field
+from numgp.posterior.cell_trajectory import Cells, Partition
+from numgp.posterior.result import Result
 from numgp.problem.data import as_count
-from numgp.results.cells import Cells, Partition
-from numgp.results.solution import Solution
-from numgp.results.tables import tabulate
 
 MAX_CELLS = 200_000
 _RUNS, _RUNS_WITH_OBSERVATIONS = 128, 256
@@ -47,7 +47,7 @@ class Options:
     progress: Callable[[float], None] | None
 
 
-def solve_model(model: Model, options: Options) -> Solution:
+def solve_model(model: Model, options: Options) -> Result:
     observations = read_observations(model, options.observations)
     try:
         return _solve(model, options, observations)
@@ -61,7 +61,7 @@ def solve_model(model: Model, options: Options) -> Solution:
         raise SolverError(message, _up_to(model, options, stop.time)) from None
 
 
-def _solve(model: Model, options: Options, observations: list[Observation]) -> Solution:
+def _solve(model: Model, options: Options, observations: list[Observation]) -> Result:
     latents = _latents(model, _RUNS_WITH_OBSERVATIONS if observations else _RUNS, options.seed)
     budget = _Budget(model, len(latents), _distance(model, latents))
     partition = budget.first_partition(options)
@@ -94,7 +94,7 @@ def _solve(model: Model, options: Options, observations: list[Observation]) -> S
     box = model.inputs.box
     tables = {name: tabulate(item, box) for name, item in model.inputs.functions.items() if name in model.scope.inputs}
     times = posterior.times if options.keep is None else options.keep
-    return Solution(posterior, model.scope, tuple(model.ranges), dict(box), summary, datasets, tables, times)
+    return Result(posterior, model.scope, tuple(model.ranges), dict(box), summary, datasets, tables, times)
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,7 @@ def _relative(cells: Cells, errors: Array) -> tuple[float, float]:
     return float(error), float(band)
 
 
-def _up_to(model: Model, options: Options, time: float) -> Solution | None:
+def _up_to(model: Model, options: Options, time: float) -> Result | None:
     """The solution until shortly before a breakdown."""
     start = model.span[0]
     for share in (0.9, 0.5) if time > start else ():

@@ -10,7 +10,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.marching.cells.model import Draws, Flow, Model
-from numgp.results.cells import Partition
+from numgp.posterior.cell_trajectory import Partition
 
 NAME = "SSP Runge–Kutta of order 2 in 3 stages"
 EULER_STEPS = 2

@@ -13,11 +13,11 @@ import scipy.optimize
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.marching.cells.model import Model
+from numgp.posterior.cell_trajectory import Cells
+from numgp.posterior.distribution import standard_normal
 from numgp.problem.data import Data, clip_to
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program
-from numgp.results.cells import Cells
-from numgp.results.posterior import standard_normal
 
 MAX_READINGS = 50_000
 _MOST_PASSES = 7

@@ -15,8 +15,8 @@ from numgp.marching.cells.model import Model
 from numgp.marching.cells.pipeline import Options, solve_model
 from numgp.marching.continuation import shared_processes
 from numgp.marching.givens import Givens
-from numgp.results.cells import Cells
-from numgp.results.solution import Solution
+from numgp.posterior.cell_trajectory import Cells
+from numgp.posterior.result import Result
 
 
 def solve_on_cells(
@@ -32,8 +32,8 @@ def solve_on_cells(
     progress: Callable[[float], None] | None = None,
     model_error: bool = True,
     design: Array | None = None,
-    earlier: Solution | None = None,
-) -> Solution:
+    earlier: Result | None = None,
+) -> Result:
     """The entropy solution.
 
     Where `givens` continue an `earlier` solution, `design` holds the latents of its runs. One that is on cells itself

@@ -1,0 +1,338 @@
+"""Which construction meets each constraint, and the projections that follow the Gaussian fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+
+from numgp.arrays import Array
+from numgp.collocation.agreement import check_agreement, check_exact_readings, drawn_moments
+from numgp.collocation.design import interior
+from numgp.collocation.shape import check_linear, shape_constrained
+from numgp.collocation.statement import Statement
+from numgp.collocation.vectors import MAX_PLACES, as_table, mixture, on_one_kernel
+from numgp.collocation.warping import latent_readings, warp
+from numgp.errors import InputError
+from numgp.posterior.ansatz import coordinate_values, evaluate, to_tree
+from numgp.posterior.distribution import Posterior
+from numgp.posterior.multi_output import MultiOutput
+from numgp.posterior.projected import Constraints, Projected
+from numgp.posterior.warped import Warped
+from numgp.problem.parser import Relation
+from numgp.problem.potentials import potentials
+from numgp.problem.symbols import TIME, Jet, Magnitude, is_affine, jets, names, partial
+
+Group = tuple[Relation, ...]
+"""Constraints that are linked by the fields they hold."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The `statement` for the Gaussian fit, and the groups of constraints onto which its draws are then projected:
+    as `whole` functions, or `pointwise`. `coupled` says that conditions on derivatives tie the values together.
+    In a plain `regression` nothing does, and each field is fitted to its own readings. `warps` holds the bounds of
+    the fields that are warped instead.
+    """
+
+    statement: Statement
+    whole: tuple[Group, ...]
+    pointwise: tuple[Group, ...]
+    coupled: bool
+    regression: bool
+    warps: Mapping[str, tuple[float, float]]
+
+    @property
+    def notes(self) -> dict[str, str]:
+        statement = self.statement
+        kinds = {
+            "exact through a potential": [each for potential in statement.potentials for each in potential.relations],
+            "exact": statement.sums,
+            "by projecting whole draws": [each for group in self.whole for each in group if not each.is_equation],
+            "by projecting each point": [
+                each for group in self.pointwise for each in group if each not in statement.sums
+            ],
+        }
+        notes = {kind: quoted(found) for kind, found in kinds.items() if found}
+        return notes | ({"warped": ", ".join(self.warps)} if self.warps else {})
+
+
+def quoted(relations: Sequence[Relation]) -> str:
+    return " and ".join(dict.fromkeys(repr(each.text) for each in relations))
+
+
+def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
+    """Sort the relations by their form. What cannot be made to hold, or contradicts itself, is refused."""
+    equations = [each for each in statement.relations if each.is_equation]
+    inequalities = [part for each in statement.relations if not each.is_equation for part in _without_abs(each)]
+    for each in inequalities:
+        if not statement.fields_in(each):
+            raise InputError(f"{each.text!r} holds no field. To bound a parameter, give it a prior such as uniform.")
+    ranges = _ranges(inequalities)
+    differential = [each for each in equations if _is_differential(statement, each)]
+    axes = [axis for axis in statement.box if axis != TIME or len(differential) == 1]
+    flows = [each for each in potentials(differential, axes) if set(each.table) <= set(statement.fields)]
+    flowing = {name for each in flows for name in each.table}
+    algebraic = [each for each in equations if each not in differential and statement.fields_in(each)]
+    sums = _sums(statement, [each for each in algebraic if not names(each.residual) & flowing])
+    curved = [
+        each for each in algebraic if each not in sums and names(each.residual) <= {*statement.fields, *statement.box}
+    ]
+    left = [each for each in equations if each not in sums and not any(each in flow.relations for flow in flows)]
+    coupled = symmetric or bool(flows) or any(each not in curved for each in left)
+    coupled |= any(_is_differential(statement, side.relation) for side in statement.sides)
+    if not coupled and all(_needs_no_points(statement, each) for each in curved):
+        left = []
+
+    plain = bool(inequalities or sums or curved) and not (coupled or left) and _is_regression(statement, sums)
+
+    warps, whole, pointwise = {}, [], []
+    for group in _linked(statement, [*inequalities, *sums, *curved]):
+        fields, limits = statement.fields_in(*group), [each for each in group if not each.is_equation]
+        bent = [each for each in group if each in curved]
+        if warped and limits:
+            readings = statement.readings_of(fields[0])
+            exact = readings and readings.noise_std is not None and not readings.noise_std.all()
+            if exact or not (plain and all(_limit(each) and not _is_differential(statement, each) for each in group)):
+                raise InputError(
+                    f"bounds='warp' takes constant bounds on a field with noisy readings and no other condition, so it "
+                    f"cannot meet {quoted(group)}. Leave the option out."
+                )
+            warps[fields[0]] = ranges[Jet(fields[0])]
+        elif bent and (
+            flowing & {*fields} or any(_is_differential(statement, each) for each in limits) or (limits and coupled)
+        ):
+            others = limits or [each for flow in flows for each in flow.relations]
+            if not limits and all(is_affine(each.residual, [*map(Jet, fields)]) for each in bent):
+                continue
+            raise InputError(
+                f"fit cannot make {quoted(bent)} hold together with {quoted(others)}. An equation that is not a plain "
+                "sum combines with inequalities only where no derivative is constrained. Leave one of them out."
+            )
+        elif limits and (coupled or any(_is_differential(statement, each) for each in limits)):
+            for each in limits:
+                check_linear(statement, each, "Where derivatives are constrained")
+            whole.append(group)
+        elif limits or bent or plain:
+            pointwise.append(group)
+    statement = replace(statement, relations=tuple(left), potentials=tuple(flows), sums=tuple(sums))
+    check_exact_readings(statement, [*inequalities, *sums, *curved])
+    for group in pointwise:
+        _check_consistent(statement, group)
+    built = [*sums, *(each for flow in flows for each in flow.relations if not left)]
+    check_agreement(statement, (inequalities if warps else []) if plain else built)
+    return Plan(statement, tuple(whole), tuple(pointwise), coupled, plain, warps)
+
+
+def regression(plan: Plan) -> tuple[Posterior, dict[str, float], dict[str, str]]:
+    """The constrained posterior of a plain regression, the noise of each field, and what was chosen."""
+    formulas, noise = {}, {}
+    statement, groups = plan.statement, plan.whole + plan.pointwise
+    equations = [each for group in groups for each in group if each.is_equation]
+    kernels, table = list(statement.kernels.values()), as_table(statement, statement.fields)
+    vector = len(groups) == 1 and statement.fields_in(*groups[0]) == statement.fields
+    if table and vector and {*equations} - {*statement.sums} and kernels == kernels[:1] * len(statement.fields):
+        unknowns, sizes = [*map(Jet, statement.fields)], np.mean(table.values**2, axis=0)
+        squared = np.any([_squares(each.residual, unknowns) > 0 for each in equations], axis=0)
+        sizes[~squared] = sizes[~squared].sum() if squared.any() else sizes
+        mirror = {jet.symbol: -jet.symbol for jet in unknowns}
+        even = all(sympy.expand(each.residual - each.residual.xreplace(mirror)) == 0 for each in groups[0])
+        constraints = _constraints(statement, groups[0], np.sqrt(sizes))
+        shared, notes = on_one_kernel(statement, table, constraints, even and len(unknowns) == 6 and not squared.all())
+    else:
+        order = max((len(jet.by) for group in groups for each in group for jet in jets(each.residual)), default=0)
+        tables = {name: each for name in statement.fields if (each := as_table(statement, [name]))}
+        for name, bounds in plan.warps.items():
+            formula = warp(name, *bounds, tables[name].values)
+            tables[name], noise[name] = latent_readings(tables[name], name, formula, statement.kernels.get(name))
+            formulas[name] = to_tree(formula)
+        mixtures = {name: mixture(each, statement.kernels.get(name), order) for name, each in tables.items()}
+        shared, notes = MultiOutput(statement.widths, mixtures), {}
+    users: dict[str, list[str]] = {}
+    for name, (first, *others) in shared.mixtures.items():
+        users.setdefault(repr(first.outputs.kernel) + f" and {len(others)} more" * bool(others), []).append(name)
+    notes["kernel"] = "; ".join(f"{', '.join(fields)} {kernel}" for kernel, fields in users.items())
+    widening = {
+        name: _widening(statement, shared, each)
+        for each in _linked(statement, equations)
+        for name in statement.fields_in(*each)
+    }
+    posterior = imposed(replace(shared, widening=widening), plan)
+    noise = {name: shared.noise_std(name) for name in statement.fields} | noise
+    if (noisier := _noisier(plan, posterior, noise)) is not None:
+        return regression(replace(plan, statement=noisier))
+    return Warped(posterior, formulas) if formulas else posterior, noise, notes
+
+
+def imposed(posterior: Posterior, plan: Plan) -> Posterior:
+    """The posterior whose draws meet the constraints that the fit has left."""
+    statement = plan.statement
+    moments = posterior.typical if isinstance(posterior, MultiOutput) else drawn_moments(posterior)
+
+    def projected(posterior: Posterior, group: Group) -> Projected:
+        stds = moments([*map(Jet, statement.fields_in(*group))], interior(statement.box, 32))[1]
+        constraints = _constraints(statement, group, np.sqrt(np.mean(stds**2, axis=1)))
+        return Projected(posterior, constraints, statement.widths)
+
+    relations = [each for group in plan.whole + plan.pointwise for each in group]
+    check_agreement(statement, [each for each in relations if not _is_differential(statement, each)], moments)
+    # Under equations a move of one field moves the others, so all must move at once.
+    for group in [sum(plan.whole, ())] if plan.coupled and plan.whole else plan.whole:
+        if plan.regression and (sums := tuple(each for each in group if each.is_equation)):
+            posterior = projected(posterior, sums)
+        posterior = shape_constrained(posterior, statement, group, _ranges(group), plan.coupled)
+    for group in plan.pointwise:
+        posterior = projected(posterior, group)
+    return posterior
+
+
+def _noisier(plan: Plan, posterior: Posterior, noise: Mapping[str, float]) -> Statement | None:
+    """The statement with a larger noise, if a shape leaves more of the readings unexplained than the learned one."""
+    statement, readings = plan.statement, []
+    for each in statement.readings:
+        name = each.expression.name
+        if each.noise_std is None and name in statement.fields_in(*sum(plan.whole, ())):
+            left = np.sqrt(
+                np.mean((posterior.draw([Jet(name)], each.points, 16, None)[0].mean(axis=0) - each.values) ** 2)
+            )
+            each = replace(each, noise_std=np.full(len(each.values), 1.1 * left)) if left > 1.1 * noise[name] else each
+        readings.append(each)
+    changed = any(new is not old for new, old in zip(readings, statement.readings, strict=True))
+    return replace(statement, readings=tuple(readings)) if changed else None
+
+
+def _needs_no_points(statement: Statement, equation: Relation) -> bool:
+    """Whether a projection alone serves. If the equation gives a field outright, it must also fill that one's gaps."""
+    fields = statement.fields_in(equation)
+    outright = any(partial(equation.residual, Jet(name)).is_Number for name in fields)
+    return as_table(statement, fields) is not None if outright else all(map(statement.readings_of, fields))
+
+
+def _is_regression(statement: Statement, sums: Sequence[Relation]) -> bool:
+    """Whether every field, and nothing else, is read, with the fields of a sum at the same places."""
+    if statement.sides or statement.periodic or statement.params or len(statement.readings) != len(statement.fields):
+        return False
+    groups = [
+        *([name] for name in statement.fields),
+        *(statement.fields_in(*each) for each in _linked(statement, sums)),
+    ]
+    tables = (as_table(statement, each) for each in groups)
+    trainable = all(each.roles.count("amplitude") == 1 for each in statement.kernels.values())
+    return trainable and all(table and 3 < len(table.x) <= MAX_PLACES for table in tables)
+
+
+def _widening(statement: Statement, shared: MultiOutput, equations: Group) -> float:
+    """Readings that already meet m equations, as normalised ones do, have all their noise in the other k - m
+    directions. A noise learned for k fields is too small for those, by up to √(k / (k - m))."""
+    fields = statement.fields_in(*equations)
+    table = as_table(statement, fields)
+    if table is None or not np.isnan(table.noise).all() or len(equations) >= len(fields):
+        return 1.0
+    values = coordinate_values(dict(zip(statement.box, table.x.T, strict=True)))
+    values |= dict(zip(map(Jet, fields), table.values.T, strict=True))
+    noises, across = np.array([shared.noise_std(name) for name in fields]), 0.0
+    for each in equations:
+        formulas = [each.residual, *(partial(each.residual, Jet(name)) for name in fields)]
+        miss, *slopes = evaluate(formulas, values, (len(table.x),))
+        across += min(1.0, 2 * np.sum(miss**2) / (np.sum(noises**2 @ np.square(slopes)) + 1e-300))
+    return float(np.sqrt((len(fields) - across) / (len(fields) - len(equations))))
+
+
+def _constraints(statement: Statement, group: Group, scales: Array) -> Constraints:
+    """The fields of a sum of squares pool their scales, so that a vector is projected along itself."""
+    fields = statement.fields_in(*group)
+    scales = np.maximum(scales, 1e-40)
+    for each in group:
+        squares = _squares(each.residual, [*map(Jet, fields)])
+        if (held := squares > 0).any():
+            scales[held] = np.sqrt(np.mean((squares * scales**2)[held]) / squares[held])
+    trees, kinds = tuple(to_tree(each.residual) for each in group), np.array([each.is_equation for each in group])
+    return Constraints(tuple(each.text for each in group), trees, kinds, fields, scales)
+
+
+def _squares(residual: sympy.Expr, unknowns: Sequence[Jet]) -> Array:
+    """The size of the constant factor of each unknown's square, or 0."""
+    inner = [each.base for each in residual.atoms(sympy.Pow) if each.exp in (0.5, sympy.S.Half)]
+    curvatures = [partial(partial(inner[0] if len(inner) == 1 else residual, jet), jet) for jet in unknowns]
+    return np.array([abs(float(each)) if each.is_Number else 0.0 for each in curvatures])
+
+
+def _check_consistent(statement: Statement, group: Group) -> None:
+    """Refuse constraints on values that have no point in common, by projecting a few points near the readings."""
+    readings = [statement.readings_of(name) for name in statement.fields_in(*group)]
+    sizes = np.array([(np.sqrt(np.mean(each.values**2)) or 1.0) if each else 1.0 for each in readings])
+    constraints = _constraints(statement, group, sizes)
+    if not constraints.is_curved and all(jet.name in statement.box for jet in constraints.others):
+        places = {Jet(axis): x for axis, x in interior(statement.box, 32).items()}
+        constraints.nearest(np.zeros((len(sizes), 32)), places)
+
+
+def _is_differential(statement: Statement, relation: Relation) -> bool:
+    return any(jet.by and jet.name in statement.fields for jet in jets(relation.residual))
+
+
+def _without_abs(relation: Relation) -> Iterator[Relation]:
+    """a - |b| >= 0 as the two linear inequalities a - b >= 0 and a + b >= 0."""
+    for term in sympy.Add.make_args(relation.residual):
+        factor, rest = term.as_coeff_Mul()
+        if isinstance(rest, Magnitude) and factor < 0:
+            for sign in (1, -1):
+                yield from _without_abs(
+                    replace(relation, residual=relation.residual - term + sign * factor * rest.args[0])
+                )
+            return
+    yield relation
+
+
+def _limit(relation: Relation) -> tuple[Jet, bool, float] | None:
+    """The jet, whether it is bounded below, and by what, if the relation is a constant bound on one."""
+    jet, *others = jets(relation.residual)
+    slope = partial(relation.residual, jet)
+    if relation.is_equation or others or not (is_affine(relation.residual, [jet]) and slope.is_Number and slope):
+        return None
+    return jet, bool(slope > 0), float(-relation.residual.subs(jet.symbol, 0) / slope) + 0.0
+
+
+def _ranges(relations: Sequence[Relation]) -> dict[Jet, tuple[float, float]]:
+    """The constant bounds of each jet that has any."""
+    ranges: dict[Jet, tuple[float, float]] = {}
+    limits = {each: found for each in relations if (found := _limit(each))}
+    for jet, below, value in limits.values():
+        low, high = ranges.get(jet, (-np.inf, np.inf))
+        ranges[jet] = low, high = (max(low, value), high) if below else (low, min(high, value))
+        if low > high:
+            blamed = [each for each, (other, _, limit) in limits.items() if other == jet and limit in (low, high)]
+            raise InputError(f"The constraints contradict each other: no value of {jet} meets {quoted(blamed)}.")
+    return ranges
+
+
+def _sums(statement: Statement, equations: Sequence[Relation]) -> list[Relation]:
+    """The equations that are linear in the fields with constant factors, if they leave the fields some freedom."""
+    unknowns = [*map(Jet, statement.fields)]
+    sums = [each for each in equations if is_affine(each.residual, unknowns)]
+    sums = [each for each in sums if all(partial(each.residual, jet).is_Number for jet in unknowns)]
+    kept: list[Relation] = []
+    for group in _linked(statement, sums):
+        held = [*map(Jet, statement.fields_in(*group))]
+        matrix = np.array([[float(partial(each.residual, jet)) for jet in held] for each in group])
+        offsets = sympy.Matrix([each.residual.subs({jet.symbol: 0 for jet in held}) for each in group])
+        left, values, _ = np.linalg.svd(matrix / np.abs(matrix).max(axis=0))
+        rank = int(np.sum(values > 1e-12 * values[0]))
+        for weights in left.T[rank:]:
+            rest = sympy.expand(offsets.dot(weights)).as_coefficients_dict().values()
+            size = max(abs(c) for each in offsets for c in sympy.expand(each).as_coefficients_dict().values())
+            if max(map(abs, rest), default=0) > 1e-10 * size:
+                blamed = [each for each, weight in zip(group, weights, strict=True) if abs(weight) > 1e-12]
+                raise InputError(f"The constraints contradict each other: no values meet {quoted(blamed)}.")
+        kept += group if rank < len(held) else ()
+    return kept
+
+
+def _linked(statement: Statement, relations: Sequence[Relation]) -> list[Group]:
+    groups: list[Group] = []
+    for relation in relations:
+        joined = [each for each in groups if {*statement.fields_in(*each)} & names(relation.residual)]
+        groups = [*(each for each in groups if each not in joined), (*sum(joined, ()), relation)]
+    return groups

@@ -1,0 +1,207 @@
+"""Hamiltonian Monte Carlo on the uncertain scalars and the learned noises, with the fields integrated out.
+
+An exact likelihood costs a whole fit. So the chains run on an emulator, which is checked against exact values at their
+own draws and given those as further nodes until it agrees.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag, solve_triangular
+from scipy.spatial.distance import cdist
+
+from numgp.arrays import Array
+from numgp.collocation.emulator import Emulator, Interpolation, interpolation
+from numgp.collocation.learning import Estimate
+from numgp.collocation.model import Model, State
+from numgp.collocation.refinement import Outcome
+from numgp.errors import InputError, SolverError
+from numgp.gp.training import cholesky, whiten
+from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+from numgp.inference.hmc import Chains, sample_hmc
+from numgp.posterior.distribution import standard_normal
+from numgp.posterior.fitted import Fitted, unit_rows
+from numgp.posterior.scalars import Draws
+
+MAX_SCALARS = 12
+_ROUNDS = 16
+_AGREEMENT = 0.15  # the standard deviation of the emulator's error at outlying places, in log probability
+_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """The fit at x = (scores, log noises). Its log likelihood is -|residuals|² / 2 - rest."""
+
+    x: Array
+    fitted: Fitted
+    residuals: Array
+    rest: float
+
+    @property
+    def score(self) -> float:
+        return float(self.residuals @ self.residuals / 2 + self.rest)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The posterior of x at the estimate's kernels. `noises` marks the hyperparameters that x holds."""
+
+    model: Model
+    estimate: Estimate
+    noises: Array
+
+    @property
+    def mode(self) -> Array:
+        return np.append(self.estimate.scores, self.estimate.theta[self.noises])
+
+    def node(self, x: Array, state: State) -> Node:
+        """The exact values at x, by Gauss–Newton steps from a state until the likelihood stands still."""
+        model, theta = self.model, self.estimate.theta.copy()
+        scores, theta[self.noises] = np.split(x, [len(model.scalars)])
+        setting, previous = self.estimate.space.setting(theta, scores), np.inf
+        for _ in range(_STEPS):
+            linear = model.linearise(setting, state)
+            cov, noise = linear.covariance(setting)
+            lower = cholesky(cov + np.diag(noise))
+            white = whiten(lower, linear.targets)
+            fitted = Fitted(setting.prior, linear.rows, noise, solve_triangular(lower, white, lower=True, trans="T"))
+            residuals = white if model.overdetermined else white[linear.given :]
+            node = Node(x, fitted, residuals, np.log(lower.diagonal()[linear.given :]).sum())
+            if model.is_linear or abs(node.score - previous) < _AGREEMENT / 3:
+                break
+            state, previous = model.state(fitted), node.score
+        return node
+
+    def emulator(self, nodes: Sequence[Node]) -> Emulator:
+        space, count = self.estimate.space, len(self.model.scalars)
+        bounded = [np.isfinite(prior.distribution.support()).all() for prior in self.model.scalars.values()]
+        bounded += [False] * self.noises.sum()
+        between = interpolation(np.array([node.x for node in nodes]), self.mode, np.array(bounded))
+        # Only the norm of the residuals counts, so they are turned into as few as there are nodes.
+        residuals = np.linalg.qr(np.array([node.residuals for node in nodes]).T)[1].T
+        rest = np.array([node.rest - nodes[0].rest for node in nodes])
+        mean, std = np.append([0] * count, space.centre[self.noises]), np.append([1] * count, space.widths[self.noises])
+        return Emulator(between, between.inverse @ residuals, between.inverse @ rest, mean, std)
+
+
+def sampled(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
+    """The outcome with chains, and with draws from them in place of Laplace's approximation."""
+    model, estimate, space = outcome.model, outcome.estimate, outcome.estimate.space
+    if not ((model.has_readings or model.overdetermined) and 0 < len(model.scalars) <= MAX_SCALARS):
+        raise InputError(
+            f"inference='hmc' needs readings, and 1 to {MAX_SCALARS} parameters that are given as distributions, but "
+            f"got {len(model.scalars)} such parameters and {len(outcome.collocation.statement.readings)} data sets. "
+            "Use 'laplace'."
+        )
+    # A noise at its floor stands for exact readings.
+    target = Target(model, estimate, (space.roles == "noise") & (estimate.theta > space.bounds[:, 0] + 2))
+    names = np.array(space.noises)[target.noises[space.roles == "noise"]]
+    counts = [sum(site.count for site in model.sites if isinstance(site.noise, str) and site.noise == n) for n in names]
+    root = block_diag(estimate.root, np.diag((2.0 * np.array(counts)) ** -0.5))
+    rng = np.random.default_rng(seed)
+    chains, nodes, error = _chains(target, root, rng, executor)
+
+    scores = chains.draws[..., : len(model.scalars)]
+    if estimate.hedge is not None:
+        scores = scores + estimate.hedge * rng.standard_normal(scores.shape)
+    values = np.stack([prior.value(scores[..., i]) for i, prior in enumerate(model.scalars.values())], axis=-1)
+    diagnostics = {
+        "r_hat": dict(zip(model.scalars, split_r_hat(values).tolist(), strict=True)),
+        "ess": dict(zip(model.scalars, effective_sample_size(values).tolist(), strict=True)),
+        "divergences": chains.divergences,
+        "gradients": chains.gradients,
+    }
+    notes = {
+        "inference": f"HMC, {chains.gradients} gradients, R-hat at most {chains.r_hat.max():.3f}, effective sample "
+        f"size at least {chains.ess.min():.0f}, {chains.divergences} divergences",
+        "likelihood": f"interpolated between {len(nodes)} fits, to {error:.2g} in its logarithm",
+    }
+    draws = _draws(
+        target, nodes, target.emulator(nodes).interpolation, np.concatenate(chains.draws), np.concatenate(values)
+    )
+    by_name = {name: values[..., index] for index, name in enumerate(model.scalars)}
+    return replace(outcome, notes=outcome.notes | notes, chains=by_name, diagnostics=diagnostics, draws=draws)
+
+
+def _chains(
+    target: Target, root: Array, rng: np.random.Generator, executor: Executor | None
+) -> tuple[Chains, list[Node], float]:
+    """Chains on an emulator that has passed its check; all nodes; and the error that the check found.
+
+    Short chains show where to check, until the emulator passes once.
+    """
+    mode, dim, state = target.mode, len(root), target.model.state(target.estimate.fitted)
+    cloud = standard_normal(512, dim, None) @ root.T + mode
+    first = _farthest(cloud, mode[None], root, (dim + 1) * (dim + 2) // 2 + 2 * dim)
+    nodes, gradients, error = [target.node(x, state) for x in (mode, *first)], 0, np.inf
+    for _ in range(_ROUNDS):
+        emulator, chains = target.emulator(nodes), None
+        if error < _AGREEMENT:
+            chains = sample_hmc(
+                emulator, mode, root @ root.T, rng=rng, draws=200, min_ess=500, max_gradients=30_000, executor=executor
+            )
+            places, cost = np.concatenate(chains.draws), chains.gradients
+        else:
+            places, cost = _explored(emulator, mode, root, rng)
+        gradients += cost
+        known = np.array([node.x for node in nodes])
+        checks = [target.node(x, state) for x in _farthest(rng.permutation(places)[:200], known, root, 2 + 2 * dim)]
+        error = float(np.std([node.score + emulator.log_likelihood(node.x) for node in [nodes[0], *checks]]))
+        nodes += checks
+        if chains and error < 2 * _AGREEMENT:
+            return replace(chains, gradients=gradients), nodes, error
+    raise SolverError(
+        f"The likelihood is too irregular for HMC: interpolated between {len(nodes)} fits, its logarithm is still off "
+        f"by {error:.2g} (expected at most {2 * _AGREEMENT}). Narrow the priors, or use inference='laplace'."
+    )
+
+
+def _explored(emulator: Emulator, mode: Array, root: Array, rng: np.random.Generator) -> tuple[Array, int]:
+    """The plausible places that short chains pass, mixed or not, and the gradients that this took."""
+    visits = []
+
+    def watched(x: Array) -> tuple[float, Array]:
+        value, gradient = emulator(x)
+        visits.append((value, *x))
+        return value, gradient
+
+    with suppress(SolverError):
+        sample_hmc(watched, mode, root @ root.T, rng=rng, draws=20, warmup=20, max_gradients=0)
+    table = np.array(visits)
+    return table[table[:, 0] > table[0, 0] - 6 - len(mode), 1:], len(visits)
+
+
+def _farthest(candidates: Array, known: Array, root: Array, count: int) -> Array:
+    """The candidates that lie farthest from the known points and from each other, in the metric of root root^T."""
+    white, chosen = np.linalg.solve(root, candidates.T).T, []
+    gaps = cdist(white, np.linalg.solve(root, known.T).T).min(axis=1)
+    for _ in range(count):
+        chosen.append(gaps.argmax())
+        gaps = np.minimum(gaps, np.linalg.norm(white - white[chosen[-1]], axis=1))
+    return candidates[chosen]
+
+
+def _draws(target: Target, nodes: Sequence[Node], between: Interpolation, points: Array, values: Array) -> Draws:
+    """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the mode's."""
+    central, rows, weights = nodes[0].fitted, [], []
+    for latent, places in target.model.latent:
+        if random := [jet for jet in latent if central.prior.is_random(jet)]:
+            rows.append(unit_rows(random, places))
+            block = np.zeros((len(random), rows[-1].count, len(nodes)))
+            for column, fitted in enumerate(node.fitted for node in nodes):
+                parts = np.split(fitted.weights, np.cumsum([len(each) for each in fitted.rows])[:-1])
+                for each, part in zip(fitted.rows, parts, strict=True):
+                    if each.places is places:
+                        for form, weight in zip(each.forms, part.reshape(-1, each.count), strict=True):
+                            block[:, :, column] += [form.get(jet, 0.0) * weight for jet in random]
+            weights.append(np.concatenate(block - block[:, :, :1]))
+    # In order, so that stratified normal numbers give stratified draws.
+    order = np.argsort(values[:, 0])
+    shares = np.vstack([between.shares(part) for part in np.array_split(points[order], 1 + len(points) // 1000)])
+    return Draws(tuple(target.model.scalars), values[order], central.prior, tuple(rows), np.vstack(weights), shares)

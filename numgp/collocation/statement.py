@@ -1,0 +1,145 @@
+"""The arguments of `fit`, checked and brought to one form."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from numgp.arrays import Array, Points
+from numgp.errors import InputError
+from numgp.kernels import Kernel, as_kernel
+from numgp.problem.data import Data
+from numgp.problem.known import Parameter
+from numgp.problem.parser import Relation, Scope
+from numgp.problem.potentials import Potential
+from numgp.problem.problem import Condition, Problem, check_names
+from numgp.problem.symbols import TIME, Jet, jets, names
+
+MAX_COORDINATES = 4
+Box = Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The data for one expression, sorted by place."""
+
+    text: str
+    expression: Expr
+    points: Points
+    values: Array
+    noise_std: Array | None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What is to be fitted. If it is not `bounded`, the box only gives the scale of the coordinates.
+
+    The `relations` are imposed at collocation points. The prior builds in the `potentials` and the linear algebraic
+    equations in `sums`.
+    """
+
+    scope: Scope
+    box: Box
+    bounded: bool
+    fields: tuple[str, ...]
+    readings: tuple[Readings, ...]
+    relations: tuple[Relation, ...]
+    sides: tuple[Condition, ...]
+    periodic: frozenset[str]
+    params: Mapping[str, Parameter]
+    kernels: Mapping[str, Kernel]
+    potentials: tuple[Potential, ...] = ()
+    sums: tuple[Relation, ...] = ()
+
+    @property
+    def widths(self) -> dict[str, float]:
+        return {axis: high - low for axis, (low, high) in self.box.items()}
+
+    @property
+    def equations(self) -> tuple[Relation, ...]:
+        """Those at collocation points and those built in."""
+        return (*self.relations, *self.sums, *(each for potential in self.potentials for each in potential.relations))
+
+    def readings_of(self, name: str) -> Readings | None:
+        """The readings of a field itself."""
+        return next((each for each in self.readings if each.expression == Jet(name).symbol), None)
+
+    def fields_in(self, *relations: Relation) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if any(name in names(each.residual) for each in relations))
+
+
+def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
+    if not isinstance(data, Mapping) or not all(isinstance(k, str) and isinstance(v, Data) for k, v in data.items()):
+        raise InputError(f"Expected data such as {{'u': ng.Data(values, x=x)}}, or {{}}, but got {reprlib.repr(data)}.")
+    bounded = problem is not None
+    if not isinstance(problem, Problem):
+        if not data:
+            raise InputError("With no data, fit needs a Problem that names the domain.")
+        problem = Problem([] if problem is None else problem, domain=_bounding_box(data, {}))
+    box = dict(problem.domain)
+    if TIME in problem.scope.coordinates and TIME not in box:
+        box |= {name: ends for name, ends in _bounding_box(data, box).items() if name == TIME}
+    if not 0 < len(box) <= MAX_COORDINATES:
+        raise InputError(f"Expected 1 to {MAX_COORDINATES} coordinates, but got {list(box)}.")
+
+    scope = problem.scope
+    parsed = {text: scope.expression(text) for text in data}
+    relations = [*problem.relations, *(side.relation for side in problem.conditions)]
+    used = {side.axis for side in problem.conditions} | problem.periodic
+    for expression in [*parsed.values(), *(relation.residual for relation in relations)]:
+        used.update(name for jet in jets(expression) for name in (jet.name, *jet.by, *scope.inputs.get(jet.name, ())))
+    if TIME in used and TIME in scope.coordinates and TIME not in box:
+        raise InputError("The problem uses t, but no data give its range. Add it to the domain, as 't': (0, 1).")
+
+    # A name that only stands in a longer expression is a field too, unless equations could have introduced it.
+    with_data = [
+        jet.name for each in parsed.values() for jet in jets(each) if jet.by or each.is_Symbol or not relations
+    ]
+    in_equations = {name for relation in problem.relations for name in names(relation.residual)}
+    with_data += [jet.name for each in parsed.values() for jet in jets(each) if jet.name in in_equations]
+    fields = problem.fields(with_data)
+    if not fields:
+        raise InputError("There is no field to fit. A field is a name that has data or is differentiated.")
+    for text, expression in parsed.items():
+        check_names(expression, text, scope, fields)
+        if not names(expression) - set(scope.coordinates):
+            raise InputError(f"Expected data on a field, but {text!r} holds only coordinates and known values.")
+
+    readings = tuple(_readings(text, parsed[text], data[text], box) for text in sorted(data))
+    kernels = _kernels(kernel, fields)
+    params = {name: problem.params[name] for name in scope.inputs}
+    return Statement(
+        scope, box, bounded, fields, readings, problem.relations, problem.conditions, problem.periodic, params, kernels
+    )
+
+
+def _bounding_box(data: Mapping[str, Data], known: Box) -> dict[str, tuple[float, float]]:
+    box = {}
+    for name in dict.fromkeys(name for each in data.values() for name in each.coordinates if name not in known):
+        values = np.concatenate([each.coordinates[name] for each in data.values() if name in each.coordinates])
+        low, high = float(values.min()), float(values.max())
+        if low == high and known:
+            raise InputError(f"All data lie at {name} = {low:g}. Give the range of {name} in the domain.")
+        margin = 0.0 if low < high else abs(low) / 2 or 0.5
+        box[name] = (low - margin, high + margin)
+    return box
+
+
+def _readings(text: str, expression: Expr, data: Data, box: Box) -> Readings:
+    points = data.points(box, text)
+    order = np.lexsort([data.values, *points.T])
+    noise = None if data.noise is None else data.noise[order]
+    return Readings(text, expression, dict(zip(box, points[order].T, strict=True)), data.values[order], noise)
+
+
+def _kernels(kernel: Any, fields: tuple[str, ...]) -> dict[str, Kernel]:
+    if not isinstance(kernel, Mapping):
+        return {} if kernel is None else dict.fromkeys(fields, as_kernel(kernel))
+    if not set(kernel) <= set(fields):
+        raise InputError(f"Expected kernels for fields among {list(fields)}, but got them for {list(kernel)}.")
+    return {name: as_kernel(each) for name, each in kernel.items()}

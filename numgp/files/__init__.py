@@ -1,0 +1,1 @@
+"""The saved format, apart from the classes: the archive, and one table for each version."""

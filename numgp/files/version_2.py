@@ -1,0 +1,84 @@
+"""Format version 2: each stored type under a tag of its own, with the fields that its node holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numgp.gp.random_field import RandomField
+from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
+from numgp.posterior.ansatz import Ansatz, Term
+from numgp.posterior.cell_trajectory import Cells, Error, Partition
+from numgp.posterior.discrepancy import Discrepancy
+from numgp.posterior.fitted import Fitted, Scalars
+from numgp.posterior.linearised import Ensemble, Marched
+from numgp.posterior.multi_output import Component, MultiOutput, Outputs
+from numgp.posterior.prior import Measured, Prior, Process, Rows
+from numgp.posterior.process import InputProcess
+from numgp.posterior.projected import Constraints, Projected
+from numgp.posterior.result import Dataset, Result
+from numgp.posterior.scalars import Draws
+from numgp.posterior.shape_constrained import ShapeConstrained, Splines
+from numgp.posterior.spline_trajectory import Blocks, Segment, Track
+from numgp.posterior.warped import Warped
+from numgp.posterior.windows import Epoch
+from numgp.problem.parser import Scope
+from numgp.problem.symbols import Jet
+from numgp.splines import Axis
+
+_TYPES: dict[str, tuple[type, str]] = {
+    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics"),
+    "dataset": (Dataset, "expression values coordinates noise_std"),
+    "scope": (Scope, "coordinates definitions inputs"),
+    "jet": (Jet, "name by"),
+    "axis": (Axis, "breaks periodic degree"),
+    "random field": (RandomField, "coordinates axes mean factor quantiles"),
+    # Runs
+    "marched": (Marched, "track epochs meshes reference processes bounds moments_only shifts bends discrepancies"),
+    "ensemble": (Ensemble, "central runs latents extras"),
+    "track": (Track, "blocks segments ends"),
+    "blocks": (Blocks, "coordinates uniform outputs"),
+    "segment": (Segment, "mesh start step nodes values epoch"),
+    "epoch": (Epoch, "ids link shift root"),
+    "input process": (InputProcess, "coordinates axes mean factor first quantiles"),
+    "discrepancy": (Discrepancy, "block mesh clock seen unseen amplitudes mean root"),
+    "cells": (Cells, "partition times frames latents processes bounds error kept_only junctions"),
+    "partition": (Partition, "coordinate ranges counts periodic"),
+    "error": (Error, "times values extremes lag"),
+    # Fits
+    "fitted": (Fitted, "prior rows noise_variance weights scalars"),
+    "scalars": (Scalars, "names quantiles mixing secants"),
+    "draws": (Draws, "names table prior rows weights shares"),
+    "prior": (Prior, "ansatz sources tables"),
+    "process": (Process, "kernel box level level_std"),
+    "measured": (Measured, "knots weights factor"),
+    "rows": (Rows, "count places forms"),
+    "ansatz": (Ansatz, "formulas terms"),
+    "term": (Term, "source inputs"),
+    "projected": (Projected, "base constraints widths"),
+    "constraints": (Constraints, "texts trees is_equation fields scales"),
+    "splines": (Splines, "axes pins"),
+    "component": (Component, "outputs column probability"),
+    "outputs": (Outputs, "kernel box x pattern levels amplitudes ratios weights"),
+    "warped": (Warped, "base formulas"),
+    "shape constrained": (ShapeConstrained, "base splines fields splined conditions limits moves carry texts ranges"),
+    "multi output": (MultiOutput, "widths mixtures widening products units"),
+    # Kernels
+    "squared exponential": (SquaredExponential, "trainable lengthscale amplitude wrap"),
+    "matern": (Matern, "trainable lengthscale amplitude wrap nu"),
+    "rational quadratic": (RationalQuadratic, "trainable lengthscale amplitude wrap alpha"),
+    "periodic": (Periodic, "trainable lengthscale amplitude wrap period"),
+    "neural network": (NeuralNetwork, "trainable bias_variance weight_variance amplitude centre"),
+    "sum": (Sum, "trainable first second"),
+    "product": (Product, "trainable first second"),
+}
+
+BUILDERS: dict[str, Callable[..., Any]] = {tag: kind for tag, (kind, _) in _TYPES.items()}
+
+
+def tag_and_fields(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """What a node holds of an object, or None if the format has no tag for it."""
+    for tag, (kind, names) in _TYPES.items():
+        if type(value) is kind:
+            return tag, {name: getattr(value, name) for name in names.split()}
+    return None

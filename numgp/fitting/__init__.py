@@ -1,1 +1,0 @@
-"""`fit`: one Gaussian process over all coordinates, conditioned on readings, equations and symmetries."""

@@ -1,0 +1,1 @@
+"""Gaussian processes: one regression, one hyperprior, one training. Nothing here knows a differential equation."""

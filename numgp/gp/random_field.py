@@ -1,0 +1,73 @@
+"""A function that is known up to standard normal latent variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from numgp.arrays import Array, Points
+from numgp.splines import DEGREE, Axis, design_matrix
+
+SCORES = np.linspace(-8, 8, 3201)
+"""The normal scores at which a scalar's quantiles are tabulated. Beyond 8, Φ is 1 to rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class RandomField:
+    """f = B (mean + factor z), with tensor-product splines B on the `axes` and standard normal latents z.
+
+    `mean` is (weights,) in C order, and `factor` (weights, latents), dense or sparse. A known function has no latents.
+    A scalar has no axes; with `quantiles`, f is its normal score, and they hold its value at each of `SCORES`.
+    """
+
+    coordinates: tuple[str, ...]
+    axes: tuple[Axis, ...]
+    mean: Array
+    factor: Any
+    quantiles: Array | None = None
+
+    @classmethod
+    def on_knots(cls, knots: Sequence[Array], mean: Array, factor: Any) -> RandomField:
+        """The field on clamped quintic splines with these full knot vectors. Its coordinates are "0", "1", ..."""
+        axes = tuple(Axis(line[DEGREE:-DEGREE]) for line in knots)
+        return cls(tuple(map(str, range(len(axes)))), axes, mean, factor)
+
+    @classmethod
+    def known(cls, coordinates: tuple[str, ...], axes: tuple[Axis, ...], weights: Array) -> RandomField:
+        return cls(coordinates, axes, weights, np.empty((len(weights), 0)))
+
+    @classmethod
+    def scalar(cls, quantiles: Array) -> RandomField:
+        """A scalar with one latent of its own, from its values at `SCORES`."""
+        return cls((), (), np.zeros(1), np.ones((1, 1)), quantiles)
+
+    @property
+    def knots(self) -> tuple[Array, ...]:
+        return tuple(axis.knots for axis in self.axes)
+
+    def __call__(self, points: Points, by: Sequence[str] = (), latents: Array | None = None) -> Array:
+        """A derivative at p points: (p,) with the latents at zero or at one vector, (n, p) for n rows of them."""
+        weights = self.mean if latents is None else (self.factor @ latents.T).T + self.mean
+        return self.value((self.basis(points, by) @ weights.T).T)
+
+    def basis(self, points: Points, by: Sequence[str] = ()) -> Any:
+        """A derivative of B, shape (p, weights)."""
+        if not self.axes:
+            return np.ones((len(next(iter(points.values()))), 1))
+        orders = tuple(by.count(name) for name in self.coordinates)
+        return design_matrix(self.axes, [points[name] for name in self.coordinates], orders)
+
+    def value(self, score: Array, order: int = 0) -> Array:
+        """The value where f is `score`, or its derivative by the score."""
+        if self.quantiles is None:
+            return np.ones_like(score) if order else score
+        return self._warp(np.clip(score, SCORES[0], SCORES[-1]), order)
+
+    @cached_property
+    def _warp(self) -> PchipInterpolator:
+        return PchipInterpolator(SCORES, self.quantiles)

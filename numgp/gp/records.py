@@ -1,0 +1,229 @@
+"""Long records of a function of time, at a cost linear in their length.
+
+The weights w of a uniform spline are a Markov chain, (1 - rho S)^q w = white noise with S the shift by one knot.
+That is the discrete Matérn process with nu = q - 1/2, and its precision is banded, as is that of the posterior.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
+from scipy.optimize import minimize
+
+from numgp.arrays import Array
+from numgp.gp.process import EXACT
+from numgp.gp.random_field import RandomField
+from numgp.gp.readings import Readings
+from numgp.kernels import Kernel, Matern
+from numgp.splines import DEGREE
+
+_ORDERS = (4, 2)
+_WORTH = 3.0  # Log evidence that it takes to add knots, or to lower the order.
+_MOST_KNOTS = 400_000
+_TAIL = 1e-3  # A column of the factor ends where it falls below this share of the std.
+
+
+class _Mesh:
+    """Whitened readings y = A w + noise on uniform knots, reduced to what the likelihood needs of them."""
+
+    def __init__(self, white: Readings, interval: Array, step: float) -> None:
+        (start, end), times = interval, white.points[:, 0]
+        if step < end - start:
+            step = (end - start) / round((end - start) / step)
+        first = math.floor(min(times[0] - start, 0) / step + 1e-9)
+        last = math.ceil((max(times[-1], end) - start) / step - 1e-9)
+        self.knots = start + step * np.arange(first - DEGREE, last + DEGREE + 1)
+        design = white.of_splines([self.knots])
+        self.count, self.size = design.shape
+        self.normal = design.T @ design
+        self.bands = np.array([np.pad(self.normal.diagonal(k), (k, 0)) for k in range(DEGREE, -1, -1)])
+        self.moment = design.T @ white.values
+        # Misfits are measured from the least-squares spline, as those from zero would lose all digits.
+        ridge = np.zeros_like(self.bands)
+        ridge[-1] = 1e-10 * self.bands[-1].max()
+        self.reference = self.solve(ridge)[1]
+        residual = white.values - design @ self.reference
+        self.least, self.slope = float(residual @ residual), design.T @ residual
+        spare = self.count - 1.2 * np.count_nonzero(self.bands[-1] > ridge[-1])
+        self.cross_validation = self.count * self.least / spare**2 if spare > 0 else math.inf
+
+    def solve(self, precision: Array) -> tuple[Array, Array]:
+        """For the upper bands of Q: those of U with A^T A + Q = U^T U, and the mean w."""
+        bands = self.bands + precision
+        bands[-1] *= 1 + 1e-15
+        upper = cholesky_banded(bands, check_finite=False)
+        return upper, cho_solve_banded((upper, False), self.moment, check_finite=False)
+
+    def misfit(self, weights: Array) -> float:
+        """|y - A w|^2."""
+        change = weights - self.reference
+        return max(self.least + change @ (self.normal @ change - 2 * self.slope), 0.0)
+
+
+def _innovations(size: int, order: int, memory: float) -> Array:
+    """The lower triangular D that whitens a chain of unit variance, as D[i, i - k] in row k and column i.
+
+    Row i of D is (1 - rho S)^min(i, q) over its stationary std, with rho = exp(-1 / memory).
+    """
+    rho = math.exp(-1 / memory)
+
+    def variance(q: int) -> float:
+        terms = sum(math.comb(q - 1, k) ** 2 * rho ** (2 * k) for k in range(q))
+        return terms / (1 - rho**2) ** (2 * q - 1) if q else 1.0
+
+    bands = np.zeros((order + 1, size))
+    for i in range(order + 1):
+        scale = math.sqrt(variance(order) / variance(order - i))
+        bands[: i + 1, i : i + 1 if i < order else size] = [
+            [scale * math.comb(i, k) * (-rho) ** k] for k in range(i + 1)
+        ]
+    return bands
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """The posterior N(weights, noise^2 (U^T U)^-1) under one chain. The lower `score`, the better the evidence."""
+
+    mesh: _Mesh
+    order: int
+    memory: float
+    amplitude: float
+    noise: float
+    upper: Array
+    weights: Array
+    score: float
+
+
+def _condition(mesh: _Mesh, order: int, memory: float, ratio: float, floor: float, learn: bool) -> _Chain:
+    """The chain whose std is `ratio` times the noise. The noise is `floor`, or if learned the likeliest above it."""
+    size, count = mesh.size, mesh.count
+    white = _innovations(size, order, memory) / ratio
+    precision = np.zeros_like(mesh.bands)
+    for k in range(order + 1):
+        for j in range(k + 1):
+            precision[DEGREE - k + j, k - j : size - j] += white[j, k:] * white[k, k:]
+    upper, weights = mesh.solve(precision)
+    shocks = np.sum([white[k] * np.roll(weights, k) for k in range(order + 1)], axis=0)
+    energy = mesh.misfit(weights) + shocks @ shocks
+    noise = max(math.sqrt(energy / count), floor) if learn else floor
+    score = energy / (2 * noise**2) + count * math.log(noise) + np.log(upper[-1] / white[0]).sum()
+    return _Chain(mesh, order, memory, ratio * noise, noise, upper, weights, score)
+
+
+def _train(mesh: _Mesh, order: int, noise: float, floor: float, learn: bool) -> _Chain:
+    """The likeliest chain for a field of spread 1, given a guess of the noise."""
+
+    def chain(theta: Array) -> _Chain:
+        return _condition(mesh, order, math.exp(theta[0]), math.exp(theta[1]), floor, learn)
+
+    def objective(theta: Array) -> float:
+        found = chain(theta)
+        return found.score + math.log(found.amplitude) ** 2 / 2
+
+    # A longer memory would make the prior's precision singular in floating point.
+    bounds = np.log([(0.2, 10 ** (6 / order) / 2), (1e-3 / noise, 1e2 / noise)])
+    memories = np.linspace(bounds[0, 0], bounds[0, 1], 5, endpoint=False) + 0.1
+    start = min((np.array([memory, -math.log(noise)]) for memory in memories), key=objective)
+    options = {"initial_simplex": start + np.array([[0, 0], [0.4, 0], [0, -0.5]]), "xatol": 0.1, "fatol": 0.2}
+    return chain(minimize(objective, start, method="Nelder-Mead", bounds=bounds, options=options).x)
+
+
+def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomField, Kernel, float]:
+    """For a sorted, centred record: the posterior on the (1, 2) box, the like Matérn kernel, and the learned noise."""
+    sizes = spread * record.gain(box)
+    learn, floor = record.noise_std is None, 0.1 * EXACT
+    if record.noise_std is None:
+        unit = np.full(len(record), np.median(sizes))
+    else:
+        unit = np.maximum(record.noise_std, 0.3 * EXACT * sizes)
+        # The chain's parameters are for a field of spread 1, whose noise is then this.
+        floor = float(np.median(unit / sizes))
+        unit = unit / floor
+    white = replace(record, terms={o: c * spread / unit for o, c in record.terms.items()}, values=record.values / unit)
+
+    times = np.unique(record.points)
+    span = np.ptp(np.append(times, box))
+    coarsest = (np.ptp(times) or span) / 4
+    gaps = np.diff(times) if len(times) > 1 else np.array([coarsest])
+    # Exact readings may need a knot each, also where they crowd.
+    spacing = np.median(gaps) if learn or floor > EXACT else max(gaps.min(), np.median(gaps) / 8)
+    finest = max(spacing / 1.5, span / _MOST_KNOTS)
+    steps = finest * np.sqrt(2) ** np.arange(max(int(2 * np.log2(coarsest / finest)), 0), -1, -1)
+    guides = np.array([_Mesh(white, box[0], step).cross_validation for step in steps[::2]])
+    guide = int(np.argmin(guides + floor**2 * (1 + 0.01 * np.arange(len(guides)))))
+    noise = float(np.clip(math.sqrt(guides[guide]), floor, 1)) if learn else floor
+
+    @cache
+    def best_at(rung: int) -> _Chain:
+        mesh = _Mesh(white, box[0], steps[rung])
+        chains = [_train(mesh, order, noise, floor, learn) for order in _ORDERS]
+        return min(chains, key=lambda chain: chain.score + _WORTH * (chain is not chains[0]))
+
+    def enough(rung: int) -> float:
+        """The score to which fewer knots are held. The bias that it admits is a small part of the band."""
+        return best_at(rung).score + _WORTH + best_at(rung).mesh.size / 50
+
+    rung, last = 2 * guide, len(steps) - 1
+    while rung < last and enough(min(rung + 2, last)) < best_at(rung).score:
+        rung = min(rung + 2, last)
+    limit = enough(rung)
+    while rung > 0 and best_at(rung - 1).score < limit:
+        rung -= 1
+    chain = best_at(rung)
+
+    knots, restriction = _clamp(chain.mesh.knots, *box[0])
+    factor = sparse.csc_array(restriction @ _sparse_inverse(chain.upper)) * (spread * chain.noise)
+    factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
+    nu, step = chain.order - 0.5, np.diff(chain.mesh.knots).mean()
+    kernel = Matern(nu=nu, lengthscale=math.sqrt(2 * nu) * chain.memory * step, amplitude=spread * chain.amplitude)
+    return (
+        RandomField.on_knots((knots,), spread * (restriction @ chain.weights), factor),
+        kernel,
+        float(chain.noise * unit[0]),
+    )
+
+
+def _sparse_inverse(upper: Array) -> sparse.csc_array:
+    """U^-1 for a banded upper triangular U, each column cut where its exponential tail has died away."""
+    size, width, reach = upper.shape[1], 128, 32
+    values, rows, lengths = [], [], []
+    for first in range(0, size, width):
+        last = min(first + width, size)
+        while True:
+            top = max(first - reach, 0)
+            block = lapack.dtbtrs(upper[:, top:last], np.eye(last - top, last - first, top - first))[0]
+            # 1 / U_ii is the std of a weight given all the later ones, and so no more than its std.
+            std = np.maximum(np.linalg.norm(block, axis=1), 1 / upper[-1, top:last])
+            matters = np.abs(block) > _TAIL * std[:, None]
+            if top == 0 or not matters[: 2 * DEGREE].any():
+                break
+            reach *= 2
+        index = np.arange(top, last)[:, None]
+        kept = np.maximum.accumulate(matters | (index == np.arange(first, last))) & (index <= np.arange(first, last))
+        values.append(block.T[kept.T])
+        rows.append(top + np.nonzero(kept.T)[1])
+        lengths.append(kept.sum(axis=0))
+        reach = max(32, int(lengths[-1].max()) + 4 * DEGREE)
+    starts = np.append(0, np.cumsum(np.concatenate(lengths)))
+    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), shape=(size, size))
+
+
+def _clamp(knots: Array, start: float, end: float) -> tuple[Array, sparse.csr_array]:
+    """The clamped knots on [start, end], and the matrix that takes a spline's weights to them, by knot insertion."""
+    knots = np.where(np.abs(knots - end) < 1e-6 * min(knots[1] - knots[0], end - start), end, knots)
+    restriction = sparse.eye_array(len(knots) - DEGREE - 1, format="csr")
+    for side in (start, end):
+        for _ in range(DEGREE + 1 - np.count_nonzero(knots == side)):
+            size = len(knots) - DEGREE - 1
+            low, high = knots[: size + 1], knots[DEGREE:]
+            share = np.clip(np.divide(side - low, high - low, out=1.0 * (low < side), where=high > low), 0, 1)
+            insertion = sparse.diags_array([share[:-1], 1 - share[1:]], offsets=[0, -1], shape=(size + 1, size))
+            restriction = insertion.tocsr() @ restriction
+            knots = np.insert(knots, np.searchsorted(knots, side), side)
+    first, last = np.searchsorted(knots, start), np.searchsorted(knots, end)
+    return knots[first : last + DEGREE + 1], restriction[first:last]

@@ -1,0 +1,234 @@
+"""Hamiltonian Monte Carlo for densities whose gradient is expensive.
+
+In coordinates where the target is nearly a standard normal, a trajectory of a quarter period gives an independent draw
+in two or three gradients. Warm-up looks for those coordinates, starting from the Laplace approximation. The chains run
+in batches, each a pure function of its seed, and pool what they have learned between batches.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.errors import InputError, SolverError
+from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+
+LogDensity = Callable[[Array], tuple[float, Array]]
+"""Position (dim,) to the log density, up to a constant, and its gradient (dim,)."""
+
+WARMUP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.25)
+"""The windows of warm-up. The mass matrix is renewed after each but the last, which tunes only the step."""
+TARGET_ACCEPTANCE = 0.85
+LARGEST_STEP = 1.5  # leapfrog on a standard normal is unstable from 2
+MOST_LEAPFROG_STEPS = 64
+MOST_BATCHES = 20
+DIVERGENT_ENERGY = 1000.0
+GOOD_R_HAT, WORST_R_HAT = 1.02, 1.05
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Draws after warm-up, and how far to trust them."""
+
+    draws: Array  # (chains, draws, dim)
+    r_hat: Array  # (dim,), rank-normalised and split
+    ess: Array  # (dim,), the bulk effective sample size
+    divergences: int  # trajectories after warm-up that blew up or met a non-finite density
+    gradients: int  # all evaluations, warm-up included
+    step_size: float  # in whitened coordinates
+
+
+@dataclass(frozen=True)
+class _Point:
+    position: Array
+    log_density: float
+    gradient: Array
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.log_density) and np.isfinite(self.gradient).all())
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    factor: Array  # (dim, dim); the inverse mass matrix is factor @ factor.T
+    step_size: float
+    duration: float = np.pi / 2
+
+
+@dataclass(frozen=True)
+class _Batch:
+    points: list[_Point]
+    step_size: float
+    divergences: int
+    gradients: int
+
+
+def sample_hmc(
+    log_density_and_gradient: LogDensity,
+    mode: Array,
+    covariance: Array,
+    *,
+    rng: np.random.Generator | int,
+    chains: int = 4,
+    draws: int = 250,
+    warmup: int = 120,
+    min_ess: float = 400,
+    max_gradients: int = 100_000,
+    executor: Executor | None = None,
+) -> Chains:
+    """Sample a density, given its `mode` (dim,) and a guess of its `covariance` (dim, dim).
+
+    Each chain adds batches of `draws` until the effective sample size is `min_ess` and R-hat at most 1.02. No batch
+    starts after the twentieth, or after `max_gradients`; if R-hat is then above 1.05, or the effective sample size
+    below a quarter of `min_ess`, SolverError is raised. A non-finite density or gradient rejects its trajectory.
+    """
+    if chains < 1 or draws < 10 or warmup < 20:
+        raise InputError(f"HMC needs chains >= 1, draws >= 10 and warmup >= 20; received {chains}, {draws}, {warmup}")
+    generator = np.random.default_rng(rng)
+    tuning = _Tuning(_covariance_factor(covariance), step_size=1.0)
+    points, gradients = _starts(log_density_and_gradient, np.asarray(mode, float), tuning.factor, chains, generator)
+    seeds = np.random.SeedSequence(generator.integers(2**63))
+
+    def advance(length: int, adapt: bool) -> list[_Batch]:
+        nonlocal points, gradients
+        run = partial(_run_batch, log_density_and_gradient, tuning, length, adapt)
+        batches = list((executor.map if executor else map)(run, points, seeds.spawn(chains)))
+        points = [batch.points[-1] for batch in batches]
+        gradients += sum(batch.gradients for batch in batches)
+        return batches
+
+    for window, share in enumerate(WARMUP_SHARES, start=1):
+        batches = advance(round(share * warmup), adapt=True)
+        tuning = replace(tuning, step_size=float(np.exp(np.mean([np.log(batch.step_size) for batch in batches]))))
+        if window < len(WARMUP_SHARES):
+            tuning = _whitened(tuning, batches)
+
+    kept, divergences = np.empty((chains, 0, len(tuning.factor))), 0
+    for _ in range(MOST_BATCHES):
+        batches = advance(draws, adapt=False)
+        kept = np.concatenate([kept, [[point.position for point in batch.points] for batch in batches]], axis=1)
+        divergences += sum(batch.divergences for batch in batches)
+        r_hat, ess = split_r_hat(kept), effective_sample_size(kept)
+        if (ess.min() >= min_ess and r_hat.max() <= GOOD_R_HAT) or gradients >= max_gradients:
+            break
+    if r_hat.max() > WORST_R_HAT or ess.min() < min_ess / 4:
+        raise SolverError(
+            f"the HMC chains have not mixed after {kept.shape[1]} draws each: R-hat is {r_hat.max():.3f} (expected at "
+            f"most {WORST_R_HAT}) and the effective sample size {ess.min():.0f} (expected at least {min_ess / 4:.0f}), "
+            f"with {divergences} divergences. The posterior may have several modes; narrower priors can single one out"
+        )
+    return Chains(kept, r_hat, ess, divergences, gradients, tuning.step_size)
+
+
+def _covariance_factor(covariance: Array) -> Array:
+    try:
+        return np.linalg.cholesky(np.asarray_chkfinite(covariance, dtype=float))
+    except ValueError as error:  # LinAlgError is one
+        raise SolverError("HMC cannot start: the covariance at the mode is not finite and positive definite") from error
+
+
+def _evaluate(target: LogDensity, position: Array) -> _Point:
+    with np.errstate(all="ignore"):  # a trajectory may stray anywhere
+        log_density, gradient = target(position)
+    return _Point(position, float(log_density), np.array(gradient, dtype=float))
+
+
+def _starts(
+    target: LogDensity, mode: Array, factor: Array, chains: int, rng: np.random.Generator
+) -> tuple[list[_Point], int]:
+    """Overdispersed starts, drawn in where the density is far below a normal one's, and the gradients they cost."""
+    peak = _evaluate(target, mode)
+    if not peak.finite:
+        raise SolverError(f"HMC cannot start: the log density or its gradient is not finite at the mode {mode}")
+    points, gradients = [], 1
+    for offset in 1.5 * rng.standard_normal((chains, mode.size)):
+        for shrink in 0.5 ** np.arange(40):
+            point = _evaluate(target, mode + shrink * factor @ offset)
+            gradients += 1
+            if point.finite and point.log_density > peak.log_density - offset @ offset - 10:
+                break
+        else:
+            point = peak
+        points.append(point)
+    return points, gradients
+
+
+def _run_batch(
+    target: LogDensity, tuning: _Tuning, length: int, adapt: bool, point: _Point, seed: np.random.SeedSequence
+) -> _Batch:
+    """`length` transitions of one chain. With `adapt`, the step follows Nesterov's dual averaging."""
+    rng = np.random.default_rng(seed)
+    points, divergences, gradients = [], 0, 0
+    first = averaged = np.log(tuning.step_size)
+    shortfall = 0.0
+    for count in range(1, length + 1):
+        point, acceptance, diverged, cost = _transition(target, tuning, point, rng)
+        points.append(point)
+        divergences += diverged
+        gradients += cost
+        if adapt:
+            shortfall += TARGET_ACCEPTANCE - acceptance
+            log_step = min(first - 5 * shortfall * np.sqrt(count) / (count + 10), np.log(LARGEST_STEP))
+            averaged += (log_step - averaged) * count**-0.75
+            tuning = replace(tuning, step_size=np.exp(log_step))
+    return _Batch(points, np.exp(averaged), divergences, gradients)
+
+
+def _transition(
+    target: LogDensity, tuning: _Tuning, start: _Point, rng: np.random.Generator
+) -> tuple[_Point, float, bool, int]:
+    """One leapfrog trajectory and its Metropolis test: the next point, acceptance, divergence and gradients used."""
+    duration = tuning.duration * rng.uniform(0.5, 1.5)  # a fixed length could resonate with some direction
+    steps = int(np.ceil(duration / tuning.step_size))
+    scaled_factor = duration / steps * tuning.factor
+    momentum = rng.standard_normal(start.position.size)
+    start_energy = momentum @ momentum / 2 - start.log_density
+    point, acceptance = start, 0.0
+    for cost in range(1, min(steps, MOST_LEAPFROG_STEPS) + 1):
+        momentum += point.gradient @ scaled_factor / 2
+        point = _evaluate(target, point.position + scaled_factor @ momentum)
+        if not point.finite:
+            # No step size avoids the edge of the support, so the step is judged by the way there.
+            return start, acceptance, True, cost
+        with np.errstate(over="ignore", invalid="ignore"):
+            momentum += point.gradient @ scaled_factor / 2
+            energy_error = momentum @ momentum / 2 - point.log_density - start_energy
+        if not energy_error < DIVERGENT_ENERGY:
+            return start, 0.0, True, cost
+        acceptance = float(np.exp(-np.clip(energy_error, 0, 100)))
+    return (point if rng.random() < acceptance else start), acceptance, False, cost
+
+
+def _whitened(tuning: _Tuning, batches: list[_Batch]) -> _Tuning:
+    """Renew the inverse mass matrix S from S cov(gradients) S = cov(positions), and the duration to suit it.
+
+    For a normal target this S is exact from any dim + 1 points, long before the chains have explored it. Both
+    covariances lean slightly towards the current S, which so survives in directions that no chain has tried.
+    """
+    points = [point for batch in batches for point in batch.points]
+    count, dim = len(points), len(tuning.factor)
+    positions = np.array([point.position for point in points])
+    positions = np.linalg.solve(tuning.factor, (positions - positions.mean(axis=0)).T)
+    gradients = np.array([point.gradient for point in points]) @ tuning.factor
+    lean = 0.01 * np.eye(dim)
+    spread = (positions @ positions.T + lean) / count
+    if sum(batch.divergences for batch in batches) > count / 10:
+        change = _power((count * spread + dim * np.eye(dim)) / (count + dim), 0.5)  # gradients do not see an edge
+    else:
+        root = _power(spread, 0.5)
+        curvature = np.cov(gradients.T, bias=True) + lean / count
+        change = root @ _power(root @ curvature @ root, -0.25)
+    # A target that is not normal stays wider than 1 somewhere; `chance` is the width that sampling alone would show.
+    widest = np.linalg.norm(np.linalg.solve(change, positions), 2) / np.sqrt(count)
+    chance = 1 + np.sqrt(dim / count)
+    step_size = min(tuning.step_size / np.linalg.svd(change, compute_uv=False)[-1], 1.0)
+    return _Tuning(tuning.factor @ change, step_size, np.pi / 2 * max(1, widest / chance))
+
+
+def _power(matrix: Array, exponent: float) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent @ vectors.T

@@ -1,0 +1,1 @@
+"""What the user knows, as functions of standard normal latent variables."""

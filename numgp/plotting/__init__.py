@@ -1,0 +1,1 @@
+"""Plots, movies and exports."""

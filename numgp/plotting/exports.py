@@ -1,0 +1,88 @@
+"""A solution as the objects of other libraries, each of which is an extra."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from numgp.errors import InputError
+from numgp.plotting.views import as_coordinates, even_grid
+from numgp.posterior.result import Result
+from numgp.problem.symbols import TIME
+
+_DEFAULT_SIZE = 2_000_000
+
+
+def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
+    """Each field's mean and standard deviation, as `u` and `u_std`, in an `xarray.Dataset`.
+
+    A flat array makes a dimension, and a number a scalar coordinate. Time, if left out, takes the step times, and any
+    other coordinate an even grid; roads of unequal length each get their own, such as `x_a`.
+
+    The attributes hold the parameters (`nu`, and `nu_std` if it is uncertain) and the
+    noise of each data set (`noise_std_u`), all as numbers or text that NetCDF can store.
+    """
+    xarray = _extra("xarray")
+    grid = as_coordinates(solution, coordinates)
+    if solution.times.size:
+        grid.setdefault(TIME, solution.times)
+    missing = [name for name in solution.box if name not in grid]
+    room = _DEFAULT_SIZE / np.prod([array.size for array in grid.values()])
+    for name in missing:
+        grid[name] = even_grid(
+            solution, name, int(np.clip(room ** (1 / len(missing)), 17, 201 if len(missing) == 1 else 65))
+        )
+    dimensions = [name for name in sorted(solution.box, key=TIME.__ne__) if grid[name].ndim]
+
+    variables, taken = {}, {*solution.fields, *solution.box}
+    axes: dict[str, Any] = {}
+    for field in solution.fields:
+        own = {name: ends for name, ends in solution.posterior.reach(field).items() if name in missing}
+        lines = grid | {name: np.linspace(low, high, grid[name].size) for name, (low, high) in own.items()}
+        labels = {name: _unused(f"{name}_{field}", taken) if name in own else name for name in solution.box}
+        points: dict[str, Any] = lines | dict(
+            zip(dimensions, np.ix_(*(lines[name] for name in dimensions)), strict=True)
+        )
+        prediction, over = solution.predict(field, **points), [labels[name] for name in dimensions]
+        variables[field] = (over, prediction.mean, {"long_name": f"mean of {field}"})
+        variables[_unused(f"{field}_std", taken)] = (
+            over,
+            prediction.std,
+            {"long_name": f"standard deviation of {field}"},
+        )
+        axes |= {label: lines[name].copy() for name, label in labels.items()}
+
+    attributes: dict[str, Any] = dict(solution.scope.definitions)
+    taken = {*attributes, *solution.params}
+    for name, parameter in solution.params.items():
+        attributes |= {name: float(parameter.mean), _unused(f"{name}_std", taken): float(parameter.std)}
+    for name, noise in solution.noise_std.items():
+        attributes[_unused(f"noise_std_{name.replace('/', ' over ')}", taken)] = noise
+    return xarray.Dataset(variables, axes, attributes)
+
+
+def to_arviz(solution: Result) -> Any:
+    """The HMC draws of the uncertain parameters, as ArviZ's posterior group with the dimensions (chain, draw)."""
+    if not solution.chains:
+        raise InputError(
+            "This solution has no chains. They come from inference='hmc' with a parameter that is given as a "
+            "distribution. For independent draws, use solution.params[name].sample(n)."
+        )
+    return _extra("arviz").convert_to_inference_data({name: draws.copy() for name, draws in solution.chains.items()})
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """The name, with underscores added until it is none of the user's."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _extra(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"to_{name} needs an extra: pip install 'numgp[{name}]'.") from error

@@ -1,0 +1,216 @@
+"""Pictures of a road network: its map, coloured by density, beside the profile and the band of each road."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import BoundaryNorm
+from matplotlib.figure import Figure
+from scipy.interpolate import make_interp_spline
+from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import cdist
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.plotting.pictures import PLAIN, Picture
+from numgp.plotting.views import view_of
+from numgp.posterior.cell_trajectory import Cells
+from numgp.posterior.result import Result
+from numgp.problem.data import as_number
+from numgp.problem.symbols import TIME, names
+
+MAX_PROFILES = 12
+_PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
+_INK = "#222222"
+# How strongly the layout prefers traffic that runs from left to right.
+_DRIFT = 0.25
+
+
+def is_network(solution: Result) -> bool:
+    return isinstance(solution.posterior, Cells) and solution.posterior.junctions is not None
+
+
+def on_roads(solution: Result, expression: str | Sequence[str]) -> Result:
+    """The solution with x cut to the shortest road in the expression."""
+    assert isinstance(solution.posterior, Cells)
+    ranges, texts = solution.posterior.partition.ranges, [expression] if isinstance(expression, str) else expression
+    used = [ranges[name] for text in texts for name in names(solution.scope.expression(text)) if name in ranges]
+    return replace(solution, box={**solution.box, "x": min(used, default=solution.box["x"])})
+
+
+def plot_network(solution: Result, *, t: Any = None, truth: Any = None, p: Any = None, **unknown: Any) -> Array:
+    """Draw the network at a time, by default the last. Return the axes: the map first, then the roads."""
+    import matplotlib.pyplot as plt
+
+    time = solution.times[-1] if t is None else as_number(t, TIME)
+    frames = network_frames(solution, np.array([time]), truth, p, unknown, plt.figure, animated=False)
+    return np.array(next(frames).axes)
+
+
+def network_frames(
+    solution: Result, times: Array, truth: Any, p: Any, unknown: Mapping[str, Any], new_figure: Any, *, animated: bool
+) -> Iterator[Figure]:
+    """One figure, redrawn for each time. Of a large network, the profiles are those of the least certain roads."""
+    for name in unknown:
+        raise InputError(f"The picture of a whole network takes no {name}=. Name a road to draw it alone.")
+    cells = solution.posterior
+    assert isinstance(cells, Cells)
+    if not (truth is None or (isinstance(truth, Mapping) and truth.keys() <= set(solution.fields))):
+        raise InputError(f"Expected truth as a mapping from some of {list(solution.fields)}, but got {truth!r:.80}.")
+    partition, roads = cells.partition, _least_certain(cells)
+    views = [
+        view_of(
+            solution,
+            road,
+            {"x": np.linspace(*partition.ranges[road], _CURVE_POINTS), TIME: times[0]},
+            (truth or {}).get(road),
+            p,
+        )
+        for road in roads
+    ]
+    window = np.abs(np.diff(times)).min() / 2 if times.size > 1 else 0.0
+    snapshots = [[replace(view.snapshot(time, window), fixed={}) for time in times.tolist()] for view in views]
+
+    columns = math.ceil(len(roads) / 4 if len(roads) > 4 else len(roads) / 2)
+    rows = math.ceil(len(roads) / columns)
+    figure = new_figure(figsize=(4.4 + 2.6 * columns, max(4.2, 1.6 * rows)), layout="constrained")
+    grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
+    chart = _Map(figure.add_subplot(grid[:, 0]), cells)
+    pictures = []
+    for index, (view, taken) in enumerate(zip(views, snapshots, strict=True)):
+        ax = figure.add_subplot(grid[index % rows, 1 + index // rows])
+        pictures.append(Picture(view, np.array([[ax]]), taken))
+        ax.set(xlim=ax.get_xlim(), ylim=np.array([-0.03, 1.03]) * cells.bounds[roads[index]][1])
+        if index == rows * (columns - 1):
+            ax.get_legend().set_in_layout(False)
+        else:
+            ax.get_legend().remove()
+    figure.suptitle(" ")  # Room for the legend and the time.
+
+    for frame, time in enumerate(times):
+        artists = [chart.draw(time), figure.text(0.02, 0.95, f"t = {time:.4g}", fontsize="large")]
+        artists += [
+            item for picture, taken in zip(pictures, snapshots, strict=True) for item in picture.draw(taken[frame])
+        ]
+        for artist in artists:
+            artist.set_animated(animated)
+        yield figure
+        for artist in artists:
+            artist.remove()
+
+
+class _Map:
+    """The roads as lines, each with its name and an arrow beside it."""
+
+    def __init__(self, ax: Any, cells: Cells) -> None:
+        self.ax, self.cells = ax, cells
+        paths = road_paths(cells.partition.ranges, cells.junctions or ())
+        shares, small = np.linspace(0, 1, _SEGMENTS + 1), len(paths) > MAX_PROFILES
+        lines = np.array([path(shares) for path in paths.values()])
+        self.segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
+        jam = next(iter(cells.bounds.values()))[1]
+        self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, jam, 26), 256), "RdYlGn_r")
+        self.width = 4 if small else 9
+        ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=self.width + 2, capstyle="round"))
+        for road, path in paths.items():
+            along = path(0.5, 1) / np.hypot(*path(0.5, 1))
+            aside, place = np.array([-along[1], along[0]]), {"xy": path(0.5), "textcoords": "offset points"}
+            turned = {"rotation": np.degrees(np.arctan2(along[1], along[0])), "ha": "center", "va": "center"}
+            ax.annotate("→", xytext=-(self.width / 2 + 7) * aside, color=_INK, **turned, **place)
+            turned["rotation"] = (turned["rotation"] + 90) % 180 - 90 if len(road) > 2 else 0
+            size = "x-small" if small else "large"
+            ax.annotate(road, xytext=(self.width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
+        ax.margins(0.08)
+        ax.autoscale_view()
+        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_axis_off()
+        ticks = np.linspace(0, jam, 6)
+        bar = ax.figure.colorbar(
+            self.colours, cax=ax.inset_axes((0.15, -0.04, 0.7, 0.03)), ticks=ticks, orientation="horizontal"
+        )
+        bar.minorticks_off()
+        bar.set_label("mean density")
+
+    def draw(self, time: float) -> Any:
+        partition, mean = self.cells.partition, self.cells.averages(time).mean(axis=1)
+        shares = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
+        density = [
+            partition.curve(road, shares * ends[1]) @ mean[partition.slices[road]]
+            for road, ends in partition.ranges.items()
+        ]
+        colours = self.colours.to_rgba(np.concatenate(density))
+        lines = LineCollection(list(self.segments), colors=colours, linewidths=self.width, capstyle="round")
+        return self.ax.add_collection(lines, autolim=False)
+
+
+def road_paths(
+    ranges: Mapping[str, tuple[float, float]], junctions: Sequence[tuple[Sequence[str], Sequence[str]]]
+) -> dict[str, Any]:
+    """A curve in the plane for each road, as a function of the share of its length.
+
+    Each road is a chain of points, placed so that distances in the plane are near those along the roads. That also
+    bends loops and parallel roads apart.
+    """
+    nodes = {
+        (road, end): k
+        for k, sides in enumerate(junctions)
+        for end, roads in zip((_PIECES, 0), sides, strict=True)
+        for road in roads
+    }
+    keys = [
+        [nodes.get((road, piece), len(junctions) + index * (_PIECES + 1) + piece) for piece in range(_PIECES + 1)]
+        for index, road in enumerate(ranges)
+    ]
+    chains = np.unique(keys, return_inverse=True)[1].reshape(len(ranges), -1)
+    lengths = np.array([high for _, high in ranges.values()])
+    # A very short road still needs room for its name.
+    lengths = np.maximum(lengths / lengths.mean(), 0.4).repeat(_PIECES)
+    count, tails, heads = chains.max() + 1, chains[:, :-1].ravel(), chains[:, 1:].ravel()
+    graph = scipy.sparse.csr_matrix((lengths, (tails, heads)), shape=(count, count))
+    distances = shortest_path(graph, directed=False)
+    distances[np.isinf(distances)] = 0.7 * distances[np.isfinite(distances)].max()
+    weights = np.divide(1, distances**2, out=np.zeros_like(distances), where=distances > 0)
+    drift = _DRIFT * (np.bincount(heads, minlength=count) - np.bincount(tails, minlength=count))
+
+    def stress(flat: Array) -> tuple[float, Array]:
+        places = flat.reshape(count, 2)
+        apart = cdist(places, places) + 1e-12
+        pull = 2 * weights * (1 - distances / apart)
+        slope = pull.sum(axis=1)[:, None] * places - pull @ places
+        slope[:, 0] -= drift
+        return np.sum(weights * (apart - distances) ** 2) / 2 - drift @ places[:, 0], slope.ravel()
+
+    squares = distances**2
+    values, vectors = np.linalg.eigh(
+        (squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares.mean() - squares) / 2
+    )
+    leading, rng = vectors[:, :-5:-1] * np.sqrt(values[:-5:-1].clip(0)), np.random.default_rng(0)
+    starts = [leading[:, :2]] + [leading @ rng.normal(0, 0.7, (4, 2)) for _ in range(8 * (count < 200))]
+    tries = [
+        scipy.optimize.minimize(
+            stress,
+            (start + rng.normal(0, 0.05, start.shape)).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": 200},
+        )
+        for start in starts
+    ]
+    places = min(tries, key=lambda result: result.fun).x.reshape(count, 2)
+    shares = np.linspace(0, 1, _PIECES + 1)
+    return {road: make_interp_spline(shares, places[chain]) for road, chain in zip(ranges, chains, strict=True)}
+
+
+def _least_certain(cells: Cells) -> list[str]:
+    spread = cells.frames[-1].std(axis=1) + (cells.error.values[-1] if cells.error else 0.0)
+    slices = cells.partition.slices
+    chosen = sorted(slices, key=lambda road: -spread[slices[road]].mean())[:MAX_PROFILES]
+    return [road for road in slices if road in chosen]

@@ -1,0 +1,154 @@
+"""Movies of a solution, drawn without pyplot or a display."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import imageio.v3 as iio
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.plotting import maps
+from numgp.plotting.pictures import Picture, layout
+from numgp.plotting.views import View, as_coordinates, even_grid, view_of
+from numgp.posterior.result import Result
+from numgp.problem.data import as_count, as_number
+from numgp.problem.symbols import TIME
+
+MAX_FRAMES = 1000
+_OPENING_SECONDS = 1.0
+_COLOUR_TOLERANCE = 0.02
+
+
+def animate(
+    solution: Result,
+    path: str | os.PathLike[str],
+    expression: str | Sequence[str] | None = None,
+    /,
+    *,
+    truth: Any = None,
+    frames: int | None = None,
+    times: Any = None,
+    fps: float = 15,
+    dpi: float = 100,
+    p: Any = None,
+    **coordinates: Any,
+) -> None:
+    """Write what `plot` shows, over time, as a GIF or an MP4. Limits and colours are the same in every frame.
+
+    There are 51 `frames`, evenly spaced, unless their number or their `times` are given. Each shows the readings that
+    are nearest to it in time. The first stands for a second, so that the initial data can be seen.
+    """
+    if TIME not in solution.box or len(solution.box) < 2:
+        raise InputError(f"A movie needs t and another coordinate, but there is only {list(solution.box)}. Use plot.")
+    if sum(choice is not None for choice in (frames, times, coordinates.get(TIME))) > 1:
+        raise InputError("Expected the number of frames or their times, but got both.")
+    times = coordinates.pop(TIME, times)
+    count = as_count(51 if frames is None else frames, "frames") if times is None else np.size(times)
+    if count > MAX_FRAMES:
+        raise InputError(f"A movie may have {MAX_FRAMES} frames at most, but {count} were asked for.")
+    if not 10 <= (dpi := as_number(dpi, "dpi")) <= 400:
+        raise InputError(f"Expected a dpi between 10 and 400, but got {dpi:g}.")
+    times = even_grid(solution, TIME, count) if times is None else as_coordinates(solution, {TIME: times})[TIME].ravel()
+    if maps.is_network(solution):
+        if expression is None:
+            figures = maps.network_frames(
+                solution, times, truth, p, coordinates, partial(Figure, dpi=dpi), animated=True
+            )
+            return write_movie(path, figures, fps)
+        solution = maps.on_roads(solution, expression)
+    view = view_of(solution, expression, {**coordinates, TIME: times[0]}, truth, p)
+    write_movie(path, _frames(view, times, dpi), fps)
+
+
+def write_movie(path: str | os.PathLike[str], frames: Iterable[Figure], fps: float = 15) -> None:
+    """Write a figure, which a generator changes and yields once for each frame, as a GIF or an MP4 by the suffix.
+
+    The path is checked before the first frame is asked for. If some artists are marked with `set_animated(True)`, then
+    only those are drawn anew, which is several times quicker.
+    """
+    if not isinstance(path, (str, os.PathLike)) or (suffix := Path(path).suffix.lower()) not in (".gif", ".mp4"):
+        raise InputError(f"Expected the movie's path to end in .gif or .mp4, but got {path!r}.")
+    if suffix == ".mp4" and importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise InputError("An MP4 needs an extra: pip install 'numgp[mp4]'. A .gif needs none.")
+    if not (path := Path(path).expanduser().absolute()).parent.is_dir():
+        raise InputError(f"The folder {str(path.parent)!r} does not exist. Make it first.")
+    if not 0.1 <= (fps := as_number(fps, "fps")) <= 50:
+        raise InputError(f"Expected between 0.1 and 50 frames a second, but got fps={fps:g}.")
+    images = list(_pixels(frames))
+    if suffix == ".gif":
+        durations = [1000 * max(_OPENING_SECONDS, 1 / fps)] + [1000 / fps] * (len(images) - 1)
+        indexed, palette = _indexed(images)
+        timing: dict[str, Any] = {"duration": durations if images[1:] else 0, "loop": 0}
+        iio.imwrite(path, indexed, extension=suffix, is_batch=True, mode="P", palette=palette, optimize=True, **timing)
+    else:
+        # H.264 needs an even width and height.
+        height, width = (size // 2 * 2 for size in images[0].shape[:2])
+        images = [image[:height, :width, :3] for image in images[:1] * round(_OPENING_SECONDS * fps) + images]
+        iio.imwrite(path, images, plugin="FFMPEG", extension=suffix, is_batch=True, fps=fps, macro_block_size=2)
+
+
+def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
+    gaps = np.abs(np.diff(times, prepend=np.inf, append=np.inf))
+    windows = np.minimum(gaps[:-1], gaps[1:]) / 2 if times.size > 1 else [0.0]
+    snapshots = [view.snapshot(time, window) for time, window in zip(times.tolist(), windows, strict=True)]
+    shape, size = layout(view)
+    figure = Figure(figsize=size, dpi=dpi, layout="constrained")
+    picture = Picture(view, figure.subplots(*shape, squeeze=False), snapshots)
+    for ax in figure.axes:
+        ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+        ax.spines[:].set_animated(True)  # They lie above the maps.
+    for snapshot in snapshots:
+        artists = picture.draw(snapshot)
+        for artist in artists:
+            artist.set_animated(True)
+        yield figure
+        for artist in artists:
+            artist.remove()
+
+
+def _pixels(frames: Iterable[Figure]) -> Iterator[Array]:
+    """Each frame as RGBA bytes, shape (height, width, 4)."""
+    canvas: Any = None
+    for figure in frames:
+        moving = [
+            artist for holder in (figure, *figure.axes) for artist in holder.get_children() if artist.get_animated()
+        ]
+        if canvas is not figure.canvas or not moving:
+            canvas = FigureCanvasAgg(figure)
+            canvas.draw()
+            background = canvas.copy_from_bbox(figure.bbox)
+        canvas.restore_region(background)
+        for artist in sorted(moving, key=lambda artist: artist.get_zorder()):
+            figure.draw_artist(artist)
+        yield np.array(canvas.buffer_rgba())
+
+
+def _indexed(images: Sequence[Array]) -> tuple[list[Array], bytes]:
+    """The frames as indices into one small palette, so that a GIF does not flicker and stores only what moves.
+
+    Each new colour is the one whose pixels have the greatest squared error so far, until none matters.
+    """
+    codes = [image.view("<u4")[..., 0] & 0xFFFFFF for image in images]
+    distinct, counts = zip(*(np.unique(code, return_counts=True) for code in codes), strict=True)
+    used, index = np.unique(np.concatenate(distinct), return_inverse=True)
+    share = np.zeros(used.size)
+    np.maximum.at(share, index, np.concatenate(counts) / codes[0].size)
+    colours = (used[:, None] >> [0, 8, 16]) & 255
+    nearest, error = np.zeros(used.size, np.uint8), np.full(used.size, 1e6)
+    chosen: list[int] = []
+    while len(chosen) < 255 and np.max(share * error) > _COLOUR_TOLERANCE:
+        chosen.append(int(np.argmax(share * error)))
+        distance = np.square(colours - colours[chosen[-1]]).sum(axis=1)
+        nearest[distance < error], error = len(chosen) - 1, np.minimum(error, distance)
+    table = np.zeros(1 << 24, np.uint8)
+    table[used] = nearest
+    return [table[code] for code in codes], colours[chosen].astype(np.uint8).tobytes()

@@ -1,0 +1,212 @@
+"""Pictures of a solution: curves with a band over one coordinate, and maps over two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from numgp.arrays import Array
+from numgp.plotting.views import Panel, Snapshot, View
+from numgp.problem.symbols import TIME
+
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""The text properties under which users' names stay as they were typed."""
+
+_BLUE, _RED, _INK = "#1f5fa8", "#d1402f", "#222222"
+_STYLES: dict[str, dict[str, Any]] = {
+    "mean": {"color": _BLUE, "linewidth": 1.8, "zorder": 3},
+    "truth": {"color": _INK, "linewidth": 1.1, "linestyle": (0, (4, 2.5)), "zorder": 4},
+    "data": {"color": _RED, "linestyle": "", "marker": "o", "markeredgecolor": "white", "zorder": 6},
+    "artificial data": {"color": _BLUE, "linestyle": "", "marker": "o", "ms": 3.5, "mfc": "white", "zorder": 5},
+}
+_BAND: dict[str, Any] = {"color": _BLUE, "alpha": 0.2, "linewidth": 0}
+
+
+def layout(view: View) -> tuple[tuple[int, int], tuple[float, float]]:
+    """The rows and columns of panels, and a size in inches for their figure."""
+    rows = len(view.expressions)
+    if len(view.free) == 1:
+        return (rows, 1), (7.2, 1.8 + 2.0 * rows)
+    columns = 3 if view.truths else 2
+    return (rows, columns), (3.7 * columns, 0.3 + 2.9 * rows)
+
+
+class Picture:
+    """Axes whose labels, limits and colour bars suit all of some snapshots, any of which can then be drawn."""
+
+    def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot]) -> None:
+        self.axes = axes
+        self.colours: dict[Axes, Any] = {}
+        for row, text in zip(axes, view.expressions, strict=True):
+            panels = [snapshot.panels[text] for snapshot in snapshots]
+            if len(view.free) == 1:
+                _prepare_curve(row[0], text, snapshots[0].grid, panels)
+                continue
+            for ax, kind in zip(row, ("mean", "std", "error"), strict=False):
+                if kind == "error" and text not in view.truths:
+                    ax.set_axis_off()
+                    continue
+                maps = [_maps(panel)[kind] for panel in panels]
+                limits = _limits(maps)
+                bulk = _limits(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
+                self.colours[ax] = _colours(kind, limits, bulk)
+                _prepare_map(ax, f"{kind} of {text}", snapshots[0].grid, self.colours[ax])
+        if len(view.free) == 1:
+            _legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
+        streams = [snapshot.stream for snapshot in snapshots if snapshot.stream is not None]
+        # Cosine spacing keeps lines near the eye of a vortex and near the walls, where ψ changes slowly.
+        shares = (1 - np.cos(np.pi * (np.arange(12) + 0.7) / 12.4)) / 2
+        self.stream_levels = np.interp(shares, (0, 1), _limits(streams)) if streams else np.empty(0)
+
+    def draw(self, snapshot: Snapshot) -> list[Any]:
+        """Draw a snapshot, and return the artists that it added."""
+        artists = []
+        for row, panel in zip(self.axes, snapshot.panels.values(), strict=True):
+            if panel.band is not None:
+                artists += _draw_curve(row[0], next(iter(snapshot.grid.values())), panel)
+                continue
+            x, y = snapshot.grid.values()
+            for ax, values in zip(row, _maps(panel).values(), strict=False):
+                norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
+                filled = ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both")
+                artists.append(filled)
+            if snapshot.stream is not None:
+                artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
+            for ax in row[:2]:
+                artists += _draw_data(ax, *panel.readings[:2], color=_INK)
+        where = ", ".join(f"{name} = {value:.{_digits(name, snapshot)}g}" for name, value in snapshot.fixed.items())
+        first, above = self.axes[0, 0], 6 if len(snapshot.grid) == 1 else 22
+        place = {"xycoords": "axes fraction", "xytext": (0, above), "textcoords": "offset points"}
+        return [*artists, first.annotate(where, (0, 1), **place, fontsize="large", **PLAIN)]
+
+
+def _digits(name: str, snapshot: Snapshot) -> int:
+    """Four significant digits, or more for a large number such as a year, so that it shows without an exponent."""
+    return 3 + max(1, len(str(int(min(abs(snapshot.fixed[name]), 1e11)))))
+
+
+def _limits(arrays: Iterable[Array]) -> tuple[float, float]:
+    """The range of all finite values, widened if it is no more than rounding."""
+    values = np.concatenate([np.ravel(array) for array in arrays])
+    values = values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    slack = 0.0 if high - low > 1e-11 * abs(high) else 1e-3 * abs(high) or 1.0
+    return low - slack, high + slack
+
+
+def _prepare_curve(ax: Any, text: str, grid: Mapping[str, Array], panels: Sequence[Panel]) -> None:
+    ((name, places),) = grid.items()
+    shown = (each for panel in panels for each in (panel.mean, panel.band, panel.truth, panel.readings[1]))
+    ax.update_datalim(np.column_stack([places[[0, -1]], _limits(np.array(each) for each in shown if each is not None)]))
+    ax.margins(x=0.01, y=0.06)
+    ax.set_xlabel(name, **PLAIN)
+    ax.set_ylabel(text, **PLAIN)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_curve(ax: Any, places: Array, panel: Panel) -> list[Any]:
+    artists = [
+        ax.fill_between(places, *panel.band or (), **_BAND),
+        *ax.plot(places, panel.mean, label="mean", **_STYLES["mean"]),
+    ]
+    if panel.truth is not None:
+        artists += ax.plot(places, panel.truth, label="truth", **_STYLES["truth"])
+    if panel.artificial.size:
+        artists += ax.plot(*panel.artificial, label="artificial data", **_STYLES["artificial data"])
+    return artists + _draw_data(ax, *panel.readings)
+
+
+def _draw_data(ax: Any, *places: Array, **style: Any) -> list[Any]:
+    if not (count := places[0].size):
+        return []
+    few = {"markersize": 6 if not style else 4.5, "markeredgewidth": 0.7}
+    size = few if count <= 200 else {"markersize": 1.5, "markeredgewidth": 0, "zorder": 2}
+    return list(ax.plot(*places, label="data", **(_STYLES["data"] | size | style)))
+
+
+def _legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
+    """A row above the axes, where it can hide nothing."""
+    present = {
+        "mean": True,
+        "truth": any(panel.truth is not None for panel in panels),
+        "data": any(panel.readings.size for panel in panels),
+        "artificial data": any(panel.artificial.size for panel in panels),
+    }
+    handles: list[Any] = [Line2D([], [], label=label, **_STYLES[label]) for label in present if present[label]]
+    handles.insert(1, Patch(label=f"{100 * p:g}% band", **_BAND))
+    spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(handles)}
+    for label in ax.legend(handles=handles, frameon=False, fontsize="small", **place, **spacing).get_texts():
+        label.set(**PLAIN)
+
+
+def _maps(panel: Panel) -> dict[str, Array]:
+    return {"mean": panel.mean, "std": panel.std} | ({} if panel.truth is None else {"error": panel.mean - panel.truth})
+
+
+def _bulk(values: Array, grid: Mapping[str, Array]) -> Array:
+    """The range of a map without the 1% of its area at either extreme."""
+    area, finite = np.outer(*map(np.gradient, grid.values())), np.isfinite(values)
+    if not finite.any():
+        return values
+    return np.quantile(values[finite], [0.01, 0.99], weights=area[finite], method="inverted_cdf")
+
+
+def _colours(kind: str, limits: tuple[float, float], bulk: tuple[float, float]) -> ScalarMappable:
+    """Steps of colour, which also keep a GIF small. Values of both signs get a scale that is pale at zero.
+
+    A spike, as in a singular corner, runs off the end of the scale rather than leave the rest blank.
+    """
+    spiked = 1e-4 * np.ptp(limits) < np.ptp(bulk) < 0.2 * np.ptp(limits)
+    low, high = bulk if spiked else limits
+    if kind == "error" or (kind == "mean" and min(-low, high) > 0.1 * max(-low, high)):
+        cmap, high = "PuOr_r" if kind == "error" else "RdBu_r", max(-low, high)
+        levels = np.linspace(-high, high, 22)
+    else:
+        cmap, levels = "Purples" if kind == "std" else "YlOrRd", np.linspace(0 if kind == "std" else low, high, 21)
+    extend: Any = "neither" if not spiked else "max" if kind == "std" else "both"
+    return ScalarMappable(BoundaryNorm(levels, 256, extend=extend), cmap)
+
+
+def _prepare_map(ax: Any, title: str, grid: Mapping[str, Array], colours: ScalarMappable) -> None:
+    (across, x), (up, y) = grid.items()
+    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    if TIME not in grid and 0.5 <= np.ptp(x) / np.ptp(y) <= 2:
+        ax.set_aspect("equal")
+    ax.set_title(title, fontsize="medium", loc="left", **PLAIN)
+    ax.set_xlabel(across, **PLAIN)
+    ax.set_ylabel(up, **PLAIN)
+    bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.04, 0, 0.05, 1)), ticks=MaxNLocator(6, steps=[1, 2, 5, 10]))
+    bar.minorticks_off()
+    bar.formatter.set_powerlimits((-3, 4))
+    bar.ax.yaxis.set_offset_position("left")
+
+
+def _draw_streamlines(ax: Any, x: Array, y: Array, stream: Array, levels: Array) -> list[Any]:
+    """Level lines of ψ, which move smoothly from frame to frame, each with an arrowhead along (ψ_y, -ψ_x)."""
+    lines = ax.contour(x, y, stream.T, levels=levels, colors=_INK, linewidths=0.6, linestyles="solid", alpha=0.75)
+    middle = np.array([x[0] + x[-1], y[0] + y[-1]]) / 2
+    pieces = [piece for level in lines.allsegs[::2] for piece in level if len(piece) > 12]
+    if not pieces:
+        return [lines]
+    # The lowest point of a closed line, and the most central of an open one, hardly move either.
+    tips = np.array(
+        [
+            piece[np.argmin(piece[:, 1] if np.all(piece[0] == piece[-1]) else np.hypot(*(piece - middle).T))]
+            for piece in pieces
+        ]
+    )
+    cells = np.searchsorted(x, tips[:, 0]).clip(max=x.size - 1), np.searchsorted(y, tips[:, 1]).clip(max=y.size - 1)
+    along_x, along_y = (slope[cells] for slope in np.gradient(stream, x, y))
+    turn = np.arctan2(-along_x / np.ptp(y), along_y / np.ptp(x))
+    head = {"units": "inches", "scale": 14, "width": 0.014, "headwidth": 4.5, "headlength": 5, "minshaft": 1}
+    return [lines, ax.quiver(*tips.T, np.cos(turn), np.sin(turn), pivot="middle", color=_INK, **head)]

@@ -1,0 +1,52 @@
+"""`Solution.plot`: from its arguments to a picture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from numgp.errors import InputError
+from numgp.plotting import maps
+from numgp.plotting.pictures import Picture, layout
+from numgp.plotting.views import view_of
+from numgp.posterior.result import Result
+
+
+def plot(
+    solution: Result,
+    expression: str | Sequence[str] | None = None,
+    /,
+    *,
+    truth: Any = None,
+    ax: Any = None,
+    p: Any = None,
+    **coordinates: Any,
+) -> Any:
+    """Draw an expression, a list of them, or else every field. Return the axes, as an array if there are several.
+
+    A coordinate given as a number is held fixed, and one given as an array is the grid. Those left out run over their
+    range, except that time stands at its end while any other is free. One free coordinate gives the mean, the band
+    that holds the probability `p` (0.95 unless given), the data of this slice and the artificial data. Two give maps
+    of the mean, the standard deviation and the error, with the places of the data and the streamlines of a flow.
+
+    `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
+    draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads.
+    """
+    if maps.is_network(solution):
+        if expression is None and ax is None:
+            return maps.plot_network(solution, truth=truth, p=p, **coordinates)
+        solution = maps.on_roads(solution, expression or solution.fields)
+    view = view_of(solution, expression, coordinates, truth, p)
+    shape, size = layout(view)
+    if ax is not None and (np.size(ax) != np.prod(shape) or not all(isinstance(each, Axes) for each in np.ravel(ax))):
+        raise InputError(f"Expected ax as {np.prod(shape)} Matplotlib axes, one for each panel, but got {ax!r:.80}.")
+    snapshot = view.snapshot()
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.figure(figsize=size, layout="constrained").subplots(*shape)
+    Picture(view, np.reshape(ax, shape), [snapshot]).draw(snapshot)
+    return np.ravel(ax)[0] if shape == (1, 1) else np.asarray(ax)

@@ -1,0 +1,1 @@
+"""The distributions behind a solution, and what is predicted from them."""

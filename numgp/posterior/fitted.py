@@ -1,0 +1,233 @@
+"""The posterior that `fit` returns: a prior conditioned on linear functionals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from numgp.arrays import Array, Points
+from numgp.gp.training import cholesky
+from numgp.posterior.ansatz import coordinate_values, evaluate
+from numgp.posterior.distribution import Form, Posterior, standard_normal
+from numgp.posterior.prior import Prior, Process, Rows
+from numgp.posterior.scalars import Draws
+from numgp.problem.symbols import Jet, is_affine, jets, partial
+
+CHUNK = 512
+"""Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
+
+SCORES = np.linspace(-8, 8, 1601)
+_ANCHORS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Scalars:
+    """Uncertain scalars. With e standard normal, scalar i is `quantiles[i]` at the score `mixing[i] @ e`.
+
+    To first order, e_j moves the latent functions by half the difference between the two means in `secants[j]`.
+    """
+
+    names: tuple[str, ...] = ()
+    quantiles: Array = field(default_factory=lambda: np.zeros((0, len(SCORES))))
+    mixing: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    secants: tuple[tuple[Fitted, Fitted], ...] = ()
+    is_normal: ClassVar[bool] = True
+
+    @property
+    def count(self) -> int:
+        return len(self.secants)
+
+    def moves(self, normal: Array) -> Array:
+        """The factors (secants, n) of the `shifts`."""
+        return normal
+
+    def shifts(self, rows: Rows) -> Array:
+        halves = [(ahead._moved(rows) - behind._moved(rows)) / 2 for ahead, behind in self.secants]
+        return np.reshape(halves, (len(halves), len(rows))).T
+
+    def values(self, normal: Array) -> dict[Jet, Array]:
+        """Each scalar, shape (n, 1), for e of shape (secants, n)."""
+        each = zip(self.names, self.mixing @ normal, self.quantiles, strict=True)
+        return {Jet(name): np.interp(score, SCORES, table)[:, None] for name, score, table in each}
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Posterior):
+    """The prior, given that `rows` plus independent noise took certain values y.
+
+    With K = k(rows, rows) + diag(noise_variance) and `weights` = K⁻¹ y, the latent functions have the mean
+    m + k(., rows) weights and the covariance k - k(., rows) K⁻¹ k(rows, .).
+    """
+
+    prior: Prior
+    rows: tuple[Rows, ...] = ()
+    noise_variance: Array = field(default_factory=lambda: np.zeros(0))
+    weights: Array = field(default_factory=lambda: np.zeros(0))
+    scalars: Scalars | Draws = field(default_factory=Scalars)
+
+    def latent_mean(self, latent: Sequence[Jet], places: Mapping[str, Array]) -> dict[Jet, Array]:
+        """The mean of latent jets, at places as `Ansatz.places` gives them."""
+        values = {jet: self.prior.mean(jet, places) for jet in latent}
+        if random := [jet for jet in latent if self.prior.is_random(jet)]:
+            shifts = self._moved(unit_rows(random, places))
+            for jet, shift in zip(random, shifts.reshape(len(random), -1), strict=True):
+                values[jet] = values[jet] + shift
+        return values
+
+    def is_gaussian(self, wanted: Sequence[Jet]) -> bool:
+        expressions = [self.prior.ansatz.expression(jet) for jet in wanted]
+        used = {jet for expression in expressions for jet in jets(expression)}
+        random = [jet for jet in used if self.prior.is_random(jet)]
+        certain = self.scalars.is_normal and not any(jet.name in self.scalars.names for jet in used)
+        return certain and all(is_affine(expression, random) for expression in expressions)
+
+    def moments(self, forms: Sequence[Form], points: Points) -> tuple[Array, Array]:
+        means, variances = [], []
+        for offset, rows in self._functionals(forms, points):
+            cross = self.prior.covariance([rows], self.rows)
+            means.append(offset + (cross @ self.weights).reshape(offset.shape))
+            variances.append(self.variance(rows, cross).reshape(offset.shape))
+        return np.hstack(means), np.hstack(variances)
+
+    def covariance(self, forms: Sequence[Form], points: Points) -> Array:
+        rows = [part for _, part in self._functionals(forms, points)]
+        shifts = np.vstack([self._shifts(part) for part in rows])
+        cov = self.latent_covariance(rows) + shifts @ shifts.T
+        order = np.argsort(np.concatenate([np.repeat(range(len(forms)), part.count) for part in rows]), kind="stable")
+        cov = cov[np.ix_(order, order)]
+        np.fill_diagonal(cov, np.maximum(cov.diagonal(), 0))
+        return (cov + cov.T) / 2
+
+    def latent_covariance(self, rows: Sequence[Rows]) -> Array:
+        """The covariance of functionals, with the scalars at their mode."""
+        white = self._whiten(self.prior.covariance(rows, self.rows).T)
+        return self.prior.covariance(rows) - white.T @ white
+
+    def variance(self, rows: Rows, cross: Array | None = None) -> Array:
+        """The variance of functionals. `cross` is their prior covariance with `self.rows`, if that is at hand."""
+        white = self._whiten((self.prior.covariance([rows], self.rows) if cross is None else cross).T)
+        return self.prior.variance(rows) - np.sum(white**2, axis=0) + np.sum(self._shifts(rows) ** 2, axis=1)
+
+    def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
+        """Matheron's rule, twice: a draw of random waves is conditioned on the rows, and then on exact posterior
+        draws at anchors. So the waves, whose covariance is only near the kernel, supply just what anchors cannot."""
+        ansatz, count = self.prior.ansatz, self.scalars.count
+        expressions = [ansatz.expression(jet) for jet in wanted]
+        latent = ansatz.latent(expressions)
+        random = [jet for jet in latent if self.prior.is_random(jet)]
+        anchors, kept, factor, white = self._anchors if random else ((), np.zeros(0, int), np.zeros(0), np.zeros(0))
+        leading = standard_normal(n, count + len(kept), None if seed is None else [seed, 0]).T
+        scalars = standard_normal(n, count, None if seed is None else [seed, 0]).T
+
+        @cache
+        def normal(source: str, size: int) -> Array:
+            stream = [seed or 0, 1 + [*self.prior.sources, ""].index(source)]
+            if seed is not None:
+                return standard_normal(n, size, stream).T
+            half = standard_normal((n + 1) // 2, size, stream)
+            return np.vstack([half, -half])[:n].T
+
+        def rough(rows: Sequence[Rows]) -> Array:
+            return np.vstack([np.zeros((0, n)), *(self.prior.rough_draws(part, normal, n) for part in rows)])
+
+        if random:
+            noise = np.sqrt(self.noise_variance)[:, None] * normal("", len(self.weights))
+            seen = self._whiten(rough(self.rows) + noise)
+            missed = _solve(factor, rough(anchors)[kept] - white.T @ seen)
+            on_anchors = np.zeros((sum(map(len, anchors)), n))
+            on_anchors[kept] = _solve(factor, leading[count:] - missed, "T")
+            on_rows = self.weights[:, None] - _solve(self._lower, seen + white @ on_anchors[kept], "T")
+
+        parts = []
+        for _, part in chunks(points):
+            places = ansatz.places(latent, part)
+            values = {jet: self.prior.mean(jet, places) for jet in latent}
+            if random:
+                rows = unit_rows(random, places)
+                change = rough([rows]) + self.prior.covariance([rows], self.rows) @ on_rows
+                change += self.prior.covariance([rows], anchors) @ on_anchors
+                change += self._shifts(rows) @ self.scalars.moves(scalars)
+                for jet, each in zip(random, change.reshape(len(random), -1, n), strict=True):
+                    values[jet] = values[jet] + each.T
+            values |= coordinate_values(part) | self.scalars.values(scalars)
+            parts.append(evaluate(expressions, values, (n, len(next(iter(part.values()))))))
+        return np.concatenate(parts, axis=2)
+
+    @cached_property
+    def _lower(self) -> Array:
+        cov = self.prior.covariance(self.rows) + np.diag(self.noise_variance)
+        return cholesky(cov) if len(cov) else cov
+
+    def _whiten(self, values: Array) -> Array:
+        return _solve(self._lower, values)
+
+    def _shifts(self, rows: Rows) -> Array:
+        return self.scalars.shifts(rows)
+
+    def _moved(self, rows: Rows) -> Array:
+        return self.prior.covariance([rows], self.rows) @ self.weights
+
+    @cached_property
+    def _anchors(self) -> tuple[tuple[Rows, ...], Array, Array, Array]:
+        """Values of each process in and around its box; those that are not redundant; the factor of their posterior
+        covariance; and their whitened covariance with the rows."""
+        from scipy.stats.qmc import Halton
+
+        anchors = []
+        for source, process in self.prior.sources.items():
+            names = [name for name, term in self.prior.ansatz.terms.items() if term.source == source]
+            if isinstance(process, Process) and names:
+                unit = 2 * Halton(len(process.box), scramble=False).random(_ANCHORS + 1)[1:] - 1
+                far = np.tan(1.55 * unit[: _ANCHORS // 8])
+                x = process.box.mean(axis=1) + 0.52 * np.ptp(process.box, axis=1) * np.vstack([unit, far])
+                anchors.append(unit_rows([Jet(names[0])], {names[0]: x}))
+        if not anchors:
+            return (), np.zeros(0, int), np.zeros((0, 0)), np.zeros((len(self.weights), 0))
+        white = self._whiten(self.prior.covariance(anchors, self.rows).T)
+        prior = self.prior.covariance(anchors)
+        cov = prior - white.T @ white
+        # The second part keeps the pivots above the rounding of that difference.
+        scale = np.sqrt(np.abs(cov.diagonal()) + 1e-8 * prior.diagonal())
+        lower, pivots, rank, _ = lapack.dpstrf(cov / scale / scale[:, None], tol=1e-5, lower=True)
+        kept = pivots[:rank] - 1
+        return tuple(anchors), kept, scale[kept, None] * np.tril(lower[:rank, :rank]), white[:, kept]
+
+    def _functionals(self, forms: Sequence[Form], points: Points) -> Iterator[tuple[Array, Rows]]:
+        """Gaussian forms in the fields as their prior mean (forms, p) and their latent part, chunk by chunk."""
+        ansatz = self.prior.ansatz
+        expressions = {jet: ansatz.expression(jet) for form in forms for jet in form}
+        latent = ansatz.latent(list(expressions.values()))
+        for chunk, part in chunks(points):
+            shape, places = next(iter(part.values())).shape, ansatz.places(latent, part)
+            values = coordinate_values(part) | {jet: self.prior.mean(jet, places) for jet in latent}
+            offsets, factors = np.zeros((len(forms), *shape)), [dict[Jet, Any]() for _ in forms]
+            for offset, total, form in zip(offsets, factors, forms, strict=True):
+                for jet, factor in form.items():
+                    random = [each for each in jets(expressions[jet]) if self.prior.is_random(each)]
+                    slopes = [partial(expressions[jet], each) for each in random]
+                    value, *slopes = evaluate([expressions[jet], *slopes], values, shape)
+                    offset += factor[chunk] * value
+                    for each, slope in zip(random, slopes, strict=True):
+                        total[each] = total.get(each, 0) + factor[chunk] * slope
+            yield offsets, Rows(shape[0], places, tuple(factors))
+
+
+def chunks(points: Points) -> Iterator[tuple[slice, Points]]:
+    for start in range(0, len(next(iter(points.values()))), CHUNK):
+        chunk = slice(start, start + CHUNK)
+        yield chunk, {name: values[chunk] for name, values in points.items()}
+
+
+def unit_rows(latent: Sequence[Jet], places: Mapping[str, Array]) -> Rows:
+    """The latent jets themselves, as functionals."""
+    count = len(places[latent[0].name])
+    return Rows(count, places, tuple({jet: np.ones(count)} for jet in latent))
+
+
+def _solve(lower: Array, values: Array, trans: str = "N") -> Array:
+    return solve_triangular(lower, values, lower=True, trans=trans, check_finite=False) if len(lower) else values

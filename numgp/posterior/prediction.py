@@ -1,0 +1,176 @@
+"""`Prediction`: the distribution of expressions at points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.special
+from sympy import Expr
+
+from numgp.arrays import Array, Points
+from numgp.errors import InputError
+from numgp.posterior.distribution import Form, Posterior
+from numgp.problem.data import as_count, as_number, as_seed
+from numgp.problem.program import Program
+from numgp.problem.symbols import Jet, is_affine, partial
+from numgp.threads import one_thread
+
+MAX_COVARIANCE_SIZE = 20_000
+MAX_SAMPLE_SIZE = 500_000_000
+_CHUNK = 4_000_000
+
+
+class Prediction:
+    """The joint distribution of one or several expressions at some points. `Solution.predict` makes it.
+
+    A linear expression of a Gaussian solution has exact moments and quantiles. All others take theirs from a fixed,
+    balanced set of draws.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        expressions: Sequence[Expr],
+        points: Points,
+        known: Mapping[Jet, Array],
+        noise_std: Array,
+        shape: tuple[int, ...],
+    ) -> None:
+        self._posterior, self._expressions, self._points, self._known = posterior, expressions, points, known
+        self._noise_std, self._shape = noise_std[:, None], shape
+        self._count = len(next(iter(points.values())))
+        self._program = Program(expressions)
+        self._jets = [jet for jet in self._program.inputs if jet not in known]
+        posterior.check(self._jets, points)
+        self._is_gaussian = not (self._jets and self._count) or (
+            posterior.is_gaussian(self._jets) and all(is_affine(expression, self._jets) for expression in expressions)
+        )
+
+    @property
+    def mean(self) -> Array:
+        """The mean, in the broadcast shape of the coordinates."""
+        return self._moments[0].reshape(self._shape)[()].copy()
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation, in the same shape."""
+        return np.sqrt(self._moments[1] + self._noise_std**2).reshape(self._shape)[()]
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance between all flattened entries."""
+        size = len(self._expressions) * self._count
+        if size > MAX_COVARIANCE_SIZE:
+            raise InputError(f"A covariance may have {MAX_COVARIANCE_SIZE} rows at most, not {size}. Use .sample().")
+        if not (self._jets and size):
+            covariance = np.zeros((size, size))
+        elif self._is_gaussian:
+            covariance = self._posterior.covariance(self._forms(slice(None))[1], self._points)
+        else:
+            members = np.concatenate(list(self._members()), axis=2).swapaxes(1, 2).reshape(size, -1)
+            covariance = np.atleast_2d(np.cov(members, bias=True))
+        covariance[np.diag_indices(size)] += np.repeat(self._noise_std**2, self._count)
+        return covariance
+
+    def interval(self, p: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper quantile that hold the probability `p` between them."""
+        p = as_number(p, "p")
+        if not 0 < p < 1:
+            raise InputError(f"Expected a probability between 0 and 1, such as 0.95, but got {p:g}.")
+        if self._is_gaussian:
+            half_width = scipy.special.ndtri((1 + p) / 2) * self.std
+            return self.mean - half_width, self.mean + half_width
+        n = self._posterior.members
+        scores = np.random.default_rng(0).permutation(scipy.special.ndtri((np.arange(n) + 0.5) / n))
+        noise = (self._noise_std * scores)[:, :, None]
+        levels = [(1 - p) / 2, (1 + p) / 2]
+        parts = [np.quantile(members + noise, levels, axis=1, method="hazen") for members in self._members()]
+        lower, upper = np.concatenate(parts, axis=2).reshape(2, *self._shape)
+        return lower, upper
+
+    def sample(self, n: int, rng: Any = None) -> Array:
+        """n draws, shape (n, *shape). For equal `n` and seed, draw i is the same solution in every prediction."""
+        n, seed = as_count(n, "n"), as_seed(rng)
+        if n * self._count * len(self._expressions) > MAX_SAMPLE_SIZE:
+            raise InputError(f"Samples may hold {MAX_SAMPLE_SIZE:,} numbers at most. Ask for fewer draws or points.")
+        draws = np.concatenate([self._draw(part, n, seed) for part in self._parts(n)], axis=2).swapaxes(0, 1)
+        if self._noise_std.any():
+            draws = draws + self._noise_std * np.random.default_rng([seed, 2**31]).standard_normal(draws.shape)
+        return draws.reshape(n, *self._shape)
+
+    def __repr__(self) -> str:
+        if self._shape:
+            return f"Prediction(shape={self._shape})"
+        return f"Prediction(mean={self.mean:.6g}, std={self.std:.3g})"
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """Mean and variance without the noise, each of shape (expressions, points)."""
+        if self._is_gaussian:
+            parts = [self._gaussian_moments(part) for part in self._parts(200)]
+        else:
+            parts = [(members.mean(axis=1), members.var(axis=1)) for members in self._members()]
+        mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))
+        if self._jets and self._count and (centre := self._posterior.centre(self._jets, self._points)) is not None:
+            for row, expression in enumerate(self._expressions):
+                if is_affine(expression, self._jets):
+                    mean[row] = Program([expression])({**self._known, **dict(zip(self._jets, centre, strict=True))})[0]
+        return mean, np.maximum(variance, 0)
+
+    def _gaussian_moments(self, part: slice) -> tuple[Array, Array]:
+        offset, forms = self._forms(part)
+        if not (self._jets and self._count):
+            return offset, np.zeros_like(offset)
+        with one_thread():
+            mean, variance = self._posterior.moments(forms, _take(self._points, part))
+        return offset + mean, variance
+
+    def _forms(self, part: slice) -> tuple[Array, list[Form]]:
+        """Affine expressions as their value at zero, shape (expressions, points), and their linear part."""
+        values = {**_take(self._known, part), **dict.fromkeys(self._jets, np.float64(0))}
+        shape = (len(range(self._count)[part]),)
+        forms: list[Form] = []
+        for expression in self._expressions:
+            jets = [jet for jet in self._jets if expression.has(jet.symbol)]
+            factors = Program(partial(expression, jet) for jet in jets)(values)
+            forms.append({jet: self._defined([factor], shape)[0] for jet, factor in zip(jets, factors, strict=True)})
+        return self._defined(self._program(values), shape), forms
+
+    def _members(self) -> Iterator[Array]:
+        """The balanced draws, part by part of the points, each of shape (expressions, members, points)."""
+        n = self._posterior.members
+        parts = self._parts(n)
+        return iter([self._all_members]) if len(parts) == 1 else (self._draw(part, n, None) for part in parts)
+
+    @cached_property
+    def _all_members(self) -> Array:
+        return self._draw(slice(None), self._posterior.members, None)
+
+    def _draw(self, part: slice, n: int, seed: int | None) -> Array:
+        values = _take(self._known, part)
+        if self._jets and self._count:
+            with one_thread():
+                draws = self._posterior.draw(self._jets, _take(self._points, part), n, seed)
+            values.update(zip(self._jets, draws, strict=True))
+        values = {jet: values.get(jet, 0.0) for jet in self._program.inputs}
+        return self._defined(self._program(values), (n, len(range(self._count)[part])))
+
+    def _parts(self, width: int) -> list[slice]:
+        size = max(1, _CHUNK // (width * max(1, len(self._jets))))
+        return [slice(start, start + size) for start in range(0, max(1, self._count), size)]
+
+    def _defined(self, results: Sequence[Any], shape: tuple[int, ...]) -> Array:
+        stacked = np.stack([np.broadcast_to(result, shape) for result in results])
+        if not np.isfinite(stacked).all():
+            raise InputError(
+                "The expression is undefined at some of these points, or for some values within the band, as the "
+                "root of a negative number is. Guard it, for instance as sqrt(max(u, 0))."
+            )
+        return stacked
+
+
+def _take(arrays: Mapping[Any, Array], part: slice) -> dict[Any, Any]:
+    return {key: array[part] for key, array in arrays.items()}

@@ -1,0 +1,159 @@
+"""Independent latent functions, and the covariance of linear functionals of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from numgp.arrays import Array, Orders
+from numgp.gp.process import basis
+from numgp.gp.random_field import RandomField
+from numgp.kernels.base import Blocks, Kernel
+from numgp.kernels.waves import waves
+from numgp.posterior.ansatz import Ansatz
+from numgp.problem.symbols import Jet
+
+Features = Callable[[Orders], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A Gaussian process on a (d, 2) box, plus a constant that is normal about `level`."""
+
+    kernel: Kernel
+    box: Array
+    level: float = 0.0
+    level_std: float = 0.0
+
+    def mean(self, x: Array, orders: Orders) -> Array:
+        return np.full(len(x), 0.0 if any(orders) else self.level)
+
+    def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
+        """(orders, orders2) -> the covariance of those derivatives: (n, m), or (n,) point by point if `paired`."""
+        block = self.kernel._checked(x, x2) if paired else self.kernel.blocks(x, x2)
+        return lambda a, b: block(a, b) if any(a + b) else block(a, b) + self.level_std**2
+
+    def features(self, x: Array) -> Features:
+        """orders -> that derivative of features (n, m) whose inner products are near the covariance."""
+        jet = waves(self.kernel, x)
+        return lambda orders: np.column_stack([jet(orders), np.full(len(x), 0.0 if any(orders) else self.level_std)])
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A function given as `Data`: B(x) (weights + factor z), with z standard normal."""
+
+    knots: tuple[Array, ...]
+    weights: Array
+    factor: Array
+
+    def mean(self, x: Array, orders: Orders) -> Array:
+        return basis(self.knots, x, orders) @ self.weights
+
+    def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
+        one, other = self.features(x), self.features(x2)
+        return lambda a, b: np.sum(one(a) * other(b), axis=1) if paired else one(a) @ other(b).T
+
+    def features(self, x: Array) -> Features:
+        return lambda orders: basis(self.knots, x, orders) @ self.factor
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Linear functionals at p points. Each form gives p rows: the sum over its latent jets of factor (p,) times jet.
+
+    They act on the latent functions less their prior means. `places` holds the arguments of each term.
+    """
+
+    count: int
+    places: Mapping[str, Array]
+    forms: tuple[Mapping[Jet, Array], ...]
+
+    def __len__(self) -> int:
+        return self.count * len(self.forms)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The ansatz, and what its terms call: random `sources`, or known `tables`."""
+
+    ansatz: Ansatz
+    sources: Mapping[str, Process | Measured]
+    tables: Mapping[str, RandomField]
+
+    def source_of(self, jet: Jet) -> str:
+        return self.ansatz.terms[jet.name].source
+
+    def is_random(self, jet: Jet) -> bool:
+        return jet.name in self.ansatz.terms and self.source_of(jet) in self.sources
+
+    def mean(self, jet: Jet, places: Mapping[str, Array]) -> Array:
+        term, x = self.ansatz.terms[jet.name], places[jet.name]
+        if term.source in self.sources:
+            return self.sources[term.source].mean(x, term.orders(jet))
+        table = self.tables[term.source]
+        return table(dict(zip(table.coordinates, x.T, strict=True)), [table.coordinates[int(i)] for i in jet.by])
+
+    def covariance(self, rows: Sequence[Rows], others: Sequence[Rows] | None = None) -> Array:
+        """L L'^T k between two lists of functionals, or of one with itself. Autograd differentiates it."""
+        if others is not None:
+            empty = [np.zeros((len(a), 0)) for a in rows]
+            return _joined([[edge, *(self._block(a, b) for b in others)] for a, edge in zip(rows, empty, strict=True)])
+        lower = [[self._block(a, b) for b in rows[: i + 1]] for i, a in enumerate(rows)]
+        return _joined([[*line, *(below[i].T for below in lower[i + 1 :])] for i, line in enumerate(lower)])
+
+    def variance(self, rows: Rows) -> Array:
+        """The diagonal of `covariance`."""
+        between = self._between(rows, rows, paired=True)
+        return np.concatenate([between(form, form) for form in rows.forms])
+
+    def _block(self, rows: Rows, others: Rows) -> Array:
+        between = self._between(rows, others, paired=False)
+        return _joined([[between(form, other) for other in others.forms] for form in rows.forms])
+
+    def _between(self, rows: Rows, others: Rows, paired: bool) -> Callable[..., Array]:
+        """(form, form') -> their covariance. All forms share the kernel's derivatives."""
+        terms = self.ansatz.terms
+        blocks = {
+            (a, b): self.sources[terms[a].source].blocks(rows.places[a], others.places[b], paired)
+            for a, b in itertools.product(rows.places, others.places)
+            if terms[a].source == terms[b].source and terms[a].source in self.sources
+        }
+
+        def between(form: Mapping[Jet, Array], other: Mapping[Jet, Array]) -> Array:
+            parts = []
+            for a, left in form.items():
+                inner = [
+                    blocks[a.name, b.name](terms[a.name].orders(a), terms[b.name].orders(b)) * right
+                    for b, right in other.items()
+                    if (a.name, b.name) in blocks
+                ]
+                if inner:
+                    parts.append(sum(inner[1:], inner[0]) * (left if paired else left[:, None]))
+            shape = (rows.count,) if paired else (rows.count, others.count)
+            return sum(parts[1:], parts[0]) if parts else np.zeros(shape)
+
+        return between
+
+    def rough_draws(self, rows: Rows, normal: Callable[[str, int], Array], n: int) -> Array:
+        """The functionals (rows, n) of draws from the sources' features. normal(source, m) gives weights (m, n)."""
+        draws = np.zeros((len(rows.forms), rows.count, n))
+        for name, x in rows.places.items():
+            term = self.ansatz.terms[name]
+            if term.source in self.sources:
+                features = self.sources[term.source].features(x)
+                for total, form in zip(draws, rows.forms, strict=True):
+                    parts = [c[:, None] * features(term.orders(jet)) for jet, c in form.items() if jet.name == name]
+                    if parts:
+                        total += sum(parts) @ normal(term.source, parts[0].shape[1])
+        return draws.reshape(-1, n)
+
+
+def _joined(blocks: Sequence[Sequence[Array]]) -> Array:
+    lines = [line[0] if len(line) == 1 else anp.concatenate(line, axis=1) for line in blocks]
+    return lines[0] if len(lines) == 1 else anp.concatenate(lines) if lines else np.zeros((0, 0))

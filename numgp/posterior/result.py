@@ -1,0 +1,139 @@
+"""A posterior with its names, its box and its data: all of a `Solution` but its pictures and files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from numgp.arrays import Array
+from numgp.errors import InputError
+from numgp.gp.random_field import RandomField
+from numgp.posterior.distribution import Posterior
+from numgp.posterior.prediction import Prediction
+from numgp.problem.data import as_floats, clip_to
+from numgp.problem.parser import Scope
+from numgp.problem.problem import check_names
+from numgp.problem.symbols import Jet, jets
+
+MAX_POINTS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given."""
+
+    expression: str
+    values: Array
+    coordinates: Mapping[str, Array]
+    noise_std: float | Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The distribution of the fields over a box, and what was learned on the way to it.
+
+    `box` maps each coordinate to the range in which it can be predicted; the ends are infinite where there is no
+    limit. `times` holds the step times. `summary` is what `repr` shows. The `posterior` answers for the `fields` and
+    for every input of the `scope` but the `tables`. Of two `datasets` with one expression, the later gives the noise
+    of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
+    well they mixed.
+    """
+
+    posterior: Posterior
+    scope: Scope
+    fields: tuple[str, ...]
+    box: Mapping[str, tuple[float, float]]
+    summary: Mapping[str, str]
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
+    tables: Mapping[str, RandomField] = field(default_factory=dict)
+    times: Array = field(default_factory=lambda: np.empty(0))
+    chains: Mapping[str, Array] = field(default_factory=dict)
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+
+    def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
+        """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
+
+        A list of expressions adds a leading axis. `noise=True` predicts a new reading, with its noise.
+        """
+        texts: list[Any] = list(expression) if isinstance(expression, (list, tuple)) else [expression]
+        if not texts:
+            raise InputError("Expected at least one expression to predict, but got an empty list.")
+        expressions = [self._parse(text) for text in texts]
+        used = sorted({jet for parsed in expressions for jet in jets(parsed)})
+        points, shape = self._points(coordinates, used)
+        known = {jet: points[jet.name] for jet in used if jet.name in points}
+        known |= {jet: self.tables[jet.name](points, jet.by) for jet in used if jet.name in self.tables}
+        noise_std = np.array([self._noise_of(text) if noise else 0.0 for text in texts])
+        shape = shape if isinstance(expression, str) else (len(texts), *shape)
+        return Prediction(self.posterior, expressions, points, known, noise_std, shape)
+
+    @property
+    def params(self) -> dict[str, Prediction]:
+        """The distribution of each uncertain scalar parameter."""
+        scalars = (name for name, coordinates in self.scope.inputs.items() if not coordinates)
+        return {name: self.predict(name) for name in scalars if name not in self.tables}
+
+    @property
+    def noise_std(self) -> dict[str, float | Array]:
+        """The noise of each data set, learned or given."""
+        return {name: dataset.noise_std for name, dataset in self.datasets.items()}
+
+    def __repr__(self) -> str:
+        ranges = ", ".join(f"{name} in [{low:.12g}, {high:.12g}]" for name, (low, high) in self.box.items())
+        lines = dict(self.summary)
+        if self.datasets:
+            lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in self.noise_std.items())
+        if params := self.params:
+            lines["parameters"] = ", ".join(f"{name} {p.mean:.6g} ± {p.std:.2g}" for name, p in params.items())
+        return "\n".join(
+            [f"Solution for {', '.join(self.fields)} on {ranges}", *(f"  {k}: {v}" for k, v in lines.items())]
+        )
+
+    def _parse(self, text: str) -> Expr:
+        expression = self.scope.expression(text)
+        check_names(expression, text, self.scope, self.fields)
+        return expression
+
+    def _points(self, coordinates: Mapping[str, Any], used: Sequence[Jet]) -> tuple[dict[str, Array], tuple[int, ...]]:
+        """Flat arrays for every coordinate of the box, and their broadcast shape."""
+        needed = {name for jet in used for name in jet.by}
+        for jet in used:
+            needed.update(
+                [jet.name] if jet.name in self.scope.coordinates else self.scope.inputs.get(jet.name, self.box)
+            )
+        if not needed <= coordinates.keys() <= self.box.keys():
+            raise InputError(f"Expected the coordinates {list(self.box)} as keywords, but got {list(coordinates)}.")
+        arrays = {name: as_floats(value, name) for name, value in coordinates.items()}
+        try:
+            shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+        except ValueError:
+            shapes = ", ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
+            raise InputError(
+                f"The coordinates must broadcast, but {shapes}. For a grid, write x=x[:, None], t=t."
+            ) from None
+        if np.prod(shape, dtype=float) > MAX_POINTS:
+            raise InputError(f"A prediction may have {MAX_POINTS:,} points at most, but has the shape {shape}.")
+        points = {}
+        for name, (low, high) in self.box.items():
+            array = arrays.get(name, np.array(high if np.isfinite(high) else 0.0))
+            if not np.isfinite(array).all():
+                raise InputError(f"Expected finite values for {name}, but got NaN or infinity.")
+            if np.isfinite(high - low):
+                array = clip_to(array, (low, high), name, "The prediction", "the solved range")
+            points[name] = np.broadcast_to(array, shape).ravel()
+        return points, shape
+
+    def _noise_of(self, text: str) -> float:
+        for dataset in reversed(list(self.datasets.values())):
+            if self._parse(dataset.expression) == self._parse(text):
+                return _rms(dataset.noise_std)
+        held = f"only of {list(self.datasets)}" if self.datasets else "none"
+        raise InputError(f"noise=True needs readings of {text!r}, but there are {held}.")
+
+
+def _rms(values: float | Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))

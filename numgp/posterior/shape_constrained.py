@@ -1,0 +1,141 @@
+"""Draws moved, as whole functions, to the nearest splines that meet linear inequalities everywhere in a box."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import nnls
+
+from numgp.arrays import Array, Points
+from numgp.errors import InputError
+from numgp.posterior.distribution import Posterior
+from numgp.problem.symbols import Jet
+from numgp.splines import Axis, along, design_matrix
+
+_RIDGE = 1e-13
+_TOLERANCE = 1e-11  # of a condition's standard deviation
+_REMEMBERED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Splines:
+    """Tensor-product splines on a box, with one `Axis` for each coordinate. `pins` holds, by field, the places and
+    values of exact readings, through which its draws are made to pass."""
+
+    axes: Mapping[str, Axis]
+    pins: Mapping[str, tuple[Points, Array]] = field(default_factory=dict)
+
+    @cached_property
+    def sites(self) -> Points:
+        grids = np.meshgrid(*(axis.sites for axis in self.axes.values()), indexing="ij")
+        return {name: grid.ravel() for name, grid in zip(self.axes, grids, strict=True)}
+
+    @property
+    def size(self) -> int:
+        return int(np.prod([axis.size for axis in self.axes.values()]))
+
+    def matrix(self, points: Points, by: Sequence[str] = ()) -> Array:
+        """A derivative of each spline at p points, shape (p, size). It may be sparse."""
+        orders = tuple(map(list(by).count, self.axes))
+        return design_matrix(list(self.axes.values()), [points[name] for name in self.axes], orders)
+
+    def through(self, values: Array) -> Array:
+        """The weights (size, k) of the splines that take these values (size, k) at the sites."""
+        axes = self.axes.values()
+        inverses = [np.linalg.inv(axis.matrix(axis.sites) @ np.eye(axis.size)) for axis in axes]
+        return along(inverses, values.reshape(*(axis.size for axis in axes), -1)).reshape(values.shape)
+
+    def weights(self, posterior: Posterior, fields: Sequence[str], n: int, seed: int | None) -> Array:
+        """Draws of the fields as splines, shape (fields * size, n)."""
+        draws = posterior.draw([Jet(name) for name in fields], self.sites, n, seed)
+        weights = {name: self.through(each.T) for name, each in zip(fields, draws, strict=True)}
+        for name, (points, values) in self.pins.items():
+            matrix = self.matrix(points) @ np.eye(self.size)
+            weights[name] += np.linalg.lstsq(matrix, values[:, None] - matrix @ weights[name], rcond=1e-2)[0]
+        return np.vstack(list(weights.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeConstrained(Posterior):
+    """Each draw of `base`, as spline weights w of the `fields`, moved to w + M Cᵀ λ so that C w >= b.
+
+    That is the nearest such w in the metric of M⁻¹. C is `conditions`, b `limits`, and M Cᵀ `moves`, scaled so that
+    C M Cᵀ has a unit diagonal. `texts` names each row. Any jet but those of `splined` fields moves by the balanced
+    draws of it, weighted by `carry` λ, which keeps every linear equation. Constant `ranges` cut off what is left.
+    """
+
+    base: Posterior
+    splines: Splines
+    fields: tuple[str, ...]
+    splined: bool
+    conditions: Array
+    limits: Array
+    moves: Array
+    carry: Array | None
+    texts: tuple[str, ...]
+    ranges: Mapping[Jet, tuple[float, float]]
+
+    @property
+    def members(self) -> int:
+        return self.base.members if len(self.splines.axes) == 1 else 256
+
+    def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
+        own = [jet for jet in wanted if self.splined and jet.name in self.fields]
+        found = {}
+        if rest := [jet for jet in wanted if jet not in own]:
+            values = self.base.draw(rest, points, n, seed)
+            if self.carry is not None and (multipliers := self._solved(n, seed)[1]).any():
+                values = values + (self.carry @ multipliers).T @ self.base.draw(rest, points, len(self.carry), None)
+            found = dict(zip(rest, values, strict=True))
+        for jet in own:
+            weights = self._solved(n, seed)[0].reshape(len(self.fields), -1, n)[self.fields.index(jet.name)]
+            found[jet] = (self.splines.matrix(points, jet.by) @ weights).T
+        return np.array([np.clip(found[jet], *self.ranges.get(jet, (-np.inf, np.inf))) for jet in wanted])
+
+    def centre(self, wanted: Sequence[Jet], points: Points) -> Array | None:
+        return None if any(jet.name in self.fields for jet in wanted) else self.base.centre(wanted, points)
+
+    def multipliers(self, weights: Array) -> Array:
+        """The λ >= 0 that minimises λᵀ C M Cᵀ λ / 2 - λᵀ (b - C w), on a growing set of broken conditions."""
+        gram, needed = self._gram, self.limits - self.conditions @ weights
+        multipliers, missing = np.zeros(len(needed)), needed
+        for _ in range(50):
+            if missing.max() <= _TOLERANCE:
+                break
+            rows = np.flatnonzero((multipliers > 0) | (missing > -0.05))
+            upper = lapack.dpotrf(gram[np.ix_(rows, rows)] + _RIDGE * len(rows) * np.eye(len(rows)))[0]
+            # Rounding and the ridge are taken out by asking for what the last round left.
+            asked = needed[rows] + _RIDGE * len(rows) * multipliers[rows]
+            multipliers[rows] = nnls(upper, lapack.dtrtrs(upper, asked, trans=1)[0], maxiter=30 * len(rows))[0]
+            missing = needed - multipliers[rows] @ gram[rows]
+        if missing.max() > 1e-6:
+            texts = dict.fromkeys(np.array(self.texts)[multipliers > 1e-3 * multipliers.max()].tolist())
+            raise InputError(
+                f"The constraints contradict each other, the equations or exact values: no function meets "
+                f"{' and '.join(map(repr, texts))}."
+            )
+        return multipliers
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self.conditions @ self.moves
+
+    @cached_property
+    def _memory(self) -> dict[tuple[int, int | None], tuple[Array, Array]]:
+        return {}
+
+    def _solved(self, n: int, seed: int | None) -> tuple[Array, Array]:
+        """The moved weights (weights, n) and the multipliers (conditions, n). The last few are remembered."""
+        found = self._memory.pop((n, seed), None)
+        if found is None:
+            weights = self.splines.weights(self.base, self.fields, n, seed)
+            multipliers = np.column_stack([self.multipliers(each) for each in weights.T])
+            found = weights + self.moves @ multipliers, multipliers
+        self._memory[n, seed] = found
+        for key in list(self._memory)[:-_REMEMBERED]:
+            del self._memory[key]
+        return found

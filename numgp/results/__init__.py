@@ -1,1 +1,0 @@
-"""What a run returns: solutions, predictions, plots and files."""

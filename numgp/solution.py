@@ -1,0 +1,54 @@
+"""`Solution`: what `solve` and `fit` return, and `load` opens."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from numgp.errors import SolverError
+from numgp.files import archive
+from numgp.plotting import exports
+from numgp.posterior.result import Result
+
+
+class Solution(Result):
+    """A result that can also be drawn, exported and saved. Matplotlib is imported by the first picture."""
+
+    def plot(self, expression: str | None = None, /, **options: Any) -> Any:
+        """Draw mean, band and data, and return the Matplotlib axes. See `numgp.plotting.plots.plot`."""
+        from numgp.plotting.plots import plot
+
+        return plot(self, expression, **options)
+
+    def animate(self, path: str | os.PathLike[str], expression: str | None = None, **options: Any) -> None:
+        """Write a GIF or an MP4 of the solution over time. See `numgp.plotting.movies.animate`."""
+        from numgp.plotting.movies import animate
+
+        animate(self, path, expression, **options)
+
+    def to_xarray(self, **coordinates: Any) -> Any:
+        """The mean and standard deviation of every field on a grid, as an `xarray.Dataset`."""
+        return exports.to_xarray(self, coordinates)
+
+    def to_arviz(self) -> Any:
+        """The HMC draws of the uncertain parameters, for ArviZ."""
+        return exports.to_arviz(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one .npz file, which `numgp.load` opens."""
+        archive.save(Result(**vars(self)), path)
+
+
+def load(path: str | os.PathLike[str]) -> Solution:
+    """Open a solution that `Solution.save` wrote."""
+    return as_solution(lambda: archive.load(path))
+
+
+def as_solution(work: Callable[[], Result]) -> Solution:
+    """The result of some work as a solution. So is the part that a `SolverError` holds."""
+    try:
+        return Solution(**vars(work()))
+    except SolverError as error:
+        error.solution = error.solution and Solution(**vars(error.solution))
+        raise

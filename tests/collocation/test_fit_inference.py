@@ -1,0 +1,142 @@
+"""Parameters, HMC and model error in fit, against dense formulas, quadrature and exact solutions."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import numgp as ng
+from numgp.collocation.design import interior
+from numgp.collocation.emulator import Emulator, interpolation
+from numgp.kernels import SquaredExponential
+from numgp.problem.data import as_seed
+
+RNG = np.random.default_rng(0)
+T, NOISE = RNG.uniform(0, 1, 40), RNG.standard_normal(40)
+LINE = np.linspace(0, 1, 21)
+
+
+def test_fit_equals_a_dense_conditioning():
+    """u_t = -2 u + cos(3 t) at the collocation points, with the kernel exp(-lag² / 2 l²) differentiated by hand."""
+    length, t, readings = 0.2, T[:6], np.sin(T[:6]) + 0.1 * NOISE[:6]
+    solution = ng.fit(
+        {"u": ng.Data(readings, t=t, noise_std=0.1)},
+        ng.Problem("u_t = -2*u + cos(3*t)", domain={"t": (0, 1)}),
+        kernel=SquaredExponential(lengthscale=length, amplitude=1).fixed(),
+        points=7,
+        model_error=False,
+    )
+    places = np.concatenate([interior({"t": (0, 1)}, 7, as_seed(None))["t"], t, LINE])
+    slope, value = np.repeat([[1, 0, 0], [2, 1, 1]], [7, 6, 21], axis=1)[:, :, None]
+    lag = (places[:, None] - places) / length**2
+    cov = value * value.T + (value * slope.T - slope * value.T) * lag + slope * slope.T * (length**-2 - lag**2)
+    cov *= np.exp(-((lag * length) ** 2) / 2)
+    gain = np.linalg.solve(cov[:13, :13] + np.diag(np.repeat([0, 0.01], [7, 6])), cov[:13, 13:]).T
+    u = solution.predict("u", t=LINE)
+    np.testing.assert_allclose(u.mean, gain @ np.append(np.cos(3 * places[:7]), readings), atol=1e-6)
+    np.testing.assert_allclose(u.std**2, np.diag(cov[13:, 13:] - gain @ cov[:13, 13:]), rtol=1e-4)
+
+
+def decay(rate, **params):
+    return ng.Problem(f"u_t = -{rate}*u", domain={"t": (0, 1)}, boundary={"t-": "u = 1"}, params=params)
+
+
+FEW = np.exp(-3 * T[:5]) + 0.15 * NOISE[:5]
+
+
+def few_readings(**options):
+    data = {"u": ng.Data(FEW, t=T[:5], noise_std=0.15)}
+    return ng.fit(data, decay("k", k=stats.uniform(0.5, 9.5)), points=24, inference="hmc", **options)
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    return few_readings()
+
+
+def test_hmc_agrees_with_quadrature_on_a_skewed_posterior(sampled):
+    k = np.linspace(0.5, 10, 2000)
+    cdf = np.cumsum(stats.norm.pdf(FEW, np.exp(-k[:, None] * T[:5]), 0.15).prod(axis=1))
+    levels = np.interp(np.quantile(sampled.chains["k"], [0.05, 0.5, 0.95]), k, cdf / cdf[-1])
+    np.testing.assert_allclose(levels, [0.05, 0.5, 0.95], atol=0.04)
+    assert sampled.params["k"].mean == pytest.approx(sampled.chains["k"].mean(), rel=0.01)
+    assert sampled.diagnostics["ess"]["k"] > 400
+    assert sampled.diagnostics["r_hat"]["k"] < 1.02
+
+
+def test_hmc_draws_are_whole_solutions_and_survive_saving(sampled, tmp_path):
+    k, u = sampled.params["k"].sample(20, rng=1), sampled.predict("u", t=LINE).sample(20, rng=1)
+    np.testing.assert_allclose(u, np.exp(-k[:, None] * LINE), atol=5e-3)
+    sampled.save(tmp_path / "fit.npz")
+    loaded = ng.load(tmp_path / "fit.npz")
+    np.testing.assert_allclose(loaded.predict("u", t=LINE).sample(20, rng=1), u, atol=1e-6)
+    np.testing.assert_array_equal(loaded.chains["k"], sampled.chains["k"])
+    assert loaded.diagnostics == sampled.diagnostics
+
+
+def test_an_executor_gives_the_same_chains(sampled):
+    with ThreadPoolExecutor(2) as executor:
+        np.testing.assert_allclose(few_readings(executor=executor).chains["k"], sampled.chains["k"])
+
+
+def test_hmc_needs_a_parameter():
+    with pytest.raises(ng.InputError, match="distributions"):
+        ng.fit({"u": ng.Data(FEW, t=T[:5], noise_std=0.1)}, inference="hmc")
+
+
+@settings(max_examples=10)
+@given(st.integers(1, 4), st.integers(0, 100))
+def test_the_emulator_is_exact_for_quadratic_residuals(dim, seed):
+    rng = np.random.default_rng(seed)
+    points, matrix, x = rng.normal(size=(30, dim)), rng.normal(size=(dim, 3)), rng.normal(size=dim)
+    between = interpolation(points, points[0], np.zeros(dim, bool))
+    residuals, rest = between.inverse @ (points @ matrix) ** 2, between.inverse @ points[:, 0]
+    value, gradient = Emulator(between, residuals, rest, np.zeros(dim), np.ones(dim))(x)
+    assert value == pytest.approx(-np.sum((x @ matrix) ** 4) / 2 - x[0] - x @ x / 2, rel=1e-4, abs=1e-4)
+    np.testing.assert_allclose(gradient, -2 * matrix @ (x @ matrix) ** 3 - np.eye(dim)[0] - x, rtol=1e-3, atol=1e-3)
+
+
+def test_what_the_readings_cannot_tell_keeps_the_width_of_its_prior():
+    data = {"u": ng.Data(np.exp(-3 * T) + 0.01 * NOISE, t=T)}
+    solution = ng.fit(data, decay("(a + b)", a=stats.norm(1, 0.5), b=stats.norm(2, 0.5)), points=16)
+    assert solution.predict("a - b").std == pytest.approx(0.5 * np.sqrt(2), rel=0.05)
+    assert solution.predict("a + b").std < 0.03
+    assert solution.predict("a + b").mean == pytest.approx(3, abs=0.05)
+
+
+def test_an_unknown_source():
+    problem = ng.Problem("u_xx = -f", domain={"x": (0, 1)}, boundary={"x": "u = 0"}, params={"f": SquaredExponential()})
+    readings = np.sin(np.pi * T) + 0.3 * np.sin(2 * np.pi * T) + 0.003 * NOISE
+    f = ng.fit({"u": ng.Data(readings, x=T)}, problem, points=24).predict("f", x=LINE[2:-2])
+    error = np.abs(f.mean - np.pi**2 * (np.sin(np.pi * LINE) + 1.2 * np.sin(2 * np.pi * LINE))[2:-2])
+    assert error.max() < 1
+    assert np.all(error < 3 * f.std)
+
+
+def spring(damping, **options):
+    """An undamped spring fitted to a damped one with k = 4: the solution, and its errors in standard deviations."""
+
+    def exact(t):
+        return np.exp(-damping * t) * np.cos(np.sqrt(4 - damping**2) * t)
+
+    problem = ng.Problem("u_tt = -k*u", domain={"t": (0, 8)}, params={"k": stats.uniform(0.5, 15)})
+    solution = ng.fit({"u": ng.Data(exact(8 * T) + 0.02 * NOISE, t=8 * T)}, problem, **options)
+    u = solution.predict("u", t=8 * LINE)
+    return solution, np.abs(u.mean - exact(8 * LINE)) / u.std
+
+
+def test_a_wrong_equation_leaves_noise_band_and_parameter_honest():
+    solution, errors = spring(0.2)
+    assert "is off by" in repr(solution)
+    assert solution.noise_std["u"] == pytest.approx(0.02, rel=0.35)
+    assert np.mean(errors < 1.96) > 0.85
+    assert abs(solution.params["k"].mean - 4) < 2.5 * solution.params["k"].std < 1
+
+
+def test_model_error_vanishes_when_the_equation_is_right():
+    (solution, errors), (_, without) = spring(0, points=32), spring(0, points=32, model_error=False)
+    assert "model error: none" in repr(solution)
+    np.testing.assert_allclose(errors, without)
