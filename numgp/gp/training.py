@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from autograd import value_and_grad
-from autograd.extend import defvjp_argnums, primitive
+from autograd.extend import defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval
 from scipy.linalg import lapack
 from scipy.optimize import minimize
@@ -16,8 +17,13 @@ from scipy.special import softmax, stdtrit
 
 from numgp.arrays import Array
 from numgp.errors import SolverError
+from numgp.gp.hyperprior import Hyperprior
 
 Objective = Callable[[Array], Any]
+"""theta (p,) -> a negative log probability."""
+
+Objectives = Callable[[Array], Array]
+"""The same for each row of thetas (s, p) at once."""
 
 JITTER = 1e-12
 """The share of its own variance that is added to each value, so that exact data can be factorised."""
@@ -72,33 +78,112 @@ def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], _
 defvjp_argnums(_likelihood, _likelihood_vjp)
 
 
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """The likeliest hyperparameters, and -log p(readings | theta) - log p(theta) there. A lower `score` is better."""
+
+    theta: Array
+    score: float
+
+
+def learn(
+    likelihood: Objective,
+    hyperprior: Hyperprior,
+    starts: Iterable[Array] | None = None,
+    *,
+    batch: Objectives | None = None,
+    runs: int = 1,
+    tolerance: float = 0.1,
+) -> Mode:
+    """The mode of the hyperparameters' posterior, by L-BFGS from the `runs` best of the starts.
+
+    `likelihood` is -log p(readings | theta), for autograd; `by_differences` makes any function such a one. `batch`
+    gives the same more cheaply for many thetas. The starts are `hyperprior.scan()` unless given, and a single one,
+    such as the last time step's mode, is taken as it is. A run ends when a step gains less than about `tolerance`.
+    """
+    batch = batch or one_by_one(likelihood)
+    if starts is None:
+        starts = hyperprior.starting_at(best_starts(batch, hyperprior, hyperprior.period_scan())[0]).scan()
+    chosen = best_starts(batch, hyperprior, starts, runs)
+
+    def objective(theta: Array) -> Any:
+        return likelihood(theta) + hyperprior.penalty(theta)
+
+    # An error in a period adds up over its cycles, so the likelihood is far sharper in it than in the others.
+    units = np.where(hyperprior.roles == "period", 0.02, 1.0)
+    modes = (_descend(objective, start, hyperprior.bounds, units, tolerance) for start in chosen)
+    return min(modes, key=lambda mode: mode.score)
+
+
+def best_starts(batch: Objectives, hyperprior: Hyperprior, starts: Iterable[Array], count: int = 1) -> list[Array]:
+    """The `count` likeliest starts that differ in more than their noises."""
+    thetas = hyperprior.clip(np.array(list(starts)))
+    if len(thetas) == 1 or not len(hyperprior):
+        return [thetas[0]]
+    thetas = np.unique(thetas, axis=0)
+    ranked = thetas[np.argsort(batch(thetas) + hyperprior.penalty(thetas), kind="stable")]
+    distinct: dict[bytes, Array] = {}
+    for theta in ranked:
+        distinct.setdefault(theta[hyperprior.roles != "noise"].tobytes(), theta)
+    return list(distinct.values())[:count]
+
+
+def one_by_one(likelihood: Objective) -> Objectives:
+    return lambda thetas: np.array([float(likelihood(theta)) for theta in thetas])
+
+
+def by_differences(likelihood: Callable[[Array], float], step: float = 1e-3) -> Objective:
+    """A function that autograd cannot follow, such as a Kalman filter, with forward differences for its gradient."""
+
+    return lambda theta: _differenced(theta, likelihood, step)
+
+
+@primitive
+def _differenced(theta: Array, likelihood: Callable[[Array], float], step: float) -> float:
+    return likelihood(theta)
+
+
+def _differenced_vjp(value: float, theta: Array, likelihood: Objective, step: float) -> Callable[[float], Array]:
+    return lambda g: g * (one_by_one(likelihood)(theta + step * np.eye(len(theta))) - value) / step
+
+
+defvjp(_differenced, _differenced_vjp)
+
+
+def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -> tuple[Array, Array]:
+    """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first."""
+    # Many rows are dear to average over, and leave little doubt about the hyperparameters.
+    count = 32 if rows <= 60 else 20 if rows <= 300 else 1
+    return importance_points(lambda thetas: batch(thetas) + hyperprior.penalty(thetas), mode, hyperprior.bounds, count)
+
+
 def train(
     objective: Objective, starts: Iterable[Array], bounds: Array, *, tolerance: float = 1e-3
 ) -> tuple[Array, float]:
-    """The least (theta, objective(theta)) that L-BFGS finds from the starts, within (p, 2) bounds.
-
-    The objective is a negative log probability that autograd can differentiate. A run ends when a step gains
-    less than about `tolerance`.
-    """
-    runs = (_descend(objective, np.clip(start, *np.transpose(bounds)), bounds, tolerance) for start in starts)
-    return min(runs, key=lambda run: run[1])
+    """The least (theta, objective(theta)) that L-BFGS finds from the starts, within (p, 2) bounds."""
+    units = np.ones(len(bounds))
+    runs = (_descend(objective, np.clip(start, *np.transpose(bounds)), bounds, units, tolerance) for start in starts)
+    best = min(runs, key=lambda run: run.score)
+    return best.theta, best.score
 
 
-def _descend(objective: Objective, start: Array, bounds: Array, tolerance: float) -> tuple[Array, float]:
+def _descend(objective: Objective, start: Array, bounds: Array, units: Array, tolerance: float) -> Mode:
+    """L-BFGS-B on z, where theta = start + units z."""
     if not len(start):
-        return start, float(objective(start))
+        return Mode(start, float(objective(start)))
     evaluate = value_and_grad(objective)
     first, slope = evaluate(start)
     # L-BFGS-B's first step is the gradient itself, and its tests are relative to the value, which depends on units.
-    scale = max(1.0, 2 * float(np.linalg.norm(slope)))
+    scale = max(1.0, 2 * float(np.linalg.norm(slope * units)))
 
-    def scaled(theta: Array) -> tuple[float, Array]:
-        value, gradient = (first, slope) if np.array_equal(theta, start) else evaluate(theta)
-        return (value - first) / scale, gradient / scale
+    def scaled(z: Array) -> tuple[float, Array]:
+        value, gradient = evaluate(start + units * z) if z.any() else (first, slope)
+        return (value - first) / scale, gradient * units / scale
 
     options = {"ftol": tolerance / scale, "gtol": 10 * tolerance / scale, "maxfun": 200, "maxls": 8}
-    found = minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return found.x, float(first + scale * found.fun)
+    limits = (bounds - start[:, None]) / units[:, None]
+    found = minimize(scaled, 0 * start, jac=True, method="L-BFGS-B", bounds=limits, options=options)
+    return Mode(start + units * found.x, float(first + scale * found.fun))
 
 
 def importance_points(

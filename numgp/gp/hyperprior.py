@@ -1,0 +1,134 @@
+"""The prior of all hyperparameters: independent Student distributions of their logarithms, by role."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from autograd.extend import defvjp, primitive
+
+from numgp.arrays import Array
+from numgp.kernels import Kernel, RationalQuadratic
+
+SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 2.0, "shape": 2.0, "noise": 1.2}
+"""The scale of each role's logarithm. The box and the spread say more about the first two than about the others."""
+
+_TAILS = 4  # degrees of freedom: a value that is 100 times off costs only 5 in log probability
+_TYPICAL_NOISE = 0.3  # of the readings' spread: few readings are rather taken to be noisy than exact
+_NOISE_REACH = (1e-7, 30.0)  # in spreads: from below the accuracy of exact data to readings that say nothing
+_ALPHAS = np.log([0.5, 50])  # Below, a rational quadratic is a spike on a constant; above, nothing changes any more.
+_MOST_CYCLES = 20  # of a period that is not given, across the box
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperprior:
+    """The prior of theta (p,), the logarithms of positive hyperparameters. `a + b` is that of both, a's first.
+
+    Entry i is Student about `centres[i]`, with the scale of `roles[i]`, within `bounds[i]`. A length scale l has the
+    further factor exp(-(floor / l)²), where `floors` holds log(floor), or -inf. `start` is where training begins.
+    """
+
+    roles: Array
+    centres: Array
+    bounds: Array
+    floors: Array
+    start: Array
+
+    @classmethod
+    def of_kernel(cls, kernel: Kernel, box: Array, spread: float, count: int | None = None) -> Hyperprior:
+        """For the `parameters` of `kernel.scaled_to(box, spread)`, with a (d, 2) box and the field's typical size.
+
+        With a `count` of readings, length scales below their spacing are unlikely: they pass noise off as signal.
+        """
+        scaled = kernel.scaled_to(box, spread)
+        roles, start = np.array(scaled.roles, str), scaled.parameters
+        centres, bounds = scaled.typical_parameters(box, spread), scaled.bounds(box, spread)
+        # What was left unset follows the box.
+        open_periods = (roles == "period") & (kernel.scaled_to(2 * box, spread).parameters != start)
+        bounds[open_periods, 0] = centres[open_periods] - np.log(2 * _MOST_CYCLES)
+        if isinstance(scaled, RationalQuadratic) and len(start):
+            bounds[-1] = min(start[-1], _ALPHAS[0]), max(start[-1], _ALPHAS[1])
+        floors = np.full(len(roles), -np.inf)
+        if count is not None:
+            # In typical length scales, which are a quarter of the box. Those themselves stay likely for any count.
+            spacing = min(4 * (count + 1) ** (-1 / len(box)), 0.5)
+            floors = np.where(roles == "lengthscale", centres + np.log(spacing), floors)
+        return cls(roles, centres, bounds, floors, start)
+
+    @classmethod
+    def of_noises(cls, spreads: Sequence[float] | Array) -> Hyperprior:
+        """For the noise's standard deviation in sets of readings, each of which varies by its spread."""
+        reach = (_NOISE_REACH[0] / _TYPICAL_NOISE, _NOISE_REACH[1] / _TYPICAL_NOISE)
+        return cls.of_sizes("noise", _TYPICAL_NOISE * np.asarray(spreads, float), reach)
+
+    @classmethod
+    def of_sizes(
+        cls, role: str, typical: Sequence[float] | Array, reach: tuple[float, float] = (1e-4, 1e3)
+    ) -> Hyperprior:
+        """For further positive numbers, each of which may lie between the factors `reach` times its typical value."""
+        centres = np.log(np.asarray(typical, float))
+        bounds = centres[:, None] + np.log(reach)
+        return cls(np.full(len(centres), role), centres, bounds, np.full(len(centres), -np.inf), centres)
+
+    @classmethod
+    def joint(cls, parts: Iterable[Hyperprior]) -> Hyperprior:
+        """The prior of all the parts' hyperparameters, in their order. There may be none."""
+        parts = [cls.of_sizes("shape", []), *parts]
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def __add__(self, other: Hyperprior) -> Hyperprior:
+        return Hyperprior.joint([self, other])
+
+    def __len__(self) -> int:
+        return len(self.roles)
+
+    @cached_property
+    def scales(self) -> Array:
+        return np.array([SCALES[role] for role in self.roles])
+
+    def penalty(self, theta: Array) -> Any:
+        """-log p(theta) up to a constant, for theta (p,), which autograd differentiates, or for each row of (s, p)."""
+        return _penalty(theta, self)
+
+    def clip(self, theta: Array) -> Array:
+        return np.clip(theta, *self.bounds.T)
+
+    def starting_at(self, theta: Array) -> Hyperprior:
+        return replace(self, start=self.clip(theta))
+
+    def ladder(self, theta: Array, **factors: Sequence[float] | Array) -> Array:
+        """Rows of theta with the hyperparameters of each named role times each of its factors, in all combinations."""
+        masks = np.array([self.roles == role for role in factors])
+        logs = [np.log(values) if mask.any() else [0.0] for values, mask in zip(factors.values(), masks, strict=True)]
+        return self.clip(theta + np.array(list(itertools.product(*logs))) @ masks)
+
+    def scan(self, rungs: float = 4, noises: Sequence[float] = (1.5, 0.5, 0.1, 1e-3)) -> Array:
+        """Starts (s, p) for training: the given one; a faint field; and length scales that halve about `rungs` times
+        from the width of the box. Each is tried with the starting noises times `noises`."""
+        typical = np.where((self.roles == "period") | (self.roles == "noise"), self.start, self.centres)
+        faint = self.ladder(typical, amplitude=[0.25], noise=[3 if len(noises) > 1 else 1])
+        lengths = self.ladder(typical, lengthscale=0.5 ** np.arange(-1, rungs - 0.5), noise=noises)
+        return np.vstack([self.ladder(self.start, noise=noises), faint, lengths])
+
+    def period_scan(self) -> Array:
+        """The start with the periods that were not given at even frequencies, so close that none is missed."""
+        is_open = (self.roles == "period") & (self.bounds[:, 0] < self.centres - np.log(_MOST_CYCLES))
+        return self.start - np.log(np.arange(0.6, _MOST_CYCLES, 0.08) if is_open.any() else [1.0])[:, None] * is_open
+
+
+@primitive
+def _penalty(theta: Array, prior: Hyperprior) -> Any:
+    student = (_TAILS + 1) / 2 * np.log1p(((theta - prior.centres) / prior.scales) ** 2 / _TAILS)
+    return (student + np.exp(2 * (prior.floors - theta))).sum(axis=-1)
+
+
+def _penalty_slope(theta: Array, prior: Hyperprior) -> Array:
+    offset = theta - prior.centres
+    return (_TAILS + 1) * offset / (_TAILS * prior.scales**2 + offset**2) - 2 * np.exp(2 * (prior.floors - theta))
+
+
+defvjp(_penalty, lambda _, theta, prior: lambda g: g * _penalty_slope(theta, prior))

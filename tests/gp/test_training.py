@@ -1,0 +1,54 @@
+"""The hyperprior and the training, against SciPy."""
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from autograd import grad
+from scipy import optimize, stats
+
+from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.training import average, by_differences, learn, negative_log_likelihood, one_by_one
+from numgp.kernels import Matern, Periodic
+
+BOX = np.array([[0.0, 2.0]])
+RNG = np.random.default_rng(0)
+X = RNG.uniform(0, 2, 40)
+Y = np.sin(2 * np.pi * X / 0.3) + 0.1 * RNG.standard_normal(40)
+
+
+def test_the_hyperprior_is_student_in_the_units_of_the_problem():
+    prior = Hyperprior.of_kernel(Matern(), BOX, 5.0) + Hyperprior.of_noises([10.0])
+    thetas = RNG.normal(size=(6, 3))
+    density = stats.t.logpdf(thetas, 4, np.log([0.5, 5, 3]), [1, 1, 1.2]).sum(axis=1)
+    assert np.ptp(prior.penalty(thetas) + density) < 1e-12
+    floored = Hyperprior.of_kernel(Matern(), BOX, 5.0, count=9).penalty
+    np.testing.assert_allclose(grad(floored)(thetas[0, :2]), optimize.approx_fprime(thetas[0, :2], floored), rtol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, by_differences])
+def test_training_finds_the_mode_of_a_global_search_and_a_period_that_is_not_given(wrap):
+    kernel = Periodic().scaled_to(BOX, 1.0)
+    prior = Hyperprior.of_kernel(Periodic(), BOX, 1.0) + Hyperprior.of_noises([1.0])
+
+    def likelihood(theta):
+        return negative_log_likelihood(kernel.with_parameters(theta[:3])(X, X) + anp.exp(2 * theta[3]) * np.eye(40), Y)
+
+    mode = learn(wrap(likelihood), prior, tolerance=1e-4)
+    assert np.exp(mode.theta[2]) == pytest.approx(0.3, rel=0.01)
+    peer = optimize.minimize(lambda t: likelihood(t) + prior.penalty(t), np.log([1, 1, 0.3, 0.1]), method="Nelder-Mead")
+    assert mode.score == pytest.approx(peer.fun, abs=0.1)
+
+
+def test_the_average_over_a_noise_agrees_with_quadrature():
+    prior, logs = Hyperprior.of_noises([1.0]), np.linspace(-4, 4, 2001)
+
+    def likelihood(theta):
+        return 5 * theta[0] + np.sum(Y[:5] ** 2) * anp.exp(-2 * theta[0]) / 2
+
+    thetas, weights = average(one_by_one(likelihood), prior, learn(likelihood, prior).theta, 5)
+    density = np.exp(-likelihood([logs])) * stats.t.pdf(logs, 4, np.log(0.3), 1.2)
+    assert weights @ np.exp(thetas[:, 0]) == pytest.approx(density @ np.exp(logs) / density.sum(), rel=0.03)
+
+
+def test_nothing_to_learn():
+    assert learn(lambda theta: 2.0, Hyperprior.of_kernel(Matern().fixed(), BOX, 1.0) + Hyperprior.joint([])).score == 2
