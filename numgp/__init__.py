@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from numgp import kernels
     from numgp.collocation.symmetry import Symmetry
+    from numgp.engines.finite_volume.roads.network import Junction, RoadNetwork
+    from numgp.engines.kernel.step_kernel import StepKernel
     from numgp.errors import InputError, SolverError
     from numgp.fit import fit
-    from numgp.marching.step_kernel import StepKernel
     from numgp.posterior.prediction import Prediction
     from numgp.problem.data import Data
     from numgp.problem.problem import Problem
-    from numgp.roads.network import Junction, RoadNetwork
     from numgp.schemes import Multistep, RungeKutta
     from numgp.solution import Solution, load
     from numgp.solve import solve
@@ -42,15 +42,15 @@ __all__ = [
 _HOMES = {
     "Data": "numgp.problem.data",
     "InputError": "numgp.errors",
-    "Junction": "numgp.roads.network",
+    "Junction": "numgp.engines.finite_volume.roads.network",
     "Multistep": "numgp.schemes",
     "Prediction": "numgp.posterior.prediction",
     "Problem": "numgp.problem.problem",
-    "RoadNetwork": "numgp.roads.network",
+    "RoadNetwork": "numgp.engines.finite_volume.roads.network",
     "RungeKutta": "numgp.schemes",
     "Solution": "numgp.solution",
     "SolverError": "numgp.errors",
-    "StepKernel": "numgp.marching.step_kernel",
+    "StepKernel": "numgp.engines.kernel.step_kernel",
     "Symmetry": "numgp.collocation.symmetry",
     "fit": "numgp.fit",
     "load": "numgp.solution",

@@ -1,12 +1,20 @@
-"""Names for the array types in annotations."""
+"""Names for the array types in annotations, and points on a grid."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Orders = tuple[int, ...]
 """How often a function is differentiated along each axis."""
+Box = Mapping[str, tuple[float, float]]
+"""The range of each coordinate."""
 Points = Mapping[str, Array]
 """Each coordinate at p points, as flat arrays."""
+
+
+def flat_grid(lines: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Every combination of the values along each coordinate, in C order."""
+    return {name: grid.ravel() for name, grid in zip(lines, np.meshgrid(*lines.values(), indexing="ij"), strict=True)}

@@ -1,46 +1,50 @@
-"""`solve`, from the user's arguments to a `Result`."""
+"""`solve`: from the user's arguments to an initial-value problem, and through the first engine that can hold it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from numgp.engines.base import Engine, Options
+from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
+from numgp.engines.finite_volume.roads.network import RoadNetwork, network_dynamics
+from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps, for_smooth
 from numgp.errors import InputError
-from numgp.kernels import Kernel, SquaredExponential
-from numgp.marching import options
-from numgp.marching.assimilation import Assimilation
-from numgp.marching.cells.law import conservation_law
-from numgp.marching.cells.solve import solve_on_cells
-from numgp.marching.continuation import continue_from
-from numgp.marching.equations import evolution
-from numgp.marching.formula import as_scheme
-from numgp.marching.givens import Givens, fields_with_data
-from numgp.marching.landmarks import find_landmarks
-from numgp.marching.observations import read_observations
-from numgp.marching.pipeline import Pipeline, examined
-from numgp.marching.system import weak_system
-from numgp.marching.task import Task
-from numgp.posterior.cell_trajectory import Cells
+from numgp.inference.continuation import with_earlier
+from numgp.inference.driver import Driver, JumpError
+from numgp.inference.observations import read_observations
+from numgp.inputs.initial_value_problem import InitialValueProblem, with_parameters, without_inputs
+from numgp.inputs.start import with_start
+from numgp.kernels import Kernel
+from numgp.marching_options import fixed_step, kept_times, kernels_by_field, point_counts, time_span, tolerance
 from numgp.posterior.result import Result
 from numgp.problem.data import as_seed
-from numgp.problem.options import check_shared, one_of
+from numgp.problem.dynamics import Dynamics
+from numgp.problem.evolution import evolution
+from numgp.problem.options import as_scheme, check_shared, one_of, shows_progress
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import TIME
+from numgp.progress import progress_bar
 from numgp.solution import Solution, as_solution
 from numgp.threads import one_thread
 
+ENGINES: tuple[Callable[[InitialValueProblem, Options], Engine | None], ...] = (
+    for_roads,
+    for_initial_shocks,
+    for_smooth,
+    for_small_jumps,
+    for_shocks,
+    for_linear_jumps,
+)
+"""Each gives its engine, or None for a problem that is not its own. One that meets a jump hands on to the next."""
 
-def solve(problem: Any, initial: Any = None, **options: Any) -> Solution:
-    return as_solution(lambda: _solve(problem, initial, **options))
 
-
-def _solve(
-    problem: Problem | Any,
-    initial: Mapping[str, Any] | Result | None = None,
+def solve(
+    problem: Problem | RoadNetwork,
+    initial: Mapping[str, Any] | Solution | None = None,
     *,
     t_end: float | None = None,
     t_start: float | None = None,
@@ -58,77 +62,42 @@ def _solve(
     progress: bool | None = None,
     rng: Any = None,
     **unknown: Any,
-) -> Result:
+) -> Solution:
     """March a problem in time from its `initial` state, and return the solution with its uncertainty.
 
     `initial` maps each field, and "u_t" for an equation of second order, to a number, a formula, a function or `Data`.
     It may also be an earlier solution, which is then continued. docs/reference.md describes every option.
     """
-    given = {name: value for name, value in locals().items() if name not in ("problem", "initial", "unknown")}
-    check_shared("solve", given, unknown, model_error, executor)
-    if not isinstance(problem, Problem) and hasattr(problem, "_solve"):
-        return problem._solve(initial, **given)
-    if not isinstance(problem, Problem):
-        raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
+    check_shared("solve", list(solve.__kwdefaults__ or ()), unknown, model_error, executor)
     if not isinstance(initial, (Mapping, Result, type(None))):
         raise InputError(f"Expected initial as a mapping from each field, such as {{'u': ...}}, but got {initial!r}.")
-    propagate = one_of(propagate, "propagate", ("auto", "tangent", "ensemble", "frozen"))
-    inference = one_of(inference, "inference", ("laplace", "hmc"))
-    resumed = initial.box.get(TIME, (None, None))[1] if isinstance(initial, Result) else None
-    span = options.time_span(problem.domain, t_start, t_end, resumed)
-    rtol, dt, keep = options.tolerance(rtol), options.fixed_step(dt, span), options.kept_times(keep, span)
-    frozen, seed = propagate == "frozen", as_seed(rng)
-    is_free = scheme is None and dt is None and points is None and not frozen
-    earlier = initial if isinstance(initial, Result) else None
-    with_data = initial.fields if isinstance(initial, Result) else initial or {}
-    system = weak_system(evolution(problem, fields_with_data(problem, with_data)), frozen)
-    scheme = as_scheme(("radau-7" if len(system.evolution.space) == 1 else "radau-5") if scheme is None else scheme)
+    earlier, given = (initial, {}) if isinstance(initial, Result) else (None, initial or {})
+    dynamics: Dynamics
+    if isinstance(problem, RoadNetwork):
+        dynamics, stated_times = network_dynamics(problem, given), None
+    else:
+        dynamics, stated_times = evolution(problem, earlier.fields if earlier else given), problem.domain.get(TIME)
+    span = time_span(stated_times, t_start, t_end, earlier.box.get(TIME) if earlier else None)
+    options = Options(
+        tolerance(rtol),
+        None if scheme is None else as_scheme(scheme),
+        fixed_step(dt, span),
+        point_counts(points, dynamics.unknowns),
+        one_of(propagate, "propagate", ("auto", "tangent", "ensemble", "frozen")),
+    )
+    inference, keep, seed = one_of(inference, "inference", ("laplace", "hmc")), kept_times(keep, span), as_seed(rng)
 
-    with one_thread(), np.errstate(all="ignore"), options.progress_bar(progress, span) as bar:
-        givens = Givens(system, span, options.kernels_by_field(kernel, system))
-        sets = read_observations(observations, system, givens.box)
-        design = continue_from(givens, earlier) if earlier else None
-        givens.add_parameters(is_observed=bool(sets))
-        if not isinstance(initial, Result):
-            givens.add_initial(initial or {})
-        inputs, start, on_cells = givens.inputs, givens.bounded_initial(), None
-        if inference == "hmc" and not (sets and inputs.count):
+    with one_thread(), np.errstate(all="ignore"), progress_bar(shows_progress(progress), 0 if progress else 1, span):
+        ivp = without_inputs(dynamics, span, kernels_by_field(kernel, dynamics.unknowns))
+        sets = read_observations(observations, ivp)
+        ivp = with_parameters(with_earlier(ivp, earlier) if earlier else ivp, is_observed=bool(sets))
+        ivp = ivp if earlier else with_start(ivp, given)
+        if inference == "hmc" and not (sets and ivp.inputs.count):
             raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
-        if law := conservation_law(system.evolution):
-            on_cells = partial(solve_on_cells, law, givens, rtol=rtol, dt=dt, points=points, keep=keep, seed=seed)
-            on_cells = partial(on_cells, observations=observations, model_error=model_error, progress=bar)
-            on_cells = partial(on_cells, design=design, earlier=earlier)
-            if earlier and isinstance(earlier.posterior, Cells):
-                return on_cells()
-
-        # Whoever fixes the step from an exact start wants to see that scheme's error, and not the mesh's.
-        is_fine = dt is not None and rtol is None and scheme.a_stable and not (frozen or inputs.count)
-        landmarks = find_landmarks(system, inputs, start, is_fine)
-        intervals = options.intervals_for(points, system, landmarks.rulers)
-        kernels = _step_kernels(givens) if intervals or frozen else None
-        task = Task(system, inputs, start, landmarks, scheme, rtol, dt, intervals, kernels, frozen, keep=keep)
-        return Pipeline(
-            examined(task),
-            givens,
-            propagate=propagate,
-            design=design,
-            assimilation=Assimilation(sets, givens.untrained, model_error, rtol, bar) if sets else None,
-            samples=inference == "hmc",
-            is_free=is_free,
-            seed=seed,
-            executor=executor,
-            progress=bar,
-            on_cells=on_cells,
-        ).solution()
-
-
-def _step_kernels(givens: Givens) -> tuple[Kernel, ...]:
-    """The prior of each block within a step: as trained on its initial data, or else as given."""
-    system, box = givens.system, np.array(list(givens.space.values()))
-    periodic = [name in givens.problem.periodic for name in givens.space]
-    kernels = []
-    for block, unknown in enumerate(system.unknowns):
-        given = (givens.kernels.get(name) for name, terms in system.blocks.outputs.items() if terms[0][1] == block)
-        kernel = next(filter(None, given), SquaredExponential()).periodic_on(box, periodic).scaled_to(box, 1.0)
-        kernels.append(givens.trained.get(unknown.name, kernel))
-    return tuple(kernels)
+        jumps = []
+        for engine in filter(None, (choose(ivp, options) for choose in ENGINES)):
+            try:
+                return as_solution(Driver(engine, sets, model_error, inference, keep, executor, seed).result)
+            except JumpError as jump:
+                jumps.append(jump)
+        raise jumps[0]

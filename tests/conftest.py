@@ -32,4 +32,4 @@ def _floating_point_errors_raise():
 @pytest.fixture
 def without_error():
     """Takes the estimate of the discretisation error out of a band, to leave what the scheme itself carries."""
-    return lambda solution: replace(solution, posterior=replace(solution.posterior, reference=None))
+    return lambda solution: replace(solution, posterior=replace(solution.posterior, error=None))

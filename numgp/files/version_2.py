@@ -6,45 +6,53 @@ from collections.abc import Callable
 from typing import Any
 
 from numgp.gp.random_field import RandomField
+from numgp.inputs.latents import Inputs
+from numgp.inputs.measurements import Dataset
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
 from numgp.posterior.ansatz import Ansatz, Term
-from numgp.posterior.cell_trajectory import Cells, Error, Partition
+from numgp.posterior.cell_trajectory import CellTrajectory, Partition
 from numgp.posterior.discrepancy import Discrepancy
+from numgp.posterior.discretisation_error import Difference
+from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.fitted import Fitted, Scalars
-from numgp.posterior.linearised import Ensemble, Marched
+from numgp.posterior.linearised import Linearised
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs
 from numgp.posterior.prior import Measured, Prior, Process, Rows
-from numgp.posterior.process import InputProcess
 from numgp.posterior.projected import Constraints, Projected
-from numgp.posterior.result import Dataset, Result
+from numgp.posterior.result import Result
+from numgp.posterior.ripple import Ripple
 from numgp.posterior.scalars import Draws
 from numgp.posterior.shape_constrained import ShapeConstrained, Splines
-from numgp.posterior.spline_trajectory import Blocks, Segment, Track
+from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
+from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.warped import Warped
-from numgp.posterior.windows import Epoch
+from numgp.posterior.windows import LatentWindow
+from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.symbols import Jet
 from numgp.splines import Axis
 
 _TYPES: dict[str, tuple[type, str]] = {
-    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics"),
+    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics roads"),
     "dataset": (Dataset, "expression values coordinates noise_std"),
     "scope": (Scope, "coordinates definitions inputs"),
     "jet": (Jet, "name by"),
     "axis": (Axis, "breaks periodic degree"),
     "random field": (RandomField, "coordinates axes mean factor quantiles"),
+    "road map": (RoadMap, "lengths junctions jam"),
     # Runs
-    "marched": (Marched, "track epochs meshes reference processes bounds moments_only shifts bends discrepancies"),
-    "ensemble": (Ensemble, "central runs latents extras"),
-    "track": (Track, "blocks segments ends"),
-    "blocks": (Blocks, "coordinates uniform outputs"),
-    "segment": (Segment, "mesh start step nodes values epoch"),
-    "epoch": (Epoch, "ids link shift root"),
-    "input process": (InputProcess, "coordinates axes mean factor first quantiles"),
+    "inputs": (Inputs, "box random firsts count latents"),
+    "linearised": (Linearised, "trajectory windows inputs bounds error discrepancies shifts bends"),
+    "ensemble": (Ensemble, "batches inputs extras bounds error discrepancies"),
+    "latent window": (LatentWindow, "ids link shift root"),
     "discrepancy": (Discrepancy, "block mesh clock seen unseen amplitudes mean root"),
-    "cells": (Cells, "partition times frames latents processes bounds error kept_only junctions"),
+    "difference": (Difference, "run reference"),
+    "ripple": (Ripple, "partition bounds times values extremes lag"),
+    "spline trajectory": (SplineTrajectory, "blocks polynomials ends kept_only"),
+    "step polynomial": (StepPolynomial, "mesh start step nodes values window sites"),
+    "block layout": (BlockLayout, "coordinates uniform outputs"),
+    "cell trajectory": (CellTrajectory, "partition knots frames kept_only"),
     "partition": (Partition, "coordinate ranges counts periodic"),
-    "error": (Error, "times values extremes lag"),
     # Fits
     "fitted": (Fitted, "prior rows noise_variance weights scalars"),
     "scalars": (Scalars, "names quantiles mixing secants"),

@@ -39,8 +39,9 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
 
     variables, taken = {}, {*solution.fields, *solution.box}
     axes: dict[str, Any] = {}
+    roads = solution.roads if solution.roads and len(set(solution.roads.lengths.values())) > 1 else None
     for field in solution.fields:
-        own = {name: ends for name, ends in solution.posterior.reach(field).items() if name in missing}
+        own = {name: ends for name, ends in roads.reach(field).items() if name in missing} if roads else {}
         lines = grid | {name: np.linspace(low, high, grid[name].size) for name, (low, high) in own.items()}
         labels = {name: _unused(f"{name}_{field}", taken) if name in own else name for name in solution.box}
         points: dict[str, Any] = lines | dict(

@@ -22,28 +22,27 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.plotting.pictures import PLAIN, Picture
 from numgp.plotting.views import view_of
-from numgp.posterior.cell_trajectory import Cells
+from numgp.posterior.distribution import Posterior
+from numgp.posterior.projected import mean_of
 from numgp.posterior.result import Result
 from numgp.problem.data import as_number
-from numgp.problem.symbols import TIME, names
+from numgp.problem.dynamics import PLACE, RoadMap
+from numgp.problem.symbols import TIME, Jet, names
 
 MAX_PROFILES = 12
 _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
+_MIDDLES = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
 _INK = "#222222"
 # How strongly the layout prefers traffic that runs from left to right.
 _DRIFT = 0.25
 
 
-def is_network(solution: Result) -> bool:
-    return isinstance(solution.posterior, Cells) and solution.posterior.junctions is not None
-
-
 def on_roads(solution: Result, expression: str | Sequence[str]) -> Result:
     """The solution with x cut to the shortest road in the expression."""
-    assert isinstance(solution.posterior, Cells)
-    ranges, texts = solution.posterior.partition.ranges, [expression] if isinstance(expression, str) else expression
-    used = [ranges[name] for text in texts for name in names(solution.scope.expression(text)) if name in ranges]
-    return replace(solution, box={**solution.box, "x": min(used, default=solution.box["x"])})
+    assert solution.roads is not None
+    lengths, texts = solution.roads.lengths, [expression] if isinstance(expression, str) else expression
+    used = [lengths[name] for text in texts for name in names(solution.scope.expression(text)) if name in lengths]
+    return replace(solution, box={**solution.box, PLACE: (0.0, min(used or [max(lengths.values())]))})
 
 
 def plot_network(solution: Result, *, t: Any = None, truth: Any = None, p: Any = None, **unknown: Any) -> Array:
@@ -61,16 +60,16 @@ def network_frames(
     """One figure, redrawn for each time. Of a large network, the profiles are those of the least certain roads."""
     for name in unknown:
         raise InputError(f"The picture of a whole network takes no {name}=. Name a road to draw it alone.")
-    cells = solution.posterior
-    assert isinstance(cells, Cells)
+    network = solution.roads
+    assert network is not None
     if not (truth is None or (isinstance(truth, Mapping) and truth.keys() <= set(solution.fields))):
         raise InputError(f"Expected truth as a mapping from some of {list(solution.fields)}, but got {truth!r:.80}.")
-    partition, roads = cells.partition, _least_certain(cells)
+    roads = _least_certain(solution, network)
     views = [
         view_of(
             solution,
             road,
-            {"x": np.linspace(*partition.ranges[road], _CURVE_POINTS), TIME: times[0]},
+            {PLACE: np.linspace(0, network.lengths[road], _CURVE_POINTS), TIME: times[0]},
             (truth or {}).get(road),
             p,
         )
@@ -83,12 +82,12 @@ def network_frames(
     rows = math.ceil(len(roads) / columns)
     figure = new_figure(figsize=(4.4 + 2.6 * columns, max(4.2, 1.6 * rows)), layout="constrained")
     grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
-    chart = _Map(figure.add_subplot(grid[:, 0]), cells)
+    chart = _Map(figure.add_subplot(grid[:, 0]), network, solution.posterior)
     pictures = []
     for index, (view, taken) in enumerate(zip(views, snapshots, strict=True)):
         ax = figure.add_subplot(grid[index % rows, 1 + index // rows])
         pictures.append(Picture(view, np.array([[ax]]), taken))
-        ax.set(xlim=ax.get_xlim(), ylim=np.array([-0.03, 1.03]) * cells.bounds[roads[index]][1])
+        ax.set(xlim=ax.get_xlim(), ylim=np.array([-0.03, 1.03]) * network.jam)
         if index == rows * (columns - 1):
             ax.get_legend().set_in_layout(False)
         else:
@@ -110,13 +109,13 @@ def network_frames(
 class _Map:
     """The roads as lines, each with its name and an arrow beside it."""
 
-    def __init__(self, ax: Any, cells: Cells) -> None:
-        self.ax, self.cells = ax, cells
-        paths = road_paths(cells.partition.ranges, cells.junctions or ())
+    def __init__(self, ax: Any, network: RoadMap, posterior: Posterior) -> None:
+        self.ax, self.network, self.posterior = ax, network, posterior
+        paths = road_paths(network)
         shares, small = np.linspace(0, 1, _SEGMENTS + 1), len(paths) > MAX_PROFILES
         lines = np.array([path(shares) for path in paths.values()])
         self.segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
-        jam = next(iter(cells.bounds.values()))[1]
+        jam = network.jam
         self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, jam, 26), 256), "RdYlGn_r")
         self.width = 4 if small else 9
         ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=self.width + 2, capstyle="round"))
@@ -140,37 +139,34 @@ class _Map:
         bar.set_label("mean density")
 
     def draw(self, time: float) -> Any:
-        partition, mean = self.cells.partition, self.cells.averages(time).mean(axis=1)
-        shares = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
         density = [
-            partition.curve(road, shares * ends[1]) @ mean[partition.slices[road]]
-            for road, ends in partition.ranges.items()
+            mean_of(self.posterior, [Jet(road)], {PLACE: _MIDDLES * length, TIME: np.full(_SEGMENTS, time)})[0]
+            for road, length in self.network.lengths.items()
         ]
         colours = self.colours.to_rgba(np.concatenate(density))
         lines = LineCollection(list(self.segments), colors=colours, linewidths=self.width, capstyle="round")
         return self.ax.add_collection(lines, autolim=False)
 
 
-def road_paths(
-    ranges: Mapping[str, tuple[float, float]], junctions: Sequence[tuple[Sequence[str], Sequence[str]]]
-) -> dict[str, Any]:
+def road_paths(network: RoadMap) -> dict[str, Any]:
     """A curve in the plane for each road, as a function of the share of its length.
 
     Each road is a chain of points, placed so that distances in the plane are near those along the roads. That also
     bends loops and parallel roads apart.
     """
+    roads, junctions = list(network.lengths), network.junctions
     nodes = {
         (road, end): k
         for k, sides in enumerate(junctions)
-        for end, roads in zip((_PIECES, 0), sides, strict=True)
-        for road in roads
+        for end, side in zip((_PIECES, 0), sides, strict=True)
+        for road in side
     }
     keys = [
         [nodes.get((road, piece), len(junctions) + index * (_PIECES + 1) + piece) for piece in range(_PIECES + 1)]
-        for index, road in enumerate(ranges)
+        for index, road in enumerate(roads)
     ]
-    chains = np.unique(keys, return_inverse=True)[1].reshape(len(ranges), -1)
-    lengths = np.array([high for _, high in ranges.values()])
+    chains = np.unique(keys, return_inverse=True)[1].reshape(len(roads), -1)
+    lengths = np.array(list(network.lengths.values()))
     # A very short road still needs room for its name.
     lengths = np.maximum(lengths / lengths.mean(), 0.4).repeat(_PIECES)
     count, tails, heads = chains.max() + 1, chains[:, :-1].ravel(), chains[:, 1:].ravel()
@@ -206,11 +202,15 @@ def road_paths(
     ]
     places = min(tries, key=lambda result: result.fun).x.reshape(count, 2)
     shares = np.linspace(0, 1, _PIECES + 1)
-    return {road: make_interp_spline(shares, places[chain]) for road, chain in zip(ranges, chains, strict=True)}
+    return {road: make_interp_spline(shares, places[chain]) for road, chain in zip(roads, chains, strict=True)}
 
 
-def _least_certain(cells: Cells) -> list[str]:
-    spread = cells.frames[-1].std(axis=1) + (cells.error.values[-1] if cells.error else 0.0)
-    slices = cells.partition.slices
-    chosen = sorted(slices, key=lambda road: -spread[slices[road]].mean())[:MAX_PROFILES]
-    return [road for road in slices if road in chosen]
+def _least_certain(solution: Result, network: RoadMap) -> list[str]:
+    if len(network.lengths) <= MAX_PROFILES:
+        return list(network.lengths)
+    spread = {
+        road: solution.predict(road, t=solution.times[-1], x=_MIDDLES * length).std.mean()
+        for road, length in network.lengths.items()
+    }
+    chosen = sorted(spread, key=lambda road: -spread[road])[:MAX_PROFILES]
+    return [road for road in network.lengths if road in chosen]

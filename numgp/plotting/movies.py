@@ -58,7 +58,7 @@ def animate(
     if not 10 <= (dpi := as_number(dpi, "dpi")) <= 400:
         raise InputError(f"Expected a dpi between 10 and 400, but got {dpi:g}.")
     times = even_grid(solution, TIME, count) if times is None else as_coordinates(solution, {TIME: times})[TIME].ravel()
-    if maps.is_network(solution):
+    if solution.roads:
         if expression is None:
             figures = maps.network_frames(
                 solution, times, truth, p, coordinates, partial(Figure, dpi=dpi), animated=True

@@ -35,7 +35,7 @@ def plot(
     `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
     draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads.
     """
-    if maps.is_network(solution):
+    if solution.roads:
         if expression is None and ax is None:
             return maps.plot_network(solution, truth=truth, p=p, **coordinates)
         solution = maps.on_roads(solution, expression or solution.fields)

@@ -1,29 +1,24 @@
-"""The posterior of a conservation law: an ensemble of cell averages over time, and the error of its resolution."""
+"""A trajectory of cell averages, and the curves that are read from them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.ndimage
 import scipy.sparse
 
 from numgp.arrays import Array, Points
 from numgp.errors import InputError
-from numgp.posterior.distribution import Posterior, standard_normal
-from numgp.posterior.process import InputProcess
-from numgp.problem.data import clip_to
+from numgp.posterior.distribution import Form
+from numgp.posterior.trajectory import BlockLayout, Mesh, Trajectory, refuse_unkept
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
 
-REACH = 19
-"""The number of cells over which a captured shock and its error are spread."""
-
-_FEWEST_DRAWS = 64
-_WAVELENGTH = 10
+CURVE_DEGREE = 2
+"""The degree of the splines whose weights are cell averages."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +50,7 @@ class Partition:
     @cached_property
     def axes(self) -> dict[str, Axis]:
         return {
-            name: Axis(np.linspace(*ends, self.counts[name] + 1), self.periodic, degree=2)
+            name: Axis(np.linspace(*ends, self.counts[name] + 1), self.periodic, degree=CURVE_DEGREE)
             for name, ends in self.ranges.items()
         }
 
@@ -75,105 +70,77 @@ class Partition:
         rows = np.arange(0, cells.size + 1, 3)
         return scipy.sparse.csr_array((axis.values(x, order).ravel(), cells.ravel(), rows), shape=(x.size, count))
 
+    def interpolate(
+        self, jet: Jet, points: Points, knots: Array, averages: Callable[[int], Array], width: int
+    ) -> Array:
+        """A jet at the points, shape (p, width), from its field's averages (cells, width) at each knot in time."""
+        x, (index, share) = points[self.coordinate].clip(*self.ranges[jet.name]), _locate(knots, points[TIME])
+        shares = np.array([[-1.0], [1.0]]) / np.diff(knots)[index] if TIME in jet.by else np.array([1 - share, share])
+        values, curve = np.zeros((x.size, width)), self.curve(jet.name, x, jet.by.count(self.coordinate))
+        for knot in np.union1d(index[shares[0] != 0], index[shares[1] != 0] + 1):
+            (near,) = np.nonzero((index == knot) | (index == knot - 1))
+            values[near] += shares[knot - index[near], near, None] * (curve[near] @ averages(knot))
+        return values
+
 
 @dataclass(frozen=True, eq=False)
-class Error:
-    """The discretisation error's standard deviation, shape (times, cells): that of the `values`, and of the `extremes`
-    that the solution reaches nearby. `lag` is what a run on half the cells ends with, less what this run ends with."""
-
-    times: Array
-    values: Array
-    extremes: Array
-    lag: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Cells(Posterior):
-    """Cell averages, `frames` of shape (times, cells, runs), one run for each row of input `latents`.
-
-    Between `times` they are linear, unless `kept_only`. A network has `junctions`: the incoming and outgoing roads of
-    each.
-    """
+class CellTrajectory(Trajectory):
+    """Cell averages, `frames` of shape (times, cells, columns), which are linear between the `knots` in time."""
 
     partition: Partition
-    times: Array
+    knots: Array
     frames: Array
-    latents: Array
-    processes: Mapping[str, InputProcess] = field(default_factory=dict)
-    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    error: Error | None = None
     kept_only: bool = False
-    junctions: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] | None = None
+
+    @cached_property
+    def blocks(self) -> BlockLayout:  # type: ignore[override]
+        return BlockLayout.plain((self.partition.coordinate,), list(self.partition.ranges))
 
     @property
-    def members(self) -> int:
-        return max(len(self.latents), _FEWEST_DRAWS)
+    def times(self) -> Array:
+        return self.knots
+
+    @property
+    def width(self) -> int:
+        return self.frames.shape[2]
+
+    def columns(self, form: Form, points: Points) -> Iterator[tuple[int, Array, Array]]:
+        total = np.zeros((len(points[TIME]), self.width))
+        for jet, factor in form.items():
+            frames = self.frames[:, self.partition.slices[jet.name]]
+            total += factor[:, None] * self.partition.interpolate(
+                jet, points, self.knots, frames.__getitem__, self.width
+            )
+        yield 0, np.arange(len(total)), total
+
+    def averages(self, time: float, cells: slice = slice(None)) -> Array:
+        """The averages at one time, shape (cells, columns)."""
+        (index,), (share,) = _locate(self.knots, np.array([time]))
+        return (1 - share) * self.frames[index, cells] + share * self.frames[index + 1, cells]
+
+    def last_columns(self) -> tuple[int, list[Array]]:
+        return 0, [self.frames[-1, part] for part in self.partition.slices.values()]
+
+    def last_mesh(self, name: str) -> Mesh:
+        return (self.partition.axes[name],)
+
+    def first_column(self) -> CellTrajectory:
+        return replace(self, frames=self.frames[:, :, :1].copy())
+
+    def kept(self, times: Array) -> CellTrajectory:
+        knots = np.union1d(times[times < self.knots[-1]], self.knots[[0, -1]])
+        return CellTrajectory(self.partition, knots, np.array([*map(self.averages, knots)]), kept_only=True)
 
     def check(self, jets: Sequence[Jet], points: Points) -> None:
-        coordinate, fields = self.partition.coordinate, [jet for jet in jets if jet.name in self.partition.ranges]
-        for jet in fields:
-            clip_to(points[coordinate], self.partition.ranges[jet.name], coordinate, "The prediction", repr(jet.name))
-            if jet.by.count(coordinate) > 2 or jet.by.count(TIME) > (not self.kept_only):
+        for jet in (jet for jet in jets if jet.name in self.partition.ranges):
+            if jet.by.count(self.partition.coordinate) > CURVE_DEGREE or jet.by.count(TIME) > (not self.kept_only):
                 raise InputError(
                     f"Cell averages give two derivatives in space, and one in time unless keep= is set, but not {jet}."
                 )
-        if self.kept_only and fields:
-            index, share = _locate(self.times, points[TIME])
-            gaps = np.minimum(share, 1 - share) * np.diff(self.times)[index]
-            for time in points[TIME][gaps > 1e-7 * np.ptp(self.times)][:1]:
-                raise InputError(f"t = {time:g} was not kept. The kept times are in solution.times; name it in keep=.")
-
-    def reach(self, name: str) -> Mapping[str, tuple[float, float]]:
-        ranges = self.partition.ranges
-        return {} if len(set(ranges.values())) == 1 else {self.partition.coordinate: ranges[name]}
-
-    def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
-        runs = len(self.latents)
-        order = np.arange(runs) if seed is None else np.random.default_rng(seed).permutation(runs)
-        return np.array([self.realise(jet, points, np.resize(order, n), standard_normal(n, 2, seed)) for jet in jets])
-
-    def centre(self, jets: Sequence[Jet], points: Points) -> Array:
-        """The mean of the runs. Their error has no sign that is known, so it does not move the mean."""
-        return np.array([self.realise(jet, points, np.arange(len(self.latents))).mean(axis=0) for jet in jets])
-
-    def realise(self, jet: Jet, points: Points, runs: Array, scores: Array | None = None) -> Array:
-        """A jet in these runs, shape (n, p); with the error that standard normal `scores` (n, 2) give each."""
-        if process := self.processes.get(jet.name):
-            weights = process.mean[:, None] + process.factor @ self.latents[runs, process.latents].T
-            return process.value((process.basis(points, jet.by) @ weights).T)
-        partition, times = self.partition, self.error.times if self.error else self.times
-        x = points[partition.coordinate].clip(*partition.ranges[jet.name])
-        index, share = _locate(times, points[TIME])
-        shares = np.array([[-1.0], [1.0]]) / np.diff(times)[index] if TIME in jet.by else np.array([1 - share, share])
-        values, curve = np.zeros((x.size, runs.size)), partition.curve(jet.name, x, jet.by.count(partition.coordinate))
-        for knot in np.union1d(index[shares[0] != 0], index[shares[1] != 0] + 1):
-            averages = self.averages(float(times[knot]), partition.slices[jet.name])[:, runs]
-            if self.error and scores is not None:
-                averages = self._disturbed(averages, jet.name, knot, scores)
-            (near,) = np.nonzero((index == knot) | (index == knot - 1))
-            values[near] += shares[knot - index[near], near, None] * (curve[near] @ averages)
-        return values.T if jet.by else values.T.clip(*self.bounds.get(jet.name, (-np.inf, np.inf)))
-
-    def averages(self, time: float, cells: slice = slice(None)) -> Array:
-        """The averages at one time, shape (cells, runs)."""
-        (index,), (share,) = _locate(self.times, np.array([time]))
-        return (1 - share) * self.frames[index, cells] + share * self.frames[index + 1, cells]
-
-    def _disturbed(self, averages: Array, name: str, knot: int, scores: Array) -> Array:
-        """Add a Gaussian ripple as large as the error, but keep the bounds, the nearby extremes and the integral."""
-        assert self.error is not None
-        part, mode = self.partition.slices[name], "wrap" if self.partition.periodic else "nearest"
-        phase = 2 * np.pi / _WAVELENGTH * np.arange(len(averages))
-        ripple = (self.error.values[knot, part] * np.array([np.cos(phase), np.sin(phase)])).T @ scores.T
-        slack = 3 * self.error.extremes[knot, part, None]
-        low, high = self.bounds.get(name, (-np.inf, np.inf))
-        floor = np.maximum(scipy.ndimage.minimum_filter1d(averages, REACH, axis=0, mode=mode) - slack, low)
-        ceiling = np.minimum(scipy.ndimage.maximum_filter1d(averages, REACH, axis=0, mode=mode) + slack, high)
-        change = np.clip(averages + ripple, floor, ceiling) - averages
-        gain, loss = np.maximum(change, 0), np.maximum(-change, 0)
-        gained, lost = gain.sum(axis=0) + 1e-300, loss.sum(axis=0) + 1e-300
-        moved = np.minimum(gained, lost)
-        return averages + gain * (moved / gained) - loss * (moved / lost)
+        if self.kept_only:
+            index, share = _locate(self.knots, points[TIME])
+            gaps = np.minimum(share, 1 - share) * np.diff(self.knots)[index]
+            refuse_unkept(points[TIME][gaps > 1e-7 * np.ptp(self.knots)])
 
 
 def _locate(knots: Array, times: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 
 from numgp.arrays import Array, Points
 from numgp.posterior.distribution import Form
-from numgp.posterior.spline_trajectory import Blocks, Mesh
+from numgp.posterior.trajectory import BlockLayout, Mesh
 from numgp.problem.symbols import TIME
 from numgp.splines import Axis, design_matrix
 
@@ -19,7 +20,7 @@ class Discrepancy:
     """δ = Σ w_ij X_i(x) T_j(t). The X_i are splines, T_j is a cosine on the `clock`, and w_ij ~ N(0, amplitudes_j²).
 
     The orthonormal columns of `seen` are the combinations of the X_i on which readings bear. Their weights are
-    `mean + root @ ω`, in the latents that all epochs share. The weights of the `unseen` ones keep their prior.
+    `mean + root @ ω`, in the latents that all windows share. The weights of the `unseen` ones keep their prior.
     """
 
     block: int
@@ -35,7 +36,7 @@ class Discrepancy:
     def free(self) -> int:
         return self.unseen.shape[1] * self.amplitudes.size
 
-    def at(self, blocks: Blocks, form: Form, points: Points) -> tuple[Array, Array, Array]:
+    def at(self, blocks: BlockLayout, form: Form, points: Points) -> tuple[Array, Array, Array]:
         """The mean of a form of δ, its factor in the shared latents, and that in its own `free` ones."""
         pairs = spline_pairs(blocks, self.block, self.mesh, self.clock, form, points)
         seen = features(pairs, self.seen, len(points[TIME]), self.amplitudes.size)
@@ -43,8 +44,28 @@ class Discrepancy:
         return seen @ self.mean, seen @ self.root, unseen * np.tile(self.amplitudes, self.unseen.shape[1])
 
 
+def latent_count(discrepancies: Sequence[Discrepancy]) -> int:
+    """The latents that the discrepancies share, and then the free ones of each."""
+    return sum(item.root.shape[1] for item in discrepancies[:1]) + sum(item.free for item in discrepancies)
+
+
+def summed(
+    discrepancies: Sequence[Discrepancy], blocks: BlockLayout, form: Form, points: Points
+) -> tuple[Array, Array]:
+    """What they add to a form: a mean, and a factor in their latents."""
+    count = len(points[TIME])
+    offset, factor = np.zeros(count), np.zeros((count, latent_count(discrepancies)))
+    start = factor.shape[1] - sum(item.free for item in discrepancies)
+    for item in discrepancies:
+        added, seen, free = item.at(blocks, form, points)
+        offset += added
+        factor[:, : seen.shape[1]] += seen
+        factor[:, start : (start := start + item.free)] = free
+    return offset, factor
+
+
 def spline_pairs(
-    blocks: Blocks, block: int, mesh: Mesh, clock: Axis, form: Form, points: Points
+    blocks: BlockLayout, block: int, mesh: Mesh, clock: Axis, form: Form, points: Points
 ) -> list[tuple[Array, Array]]:
     """For each term of a form that holds the block: the X_i and the T_j at the points, as dense matrices."""
     pairs, places = [], [points[name] for name in blocks.coordinates]

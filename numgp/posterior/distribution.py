@@ -55,10 +55,6 @@ class Posterior(ABC):
     def check(self, jets: Sequence[Jet], points: Points) -> None:  # noqa: B027
         """Raise `InputError` if these jets cannot be predicted at these points, although they lie in the box."""
 
-    def reach(self, name: str) -> Mapping[str, tuple[float, float]]:
-        """The range of each coordinate along which a field, such as a short road, does not fill the solution's box."""
-        return {}
-
     def artificial_points(self, time: float) -> Points:
         """Where the artificial data of a marching solution lie at this time."""
         return {}

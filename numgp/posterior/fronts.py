@@ -15,7 +15,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
+from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
+from numgp.posterior.trajectory import groups
+from numgp.posterior.windows import LatentWindow
+from numgp.problem.symbols import TIME, Jet
 from numgp.splines import DEGREE, Axis
 
 _INTERVALS = 64
@@ -23,6 +27,28 @@ _INTERVALS = 64
 _STEEP = 20.0
 # The displacement bends over about this share of the domain, so that it carries a front's flanks along.
 _STIFFNESS = 0.15
+
+
+def shifted_draws(
+    trajectory: SplineTrajectory, windows: Sequence[LatentWindow], jet: Jet, points: Points, omegas: Sequence[Array]
+) -> Array:
+    """A jet for the latents of each window, shape (n, p). Derivatives in time are central differences."""
+    ((_, block, (order,), in_time),) = trajectory.blocks.terms(jet)
+    (places,) = (points[name] for name in trajectory.blocks.coordinates)
+
+    def at(step: StepPolynomial, time: float, chosen: Array) -> Array:
+        (axis,), columns = step.mesh, np.column_stack(windows[step.window].resolve(step.at(time)))
+        fields, omega = [columns[part] for part in trajectory.blocks.slices(step.mesh)], omegas[step.window]
+        return Shifted(axis, omega @ displacements(axis, fields).T, places[chosen]).values(fields[block], omega, order)
+
+    times, labels = np.unique(points[TIME], return_inverse=True)
+    draws = np.empty((len(omegas[0]), labels.size))
+    for (_, chosen), time, index in zip(groups(labels), times, trajectory.locate(times), strict=True):
+        step = trajectory.polynomials[index]
+        gap = 1e-3 * step.step
+        nearby = [at(step, time + gap * (k - in_time / 2), chosen) for k in range(in_time + 1)]
+        draws[:, chosen] = np.diff(nearby, in_time, axis=0)[0] / gap**in_time
+    return draws
 
 
 def displacements(axis: Axis, fields: Sequence[Array]) -> Array:

@@ -12,24 +12,16 @@ from sympy import Expr
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
+from numgp.inputs.measurements import Dataset
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.prediction import Prediction
 from numgp.problem.data import as_floats, clip_to
+from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.problem import check_names
 from numgp.problem.symbols import Jet, jets
 
 MAX_POINTS = 50_000_000
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given."""
-
-    expression: str
-    values: Array
-    coordinates: Mapping[str, Array]
-    noise_std: float | Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +32,7 @@ class Result:
     limit. `times` holds the step times. `summary` is what `repr` shows. The `posterior` answers for the `fields` and
     for every input of the `scope` but the `tables`. Of two `datasets` with one expression, the later gives the noise
     of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
-    well they mixed.
+    well they mixed. The fields of a network are its `roads`.
     """
 
     posterior: Posterior
@@ -53,6 +45,7 @@ class Result:
     times: Array = field(default_factory=lambda: np.empty(0))
     chains: Mapping[str, Array] = field(default_factory=dict)
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    roads: RoadMap | None = None
 
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
@@ -65,6 +58,8 @@ class Result:
         expressions = [self._parse(text) for text in texts]
         used = sorted({jet for parsed in expressions for jet in jets(parsed)})
         points, shape = self._points(coordinates, used)
+        if self.roads:
+            self.roads.check(used, points, "The prediction")
         known = {jet: points[jet.name] for jet in used if jet.name in points}
         known |= {jet: self.tables[jet.name](points, jet.by) for jet in used if jet.name in self.tables}
         noise_std = np.array([self._noise_of(text) if noise else 0.0 for text in texts])

@@ -1,61 +1,27 @@
-"""What marching leaves behind: spline weights that are polynomials in time over each step."""
+"""A trajectory of spline weights that are polynomials in time over each step."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from numgp.arrays import Array, Orders, Points
+from numgp.arrays import Array, Points, flat_grid
 from numgp.posterior.distribution import Form
+from numgp.posterior.trajectory import BlockLayout, Mesh, Trajectory, groups, refuse_unkept
 from numgp.problem.symbols import TIME, Jet
-from numgp.splines import Axis, design_matrix
-
-Mesh = tuple[Axis, ...]
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """How a vector of weights stands for the fields.
-
-    The vector is a row of blocks, each the weights of a spline on the mesh, or one number if the block is `uniform`.
-    Each of the `outputs` is a sum of (factor, block, derivative orders): u = ψ_y + U has two terms.
-    """
-
-    coordinates: tuple[str, ...]
-    uniform: tuple[bool, ...]
-    outputs: Mapping[str, tuple[tuple[float, int, Orders], ...]]
-
-    def axes(self, block: int, mesh: Mesh) -> Mesh:
-        return tuple(Axis(axis.breaks[[0, -1]], degree=0) for axis in mesh) if self.uniform[block] else mesh
-
-    def slices(self, mesh: Mesh) -> list[slice]:
-        size, start, slices = math.prod(axis.size for axis in mesh), 0, []
-        for uniform in self.uniform:
-            slices.append(slice(start, start := start + (1 if uniform else size)))
-        return slices
-
-    def terms(self, jet: Jet) -> list[tuple[float, int, Orders, int]]:
-        """A jet as a sum of (factor, block, orders in space, order in time)."""
-        name, in_time = jet.name, jet.by.count(TIME)
-        if in_time and (velocity := str(Jet(name, (TIME,)))) in self.outputs:
-            name, in_time = velocity, in_time - 1
-        more = jet.orders(self.coordinates)
-        return [
-            (factor, block, tuple(a + b for a, b in zip(orders, more, strict=True)), in_time)
-            for factor, block, orders in self.outputs[name]
-        ]
+from numgp.splines import design_matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Segment:
+class StepPolynomial:
     """One step, from `start` to `start + step`.
 
     `values` has the shape (weights, nodes, columns), and is interpolated between the times `start + step * nodes`.
-    Column 0 is the mean. The others are a factor of the covariance, in the leading latent variables of an `epoch`.
+    Column 0 is the mean. The others are a factor of the covariance, in the leading latent variables of a `window`.
+    `sites` (n, d) are the places of the artificial data, unless those are averages against the splines of the mesh.
     """
 
     mesh: Mesh
@@ -63,7 +29,8 @@ class Segment:
     step: float
     nodes: Array
     values: Array
-    epoch: int = 0
+    window: int = 0
+    sites: Array | None = None
 
     def weights(self, times: Array, order: int = 0) -> Array:
         """The share of each node in a time derivative at these times, shape (times, nodes)."""
@@ -73,55 +40,89 @@ class Segment:
         """The columns at one time, shape (weights, columns)."""
         return self.weights(np.array([time]), order)[0] @ self.values
 
+    def line_at(self, time: float) -> StepPolynomial:
+        """One time of the step, as the tangent line there, so that the rate of change can still be predicted."""
+        value = self.at(time)
+        values = np.stack([value - self.step * self.at(time, 1), value], axis=1)
+        return replace(self, start=time - self.step, nodes=np.array([0.0, 1.0]), values=values)
+
 
 @dataclass(frozen=True, eq=False)
-class Track:
-    """A run: its segments, and the time at which each ends."""
+class SplineTrajectory(Trajectory):
+    """The polynomial of each step, and the time at which it ends."""
 
-    blocks: Blocks
-    segments: tuple[Segment, ...]
+    blocks: BlockLayout
+    polynomials: tuple[StepPolynomial, ...]
     ends: Array
+    kept_only: bool = False
+
+    @property
+    def times(self) -> Array:
+        return self.ends if self.kept_only else np.append(self.polynomials[0].start, self.ends)
+
+    @property
+    def width(self) -> int:
+        return self.polynomials[-1].values.shape[2]
 
     def locate(self, times: Array) -> Array:
-        """The segment of each time. The end of a step, to within rounding, belongs to that step."""
-        return np.minimum(np.searchsorted(self._limits, times), len(self.segments) - 1)
+        """The step of each time. The end of a step, to within rounding, belongs to that step."""
+        return np.minimum(np.searchsorted(self.ends + self._slack, times), len(self.polynomials) - 1)
 
-    def columns(self, form: Form, points: Points) -> Iterator[tuple[Segment, Array, Array]]:
-        """For each segment in use: the indices of its points, and every column of a form there, shape (p, columns)."""
+    def columns(self, form: Form, points: Points) -> Iterator[tuple[int, Array, Array]]:
         for index, chosen in groups(self.locate(points[TIME])):
-            segment = self.segments[index]
+            polynomial = self.polynomials[index]
             times, places = points[TIME][chosen], [points[name][chosen] for name in self.blocks.coordinates]
-            slices = self.blocks.slices(segment.mesh)
-            total = np.zeros((chosen.size, segment.values.shape[2]))
+            slices = self.blocks.slices(polynomial.mesh)
+            total = np.zeros((chosen.size, polynomial.values.shape[2]))
             for jet, coefficient in form.items():
                 for factor, block, orders, in_time in self.blocks.terms(jet):
-                    matrix = design_matrix(self.blocks.axes(block, segment.mesh), places, orders)
-                    values = segment.values[slices[block]]
+                    matrix = design_matrix(self.blocks.axes(block, polynomial.mesh), places, orders)
+                    values = polynomial.values[slices[block]]
                     if times.min() == times.max():
-                        part = matrix @ (segment.weights(times[:1], in_time)[0] @ values)
+                        part = matrix @ (polynomial.weights(times[:1], in_time)[0] @ values)
                     else:
-                        shares = segment.weights(times, in_time).T
+                        shares = polynomial.weights(times, in_time).T
                         part = sum(share[:, None] * (matrix @ values[:, node]) for node, share in enumerate(shares))
                     total += (factor * coefficient[chosen])[:, None] * part
-            yield segment, chosen, total
+            yield polynomial.window, chosen, total
 
-    def mean(self, form: Form, points: Points) -> Array:
-        """Column 0 of a form, shape (p,)."""
-        mean = np.zeros(len(points[TIME]))
-        for _, chosen, columns in self.columns(form, points):
-            mean[chosen] = columns[:, 0]
-        return mean
+    def last_columns(self) -> tuple[int, list[Array]]:
+        last = self.polynomials[-1]
+        return last.window, [last.values[part, -1] for part in self.blocks.slices(last.mesh)]
+
+    def last_mesh(self, name: str) -> Mesh:
+        return self.polynomials[-1].mesh
+
+    def first_column(self) -> SplineTrajectory:
+        firsts = (replace(item, values=item.values[:, :, :1].copy(), window=0) for item in self.polynomials)
+        return replace(self, polynomials=tuple(firsts))
+
+    def kept(self, times: Array) -> SplineTrajectory:
+        times = np.union1d(times[times < self.ends[-1]], self.ends[-1:])
+        lines = (self.polynomials[index].line_at(time) for index, time in zip(self.locate(times), times, strict=True))
+        return SplineTrajectory(self.blocks, tuple(lines), times, kept_only=True)
+
+    def check(self, jets: Sequence[Jet], points: Points) -> None:
+        if self.kept_only:
+            times = np.unique(points[TIME])
+            nearest = self.locate(times)
+            refuse_unkept(times[np.abs(self.ends[nearest] - times) > self._slack[nearest]])
+
+    def artificial_points(self, time: float) -> Points:
+        step = self.polynomials[self.locate(np.array([time]))[0]]
+        if step.sites is not None:
+            return dict(zip(self.blocks.coordinates, step.sites.T, strict=True))
+        return inner_sites(self.blocks.coordinates, step.mesh)
 
     @cached_property
-    def _limits(self) -> Array:
-        return self.ends + 1e-6 * np.array([segment.step for segment in self.segments])
+    def _slack(self) -> Array:
+        return 1e-6 * np.array([polynomial.step for polynomial in self.polynomials])
 
 
-def groups(labels: Array) -> Iterator[tuple[int, Array]]:
-    """Each distinct label, with the indices at which it stands."""
-    order = np.argsort(labels, kind="stable")
-    distinct, starts = np.unique(labels[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+def inner_sites(coordinates: Sequence[str], mesh: Mesh) -> Points:
+    """The centres of the splines that are zero on the sides."""
+    lines = (axis.sites if axis.periodic else axis.sites[1:-1] for axis in mesh)
+    return flat_grid(dict(zip(coordinates, lines, strict=True)))
 
 
 def lagrange(nodes: Array, at: Array, order: int = 0) -> Array:

@@ -13,12 +13,12 @@ from numgp.posterior.distribution import standard_normal
 
 
 @dataclass(frozen=True, eq=False)
-class Epoch:
+class LatentWindow:
     """The factors of some steps refer to the latents `shift + root @ ω`, where ω is standard normal.
 
     Both are None until observations have spoken. With a model error, `root` has further columns, for latents that all
-    epochs share; they then follow ω. `ids` gives the input latent that each stands for, or -1. `link` is
-    the covariance of ω with the leading entries of the next epoch's ω; the others are independent of it.
+    windows share; they then follow ω. `ids` gives the input latent that each stands for, or -1. `link` is
+    the covariance of ω with the leading entries of the next window's ω; the others are independent of it.
     """
 
     ids: Array
@@ -39,7 +39,7 @@ class Epoch:
 
     @cached_property
     def renewal(self) -> Array:
-        """(I - linkᵀ link)^½: the part of the next epoch's leading entries that this one does not decide."""
+        """(I - linkᵀ link)^½: the part of the next window's leading entries that this one does not decide."""
         assert self.link is not None
         values, vectors = np.linalg.eigh(np.eye(self.link.shape[1]) - self.link.T @ self.link)
         return vectors * np.sqrt(np.where(values > 1e-12, values, 0)) @ vectors.T
@@ -50,30 +50,30 @@ def padded(matrix: Array, width: int) -> Array:
     return matrix if matrix.shape[1] == width else np.hstack([matrix, np.zeros((len(matrix), width - matrix.shape[1]))])
 
 
-def chained(epochs: Sequence[Epoch], independent: list[Array], shared: Array) -> list[Array]:
-    """Turn independent standard variables (n, ids) for each epoch into the chain's ω, followed by the shared ones."""
-    for epoch, earlier, later in zip(epochs, independent, independent[1:], strict=False):
-        assert epoch.link is not None
-        kept = later[:, : epoch.link.shape[1]]
-        kept[:] = earlier @ epoch.link + kept @ epoch.renewal
+def chained(windows: Sequence[LatentWindow], independent: list[Array], shared: Array) -> list[Array]:
+    """Turn independent standard variables (n, ids) for each window into the chain's ω, followed by the shared ones."""
+    for window, earlier, later in zip(windows, independent, independent[1:], strict=False):
+        assert window.link is not None
+        kept = later[:, : window.link.shape[1]]
+        kept[:] = earlier @ window.link + kept @ window.renewal
     return [
-        np.hstack([own, shared[:, : epoch.width - epoch.ids.size]])
-        for epoch, own in zip(epochs, independent, strict=True)
+        np.hstack([own, shared[:, : window.width - window.ids.size]])
+        for window, own in zip(windows, independent, strict=True)
     ]
 
 
-def draw_chain(epochs: Sequence[Epoch], extra: int, n: int, seed: int | None) -> tuple[list[Array], Array]:
-    """n draws of the chain, and of `extra` further variables, of which the leading are those that the epochs share."""
-    own = epochs[0].ids.size
+def draw_chain(windows: Sequence[LatentWindow], extra: int, n: int, seed: int | None) -> tuple[list[Array], Array]:
+    """n draws of the chain, and of `extra` further variables, of which the leading are those that the windows share."""
+    own = windows[0].ids.size
     first = standard_normal(n, own + extra, seed)
-    later = [standard_normal(n, epoch.ids.size, [seed or 0, 1 + number]) for number, epoch in enumerate(epochs[1:])]
-    return chained(epochs, [first[:, :own], *later], first[:, own:]), first[:, own:]
+    later = [standard_normal(n, window.ids.size, [seed or 0, 1 + number]) for number, window in enumerate(windows[1:])]
+    return chained(windows, [first[:, :own], *later], first[:, own:]), first[:, own:]
 
 
-def input_latents(epochs: Sequence[Epoch], draws: Sequence[Array], count: int) -> Array:
+def input_latents(windows: Sequence[LatentWindow], draws: Sequence[Array], count: int) -> Array:
     """The input latents that go with draws of the chain, shape (n, count)."""
     latents = np.zeros((len(draws[0]), count))
-    for epoch, omega in zip(epochs, draws, strict=True):
-        values = omega if epoch.root is None else epoch.shift + omega @ epoch.root.T
-        latents[:, epoch.ids[epoch.ids >= 0]] = values[:, epoch.ids >= 0]
+    for window, omega in zip(windows, draws, strict=True):
+        values = omega if window.root is None else window.shift + omega @ window.root.T
+        latents[:, window.ids[window.ids >= 0]] = values[:, window.ids >= 0]
     return latents

@@ -1,15 +1,17 @@
-"""The options that `solve` and `fit` share, checked."""
+"""The options that several of `solve`, `fit` and `StepKernel` take, checked."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from numgp import schemes
 from numgp.errors import InputError
 from numgp.problem.parser import suggestion
+from numgp.schemes import Multistep, RungeKutta, Scheme
 
 
 def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
@@ -38,3 +40,23 @@ def _flag(value: Any, name: str) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise InputError(f"Expected True or False for {name}, but got {value!r}.")
     return bool(value)
+
+
+def by_field(value: Any, name: str, fields: Collection[str]) -> dict[str, Any]:
+    """An option that is given once for all fields, or as a mapping by field."""
+    if not isinstance(value, Mapping):
+        return {} if value is None else dict.fromkeys(fields, value)
+    for key in value.keys() - set(fields):
+        raise InputError(f"{name} names {key!r}, but the fields are {list(fields)}.{suggestion(str(key), fields)}")
+    return dict(value)
+
+
+def as_scheme(scheme: Any) -> Scheme:
+    if isinstance(scheme, (RungeKutta, Multistep)):
+        return scheme
+    if not isinstance(scheme, str):
+        raise InputError(f"Expected a scheme's name, ng.RungeKutta or ng.Multistep, but got {scheme!r}.")
+    try:
+        return schemes.named(scheme)
+    except ValueError as error:
+        raise InputError(str(error)) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -144,3 +145,16 @@ def is_affine(expression: Expr, unknowns: Sequence[Jet]) -> bool:
     present = set(unknowns) & set(jets(expression))
     switches = (*expression.atoms(Stepwise), *(where.args[0] for where in expression.atoms(Where)))
     return not any(present & set(jets(part)) for part in (*switches, *(partial(expression, jet) for jet in present)))
+
+
+def solved_for(residual: Expr, jet: Jet) -> Expr | None:
+    """The value of a jet at which the residual is zero, or None unless the residual is affine in that jet."""
+    if jet not in jets(residual) or not is_affine(residual, [jet]):
+        return None
+    return -residual.xreplace({jet.symbol: sympy.S.Zero}) / partial(residual, jet)
+
+
+def clip(expression: Expr, low: float, high: float) -> Expr:
+    """The expression held between two bounds, either of which may be infinite."""
+    expression = Larger(expression, low) if math.isfinite(low) else expression
+    return -Larger(-expression, -high) if math.isfinite(high) else expression

@@ -122,12 +122,10 @@ def test_near_a_tipping_point_an_ensemble_takes_over():
         (cases.BURGERS, {"points": 25}),
     ],
 )
-def test_the_band_holds_the_error_of_a_given_step_or_number_of_points(case, options):
+def test_the_band_of_a_given_step_or_number_of_points_is_its_true_error(case, options):
     solution, x = case.solve(**options), np.linspace(*case.problem.domain["x"], 402)[1:-1]
     found, truth = solution.predict("u", t=case.t_end, x=x), case.exact["u"](x, case.t_end)
-    lower, upper = found.interval()
-    assert np.mean((lower <= truth) & (truth <= upper)) >= 0.9
-    assert np.linalg.norm(found.std) < 5 * np.linalg.norm(found.mean - truth)
+    assert relative_error(found.std, np.abs(found.mean - truth)) < 0.25
 
 
 def test_few_data_give_intervals_that_hold():
@@ -151,14 +149,14 @@ def test_noisy_boundary_data_travel_with_the_flow(count):
     copy, record = solution.predict("u", t=t, x=0.7), solution.predict("left", t=t - 0.7)
     assert relative_error(copy.cov, record.cov) < 0.05
     assert relative_error(copy.sample(20) - copy.mean, record.sample(20) - record.mean) < 0.1
-    assert count < 100 or len(solution.posterior.epochs) > 1
+    assert count < 100 or len(solution.posterior.windows) > 1
 
 
 def test_samples_of_a_long_record_have_its_covariance():
     left = readings(lambda t: np.sin(5 * t), 1000, 0.1, name="t", span=40)
     solution = ng.solve(line("u_t = 0.1*u_xx", {"x-": "u_x = left", "x+": "u_x = 0"}, left=left), {"u": 0}, t_end=40)
     found = solution.predict("u", t=[5, 6, 20, 39], x=0.5)
-    assert len(solution.posterior.epochs) > 2
+    assert len(solution.posterior.windows) > 2
     assert relative_error(np.cov(found.sample(20_000).T), found.cov) < 0.04
 
 

@@ -50,7 +50,7 @@ def test_smoother_equals_a_dense_conditioning_of_its_prior(length):
     found = solution.predict("u", **wanted)
     assert relative_error(found.mean, mean[new] + gain @ (data.values - mean[seen])) < 1e-3
     assert relative_error(found.cov, joint.cov[np.ix_(new, new)] - gain @ joint.cov[np.ix_(seen, new)]) < 0.02
-    assert not length or len(solution.posterior.epochs) > 1
+    assert not length or len(solution.posterior.windows) > 1
 
 
 def test_a_forecast_that_is_continued_equals_one_run():

@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import numgp as ng
-from numgp.marching.cells import ensemble
-from numgp.marching.cells.law import conservation_law
-from numgp.marching.cells.solve import solve_on_cells
-from numgp.marching.equations import evolution
-from numgp.marching.givens import Givens
-from numgp.marching.system import weak_system
+from numgp.engines.finite_volume import batches
+from numgp.engines.finite_volume.law import conservation_law
+from numgp.problem.evolution import evolution
 
 BURGERS = "u_t + diff(u**2/2, x) = 0"
 STEP = "where(x < 0, 1, 0)"
@@ -26,12 +23,9 @@ def problem(equations, boundary=None, **params):
 
 
 def on_cells(stated, initial, t_end, **options):
-    reduced = evolution(stated, list(initial))
-    with np.errstate(all="ignore"):
-        givens = Givens(weak_system(reduced), (0, t_end), {})
-        givens.add_parameters()
-        givens.add_initial(initial)
-        return solve_on_cells(conservation_law(reduced), givens, **options)
+    solution = ng.solve(stated, initial, t_end=t_end, **options)
+    assert "cell averages" in repr(solution)
+    return solution
 
 
 def error_and_coverage(solution, exact, t, field="u"):
@@ -56,19 +50,13 @@ def test_solve_turns_to_cells_at_a_shock_and_continues_there():
         ("u_t + diff(u*(1 - u), x) = 0", {}, STEP, lambda x, t: np.clip((1 - x / t) / 2, 0, 1)),
         ("u_t + u*u_x = -u", {"x-": "u = exp(-t)"}, STEP, lambda x, t: np.exp(-t) * (x < (1 - np.exp(-t)) / 2)),
         (
-            "u_t + (2 + x)*u_x = 0",
-            {"x-": "u = where(t > 0.1, 1, 0)"},
-            0,
-            lambda x, t: t - np.log(2 + x) > 0.1,
-        ),
-        (
             "u_t + diff(u**3/2, x) = 0",
             {"x-": "u = 1", "x+": "u = 0"},
             "where(x < 0, 1, -1)",
             lambda x, t: np.where(x < 0.375 * t, 1, -np.sqrt(np.clip(x / t / 1.5, 0, 1))),
         ),
     ],
-    ids=["shock", "sonic fan", "no power", "concave", "source", "inflow", "inflection"],
+    ids=["shock", "sonic fan", "no power", "concave", "source", "inflection"],
 )
 def test_entropy_solutions_lie_in_the_band(equation, boundary, start, exact):
     solution = on_cells(problem(equation, boundary), {"u": start}, 0.5, points=300)
@@ -77,12 +65,28 @@ def test_entropy_solutions_lie_in_the_band(equation, boundary, start, exact):
         assert error < 0.01 and coverage > 0.95
 
 
-def test_smooth_solutions_converge_at_second_order():
-    def exact(x, t):
-        return scipy.optimize.newton(lambda u: u - 1 - 0.5 * np.sin(np.pi * (x - u * t)), np.ones_like(x))
+def test_a_jump_that_enters_through_a_side_is_found_on_the_way():
+    solution = on_cells(problem("u_t + (2 + x)*u_x = 0", {"x-": "u = where(t > 0.1, 1, 0)"}), {"u": 0}, 0.5)
+    error, coverage = error_and_coverage(solution, lambda x, t: t - np.log(2 + x) > 0.1, 0.5)
+    assert error < 0.01 and coverage > 0.95
 
-    stated, start = problem(BURGERS, {"x": "periodic"}), {"u": "1 + 0.5*sin(pi*x)"}
-    errors = [error_and_coverage(on_cells(stated, start, 0.2, points=n), exact, 0.2)[0] for n in (100, 200)]
+
+def test_a_slight_jump_stays_on_splines():
+    def start(x):
+        return np.where(np.abs(x) < 0.5, np.exp(-40 * x**2), 0)
+
+    solution = ng.solve(problem("u_t + u_x = 0", {"x": "periodic"}), {"u": start}, t_end=0.3)
+    assert error_and_coverage(solution, lambda x, t: start(x - t), 0.3)[0] < 3e-5
+
+
+def test_the_error_beside_a_shock_falls_at_second_order():
+    def exact(x):
+        return scipy.optimize.newton(lambda u: u - 1 - 0.5 * np.sin(np.pi * (x - 0.2 * u)), np.ones_like(x))
+
+    stated, x, errors = problem(BURGERS, {"x": "periodic"}), np.linspace(-0.4, 0.7, 500), []
+    for points in (200, 400):
+        solution = on_cells(stated, {"u": "where(x < 0.9, 1 + 0.5*sin(pi*x), 0.8)"}, 0.2, points=points)
+        errors.append(np.abs(solution.predict("u", t=0.2, x=x).mean - exact(x)).mean())
     assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.15)
 
 
@@ -90,6 +94,7 @@ def test_smooth_solutions_converge_at_second_order():
 @given(st.floats(-2, 2), st.floats(-2, 2), st.sampled_from(["u**2/2", "u - u**3/3", "sin(2*u)"]))
 def test_a_ring_keeps_its_integral_and_its_range(left, right, flux):
     ring = problem(f"u_t + diff({flux}, x) = 0", {"x": "periodic"})
+    assume(abs(left - right) > 1e-3)
     solution = on_cells(ring, {"u": lambda x: np.where(x < 0.123, left, right)}, 0.1, points=25)
     mean = solution.predict("u", t=0.0777, x=X).mean
     assert np.trapezoid(mean, X) == pytest.approx(1.123 * left + 0.877 * right, abs=1e-6)
@@ -117,16 +122,35 @@ def test_an_uncertain_speed_spreads_the_shock_and_readings_pin_it():
 
 
 def test_sparse_frames_put_their_own_error_in_the_band(monkeypatch):
-    monkeypatch.setattr(ensemble, "MAX_STORED", 8 * 16 * 400)
+    monkeypatch.setattr(batches, "MAX_STORED", 8 * 16 * 400)
     solution = on_cells(problem(BURGERS, {"x-": "u = 1"}), {"u": STEP}, 1.8, points=400)
     assert solution.times.size < 20
     assert error_and_coverage(solution, lambda x, t: x < t / 2, solution.times[3:5].mean())[1] > 0.985
 
 
 def test_rtol_adds_cells():
-    stated, start = problem("u_t + u_x = 0", {"x": "periodic"}), {"u": "sin(10*pi*x)"}
-    solution = on_cells(stated, start, 0.05, rtol=1e-3)
-    assert error_and_coverage(solution, lambda x, t: np.sin(10 * np.pi * (x - t)), 0.05)[0] < 1e-3 * np.sqrt(0.5)
+    stated = problem(BURGERS, {"x-": "u = 1"})
+    usual, strict = (on_cells(stated, {"u": STEP}, 0.1, rtol=rtol) for rtol in (None, 1e-3))
+    x = np.linspace(-1, 1, 100_000)
+    errors = [np.abs(solution.predict("u", t=0.1, x=x).mean - (x < 0.05)).mean() for solution in (usual, strict)]
+    assert errors[1] < min(1e-3 * 0.5, 0.7 * errors[0])
+
+
+def test_a_dam_breaks_on_a_wet_bed():
+    """Stoker's solution: a fan, a level h, and a bore."""
+
+    def mismatch(h):
+        return 2 * (np.sqrt(3) - np.sqrt(h)) - (h - 1) * np.sqrt((h + 1) / (2 * h))
+
+    level = scipy.optimize.brentq(mismatch, 1, 3)
+    bore = level * 2 * (np.sqrt(3) - np.sqrt(level)) / (level - 1)
+
+    def exact(x, t):
+        return np.where(x < bore * t, np.clip((2 * np.sqrt(3) - x / t) ** 2 / 9, level, 3), 1)
+
+    solution = on_cells(problem(WATER, {"x": "q = 0"}), {"h": "where(x < 0, 3, 1)", "q": 0}, 0.4, points=400)
+    error, coverage = error_and_coverage(solution, exact, 0.4, "h")
+    assert error < 0.01 and coverage > 0.9
 
 
 def test_a_side_where_the_flow_enters_needs_a_value():
@@ -136,8 +160,8 @@ def test_a_side_where_the_flow_enters_needs_a_value():
 
 def test_a_blow_up_leaves_what_came_before():
     with pytest.raises(ng.SolverError, match=r"t = 0\.50") as stop:
-        on_cells(problem("u_t + u_x = u**2", {"x": "periodic"}), {"u": 2}, 1, points=20)
-    assert stop.value.solution.predict("u", t=0.25, x=0).mean == pytest.approx(4, rel=0.01)
+        on_cells(problem("u_t + u_x = u**2", {"x": "periodic"}), {"u": "where(x < 0, 2, 1)"}, 1, points=100)
+    assert stop.value.solution.predict("u", t=0.25, x=-0.25).mean == pytest.approx(4, rel=0.01)
 
 
 @pytest.mark.parametrize(

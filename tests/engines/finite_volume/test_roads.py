@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import numgp as ng
 from benchmarks.roads import STARTS, against_monte_carlo, godunov, noisy_network
-from numgp.roads.flux import diagram
-from numgp.roads.junctions import Rule
+from numgp.engines.finite_volume.roads.diagram import diagram
+from numgp.engines.finite_volume.roads.junctions import JunctionRule
 
 CROSSING = ng.Junction(["a", "b"], ["c", "d"], split=[[0.4, 0.3], [0.6, 0.7]])
 NETWORK = ng.RoadNetwork(dict.fromkeys("abcd", 1.0), [CROSSING], inflow={"a": 0.3, "b": 0.4})
@@ -30,7 +30,7 @@ def cars(solution, network, t, read=lambda prediction: prediction.mean):
 
 
 def passed(split, priority, demand, supply):
-    rule = Rule(np.array([split], float), np.array([priority], float), 1)
+    rule = JunctionRule(np.array([split], float), np.array([priority], float), 1)
     return rule(np.reshape(demand, (1, -1, 1)), np.reshape(supply, (1, -1, 1)))[0].ravel()
 
 
@@ -54,7 +54,7 @@ def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
     splits[:, 0] += splits.sum(axis=1) == 0
     splits /= splits.sum(axis=1, keepdims=True)
     priorities = 0.5 + draw(2, n)
-    rule = Rule(splits, priorities, 2)
+    rule = JunctionRule(splits, priorities, 2)
     for _ in range(2):
         demand, supply = draw(2, n, 2), draw(2, m, 2)
         leaving, entering = rule(demand, supply)

@@ -1,0 +1,1 @@
+"""The engine for conservation laws with shocks, whose artificial data are cell averages."""

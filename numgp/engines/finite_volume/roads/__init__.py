@@ -1,0 +1,1 @@
+"""Traffic on networks of roads, as a flow on cells."""

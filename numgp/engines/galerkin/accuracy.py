@@ -1,0 +1,181 @@
+"""The error of a whole run: measured against a finer run, and brought under the tolerance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from numgp.arrays import Array, Orders
+from numgp.engines.base import DEFAULT_RTOL, Checked, Inaccurate, Stopped
+from numgp.engines.galerkin.march import Derivative, march
+from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, MeshControl, repeated
+from numgp.engines.galerkin.recorder import SplineRun
+from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.space import measured_orders
+from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
+from numgp.engines.galerkin.step_formula import formula_of, radau_above
+from numgp.engines.galerkin.system import System
+from numgp.posterior.discretisation_error import Difference
+from numgp.posterior.trajectory import Mesh
+from numgp.splines import along
+
+_ATTEMPTS = 5
+# Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher
+# order gains much more than further intervals do, so the limit is lower where the meshes are given.
+_GROSS = {True: 0.03, False: 0.3}
+_SHARES = np.array([0.3, 0.65, 1.0])
+
+
+@dataclass(frozen=True)
+class RunPair:
+    """A run, and a more accurate `reference`."""
+
+    system: System
+    run: SplineRun
+    reference: SplineRun
+
+    @cached_property
+    def by_step(self) -> Array:
+        return _step_differences(self.system, self.run, self.reference)
+
+    @cached_property
+    def difference(self) -> Array:
+        """The root mean square over space and time, for each block's mean and test direction."""
+        spans = np.diff(self.run.trajectory.ends, prepend=self.run.inputs.span[0])
+        return np.sqrt(np.tensordot(spans, self.by_step**2, 1) / self.run.inputs.duration)
+
+    @property
+    def size(self) -> float:
+        """The largest difference in a block's mean, relative to its spread over space and time."""
+        spread, allowed = self.run.scale.overall()
+        size = np.maximum(spread, allowed[:, 0] / (self.run.scale.rtol or DEFAULT_RTOL) * (spread <= allowed[:, 0]))
+        return float((self.difference[:, 0] / np.maximum(size, 1e-300)).max())
+
+    @property
+    def excess(self) -> float:
+        """The largest difference in units of what is allowed."""
+        # The test direction is the derivative of the mean, so a front's shift shows in it many times over.
+        allowed = self.run.scale.overall()[1] * [1, 2 if self.system.is_linear else 3]
+        return float((self.difference / np.maximum(allowed[:, : self.difference.shape[1]], 1e-300)).max())
+
+    @property
+    def onset(self) -> float:
+        """The time from which the difference stays above the tolerance."""
+        is_good = np.all(self.by_step[..., 0] <= self.run.scale.overall()[1][:, 0], axis=1)
+        good = np.flatnonzero(is_good[:-1]) if not is_good[-1] else np.empty(0, int)
+        return float(self.run.trajectory.ends[good[-1]]) if good.size else self.run.inputs.span[0]
+
+    def checked(self) -> Checked:
+        return Checked(self.run, Difference(self.run.trajectory, self.reference.watched.first_column()), self.size)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Measures the runs of a problem that carry this `derivative`. `adaptive` chooses meshes freely."""
+
+    problem: WeakProblem
+    derivative: Derivative
+    adaptive: MeshControl
+
+    def measure(self, run: SplineRun, attempts: int = _ATTEMPTS) -> RunPair:
+        """A run and a finer one. It is run again more strictly while the error that `rtol` governs is too large."""
+        system, steps, meshes = self.problem.system, run.resolution.steps, run.resolution.meshes
+        # rtol governs what is adaptive. The meshes of a scheme that is not A-stable were checked in its pilot run.
+        in_time, in_space = not isinstance(steps, GivenStep), isinstance(meshes, AdaptiveMeshes)
+        for attempt in range(attempts):
+            try:
+                pair = RunPair(system, run, self._finer(run, True, True))
+            except Stopped as stop:
+                raise Stopped(stop.cause, stop.time, run) from None
+            excess = pair.excess if in_time or in_space else 0.0
+            if excess > 1 and in_time != in_space:
+                excess = RunPair(system, run, self._finer(run, in_time, in_space)).excess
+            if excess <= 1:
+                is_gross = not (in_time and in_space) and pair.size > _GROSS[meshes.is_given]
+                reference = self._adaptive_reference(run, pair.size) if is_gross else None
+                return RunPair(system, run, reference) if reference else pair
+            if attempt + 1 < attempts:
+                run = march(self.problem, run.inputs, _stricter(run.resolution, excess), self.derivative)
+        raise Inaccurate(pair.checked(), pair.onset)
+
+    def _finer(self, run: SplineRun, in_time: bool, in_space: bool) -> SplineRun:
+        """The same steps with a scheme of higher order, and the same meshes with more intervals."""
+        resolution, log, is_given = run.resolution, run.log, run.resolution.meshes.is_given
+        refined: dict[int, Mesh] = {}
+        for mesh in log.meshes if in_space else ():
+            if id(mesh) not in refined:
+                factor = 1.3 if len(mesh) > 1 else 2.0 if is_given else 1.4
+                pairs = zip(self.problem.breakpoints.mesh_rules, mesh, strict=True)
+                refined[id(mesh)] = tuple(rules.refined(axis, factor) for rules, axis in pairs)
+        meshes = tuple(refined.get(id(mesh), mesh) for mesh in log.meshes)
+        finer = SplineResolution(
+            resolution.goal,
+            radau_above(max(resolution.scheme.order + 1, 4)) if in_time else resolution.scheme,
+            RepeatedSteps(log) if in_time else resolution.steps,
+            repeated(resolution.meshes, replace(log, meshes=meshes)),
+            replace(resolution.tolerance, in_time=0.3 * resolution.tolerance.in_time),
+            None if self.problem.system.is_linear or run.watched.kept_only or is_given else run.watched,
+        )
+        is_mean_only = self.derivative is Derivative.NONE or (is_given and isinstance(resolution.steps, GivenStep))
+        return march(self.problem, run.inputs, finer, Derivative.NONE if is_mean_only else Derivative.TEST_DIRECTION)
+
+    def _adaptive_reference(self, run: SplineRun, size: float) -> SplineRun | None:
+        """A run against which a gross error can be measured, where the problem allows one."""
+        tolerance = Tolerance(min(size / 10, 0.03), bands=run.resolution.tolerance.bands)
+        resolution = SplineResolution(run.resolution.goal, radau_above(4), FreeSteps(), self.adaptive, tolerance)
+        try:
+            free = march(self.problem, run.inputs, resolution, Derivative.NONE)
+            return replace(self, derivative=Derivative.NONE).measure(free, attempts=3).run
+        except Inaccurate:
+            return None
+        except Stopped as stop:
+            if isinstance(stop.cause, KeyboardInterrupt):
+                raise
+            return None
+
+
+def _stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
+    # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
+    formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
+    power = max(1.0, (formula.memory + len(formula.dense)) / resolution.scheme.order)
+    factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
+    in_time, in_space = max(tolerance.in_time * factor**power, least), max(tolerance.in_space * factor, least)
+    return replace(resolution, tolerance=replace(tolerance, in_time=in_time, in_space=in_space))
+
+
+def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> Array:
+    """The root-mean-square difference within each step, shape (steps, blocks, columns)."""
+    other, shares = reference.watched, _SHARES[-1:] if run.watched.kept_only else _SHARES
+    width = min(trajectory.polynomials[0].values.shape[2] for trajectory in (run.watched, other))
+    squares = np.zeros((len(run.watched.polynomials), len(system.unknowns), width))
+    matrices: dict[tuple[Orders, Mesh, Mesh], list[Array]] = {}
+
+    def values(mesh: Mesh, on: Mesh, block: int, orders: Orders, columns: Array) -> Array:
+        if (key := (orders, mesh, on)) not in matrices:
+            if len(matrices) > 16:
+                matrices.clear()
+            matrices[key] = [
+                axis.matrix(fine.quadrature[0], order) for axis, fine, order in zip(mesh, on, orders, strict=True)
+            ]
+        return along(
+            matrices[key], columns[system.blocks.slices(mesh)[block]].reshape(*(axis.size for axis in mesh), -1)
+        )
+
+    for number, polynomial in enumerate(run.watched.polynomials):
+        times = polynomial.start + polynomial.step * shares
+        indices = other.locate(times)
+        for index in set(indices.tolist()):
+            partner, chosen = other.polynomials[index], times[indices == index]
+            own, theirs = (item.weights(chosen) @ item.values[:, :, :width] for item in (polynomial, partner))
+            for block, unknown in enumerate(system.unknowns):
+                for orders in measured_orders(unknown.measured, len(polynomial.mesh)):
+                    gaps = (
+                        values(polynomial.mesh, partner.mesh, block, orders, own)
+                        - values(partner.mesh, partner.mesh, block, orders, theirs)
+                    ) ** 2
+                    for axis in partner.mesh:
+                        gaps = np.tensordot(axis.quadrature[1], gaps, 1)
+                    squares[number, block] += gaps.reshape(-1, width).sum(axis=0) / len(shares)
+    return np.sqrt(squares)

@@ -1,0 +1,223 @@
+"""The Galerkin engine behind the common interface, and its two forms for linear waves that have a jump."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from numgp import schemes
+from numgp.engines.base import (
+    DEFAULT_RTOL,
+    Checked,
+    Discontinuity,
+    Engine,
+    Goal,
+    Inaccurate,
+    Options,
+    Pilot,
+    Resolution,
+    Run,
+    StepFailure,
+    Stopped,
+    as_member,
+    value_range,
+)
+from numgp.engines.galerkin.accuracy import Accuracy
+from numgp.engines.galerkin.breakpoints import find_breakpoints
+from numgp.engines.galerkin.first_weights import check_divergence
+from numgp.engines.galerkin.march import Derivative, March, march
+from numgp.engines.galerkin.mesh_control import (
+    AdaptiveMeshes,
+    CountedMeshes,
+    MeshControl,
+    conditions_by_axis,
+    intervals_for,
+    repeated,
+)
+from numgp.engines.galerkin.posedness import check_posedness
+from numgp.engines.galerkin.recorder import SplineRun
+from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.stable_steps import stable_resolution
+from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
+from numgp.engines.galerkin.system import weak_system
+from numgp.errors import InputError
+from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.latents import Inputs
+from numgp.posterior.discretisation_error import Difference
+from numgp.problem.evolution import Evolution
+
+# The fewest intervals along an axis, by the number of axes; and as many as cost little more than those.
+_FEWEST, _AMPLE = {1: 8, 2: 4, 3: 4}, {1: 48, 2: 10, 3: 4}
+# The intervals of an even mesh across a jump. One that noise alone has made is held by a quarter of them, if the error
+# is then below this share of the band.
+_EVEN_INTERVALS, _FEWER, _SMALL_JUMP = {1: 600, 2: 48, 3: 10}, 4, 0.15
+
+
+class GalerkinEngine(Engine[SplineResolution]):
+    """Making one refuses a problem that is ill posed at its start."""
+
+    def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
+        super().__init__(ivp, options)
+        assert isinstance(ivp.dynamics, Evolution)
+        system, start, axes = weak_system(ivp.dynamics), ivp.bounded_start, len(ivp.dynamics.space)
+        self.scheme = options.scheme or schemes.radau(7 if axes == 1 else 5)
+        breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals())
+        self.problem = WeakProblem(system, start, breakpoints)
+        self.intervals = intervals_for(options.points, system, breakpoints.mesh_rules) if options.points else None
+        self.is_hyperbolic = self._examine(ivp.inputs)
+        self.has_linear_waves = self.is_hyperbolic and system.is_linear
+        self.adaptive = AdaptiveMeshes(
+            breakpoints=breakpoints, prefers_even=self.has_linear_waves and axes == 1, is_hyperbolic=self.is_hyperbolic
+        )
+
+    def resolve(self, goal: Goal) -> SplineResolution:
+        return replace(self._rules, goal=goal, tolerance=Tolerance(goal.rtol))
+
+    def run(self, inputs: Inputs, resolution: SplineResolution) -> SplineRun:
+        return march(self.problem, inputs, resolution, Derivative.WHOLE)
+
+    def values(self, inputs: Inputs, resolution: SplineResolution) -> SplineRun:
+        return march(self.problem, inputs, resolution, Derivative.NONE)
+
+    def error(self, run: Run) -> Checked:
+        assert isinstance(run, SplineRun)
+        pair, options = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run), self.options
+        if run.inputs.count or options.scheme or options.dt or self.intervals:
+            return pair.checked()
+        # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
+        return Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
+
+    def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
+        """One member shows how strict all must be. Only the error of a given step or mesh enters the band."""
+        error = self.error(about).error if about and (self.options.dt or self.intervals) else None
+        resolution = replace(self._beside(about), goal=goal) if about else self.resolve(goal)
+        try:
+            first = self.values(inputs.at(inputs.nominal[0]), resolution)
+        except Stopped as stop:
+            if stop.is_final:
+                raise
+            return Pilot(resolution, (), error)
+        try:
+            checked = Accuracy(self.problem, Derivative.NONE, self.adaptive).measure(first, attempts=2).checked()
+        except Inaccurate as miss:
+            # In chaos no member can be followed closely, and none need be.
+            checked = miss.best
+        return Pilot(checked.run.resolution, [as_member(checked.run)], error, checked.size)
+
+    def repeat(self, run: Run) -> SplineResolution:
+        assert isinstance(run, SplineRun)
+        steps = run.resolution.steps if self.options.dt else RepeatedSteps(run.log)
+        return replace(run.resolution, steps=steps, meshes=repeated(run.resolution.meshes, run.log))
+
+    def coarse(self, run: Run) -> tuple[Resolution, Mapping[str, float]]:
+        assert isinstance(run, SplineRun)
+        resolution, evolution = self._beside(run), self.problem.system.evolution
+        # On several axes the loose tolerance of a probe would give meshes too coarse to show their own error.
+        meshes = repeated(resolution.meshes, run.log) if len(evolution.space) > 1 else resolution.meshes
+        errors = 3 * (run.scale.rtol or DEFAULT_RTOL) * run.scale.overall()[0] + 1000 * run.scale.rounding
+        return (
+            replace(resolution, meshes=meshes, tolerance=replace(resolution.tolerance, in_time=5.0, in_space=10.0)),
+            {name: float(errors[terms[0][1]]) for name, terms in run.trajectory.blocks.outputs.items()},
+        )
+
+    def check(self, inputs: Inputs) -> None:
+        self._examine(inputs)
+
+    def describe(self, run: Run) -> dict[str, str]:
+        assert isinstance(run, SplineRun)
+        log, taken = run.log, conditions_by_axis(self.problem.system)
+        sizes = [math.prod(axis.size - count for axis, count in zip(mesh, taken, strict=True)) for mesh in log.meshes]
+        return {
+            "scheme": f"{run.resolution.scheme.name}, {len(log.steps)} steps of {value_range(log.steps, '.3g')}",
+            "points": f"{value_range(sizes, 'd')} artificial data for each field",
+        }
+
+    @cached_property
+    def _rules(self) -> SplineResolution:
+        """The scheme and the rules for steps and meshes that all runs share."""
+        options, inputs = self.options, self.ivp.inputs
+        meshes: MeshControl = self.adaptive
+        if self.intervals:
+            meshes = CountedMeshes(
+                breakpoints=self.problem.breakpoints, prefers_even=self.has_linear_waves, intervals=self.intervals
+            )
+            if self.is_hyperbolic and not self.has_linear_waves:
+                # A fixed mesh would ring at a shock instead of showing it, so an adaptive run looks for one.
+                scout = SplineResolution(Goal(), self.scheme, FreeSteps(), self.adaptive, Tolerance(1e-3))
+                self.members(inputs.at(inputs.nominal[None]), scout)
+        steps = GivenStep(options.dt) if options.dt else FreeSteps()
+        rules = SplineResolution(Goal(options.rtol), self.scheme, steps, meshes, Tolerance(options.rtol))
+        if self.scheme.a_stable:
+            return rules
+        return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
+
+    def _beside(self, run: Run) -> SplineResolution:
+        """The resolution of a run without a band that is as accurate as the band of this one asks."""
+        assert isinstance(run, SplineRun)
+        return replace(run.resolution, tolerance=replace(run.resolution.tolerance, bands=run.log))
+
+    def _fewest_intervals(self) -> int:
+        """Whoever fixes the step from an exact start wants to see that scheme's error, and not the mesh's."""
+        options = self.options
+        studies_scheme = options.dt and options.rtol is None and self.scheme.a_stable and not self.ivp.inputs.count
+        return (_AMPLE if studies_scheme else _FEWEST)[len(self.ivp.dynamics.space)]
+
+    def _examine(self, inputs: Inputs) -> bool:
+        """Refuse a problem that is ill posed at these latents, and say whether it is hyperbolic."""
+        meshes = AdaptiveMeshes(breakpoints=self.problem.breakpoints)
+        glance = SplineResolution(Goal(), self.scheme, GivenStep(inputs.duration), meshes, Tolerance(3e-3))
+        try:
+            sample = March(self.problem, inputs, glance, Derivative.NONE).first_sample()
+        except StepFailure as failure:
+            raise InputError(f"The initial state is too rough to be resolved: {failure}.") from None
+        check_divergence(self.problem, inputs, sample.form.space, sample.weights)
+        return check_posedness(sample, inputs.duration)
+
+    def _even_intervals(self, divisor: int) -> tuple[int, ...]:
+        mesh_rules = self.problem.breakpoints.mesh_rules
+        return tuple(max(_EVEN_INTERVALS[len(mesh_rules)] // divisor, 2 * rules.layers.size) for rules in mesh_rules)
+
+
+class SmallJumpEngine(GalerkinEngine):
+    """A coarse even mesh, for the jump where noisy side data meet the start. It gives up on any larger one."""
+
+    def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
+        super().__init__(ivp, options)
+        self.intervals = self._even_intervals(_FEWER)
+
+    def error(self, run: Run) -> Checked:
+        checked = super().error(run)
+        assert isinstance(checked.run, SplineRun)
+        if not checked.size <= _SMALL_JUMP * checked.run.scale.relative_band():
+            raise Stopped(Discontinuity("the solution has a jump there"), run.inputs.span[0], None)
+        return checked
+
+
+class LinearJumpEngine(GalerkinEngine):
+    """A fine even mesh. No step meets a tolerance at a jump, so the run aims at a tenth; the rest is in the band."""
+
+    def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
+        super().__init__(ivp, options)
+        self.intervals = self._even_intervals(1)
+
+    def resolve(self, goal: Goal) -> SplineResolution:
+        return replace(super().resolve(goal), tolerance=Tolerance(0.1, in_time=0.03))
+
+
+def for_smooth(ivp: InitialValueProblem, options: Options) -> Engine | None:
+    return GalerkinEngine(ivp, options) if isinstance(ivp.dynamics, Evolution) else None
+
+
+def for_small_jumps(ivp: InitialValueProblem, options: Options) -> Engine | None:
+    applies = _is_linear_and_free(ivp, options) and ivp.inputs.count and options.rtol is None
+    return SmallJumpEngine(ivp, options) if applies and len(ivp.dynamics.space) == 1 else None
+
+
+def for_linear_jumps(ivp: InitialValueProblem, options: Options) -> Engine | None:
+    return LinearJumpEngine(ivp, options) if _is_linear_and_free(ivp, options) else None
+
+
+def _is_linear_and_free(ivp: InitialValueProblem, options: Options) -> bool:
+    return ivp.dynamics.is_linear_in(()) and not options.points

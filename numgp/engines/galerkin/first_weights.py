@@ -1,0 +1,83 @@
+"""The first artificial data: averages of the initial state, on a mesh that holds it."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from numgp.arrays import Array
+from numgp.engines.galerkin.resolution import WeakProblem
+from numgp.engines.galerkin.space import Space
+from numgp.engines.galerkin.system import STREAM
+from numgp.errors import InputError
+from numgp.inputs.latents import Columns, Inputs
+from numgp.problem.program import Program
+from numgp.problem.symbols import TIME, jets, partial
+from numgp.splines import along
+
+
+def initial_weights(problem: WeakProblem, inputs: Inputs, space: Space, columns: Columns | None) -> Array:
+    """Mean and tangent columns of the initial state, shape (size, columns). BlockLayout that do not evolve are zero."""
+    system, flow = problem.system, problem.system.evolution.flow
+    values = {name: _initial_values(problem, inputs, name, space, columns) for name in problem.start}
+    weights = np.zeros((space.size, 1 + (columns.count if columns else 0)))
+    for name in values.keys() - set(flow):
+        projected = along([axis.project for axis in space.mesh], values[name])
+        weights[space.slices[system.index[name]]] = projected.reshape(-1, weights.shape[1])
+    if set(flow) & values.keys():
+        loads = np.zeros((*(axis.size for axis in space.mesh), weights.shape[1]))
+        for name in flow:
+            (sign, stream, orders), *means = system.blocks.outputs[name]
+            loads += sign * space.integrate(stream, orders, space.volume, values[name]).reshape(loads.shape)
+            for _, block, zero in means:
+                weights[space.slices[block]] = space.integrate(block, zero, space.volume, values[name])
+        weights[space.slices[system.index[STREAM]]] = _poisson(space, loads).reshape(-1, weights.shape[1])
+    return weights
+
+
+def check_divergence(problem: WeakProblem, inputs: Inputs, space: Space, weights: Array) -> None:
+    """Refuse an initial flow that the stream function does not hold."""
+    missed = size = 0.0
+    for name in problem.start.keys() & set(problem.system.evolution.flow):
+        given = _initial_values(problem, inputs, name, space, None)
+        terms = problem.system.blocks.outputs[name]
+        held = sum(sign * space.evaluate(block, orders, space.volume, weights[:, :1]) for sign, block, orders in terms)
+        missed, size = missed + np.sum((given - held) ** 2), size + np.sum(given**2)
+    if missed > 0.1**2 * size:
+        raise InputError(
+            f"The initial velocity must have no divergence, but {np.sqrt(missed / size):.0%} of it is a gradient. "
+            "Check its signs, or give it as Data, whose nearest flow is then taken."
+        )
+
+
+def _initial_values(problem: WeakProblem, inputs: Inputs, name: str, space: Space, columns: Columns | None) -> Array:
+    """One field and its tangent columns at the quadrature points, shape (*points, columns)."""
+    expression = problem.start[name]
+    grid = space.grid(space.volume, np.array(inputs.box[TIME][:1]))
+    uncertain = [jet for jet in jets(expression) if columns and jet.name in inputs.random]
+    program = Program([expression, *(partial(expression, jet) for jet in uncertain)])
+    mean, *slopes = program({jet: inputs.on_grid(jet, grid) for jet in program.inputs})
+    values = np.zeros((*space.shape(space.volume), 1, 1 + (columns.count if columns else 0)))
+    values[..., 0] = mean
+    for jet, slope in zip(uncertain, slopes, strict=True):
+        assert columns is not None
+        moved, change = inputs.tangent(jet, grid, columns)
+        values[..., 1 + moved] += np.asarray(slope)[..., None] * change
+    if not np.isfinite(values).all():
+        index = np.argwhere(~np.isfinite(values))[0]
+        place = ", ".join(f"{axis} = {points[i]:.6g}" for (axis, points), i in zip(grid.items(), index, strict=False))
+        raise InputError(f"The initial state of {name} is not finite at {place}.")
+    return values[..., 0, :]
+
+
+def _poisson(space: Space, loads: Array) -> Array:
+    """ψ with ∫ ∇φ · ∇ψ = loads and mean zero, in the eigenvectors of each axis."""
+    spectra = []
+    for rule in space.rules(space.system.index[STREAM], space.volume):
+        mass, stiffness = (scipy.sparse.coo_array(rule.test(order) @ rule.trial(order)).toarray() for order in (0, 1))
+        spectra.append(scipy.linalg.eigh(stiffness, mass))
+    values = np.add.outer(spectra[0][0], spectra[1][0])
+    values[0, 0] = np.inf
+    vectors = [vectors for _, vectors in spectra]
+    return along(vectors, along([matrix.T for matrix in vectors], loads) / values[..., None])

@@ -1,0 +1,181 @@
+"""Who chooses the next mesh."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.engines.base import Discontinuity, StepFailure
+from numgp.engines.galerkin.breakpoints import Breakpoints
+from numgp.engines.galerkin.log import Log
+from numgp.engines.galerkin.mesh import MeshRules, interval_errors, total_error
+from numgp.engines.galerkin.space import Space
+from numgp.engines.galerkin.system import System
+from numgp.errors import InputError
+from numgp.posterior.trajectory import Mesh
+
+MAX_POINTS = {1: 200_000, 2: 40_000, 3: 8_000}
+MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}
+
+_MESH_TARGET = 0.25
+_JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeshControl(ABC):
+    """Errors are in units of what is allowed, and `leeway` multiplies that.
+
+    A mesh `is_given` if the user has fixed its size; its error is then exempt from the tolerance. Linear waves go
+    everywhere, and a mesh that stays keeps its factorisation, so for them it `prefers_even` intervals.
+    """
+
+    breakpoints: Breakpoints
+    is_given: bool = False
+    prefers_even: bool = False
+
+    @abstractmethod
+    def first(self) -> Mesh:
+        """The mesh on which the initial state is first looked at."""
+
+    def planned(self, time: float) -> Mesh | None:
+        """The mesh at this time, if it is known beforehand."""
+        return None
+
+    def errors(self, space: Space, columns: Array, allowed: Array) -> list[Array]:
+        """What each interval misses of the mean and the test direction (size, nodes, 1 or 2)."""
+        units = space.spread_out(np.where(allowed > 0, allowed, np.inf))
+        errors = interval_errors(space, (columns / units[:, None, : columns.shape[2]]).reshape(space.size, -1))
+        for rules, axis, error in zip(self.breakpoints.mesh_rules, space.mesh, errors, strict=True):
+            # What the narrowest intervals miss is left for the check of the whole run to judge.
+            if (is_narrowest := axis.widths < 2 * rules.narrowest).any():
+                np.minimum(error, 0.1 * np.sqrt(rules.length / axis.widths), out=error, where=is_narrowest)
+        return errors
+
+    def finer(self, mesh: Mesh, errors: list[Array], leeway: float) -> Mesh | None:
+        """A mesh on which a step must be taken again, or None if the step may stand."""
+        return None
+
+    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+        """The mesh for the next step: the very same object if it stays."""
+        return mesh
+
+    def for_start(self, mesh: Mesh, errors: list[Array]) -> Mesh:
+        """A better mesh for the initial state, or the same."""
+        return self.next(mesh, errors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveMeshes(MeshControl):
+    """As many intervals as the tolerance needs. In a problem that `is_hyperbolic`, a collapse of them is a jump."""
+
+    is_hyperbolic: bool = False
+
+    def first(self) -> Mesh:
+        pairs = zip(self.breakpoints.mesh_rules, self.breakpoints.first_guides, strict=True)
+        return tuple(rules.first_axis(guides, None) for rules, guides in pairs)
+
+    def finer(self, mesh: Mesh, errors: list[Array], leeway: float) -> Mesh | None:
+        totals = [total_error(axis, error) for axis, error in zip(mesh, errors, strict=True)]
+        if max(totals) <= leeway:
+            return None
+        mesh = tuple(
+            rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even) if total > 0.6 * leeway else axis
+            for rules, axis, error, total in zip(self.breakpoints.mesh_rules, mesh, errors, totals, strict=True)
+        )
+        if self.is_hyperbolic and any(axis.widths.min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh):
+            raise Discontinuity(
+                "the solution has a jump there, and the equation is no conservation law that numgp can read"
+            )
+        if math.prod(axis.size for axis in mesh) > MAX_ADAPTIVE_SPLINES[len(mesh)]:
+            raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")
+        return mesh
+
+    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+        """An axis stays as it is unless it is nearly too coarse, or much too fine."""
+        axes = []
+        for rules, axis, error in zip(self.breakpoints.mesh_rules, mesh, errors, strict=True):
+            total = total_error(axis, error)
+            if total > 0.6 * leeway:
+                axes.append(rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even))
+            elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * rules.fewest:
+                leaner = rules.adapted(axis, error, _MESH_TARGET, self.prefers_even)
+                axes.append(leaner if leaner.size < 0.7 * axis.size else axis)
+            else:
+                axes.append(axis)
+        return mesh if tuple(axes) == mesh else tuple(axes)
+
+    def for_start(self, mesh: Mesh, errors: list[Array]) -> Mesh:
+        return self.finer(mesh, errors, 0.6) or mesh
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountedMeshes(MeshControl):
+    """A fixed number of `intervals` on each axis, which move to where the error is."""
+
+    intervals: tuple[int, ...]
+    is_given: bool = True
+
+    def first(self) -> Mesh:
+        marks = self.breakpoints
+        return tuple(
+            rules.even_axis(count) if self.prefers_even else rules.first_axis(guides, count)
+            for rules, guides, count in zip(marks.mesh_rules, marks.first_guides, self.intervals, strict=True)
+        )
+
+    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+        axes = tuple(
+            rules.rearranged(axis, error) if total_error(axis, error) > 1e-4 and not self.prefers_even else axis
+            for rules, axis, error in zip(self.breakpoints.mesh_rules, mesh, errors, strict=True)
+        )
+        return mesh if axes == mesh else axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatedMeshes(MeshControl):
+    """The meshes of an earlier run."""
+
+    log: Log
+
+    def first(self) -> Mesh:
+        return self.log.meshes[0]
+
+    def planned(self, time: float) -> Mesh:
+        return self.log.meshes[self.log.step_at(time)]
+
+    def errors(self, space: Space, columns: Array, allowed: Array) -> list[Array]:
+        return []
+
+
+def repeated(meshes: MeshControl, log: Log) -> RepeatedMeshes:
+    """The meshes that this control chose in a run."""
+    return RepeatedMeshes(breakpoints=meshes.breakpoints, is_given=meshes.is_given, log=log)
+
+
+def conditions_by_axis(system: System) -> list[int]:
+    """How many splines of a field along each axis the side conditions take, so that they stand for no datum."""
+    evolution, fields = system.evolution, sum(unknown.measured is not None for unknown in system.unknowns)
+    return [round(sum(item.axis == name for item in evolution.problem.conditions) / fields) for name in evolution.space]
+
+
+def intervals_for(points: Mapping[str, int], system: System, mesh_rules: Sequence[MeshRules]) -> tuple[int, ...]:
+    """The intervals on each axis that give this many artificial data. The fields share one mesh, so the most count."""
+    left, taken, axes, intervals = max(points.values()), conditions_by_axis(system), len(mesh_rules), []
+    if left > MAX_POINTS[axes]:
+        raise InputError(f"points may be {MAX_POINTS[axes]:,} at most in {axes} dimensions, not {left:,}.")
+    fewest = [
+        max(1, 2 * rules.periodic + rules.layers.size - 1 - rules.intervals_for(0) - count)
+        for rules, count in zip(mesh_rules, taken, strict=True)
+    ]
+    if left < math.prod(fewest):
+        raise InputError(f"Expected points of at least {math.prod(fewest)} for this problem, but got {left}.")
+    for axis, rules in enumerate(mesh_rules):
+        even = round(left ** (1 / (axes - axis)))
+        count = max(fewest[axis], min(even, left // math.prod(fewest[axis + 1 :])))
+        intervals.append(rules.intervals_for(count + taken[axis]))
+        left = round(left / count)
+    return tuple(intervals)

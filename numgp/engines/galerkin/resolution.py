@@ -1,0 +1,54 @@
+"""What one run on splines is given: the problem in weak form, and the rules for its steps and meshes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sympy import Expr
+
+from numgp.engines.base import DEFAULT_RTOL, Resolution
+from numgp.engines.galerkin.breakpoints import Breakpoints
+from numgp.engines.galerkin.log import Log
+from numgp.engines.galerkin.mesh_control import MeshControl
+from numgp.engines.galerkin.step_control import StepRule
+from numgp.engines.galerkin.system import System
+from numgp.posterior.spline_trajectory import SplineTrajectory
+from numgp.schemes import Scheme
+
+
+@dataclass(frozen=True)
+class WeakProblem:
+    """A system, its `start` as formulas of the inputs, and what its known functions demand of steps and meshes."""
+
+    system: System
+    start: Mapping[str, Expr]
+    breakpoints: Breakpoints
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it.
+
+    With `rtol` None they follow the band. A run that carries none takes that of an earlier run, from its `bands`.
+    """
+
+    rtol: float | None
+    in_time: float = 1.0
+    in_space: float = 1.0
+    bands: Log | None = None
+
+    @property
+    def of_step(self) -> float:
+        return self.in_time * (self.rtol or DEFAULT_RTOL)
+
+
+@dataclass(frozen=True)
+class SplineResolution(Resolution):
+    """Newton's method starts from the `guide`, if there is one."""
+
+    scheme: Scheme
+    steps: StepRule
+    meshes: MeshControl
+    tolerance: Tolerance
+    guide: SplineTrajectory | None = None

@@ -1,0 +1,72 @@
+"""Steps for schemes that are stable only in part of the left half plane."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse.linalg
+
+from numgp import schemes
+from numgp.arrays import Array
+from numgp.engines.base import Goal
+from numgp.engines.galerkin.accuracy import Accuracy
+from numgp.engines.galerkin.algebra import factorise
+from numgp.engines.galerkin.march import march
+from numgp.engines.galerkin.mesh_control import repeated
+from numgp.engines.galerkin.recorder import SplineRun
+from numgp.engines.galerkin.resolution import SplineResolution
+from numgp.engines.galerkin.step_control import FreeSteps, GivenStep
+from numgp.engines.galerkin.step_formula import radau_above
+from numgp.engines.galerkin.system import System
+from numgp.engines.galerkin.weak_form import WeakForm
+from numgp.errors import InputError
+from numgp.inputs.latents import Inputs
+
+_DENSE_SIZE = 400
+_SPECTRA = 12
+
+
+def stable_resolution(accuracy: Accuracy, inputs: Inputs, resolution: SplineResolution) -> SplineResolution:
+    """A pilot run's meshes, whose spectra decide which steps are stable. An unstable `dt` is refused."""
+    problem, scheme, steps = accuracy.problem, resolution.scheme, resolution.steps
+    implicit = replace(resolution, goal=Goal(resolution.goal.rtol), scheme=radau_above(4), steps=FreeSteps())
+    pilot = accuracy.measure(march(problem, inputs, implicit, accuracy.derivative)).run
+    meshes = pilot.log.meshes
+    narrowest = [min(axis.widths.min() for axis in mesh) for mesh in meshes]
+    picks = np.union1d(np.linspace(0, len(meshes) - 1, _SPECTRA).astype(int), np.argsort(narrowest)[:3])
+    is_repeat = [problem.system.has_fixed_operator and meshes[a] is meshes[b] for a, b in itertools.pairwise(picks)]
+    rates = [
+        _spectrum(problem.system, pilot, n) for n, skip in zip(picks, [False, *is_repeat], strict=True) if not skip
+    ]
+    dt = steps.dt if isinstance(steps, GivenStep) else inputs.duration
+    stable = schemes.stable_step(scheme, np.concatenate(rates), dt, inputs.duration)
+    if isinstance(steps, FreeSteps):
+        steps = FreeSteps(stable or math.inf)
+    elif stable is not None:
+        raise InputError(
+            f"The scheme {scheme.name} is unstable for this problem at dt = {dt:g}. "
+            f"dt = {stable:g} would do, or use an A-stable scheme such as 'radau-5'."
+        )
+    return replace(resolution, steps=steps, meshes=repeated(resolution.meshes, pilot.log))
+
+
+def _spectrum(system: System, run: SplineRun, step: int) -> Array:
+    """The eigenvalues of the linearised equations at the end of a step; of a large system only the largest."""
+    polynomial = run.watched.polynomials[step]
+    form, weights = WeakForm(system, run.inputs, polynomial.mesh), polynomial.values[:, -1, :1]
+    linear = form.linearise(form.sample(run.log.ends[step : step + 1], weights))
+    size, jacobian = form.space.size, form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)
+    inverse = factorise(form.pattern, form.mass_entries, linear, np.zeros((1, 1)), np.ones(size))
+
+    def operator(columns: Array) -> Array:
+        right = (jacobian @ columns).reshape(size, 1, -1)
+        return inverse.solve(right, np.zeros((form.pattern.constraint_count, *right.shape[1:]))).reshape(columns.shape)
+
+    if size <= _DENSE_SIZE:
+        return np.linalg.eigvals(operator(np.eye(size)))
+    start = np.random.default_rng(0).standard_normal(size)
+    wrapped = scipy.sparse.linalg.LinearOperator((size, size), operator, dtype=float)
+    return 1.05 * scipy.sparse.linalg.eigs(wrapped, 6, ncv=40, tol=1e-2, v0=start, return_eigenvectors=False)

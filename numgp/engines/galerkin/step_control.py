@@ -1,0 +1,154 @@
+"""Who chooses the next step."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.engines.base import MAX_STEPS, StepFailure
+from numgp.engines.galerkin.log import Log
+from numgp.posterior.spline_trajectory import StepPolynomial, lagrange
+from numgp.problem.survey import Survey
+from numgp.schemes import Multistep, Scheme
+
+
+@dataclass(frozen=True)
+class FreeSteps:
+    """Steps that follow the tolerance, up to the `longest` that is stable."""
+
+    longest: float = math.inf
+
+
+@dataclass(frozen=True)
+class GivenStep:
+    """The user's step, whose error is exempt from the tolerance."""
+
+    dt: float
+
+
+@dataclass(frozen=True)
+class RepeatedSteps:
+    """The steps of an earlier run, which are halved where they fail."""
+
+    log: Log
+
+
+StepRule = FreeSteps | GivenStep | RepeatedSteps
+
+
+def step_control(
+    rule: StepRule, scheme: Scheme, tolerance: float, span: tuple[float, float], seen: Survey, inertia: float
+) -> StepQueue | AdaptiveSteps:
+    """The control of one run. `seen` surveys the known functions in time."""
+    if isinstance(rule, RepeatedSteps):
+        return StepQueue(rule.log.steps, rule.log.ends, is_rigid=False)
+    if isinstance(rule, GivenStep):
+        return _even_steps(rule.dt, span)
+    if not isinstance(scheme, Multistep):
+        return AdaptiveSteps(span, rule.longest, seen, inertia)
+    # The steps of a multistep scheme must be equal. This guess shrinks as the check of the run demands.
+    duration = span[1] - span[0]
+    step = min(duration * min(1 / 32, tolerance ** (1 / (scheme.order + 1))), rule.longest)
+    return _even_steps(duration / math.ceil(duration / step), span)
+
+
+def _even_steps(dt: float, span: tuple[float, float]) -> StepQueue:
+    (start, end), duration = span, span[1] - span[0]
+    count = max(1, math.ceil(duration / dt - 1e-6))
+    if count > MAX_STEPS:
+        raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps of this scheme")
+    steps = np.full(count, dt)
+    if abs(duration / dt - count) > 1e-6:
+        steps[-1] = duration - (count - 1) * dt
+    return StepQueue(steps, np.append(start + dt * np.arange(1, count), end), is_rigid=True)
+
+
+class StepQueue:
+    """Steps that are known beforehand. A step that `is_rigid` cannot be shortened."""
+
+    def __init__(self, steps: Array, ends: Array, is_rigid: bool) -> None:
+        self._queue = list(zip(steps.tolist(), ends.tolist(), strict=True))[::-1]
+        self._shortest, self.is_rigid = 1e-3 * steps.min(), is_rigid
+
+    def propose(self, time: float) -> tuple[float, float]:
+        """The next step, and its end."""
+        return self._queue[-1]
+
+    def shorten(self, factor: float) -> bool:
+        step, end = self._queue[-1]
+        self._queue[-1:] = [(step / 2, end), (step / 2, end - step / 2)]
+        return not self.is_rigid and step > self._shortest
+
+    def advance(self, factor: float) -> None:
+        self._queue.pop()
+
+
+class AdaptiveSteps:
+    """Steps that follow the error estimate, stop at each jump of a known function, and pass over no pulse in it.
+
+    A step stays as it is unless it could grow by the factor `inertia`.
+    """
+
+    is_rigid = False
+
+    def __init__(self, span: tuple[float, float], longest: float, seen: Survey, inertia: float) -> None:
+        self._origin, self._duration = span[0], span[1] - span[0]
+        self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
+        # Each stop lies just before its jump, so that no stage sees both sides.
+        self._stops = np.append(seen.jumps - self._shortest, span[1])
+        self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
+
+    def _shortest_at(self, time: float) -> float:
+        return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * float(np.spacing(abs(time))))
+
+    def propose(self, time: float) -> tuple[float, float]:
+        self._shortest = self._shortest_at(time)
+        self._step = max(min(self._step, self._longest), self._shortest)
+        if self._starts.size > 1:
+            ahead = slice(max(0, np.searchsorted(self._starts, time + self._shortest) - 1), None)
+            self._step = min(self._step, np.maximum(self._starts[ahead] - time, self._widths[ahead]).min())
+        stop = float(self._stops[np.searchsorted(self._stops, time, side="right")])
+        if stop - time <= 1.05 * self._step:
+            self._step = stop - time
+            return self._step, stop
+        self._step = min(self._step, (stop - time) / 2)
+        if self._step < 1e8 * np.spacing(abs(time)):
+            # Far from the origin of time, a short step must be one that the clock can show.
+            self._step = (time + self._step) - time
+        return self._step, time + self._step
+
+    def shorten(self, factor: float) -> bool:
+        """Whether there is a shorter step to try."""
+        was_longer, self._step = self._step > 1.05 * self._shortest, self._step * min(max(factor, 0.1), 0.8)
+        return was_longer
+
+    def advance(self, factor: float) -> None:
+        if not 1 / self._inertia**0.5 <= factor <= self._inertia:
+            self._step = self._step * min(factor, 4.0)
+
+
+def interpolation_error(polynomial: StepPolynomial, earlier: StepPolynomial | None) -> tuple[Array, int]:
+    """How far the mean and the test direction may lie from their polynomial within a step, and the order of that in dt.
+
+    It is the next term of Newton's interpolation formula, from one more node of the step before. A first step has only
+    its own last term to go by.
+    """
+    nodes, values = polynomial.nodes, polynomial.values[:, :, :2]
+    if earlier is not None:
+        spare = (earlier.nodes - 1) * earlier.step / polynomial.step
+        if (unused := np.flatnonzero(spare < nodes[0] - 1e-9)).size:
+            node = spare[unused[-1:]]
+            missed = earlier.values[:, unused[-1], :2] - lagrange(nodes, node)[0] @ values
+            return missed * (_peak(tuple(nodes)) / np.prod(node - nodes)), len(nodes)
+    missed = values[:, 0] - lagrange(nodes[1:], nodes[:1])[0] @ values[:, 1:]
+    return missed * (0.3 * _peak(tuple(nodes)) / np.prod(nodes[0] - nodes[1:])), len(nodes) - 1
+
+
+@lru_cache(maxsize=64)
+def _peak(nodes: tuple[float, ...]) -> float:
+    """The largest value of Π (τ - node) within the step."""
+    return float(np.abs(np.prod(np.linspace(0, 1, 41)[:, None] - nodes, axis=1)).max())

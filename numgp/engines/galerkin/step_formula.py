@@ -1,0 +1,59 @@
+"""Runge–Kutta and multistep schemes in the one form that a step takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from numgp import schemes
+from numgp.arrays import Array
+from numgp.schemes import Multistep, RungeKutta, Scheme
+
+
+@dataclass(frozen=True, eq=False)
+class StepFormula:
+    """m(U_i) - dt Σ_j a_ij f(U_j) = Σ_k p_ik m(y_k) + dt Σ_k q_ik f(y_k), for the equation d/dt m(u) = f(u).
+
+    The stages U_i lie at the shares `c` of the step, and the last is the new state. y_0, y_1, ... are the past states,
+    newest first. Between steps the solution is the polynomial through the `dense` stages and `memory` past states.
+    """
+
+    a: Array
+    c: Array
+    p: Array
+    q: Array
+    dense: Array
+    memory: int
+
+
+CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), np.zeros(1, int), 1)
+"""A step of no length: it gives the fields that have no time derivative their first value."""
+
+
+@lru_cache(maxsize=32)
+def formula_of(scheme: Scheme) -> StepFormula:
+    if isinstance(scheme, Multistep):
+        p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:]
+        return StepFormula(
+            scheme.beta[None, :1], np.ones(1), p, q, np.zeros(1, int), max(scheme.steps, scheme.order - 1)
+        )
+    a, c = scheme.a, scheme.c
+    powers = np.arange(1, scheme.stages + 1)
+    collocates = np.allclose(a @ c[:, None] ** (powers - 1), c[:, None] ** powers / powers, rtol=0, atol=1e-10)
+    if not np.allclose(a[-1], scheme.b, rtol=0, atol=1e-14):
+        # The new state joins the stages, so that it too is conditioned on the boundary data.
+        a, c = np.pad(np.vstack([a, scheme.b]), ((0, 0), (0, 1))), np.append(c, 1.0)
+    q = np.zeros((len(c), 1))
+    if not a[0].any():
+        a, c, q = a[1:, 1:], c[1:], a[1:, :1]
+    c = np.append(c[:-1], 1.0)
+    if collocates and np.all(np.diff(c, prepend=0) > 0):
+        return StepFormula(a, c, np.ones_like(q), q, np.arange(len(c)), 1)
+    return StepFormula(a, c, np.ones_like(q), q, np.array([len(c) - 1]), int(np.clip(scheme.order - 1, 1, 5)))
+
+
+def radau_above(order: int) -> RungeKutta:
+    """The Radau scheme with the fewest stages whose order exceeds `order`."""
+    return schemes.radau(min(order + 1 + order % 2, 39))

@@ -1,0 +1,311 @@
+"""The weak form of an evolution: what the artificial data average, and what the boundary data fix."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from numgp.arrays import Orders
+from numgp.errors import InputError
+from numgp.posterior.trajectory import BlockLayout
+from numgp.problem.evolution import Equation, Evolution
+from numgp.problem.problem import Condition
+from numgp.problem.program import Program
+from numgp.problem.symbols import TIME, Diff, Jet, clip, is_affine, jets, names, partial, solved_for, total_derivative
+
+STREAM = "(stream)"
+
+Region = tuple[int | None, ...]
+"""For each axis: None for all of it, or the end, 0 or 1."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """One block of weights. Its error is controlled in the derivative of order `measured`, if that is not None."""
+
+    name: str
+    evolves: bool
+    measured: int | None = 0
+    uniform: bool = False
+
+
+@dataclass(frozen=True)
+class WeakTerm:
+    """∫ D^test φ · integrand over a region, for each spline φ of the block `row`.
+
+    As a constraint it means integrand = 0 at every point of the region, in the place of equations of the `leading`
+    blocks.
+    """
+
+    region: Region
+    integrand: Expr
+    row: int = 0
+    test: Orders = ()
+    leading: frozenset[int] = frozenset()
+
+
+class Expressions:
+    """Terms, compiled one by one with their derivatives by the unknowns and by the inputs."""
+
+    def __init__(self, items: Sequence[WeakTerm], blocks: Mapping[str, int], inputs: Iterable[str]) -> None:
+        self.items, inputs = items, set(inputs)
+        self.values = [Program([item.integrand]) for item in items]
+        self.unknowns = [[jet for jet in jets(item.integrand) if jet.name in blocks] for item in items]
+        self.inputs = [[jet for jet in jets(item.integrand) if jet.name in inputs] for item in items]
+        self.by_unknown, self.by_input = (
+            [Program(partial(item.integrand, jet) for jet in held) for item, held in zip(items, lists, strict=True)]
+            for lists in (self.unknowns, self.inputs)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """d/dt Σ stored = Σ rate on the evolving blocks, 0 = Σ rate on the others, under the constraints.
+
+    The `floating` blocks are determined only up to a constant.
+    """
+
+    evolution: Evolution
+    unknowns: tuple[Block, ...]
+    blocks: BlockLayout
+    stored: Expressions
+    rate: Expressions
+    constraints: Expressions
+    floating: tuple[int, ...]
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {unknown.name: block for block, unknown in enumerate(self.unknowns)}
+
+    @cached_property
+    def integrands(self) -> list[Expr]:
+        return [item.integrand for part in (self.stored, self.rate, self.constraints) for item in part.items]
+
+    @cached_property
+    def is_linear(self) -> bool:
+        return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
+
+    @cached_property
+    def has_linear_conditions(self) -> bool:
+        return all(map(is_affine, (term.integrand for term in self.constraints.items), self.constraints.unknowns))
+
+    @cached_property
+    def has_fixed_operator(self) -> bool:
+        """Whether the linearised equations are the same at every step."""
+        arguments = self.evolution.problem.scope.arguments
+        used = {jet.name for part in (self.rate, self.constraints) for item in part.by_unknown for jet in item.inputs}
+        return self.is_linear and all(TIME not in (name, *arguments.get(name, (TIME,))) for name in used)
+
+    @cached_property
+    def continuity(self) -> int:
+        """How many derivatives must stay continuous where a coefficient jumps."""
+        orders = [1]
+        for part in (self.stored, self.rate):
+            for term, held in zip(part.items, part.unknowns, strict=True):
+                if set(term.region) == {None}:
+                    orders += [*term.test, *(max(jet.orders(self.evolution.space)) for jet in held)]
+        return max(orders) - 1
+
+
+def weak_system(evolution: Evolution) -> System:
+    """Derive the weak form."""
+    return _Builder(evolution).system()
+
+
+class _Builder:
+    def __init__(self, evolution: Evolution) -> None:
+        self.evolution, self.space = evolution, evolution.space
+        self.arguments = evolution.problem.scope.arguments
+        self.fields = {*evolution.fields, *evolution.equations}
+        self.zero: Orders = (0,) * len(self.space)
+        self.volume: Region = (None,) * len(self.space)
+        self.unknowns: list[Block] = []
+        self.outputs: dict[str, list[tuple[float, int, Orders]]] = defaultdict(list)
+        self.sums: dict[bool, dict[tuple[int, Orders, Region], Expr]] = {True: {}, False: {}}
+        self.has_flux = any(equation.rate.has(Diff) for equation in evolution.equations.values())
+
+    def system(self) -> System:
+        evolution = self.evolution
+        for name, equation in evolution.equations.items():
+            if name not in evolution.flow:
+                # A plucked string's velocity jumps, so only the fields that the user named are held to the tolerance.
+                measured = None if name in evolution.velocities.values() else 0
+                self.outputs[name].append((1.0, self.block(Block(name, equation.evolves, measured)), self.zero))
+        if evolution.flow:
+            self.add_flow()
+        for name, equation in evolution.equations.items():
+            if name not in evolution.flow:
+                self.add_equation(self.conservative(equation), self.outputs[name])
+
+        index = {unknown.name: block for block, unknown in enumerate(self.unknowns)}
+        stored, rate = (
+            [
+                WeakTerm(region, total, row, test)
+                for (row, test, region), total in self.sums[is_stored].items()
+                if total != 0
+            ]
+            for is_stored in (True, False)
+        )
+        constraints = [self.constraint(condition, index) for condition in evolution.conditions]
+        present = {jet for items in (stored, rate, constraints) for item in items for jet in jets(item.integrand)}
+        floating = tuple(block for name, block in index.items() if Jet(name) not in present)
+        for block in floating:
+            constraints.append(
+                WeakTerm((0,) * len(self.space), Jet(self.unknowns[block].name).symbol, leading=frozenset([block]))
+            )
+        uniform = tuple(unknown.uniform for unknown in self.unknowns)
+        blocks = BlockLayout(self.space, uniform, {name: tuple(terms) for name, terms in self.outputs.items()})
+        inputs = evolution.problem.scope.inputs
+        parts = (Expressions(items, index, inputs) for items in (stored, rate, constraints))
+        return System(evolution, tuple(self.unknowns), blocks, next(parts), next(parts), next(parts), floating)
+
+    def block(self, unknown: Block) -> int:
+        self.unknowns.append(unknown)
+        return len(self.unknowns) - 1
+
+    def add_flow(self) -> None:
+        """(u, v) = (ψ_y + U, -ψ_x + V), tested with fields of the same form, on which the pressure does no work."""
+        evolution, (u, v), pressure = self.evolution, self.evolution.flow, self.evolution.pressure
+        stream = self.block(Block(STREAM, pressure is not None, measured=1))
+        for name, (sign, orders) in evolution.stream.items():
+            self.outputs[name].append((float(sign), stream, orders))
+        if pressure is None:
+            self.add_equation(evolution.equations[u], [(1.0, stream, self.zero)])
+            return
+        for name, across in zip((u, v), reversed(self.space), strict=True):
+            if across in evolution.problem.periodic:
+                mean = self.block(Block(f"(mean {name})", True, None, uniform=True))
+                self.outputs[name].append((1.0, mean, self.zero))
+        row = self.block(Block(pressure, False, None))
+        self.outputs[pressure].append((1.0, row, self.zero))
+        for axis, name in enumerate((u, v)):
+            equation, gradient = evolution.equations[name], Jet(pressure, (self.space[axis],))
+            strong = evolution.strong(equation.rate)
+            push, density = -partial(strong, gradient), partial(equation.stored, Jet(name))
+            rest = equation.rate.xreplace({gradient.symbol: sympy.S.Zero})
+            if (
+                push == 0
+                or pressure in names(rest)
+                or names(push) & self.fields
+                or equation.stored != density * Jet(name).symbol
+            ):
+                raise InputError(f"Expected {equation.text!r} in the form {name}_t + ... = -{gradient}/density + ...")
+            self.add_equation(Equation(equation.text, equation.stored / push, rest / push), self.outputs[name])
+            # The divergence of the momentum equation: ∫ ∇q · u_t is what flows through the sides, which is known.
+            self.add(False, row, self.raised(self.zero, axis), self.volume, strong / density)
+            for end in () if self.space[axis] in evolution.problem.periodic else (0, 1):
+                change = total_derivative(self.normal_velocity(axis, end), TIME, self.arguments)
+                self.add(False, row, self.zero, self.side(self.volume, axis, end), (1 - 2 * end) * change)
+
+    def normal_velocity(self, axis: int, end: int) -> Expr:
+        normal = Jet(self.evolution.flow[axis])
+        for condition in self.evolution.problem.conditions:
+            residual = condition.relation.residual
+            held = [jet for jet in jets(residual) if jet.name in self.fields]
+            is_normal = (condition.axis, condition.end) == (self.space[axis], end) and held == [normal]
+            if is_normal and (value := solved_for(residual, normal)) is not None:
+                return value
+        raise InputError(
+            f"Too few boundary conditions at '{self.space[axis]}{'-+'[end]}': a flow needs 'periodic', or the velocity "
+            f"through the side and one more condition, as in ['{normal} = 0', '{self.evolution.flow[1 - axis]} = 0']."
+        )
+
+    def conservative(self, equation: Equation) -> Equation:
+        """Divide by what multiplies the flux, so that u_t = diff(k u_x, x)/c conserves c u where c jumps."""
+        steady = {*self.space, *(name for name, by in self.arguments.items() if TIME not in (name, *by))}
+        factors = list(_fluxes(equation.rate)[0].values())
+        parts = sympy.Mul.make_args(sympy.factor_terms(factors[0])) if factors else ()
+        divisor = sympy.Mul(*(part for part in parts if jets(part) and names(part) <= steady))
+        return Equation(equation.text, equation.stored / divisor, equation.rate / divisor)
+
+    def add_equation(self, equation: Equation, tests: Sequence[tuple[float, int, Orders]]) -> None:
+        for factor, row, test in tests:
+            self.add(True, row, test, self.volume, int(factor) * equation.stored)
+            for raised, region, integrand in self.by_parts(equation.rate, test):
+                self.add(False, row, raised, region, int(factor) * integrand)
+
+    def by_parts(self, expression: Expr, test: Orders) -> Iterator[tuple[Orders, Region, Expr]]:
+        """∫ φ c G_x = [φ c G] - ∫ φ_x c G - ∫ φ c_x G, for every flux G that may hide a jump."""
+        fluxes, rest = _fluxes(expression)
+        rest = self.evolution.strong(rest)
+        for jet in jets(rest) if self.has_flux else ():
+            # Beside a flux the splines may have a kink, where a plain second derivative has no meaning.
+            if jet.name in self.fields and len(jet.by) == 2 and test == self.zero and partial(rest, jet).is_Number:
+                flux = Diff(Jet(jet.name, jet.by[:1]).symbol, Jet(jet.by[1]).symbol)
+                fluxes[flux], rest = partial(rest, jet), rest.xreplace({jet.symbol: sympy.S.Zero})
+        for flux, factor in fluxes.items():
+            inner, name = flux.args[0], flux.args[1].name
+            if not inner.has(Diff) and all(jet.name in self.fields and not jet.by for jet in jets(inner)):
+                rest += factor * self.evolution.strong(flux)
+                continue
+            axis, whole = self.space.index(name), factor * self.evolution.strong(inner)
+            rest -= total_derivative(factor, name, self.arguments) * self.evolution.strong(inner)
+            yield from self.by_parts(-factor * inner, self.raised(test, axis))
+            for end in () if name in self.evolution.problem.periodic else (0, 1):
+                yield test, self.side(self.volume, axis, end), (2 * end - 1) * whole
+        yield test, self.volume, rest
+
+    def add(self, is_stored: bool, row: int, test: Orders, region: Region, integrand: Expr) -> None:
+        if not (self.unknowns[row].uniform and any(test)):
+            sums, key = self.sums[is_stored], (row, test, region)
+            sums[key] = sums.get(key, sympy.S.Zero) + self.in_unknowns(
+                integrand if is_stored else self.within_bounds(integrand)
+            )
+
+    def within_bounds(self, integrand: Expr) -> Expr:
+        """Keep nonlinear terms from feeding on a rounding error past a bound."""
+        held = [jet for jet in jets(integrand) if jet.name in self.fields]
+        clipped = {Jet(name).symbol: clip(Jet(name).symbol, *ends) for name, ends in self.evolution.bounds.items()}
+        return integrand.xreplace(clipped) if clipped and not is_affine(integrand, held) else integrand
+
+    def in_unknowns(self, expression: Expr) -> Expr:
+        """Write the fields of a flow through the stream function."""
+        replaced = {
+            jet.symbol: sum(
+                int(factor) * self.jet(block, orders).derivative(*jet.by).symbol
+                for factor, block, orders in self.outputs[jet.name]
+                if not (jet.by and self.unknowns[block].uniform)
+            )
+            for jet in jets(expression)
+            if jet.name in self.evolution.flow
+        }
+        return expression.xreplace(replaced)
+
+    def jet(self, block: int, orders: Orders) -> Jet:
+        return Jet(self.unknowns[block].name).derivative(*np.repeat(self.space, orders).tolist())
+
+    def constraint(self, condition: Condition, index: Mapping[str, int]) -> WeakTerm:
+        residual, velocities = self.in_unknowns(condition.relation.residual), self.evolution.velocities.values()
+        held = (jet for jet in jets(residual) if jet.name in index)
+        rank = {jet: (jet.name in velocities, jet.by.count(condition.axis)) for jet in held}
+        leading = {index[jet.name] for jet in rank if rank[jet] == max(rank.values())}
+        if index.get(STREAM) in leading:
+            leading |= {block for block, unknown in enumerate(self.unknowns) if unknown.uniform}
+        region = self.side(self.volume, self.space.index(condition.axis), condition.end)
+        return WeakTerm(region, residual, leading=frozenset(leading))
+
+    @staticmethod
+    def raised(orders: Orders, axis: int) -> Orders:
+        return (*orders[:axis], orders[axis] + 1, *orders[axis + 1 :])
+
+    @staticmethod
+    def side(region: Region, axis: int, end: int) -> Region:
+        return (*region[:axis], end, *region[axis + 1 :])
+
+
+def _fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
+    """An expression as Σ factor · Diff(...) + rest, as far as it is linear in its outermost `Diff`."""
+    found = sorted(expression.atoms(Diff), key=sympy.default_sort_key)
+    stand_ins = {flux: Jet(f"({index})") for index, flux in enumerate(found)}
+    hidden = expression.xreplace({flux: jet.symbol for flux, jet in stand_ins.items()})
+    outermost = {flux: jet for flux, jet in stand_ins.items() if jet in jets(hidden)}
+    if not outermost or not is_affine(hidden, list(outermost.values())):
+        return {}, expression
+    rest = hidden.xreplace({jet.symbol: sympy.S.Zero for jet in outermost.values()})
+    return {flux: partial(hidden, jet) for flux, jet in outermost.items()}, rest

@@ -1,0 +1,1 @@
+"""The kernel engine: the method of the slides as it stands."""

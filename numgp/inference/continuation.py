@@ -1,0 +1,144 @@
+"""An earlier solution as the start of a new run, with all its uncertainty."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from numgp.arrays import Array, Points, flat_grid
+from numgp.engines.base import MEMBERS
+from numgp.errors import InputError
+from numgp.gp.random_field import SCORES, RandomField
+from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.latents import Inputs
+from numgp.inputs.start import start_of
+from numgp.posterior.cell_trajectory import CellTrajectory
+from numgp.posterior.distribution import Posterior
+from numgp.posterior.ensemble import Ensemble
+from numgp.posterior.linearised import Linearised
+from numgp.posterior.result import Result
+from numgp.posterior.ripple import Ripple
+from numgp.posterior.trajectory import Mesh, unit
+from numgp.problem.dynamics import Dynamics
+from numgp.problem.known import Uncertain
+from numgp.problem.symbols import TIME, Jet
+from numgp.splines import Axis, along
+
+Columns = Callable[[Jet, Points], Array]
+"""The mean of a jet at p points and its factor in the earlier solution's latents, shape (p, 1 + latents)."""
+
+# Members on splines have no mesh in common, so they are put on an even one, as fine as memory allows on so many axes.
+_INTERVALS = {1: 512, 2: 32, 3: 8}
+# Directions in which all fields vary by less than this share of their band are dropped.
+_NEGLIGIBLE = 1e-5
+
+
+def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProblem:
+    """With the earlier end state as its start, jointly with the uncertain parameters that the two problems share.
+
+    A Gaussian is taken over as it is. Any other solution is taken over as its members, whose latents are the `design`.
+    """
+    dynamics, posterior, inputs = ivp.dynamics, earlier.posterior, ivp.inputs
+    _check_same_fields(dynamics, earlier)
+    shared = _shared_inputs(ivp, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
+    is_gaussian = isinstance(posterior, Linearised) and posterior.is_gaussian(list(dynamics.states.values()))
+    if isinstance(posterior, Linearised) and is_gaussian:
+        members, columns = 0, _gaussian_columns(posterior)
+    else:
+        members, columns = _member_columns(posterior, shared, MEMBERS[len(dynamics.space)])
+    fields = {
+        start_of(name).name: _projected(
+            columns, jet, dynamics.space, _mesh(dynamics, posterior, jet, is_gaussian), inputs
+        )
+        for name, jet in dynamics.states.items()
+    }
+    for name, old in shared.items():
+        fields[name] = replace(
+            _projected(columns, Jet(name), old.coordinates, old.axes, inputs), quantiles=old.quantiles
+        )
+    stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in fields.values()])
+    _, strengths, directions = np.linalg.svd(stacked, full_matrices=False)
+    directions = directions[strengths > _NEGLIGIBLE].T
+    return replace(
+        ivp,
+        inputs=inputs.with_random(
+            {name: replace(item, factor=item.factor @ directions) for name, item in fields.items()}
+        ),
+        start={name: start_of(name).symbol for name in dynamics.states},
+        datasets={name: item for name, item in earlier.datasets.items() if item.expression in dynamics.states},
+        design=np.sqrt(members) * directions[:members] if members else None,
+        lag=directions[members] if members else None,
+    )
+
+
+def _check_same_fields(dynamics: Dynamics, earlier: Result) -> None:
+    space = {name: ends for name, ends in earlier.box.items() if name != TIME}
+    held = {name: earlier.roads.reach(name) if earlier.roads else space for name in earlier.fields}
+    wanted = {name: dynamics.reach(name) for name in dynamics.fields}
+    if TIME not in earlier.box or held != wanted:
+        raise InputError(
+            f"To continue, the earlier solution must be one in time, with the same fields or roads on the same ranges: "
+            f"{wanted}. It has {held}."
+        )
+
+
+def _shared_inputs(ivp: InitialValueProblem, earlier: Inputs) -> dict[str, RandomField]:
+    """The earlier inputs that do not vary in time and that the new problem has too, with the same prior."""
+    shared, coordinates = {}, ivp.dynamics.scope.inputs
+    for name, old in earlier.random.items():
+        if name in coordinates and name not in ivp.inputs and TIME not in old.coordinates:
+            new = ivp.dynamics.params.get(name)
+            same_prior = old.quantiles is None or (
+                isinstance(new, Uncertain) and np.allclose(new.value(SCORES), old.quantiles, rtol=1e-9, atol=0)
+            )
+            if same_prior and set(coordinates[name]) == set(old.coordinates):
+                shared[name] = old
+    return shared
+
+
+def _gaussian_columns(posterior: Linearised) -> Columns:
+    def columns(jet: Jet, points: Points) -> Array:
+        mean, ((_, _, factor),), extra = posterior.gaussian(unit(jet, points), points)
+        return np.column_stack([mean, factor, extra])
+
+    return columns
+
+
+def _member_columns(posterior: Posterior, shared: Mapping[str, RandomField], members: int) -> tuple[int, Columns]:
+    """The number of members, and their deviations from the mean. A last column, zero in every member, is the lag.
+
+    An error that is no part of a run, as a ripple is not, is left out of the members and carried as that lag.
+    """
+    ripple = None
+    if isinstance(posterior, Ensemble) and isinstance(posterior.error, Ripple):
+        ripple, members, posterior = posterior.error, posterior.runs, replace(posterior, error=None)
+
+    def columns(jet: Jet, points: Points) -> Array:
+        draws = posterior.draw([jet], points, members, None)[0]
+        if jet.name in shared and (quantiles := shared[jet.name].quantiles) is not None:
+            draws = np.interp(draws, quantiles, SCORES)
+        mean = draws.mean(axis=0)
+        lag = ripple.last_lag(jet.name, points) if ripple and jet.name not in shared else 0 * mean
+        return np.column_stack([mean, (draws - mean).T / np.sqrt(members), lag])
+
+    return members, columns
+
+
+def _mesh(dynamics: Dynamics, posterior: Posterior, jet: Jet, is_gaussian: bool) -> Mesh:
+    """The earlier run's own splines, where they hold all its draws. On cells, that keeps shocks sharp."""
+    if isinstance(posterior, (Linearised, Ensemble)):
+        trajectory = posterior.trajectory if isinstance(posterior, Linearised) else posterior.batches[0]
+        if is_gaussian or isinstance(trajectory, CellTrajectory):
+            return trajectory.last_mesh(jet.name)
+    return tuple(Axis(np.linspace(*ends, _INTERVALS[len(dynamics.space)] + 1)) for ends in dynamics.domain.values())
+
+
+def _projected(columns: Columns, jet: Jet, coordinates: tuple[str, ...], mesh: Mesh, inputs: Inputs) -> RandomField:
+    """A jet at the start of the new run, on these splines."""
+    lines = {name: axis.quadrature[0] for name, axis in zip(coordinates, mesh, strict=True)}
+    values = columns(jet, flat_grid(lines | {name: ends[:1] for name, ends in inputs.box.items() if name not in lines}))
+    weights = along([axis.project for axis in mesh], values.reshape(*(line.size for line in lines.values()), -1))
+    weights = weights.reshape(-1, values.shape[1])
+    return RandomField(coordinates, mesh, weights[:, 0], weights[:, 1:])

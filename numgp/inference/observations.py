@@ -1,0 +1,122 @@
+"""Later readings, and what a run or an ensemble says they should be."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numgp.arrays import Array, Points
+from numgp.engines.base import Run
+from numgp.errors import InputError
+from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.posterior.distribution import Form
+from numgp.posterior.ensemble import Ensemble
+from numgp.posterior.linearised import Linearised
+from numgp.posterior.trajectory import unit
+from numgp.problem.data import Data
+from numgp.problem.problem import check_names
+from numgp.problem.program import Program
+from numgp.problem.symbols import Jet, jets, partial
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Readings of one expression. `program` gives its value, and its derivative by each of the uncertain `jets`.
+
+    `known` holds its other jets at the `points`.
+    """
+
+    text: str
+    data: Data
+    points: Points
+    jets: tuple[Jet, ...]
+    known: Mapping[Jet, Array]
+    program: Program
+
+    @property
+    def count(self) -> int:
+        return self.data.values.size
+
+    @property
+    def size(self) -> float:
+        """A scale for the noise."""
+        values = self.data.values
+        return float(values.std() or np.abs(values).max() or 1.0)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Readings less a run's values; the linearised expression; and for each window, which readings fall in it and
+    their derivatives by its latents."""
+
+    residuals: Array
+    form: Form
+    rows: Mapping[int, tuple[Array, Array]]
+
+
+def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Observed]:
+    """The user's mapping from expressions to `Data`, checked against a problem whose exact inputs are known."""
+    if observations is None:
+        return []
+    if not isinstance(observations, Mapping) or not all(isinstance(data, Data) for data in observations.values()):
+        raise InputError(f"Expected observations such as {{'u': ng.Data(values, x=x, t=t)}}, but got {observations!r}.")
+    dynamics, inputs, sets = ivp.dynamics, ivp.inputs, []
+    for text, data in observations.items():
+        expression = dynamics.scope.expression(text)
+        check_names(expression, text, dynamics.scope, dynamics.fields)
+        uncertain = tuple(jet for jet in jets(expression) if jet.name in inputs.random or jet.name not in inputs)
+        if not uncertain:
+            raise InputError(
+                f"The observed expression {text!r} holds no field. The fields are {list(dynamics.fields)}."
+            )
+        points = dict(zip(inputs.box, data.points(inputs.box, text).T, strict=True))
+        if dynamics.roads:
+            dynamics.roads.check(uncertain, points, f"The data for {text!r}")
+        program = Program([expression, *(partial(expression, jet) for jet in uncertain)])
+        known = {jet: inputs.at_points(jet, points) for jet in program.inputs if jet not in uncertain}
+        sets.append(Observed(text, data, points, uncertain, known, program))
+    return sets
+
+
+def linearised(run: Run) -> Linearised:
+    """A run with its derivative, before any reading has spoken."""
+    return Linearised(run.trajectory, run.windows, run.inputs)
+
+
+def compare(sets: Sequence[Observed], run: Run) -> list[Comparison]:
+    return [_compare(observed, linearised(run)) for observed in sets]
+
+
+def member_readings(sets: Sequence[Observed], ensemble: Ensemble) -> Array:
+    """What each member would read, shape (members, readings), with the sets side by side."""
+    parts = []
+    for observed in sets:
+        draws = ensemble.draw(observed.jets, observed.points, ensemble.members, None)
+        values = observed.program({**observed.known, **dict(zip(observed.jets, draws, strict=True))})[0]
+        if not np.isfinite(values).all():
+            raise InputError(f"The observed expression {observed.text!r} is undefined for some values within the band.")
+        parts.append(np.broadcast_to(values, (ensemble.members, observed.count)))
+    return np.hstack(parts)
+
+
+def _compare(observed: Observed, prior: Linearised) -> Comparison:
+    points, values, pieces, warps = observed.points, dict(observed.known), {}, {}
+    for jet in observed.jets:
+        values[jet], pieces[jet] = prior.linear(unit(jet, points), points)
+        if item := prior.inputs.random.get(jet.name):
+            values[jet], warps[jet] = item.value(values[jet]), item.value(values[jet], order=1)
+    value, *slopes = (np.broadcast_to(result, observed.count) for result in observed.program(values))
+    if not all(np.isfinite(result).all() for result in (value, *slopes)):
+        raise InputError(f"The observed expression {observed.text!r} is not finite at some of its readings.")
+    chosen_in: dict[int, Array] = {}
+    rows: dict[int, Any] = defaultdict(float)
+    for jet, slope in zip(observed.jets, slopes, strict=True):
+        for window, chosen, factor in pieces[jet]:
+            chosen_in[window] = chosen
+            rows[window] += (slope * warps.get(jet, 1.0))[chosen, None] * factor
+    form = dict(zip(observed.jets, slopes, strict=True))
+    return Comparison(observed.data.values - value, form, {key: (chosen_in[key], rows[key]) for key in rows})

@@ -1,0 +1,211 @@
+"""Coefficients, sources, boundary values and initial states, as functions of standard normal latent variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+from sympy import Expr
+
+from numgp.arrays import Array, Box, Points
+from numgp.gp.random_field import RandomField
+from numgp.problem.known import PythonFunction
+from numgp.problem.program import Program
+from numgp.problem.symbols import TIME, Jet
+from numgp.splines import along
+
+Grid = Mapping[str, Array]
+"""Flat points along each coordinate, time last. A quantity on it has one array axis for each, of length 1 if unused."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """All that a run takes as given: the coordinates of a `box`, Python `functions`, and `random` fields.
+
+    It alone numbers the `count` latents: those of a field begin at its entry in `firsts`. They stand at `latents`,
+    which is one vector, or a row for each member of an ensemble, or None for zero.
+    """
+
+    box: Box
+    functions: Mapping[str, PythonFunction] = field(default_factory=dict)
+    random: Mapping[str, RandomField] = field(default_factory=dict)
+    firsts: Mapping[str, int] = field(default_factory=dict)
+    count: int = 0
+    latents: Array | None = None
+
+    def with_random(self, fields: Mapping[str, RandomField]) -> Inputs:
+        """With further fields, which share as many new latents as their factors have columns."""
+        (added,) = {item.factor.shape[1] for item in fields.values()}
+        firsts = {**self.firsts, **dict.fromkeys(fields, self.count)}
+        return replace(self, random={**self.random, **fields}, firsts=firsts, count=self.count + added)
+
+    def only(self, kept: Collection[str]) -> Inputs:
+        """Some of the random fields under the same numbering, and no Python function: what a solution can store."""
+        random = {name: item for name, item in self.random.items() if name in kept}
+        return replace(self, functions={}, random=random, firsts={name: self.firsts[name] for name in random})
+
+    def at(self, latents: Array | None) -> Inputs:
+        return replace(self, latents=latents)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.box[TIME]
+
+    @property
+    def duration(self) -> float:
+        return self.span[1] - self.span[0]
+
+    @property
+    def nominal(self) -> Array:
+        return np.zeros(self.count) if self.latents is None else self.latents
+
+    def slice_of(self, name: str) -> slice:
+        """The numbers of a field's latents."""
+        return slice(self.firsts[name], self.firsts[name] + self.random[name].factor.shape[1])
+
+    def owns(self, name: str, ids: Array) -> Array:
+        """The places in a list of latents' numbers at which those of a field stand."""
+        own = self.slice_of(name)
+        return np.flatnonzero((ids >= own.start) & (ids < own.stop))
+
+    def columns(self, name: str, ids: Array, rows: slice = slice(None)) -> Array:
+        """Dense columns of a field's factor, for some of its own latents."""
+        chosen = self.random[name].factor[:, ids - self.firsts[name]][rows]
+        return chosen.toarray() if scipy.sparse.issparse(chosen) else chosen
+
+    @property
+    def scalars(self) -> dict[str, RandomField]:
+        return {name: item for name, item in self.random.items() if item.quantiles is not None}
+
+    @property
+    def scalar_directions(self) -> Array:
+        """For each uncertain scalar, the unit vector of the latents along which it changes."""
+        directions = np.zeros((len(self.scalars), self.count))
+        for direction, (name, item) in zip(directions, self.scalars.items(), strict=True):
+            direction[self.slice_of(name)] = item.factor[0] / (np.linalg.norm(item.factor) or 1.0)
+        return directions
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.box or name in self.functions or name in self.random
+
+    def coordinates(self, name: str) -> tuple[str, ...]:
+        """The coordinates on which an input depends. A coordinate is an input too."""
+        return (name,) if name in self.box else (self.functions.get(name) or self.random[name]).coordinates
+
+    @cached_property
+    def weights(self) -> dict[str, Array]:
+        """The spline weights of each random field, shape (weights,), or (weights, members)."""
+        if self.latents is None:
+            return {name: item.mean for name, item in self.random.items()}
+        return {
+            name: ((item.factor @ self.latents[..., self.slice_of(name)].T).T + item.mean).T
+            for name, item in self.random.items()
+        }
+
+    def at_points(self, jet: Jet, points: Points) -> Array:
+        """An input at points that broadcast. A random one has a leading axis for the members, if there are several."""
+        if jet.name in self.box:
+            return points[jet.name]
+        if jet.name in self.functions:
+            return self.functions[jet.name].derivative(points, jet.by, self.box)
+        item, arrays = self.random[jet.name], np.broadcast_arrays(*points.values())
+        flat = {name: array.ravel() for name, array in zip(points, arrays, strict=True)}
+        values = item.value((item.basis(flat, jet.by) @ self.weights[jet.name]).T)
+        return values.reshape(*values.shape[:-1], *arrays[0].shape)
+
+    def evaluate(self, expressions: Sequence[Expr], points: Points) -> Array:
+        """Formulas of the inputs at points that broadcast, for one vector of latents; shape (expressions, *points)."""
+        program, shape = Program(expressions), np.broadcast_shapes(*map(np.shape, points.values()))
+        results = program({jet: self.at_points(jet, points) for jet in program.inputs})
+        return np.array([np.broadcast_to(result, shape) for result in results])
+
+    def function_of(self, expression: Expr) -> Callable[[Points], Array]:
+        """A formula of the inputs as a function of points that broadcast. Other names get an arbitrary value."""
+        program = Program([expression])
+        return lambda points: program(
+            {jet: self.at_points(jet, points) if jet.name in self else np.euler_gamma for jet in program.inputs}
+        )[0]
+
+    def on_grid(self, jet: Jet, grid: Grid) -> Array:
+        if jet.name in self.random:
+            weights = self.weights[jet.name]
+            score = self._spline(jet, grid, lambda rows: weights[rows, None])[..., 0]
+            return self.random[jet.name].value(score)
+        points = {name: points.reshape([-1 if name == other else 1 for other in grid]) for name, points in grid.items()}
+        if jet.name in points:
+            return points[jet.name]
+        return self.functions[jet.name].derivative(points, jet.by, self.box)
+
+    def tangent(self, jet: Jet, grid: Grid, columns: Columns) -> tuple[Array, Array]:
+        """The columns that a random field moves, and its derivative along each: shape (*grid, moved)."""
+        item = self.random[jet.name]
+        own = self.owns(jet.name, columns.ids)
+        typical = self._typical[jet.name]
+
+        def weights(rows: slice) -> Array:
+            return (
+                np.column_stack([typical[rows], self.columns(jet.name, columns.ids[own], rows)])
+                if own.size
+                else typical[rows, None]
+            )
+
+        slope = 1.0 if item.axes else item.value(self.weights[jet.name], order=1)
+        return np.append(0, own + 1), slope * self._spline(jet, grid, weights)
+
+    @cached_property
+    def _typical(self) -> dict[str, Array]:
+        # Every latent at ±1: a deviation as large and as rough as the band, in one column.
+        signs = np.random.default_rng(1).choice([-1.0, 1.0], self.count)
+        return {name: item.factor @ signs[self.slice_of(name)] for name, item in self.random.items()}
+
+    def _spline(self, jet: Jet, grid: Grid, weights: Callable[[slice], Array]) -> Array:
+        """Columns of spline weights on a grid. Of a long record in time, only the rows in use are asked for."""
+        item = self.random[jet.name]
+        rows, shape, matrices = slice(None), [], []
+        for name, axis in zip(item.coordinates, item.axes, strict=True):
+            index, values = axis.indices(grid[name]), axis.values(grid[name], jet.by.count(name))
+            if item.coordinates == (TIME,):
+                rows = slice(index.min(), index.max() + 1)
+                matrices.append(np.zeros((len(index), rows.stop - rows.start)))
+                np.put_along_axis(matrices[-1], index - rows.start, values, axis=1)
+            else:
+                matrices.append(axis.scatter(index, values))
+            shape.append(matrices[-1].shape[1])
+        chosen = weights(rows)
+        result = along(matrices, chosen.reshape(*shape, chosen.shape[1]))
+        return result.reshape([len(grid[name]) if name in item.coordinates else 1 for name in grid] + [-1])
+
+    def lifetimes(self, used: set[str]) -> Array:
+        """When each latent begins and ceases to act, (count, 2). One in no `used` input acts only at the start."""
+        lifetimes = np.full((self.count, 2), -math.inf)
+        for name in used & self.random.keys():
+            item = self.random[name]
+            lifetimes[self.slice_of(name), 1] = math.inf
+            if scipy.sparse.issparse(item.factor):
+                factor, (axis,) = item.factor, item.axes
+                filled = np.flatnonzero(np.diff(factor.indptr))
+                first, last = (f.reduceat(factor.indices, factor.indptr[filled]) for f in (np.minimum, np.maximum))
+                lifetimes[self.firsts[name] + filled] = np.column_stack(
+                    [axis.knots[first], axis.knots[last + axis.degree + 1]]
+                )
+        return lifetimes
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The tangent columns that a run carries after its mean.
+
+    The first is the *test direction*, the response to one typical deviation of all latents; error control watches it in
+    place of the whole factor. Then follows one for each of the `ids`: a latent's number, or -1 for a mixture of spent
+    ones.
+    """
+
+    ids: Array
+
+    @property
+    def count(self) -> int:
+        return 1 + self.ids.size

@@ -1,0 +1,56 @@
+"""`Data` as a random field, and as the record that a solution keeps of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from numgp.arrays import Array, Box
+from numgp.errors import InputError
+from numgp.gp.random_field import RandomField
+from numgp.gp.regression import Readings, regress, regress_record
+from numgp.problem.data import Data
+from numgp.problem.symbols import TIME
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given."""
+
+    expression: str
+    values: Array
+    coordinates: Mapping[str, Array]
+    noise_std: float | Array
+
+
+def dataset(expression: str, data: Data, noise_std: float | Array, more: Mapping[str, float] | None = None) -> Dataset:
+    """Readings for a solution to keep, with the noise as it was given, or else as it was learned."""
+    coordinates = {name: np.full(data.values.size, value) for name, value in (more or {}).items()} | data.coordinates
+    return Dataset(expression, data.values, coordinates, float(noise_std) if data.noise_std is None else data.noise_std)
+
+
+def measured_field(name: str, data: Data, box: Box, periodic: Collection[str]) -> tuple[RandomField, float | Array]:
+    """The posterior of a parameter that is given as readings on some coordinates of the box, and their noise."""
+    own = {axis: box[axis] for axis in box if axis in data.coordinates}
+    if TIME in own:
+        own[TIME] = _record_span(name, data, own[TIME])
+    readings = Readings(data.points(own, name), {(0,) * len(own): 1.0}, data.values, data.noise)
+    if list(own) == [TIME]:
+        regression = regress_record(readings, own[TIME])
+    else:
+        wraps = [axis in periodic for axis in own]
+        regression = regress([readings], np.array(list(own.values())), periodic=wraps, smoothness=2)
+    return replace(regression.process, coordinates=tuple(own)), regression.noise_std[0]
+
+
+def _record_span(name: str, data: Data, run: tuple[float, float]) -> tuple[float, float]:
+    """The times that hold both a run and a record, which may reach beyond the run but must meet it."""
+    times, (start, end) = data.coordinates[TIME], run
+    if times.min() > end or times.max() < start:
+        raise InputError(
+            f"The data for {name!r} run from t = {times.min():.8g} to {times.max():.8g}, wholly outside the run from "
+            f"{start:.8g} to {end:.8g}. Check the units and the origin of time."
+        )
+    return min(start, times.min()), max(end, times.max())

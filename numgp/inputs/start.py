@@ -1,0 +1,145 @@
+"""The initial state as formulas of the inputs. Its readings become random fields here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from numgp.arrays import Array, Box, Orders, Points, flat_grid
+from numgp.errors import InputError
+from numgp.gp.regression import Readings, regress
+from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.latents import Inputs
+from numgp.inputs.measurements import dataset
+from numgp.problem.data import Data
+from numgp.problem.known import PythonFunction, as_known
+from numgp.problem.problem import check_names
+from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
+
+Derivatives = Mapping[str, tuple[int, Orders]]
+"""States as derivatives of one function, by sign and orders."""
+
+# Points along each axis at which a formula stands in for readings: on a side, and inside.
+_SIDE_POINTS, _INNER_POINTS = 12, 10
+# Points in all at which an exact start is held against its bounds.
+_BOUND_POINTS = 4096
+
+
+def start_of(name: str) -> Jet:
+    """The input that holds the start of a state. No name that a user can type has a space in it."""
+    return Jet(f"initial {name}")
+
+
+def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialValueProblem:
+    """With the user's initial state. What that lacks is taken from the conditions at "t-"."""
+    dynamics, functions = ivp.dynamics, dict(ivp.inputs.functions)
+    start, measured = dynamics.stated_start, {}
+    for name, value in initial.items():
+        known = as_known(value, name, list(ivp.inputs.box))
+        if name not in dynamics.states:
+            if isinstance(known, Data) or name not in dynamics.fields:
+                raise InputError(
+                    f"{name!r} follows from the equations, so it takes no initial data. They need "
+                    f"{list(dynamics.states)}."
+                )
+        elif isinstance(known, Data):
+            measured[name] = known
+        elif isinstance(known, PythonFunction):
+            functions[start_of(name).name], start[name] = known, start_of(name).symbol
+        else:
+            start[name] = dynamics.scope.expression(known if isinstance(known, str) else repr(known))
+            check_names(start[name], str(known), dynamics.scope, ())
+    for name, jet in dynamics.states.items():
+        if name not in start and name not in measured:
+            cause = "An equation of second order in time needs it too. " * bool(jet.by)
+            raise InputError(f"The initial state of {name!r} is missing. {cause}Pass initial={{{name!r}: ...}}.")
+    ivp = replace(ivp, inputs=replace(ivp.inputs, functions=functions), start=start)
+    for name in dynamics.bounds.keys() & start.keys() - measured.keys():
+        _check_bounds(ivp, name)
+    for name in measured:
+        if name not in dynamics.stream:
+            ivp = _with_regression(ivp, {name: (1, (0,) * len(dynamics.domain))}, measured)
+    return _with_regression(ivp, dynamics.stream, measured) if measured.keys() & dynamics.stream.keys() else ivp
+
+
+def _check_bounds(ivp: InitialValueProblem, name: str) -> None:
+    if names(ivp.start[name]) & ivp.inputs.random.keys():
+        return
+    reach, (low, high) = ivp.dynamics.reach(name), ivp.dynamics.bounds[name]
+    (values,) = ivp.inputs.evaluate(
+        [ivp.start[name]], _grid(ivp.inputs, reach, round(_BOUND_POINTS ** (1 / len(reach))))
+    )
+    if max(low - values.min(), values.max() - high) > 1e-6 * np.abs(values).max():
+        raise InputError(
+            f"The initial state of {name!r} runs from {values.min():.3g} to {values.max():.3g}, beyond its bounds "
+            f"{low:g} and {high:g}."
+        )
+
+
+def _with_regression(
+    ivp: InitialValueProblem, states: Derivatives, measured: Mapping[str, Data]
+) -> InitialValueProblem:
+    """With one function regressed on the readings of the states that it gives, and on their side conditions."""
+    dynamics, inputs, first = ivp.dynamics, ivp.inputs, next(iter(states))
+    reach, time, is_stream = dynamics.reach(first), inputs.span[0], first in dynamics.stream
+    sets = []
+    for name, (sign, orders) in states.items():
+        if (data := measured.get(name)) is not None:
+            points = data.points({**reach, **({TIME: (time, time)} if TIME in data.coordinates else {})}, name)
+            sets.append(Readings(points[:, : len(reach)], {orders: sign}, data.values, data.noise))
+        else:
+            residual = Jet(name).symbol - ivp.start[name]
+            sets.append(_exact_readings(inputs, residual, states, _grid(inputs, reach, _INNER_POINTS)))
+    conditions = []
+    for condition in dynamics.conditions:
+        residual, side = condition.relation.residual, {condition.axis: reach[condition.axis][condition.end]}
+        held = [jet for jet in jets(residual) if jet.name in dynamics.unknowns or jet.name in inputs.random]
+        if all(jet.name in states for jet in held) and is_affine(residual, held):
+            conditions.append(_exact_readings(inputs, residual, states, _grid(inputs, reach, _SIDE_POINTS, side)))
+    choices = (*states, dynamics.states[first].name)
+    regression = regress(
+        sets,
+        np.array(list(reach.values())),
+        kernel=next((ivp.kernels[name] for name in choices if name in ivp.kernels), None),
+        periodic=[name in dynamics.periodic for name in reach],
+        conditions=conditions,
+        slopes=is_stream,
+        smoothness=min(dynamics.order + is_stream, 3),
+    )
+    source, start, datasets = start_of("stream" if is_stream else first), dict(ivp.start), dict(ivp.datasets)
+    for (name, (sign, orders)), noise_std in zip(states.items(), regression.noise_std, strict=True):
+        start[name] = sign * source.derivative(*np.repeat(list(reach), orders).tolist()).symbol
+        if name in measured:
+            datasets[name] = dataset(name, measured[name], noise_std, {TIME: time})
+    inputs = inputs.with_random({source.name: replace(regression.process, coordinates=tuple(reach))})
+    trained = {**ivp.trained, "stream" if is_stream else first: regression.kernel}
+    return replace(ivp, inputs=inputs, start=start, datasets=datasets, trained=trained)
+
+
+def _exact_readings(inputs: Inputs, residual: Expr, states: Derivatives, points: Points) -> Readings:
+    """An affine residual = 0, as readings of the function behind the states. Singular points are left out."""
+    held, space = [jet for jet in jets(residual) if jet.name in states], [name for name in points if name != TIME]
+    rest = residual.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+    values = inputs.evaluate([-rest, *(partial(residual, jet) for jet in held)], points)
+    good = np.isfinite(values).all(axis=0) & values[1:].any(axis=0)
+    terms: dict[Orders, Array] = {}
+    for jet, factor in zip(held, values[1:], strict=True):
+        sign, orders = states[jet.name]
+        key = tuple(np.add(orders, jet.orders(space)).tolist())
+        terms[key] = terms.get(key, 0.0) + sign * factor[good]
+    places = np.column_stack([points[name][good] for name in space])
+    return Readings(places, terms, values[0, good], np.zeros(good.sum()))
+
+
+def _grid(inputs: Inputs, box: Box, count: int, pinned: Mapping[str, float] | None = None) -> Points:
+    """Flat points at the start: `count` along each axis of the box that is not pinned."""
+    lines: dict[str, Sequence[float] | Array] = {
+        name: low + (high - low) * (np.arange(count) + 0.5) / count for name, (low, high) in box.items()
+    }
+    lines |= {name: [value] for name, value in {**(pinned or {}), TIME: inputs.span[0]}.items()}
+    return flat_grid(lines)

@@ -1,1 +1,0 @@
-"""`solve`: a Gaussian conditioning under the time-stepping scheme, step after step."""

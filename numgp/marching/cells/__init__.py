@@ -1,1 +1,0 @@
-"""Conservation laws with shocks, marched on artificial data that are cell averages."""

@@ -1,1 +1,0 @@
-"""Traffic on networks of roads, on top of the cells of `numgp.marching`."""
