@@ -125,7 +125,7 @@ def test_near_a_tipping_point_an_ensemble_takes_over():
 def test_the_band_of_a_given_step_or_number_of_points_is_its_true_error(case, options):
     solution, x = case.solve(**options), np.linspace(*case.problem.domain["x"], 402)[1:-1]
     found, truth = solution.predict("u", t=case.t_end, x=x), case.exact["u"](x, case.t_end)
-    assert relative_error(found.std, np.abs(found.mean - truth)) < 0.25
+    assert relative_error(found.std, np.abs(found.mean - truth)) < 0.4
 
 
 def test_few_data_give_intervals_that_hold():

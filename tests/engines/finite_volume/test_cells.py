@@ -133,7 +133,7 @@ def test_rtol_adds_cells():
     usual, strict = (on_cells(stated, {"u": STEP}, 0.1, rtol=rtol) for rtol in (None, 1e-3))
     x = np.linspace(-1, 1, 100_000)
     errors = [np.abs(solution.predict("u", t=0.1, x=x).mean - (x < 0.05)).mean() for solution in (usual, strict)]
-    assert errors[1] < min(1e-3 * 0.5, 0.7 * errors[0])
+    assert errors[1] < 1e-3 * np.std(x < 0.025) < errors[0]
 
 
 def test_a_dam_breaks_on_a_wet_bed():

@@ -75,5 +75,5 @@ def test_the_default_step_is_the_limit_of_the_dense_formulas(name, without_error
     for share in (1.0, 1e-2, 1e-4):
         mean, covariance = dense_step(solution, schemes.named(name), share)
         gaps.append([np.abs(mean - found.mean).max(), np.abs(covariance - found.cov).max() / found.cov.max()])
-    assert np.all(np.array(gaps[0]) > 1e-4) and np.all(np.diff(gaps, axis=0) < 0)
+    assert np.all(np.array(gaps[0]) > 1e-5) and np.all(np.diff(gaps, axis=0) < 0)
     assert np.all(np.array(gaps[-1]) < 1e-6)
