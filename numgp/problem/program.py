@@ -1,8 +1,8 @@
-"""Evaluation of parsed expressions on arrays, as a list of NumPy calls."""
+"""Evaluation of parsed expressions on arrays, as a list of ufuncs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,9 @@ from sympy import Expr
 
 from numgp.problem import symbols
 from numgp.problem.symbols import Jet
+from numgp.problem.tape import either, is_less
 
-
-def _less(a: Any, b: Any) -> Any:
-    return np.less(a, b).astype(float)
-
-
-def _cube(a: Any) -> Any:
-    return a * a * a
-
-
-_CALLS: dict[type, Callable[..., Any]] = {
+_CALLS: dict[type, np.ufunc] = {
     sympy.Add: np.add,
     sympy.Mul: np.multiply,
     sympy.Pow: np.power,
@@ -43,15 +35,15 @@ _CALLS: dict[type, Callable[..., Any]] = {
     sympy.atanh: np.arctanh,
     sympy.erf: scipy.special.erf,
     sympy.erfc: scipy.special.erfc,
-    symbols.Less: _less,
+    symbols.Less: is_less,
     symbols.Sign: np.sign,
     symbols.Floor: np.floor,
-    symbols.Where: np.where,
+    symbols.Where: either,
     symbols.Magnitude: np.abs,
     symbols.Larger: np.maximum,
 }
 # np.power is slow, above all for negative numbers.
-_POWERS: dict[float, Callable[..., Any]] = {-1.0: np.reciprocal, 0.5: np.sqrt, 2.0: np.square, 3.0: _cube}
+_POWERS: dict[float, np.ufunc] = {-1.0: np.reciprocal, 0.5: np.sqrt, 2.0: np.square}
 
 
 class Program:
@@ -59,44 +51,50 @@ class Program:
 
     Calling it with float arrays for `inputs` gives one result for each expression. A result has the broadcast shape
     of the inputs that it uses, so a constant is a float. Undefined values come back as NaN or infinity, in silence:
-    the branch that `where` discards is often undefined.
+    the branch that `where` discards is often undefined. Compiled code runs the same `calls` as a `Tape`.
     """
 
     def __init__(self, expressions: Iterable[Expr]) -> None:
-        self._cells: list[Any] = []
-        self._calls: list[tuple[int, Callable[..., Any], tuple[int, ...]]] = []
-        self._input_cells: dict[Jet, int] = {}
-        seen: dict[Expr, int] = {}
-        self._outputs = [self._compile(expression, seen) for expression in expressions]
-        self.inputs = tuple(self._input_cells)
+        self.cells: list[Any] = []
+        self.calls: list[tuple[int, np.ufunc, tuple[int, ...]]] = []
+        self.input_cells: dict[Jet, int] = {}
+        self.expressions, seen = tuple(expressions), dict[Expr, int]()
+        self.outputs = [self._compile(expression, seen) for expression in self.expressions]
+        self.inputs = tuple(self.input_cells)
 
     def __call__(self, values: Mapping[Jet, Any]) -> list[Any]:
-        cells = self._cells.copy()
-        for jet, cell in self._input_cells.items():
+        cells = self.cells.copy()
+        for jet, cell in self.input_cells.items():
             cells[cell] = values[jet]
-        if self._calls:
+        if self.calls:
             with np.errstate(all="ignore"):
-                for cell, function, operands in self._calls:
+                for cell, function, operands in self.calls:
                     cells[cell] = function(*[cells[operand] for operand in operands])
-        return [cells[cell] for cell in self._outputs]
+        return [cells[cell] for cell in self.outputs]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.expressions,)
 
     def _cell(self, value: Any = None) -> int:
-        self._cells.append(value)
-        return len(self._cells) - 1
+        self.cells.append(value)
+        return len(self.cells) - 1
 
-    def _call(self, function: Callable[..., Any], *operands: int) -> int:
-        self._calls.append((self._cell(), function, operands))
-        return self._calls[-1][0]
+    def _call(self, function: np.ufunc, *operands: int) -> int:
+        self.calls.append((self._cell(), function, operands))
+        return self.calls[-1][0]
 
     def _compile(self, node: Expr, seen: dict[Expr, int]) -> int:
         if node in seen:
             return seen[node]
         if node.is_Symbol:
-            cell = self._input_cells[symbols.jet_of(node)] = self._cell()
+            cell = self.input_cells[symbols.jet_of(node)] = self._cell()
         elif node.is_Atom:
             cell = self._cell(np.float64(node if node.is_real else np.nan))
         elif node.is_Pow and node.exp.is_Number and float(node.exp) in _POWERS:
             cell = self._call(_POWERS[float(node.exp)], self._compile(node.base, seen))
+        elif node.is_Pow and node.exp.is_Number and float(node.exp) == 3:
+            base = self._compile(node.base, seen)
+            cell = self._call(np.multiply, self._call(np.square, base), base)
         elif node.is_Add or node.is_Mul:
             cell, *others = (self._compile(argument, seen) for argument in node.args)
             for other in others:

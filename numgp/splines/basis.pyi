@@ -1,0 +1,6 @@
+from numgp.arrays import Array
+
+MAX_DEGREE: int
+
+def knots_of(breaks: Array, periodic: bool, degree: int) -> Array: ...
+def evaluate(knots: Array, degree: int, weights: Array, x: Array, order: int) -> Array: ...

@@ -1,0 +1,96 @@
+"""B-splines of any degree at given points, by the recurrence of Cox and de Boor."""
+
+import numpy as np
+
+MAX_DEGREE = MAX_WIDTH - 1
+
+
+def knots_of(const double[::1] breaks, bint periodic, int degree):
+    """The breaks, continued by `degree` on each side: around the circle, or else by repeating the ends."""
+    cdef Py_ssize_t count = breaks.shape[0] - 1, index, turns
+    result = np.empty(count + 1 + 2 * degree)
+    cdef double[::1] knots = result
+    for index in range(-degree, count + degree + 1):
+        if periodic and not 0 <= index <= count:
+            turns = (index + degree * count) // count - degree
+            knots[degree + index] = breaks[index - turns * count] + turns * (breaks[count] - breaks[0])
+        else:
+            knots[degree + index] = breaks[min(max(index, 0), count)]
+    return result
+
+
+def evaluate(const double[::1] knots, int degree, const double[:, ::1] weights, const double[::1] x, int order):
+    """A derivative of the splines with these columns of weights (size, k) at the points x, shape (points, k)."""
+    result = np.zeros((x.shape[0], weights.shape[1]))
+    cdef double[:, ::1] values = result
+    evaluate_into(knots, degree, weights, x, order, &values[0, 0])
+    return result
+
+
+cdef void evaluate_into(
+    const double[::1] knots, int degree, const double[:, ::1] weights, const double[::1] x, int order, double* out
+) noexcept nogil:
+    """Add that derivative to `out`. Neighbours that share an interval are taken together."""
+    cdef double table[MAX_WIDTH * MAX_WIDTH]
+    cdef Py_ssize_t start = 0, first = 0, size = weights.shape[0], columns = weights.shape[1], spline
+    cdef int count, local, point
+    while start < x.shape[0]:
+        first, count = _first_spline(knots, degree, x[start], first), 1
+        while count < MAX_WIDTH and start + count < x.shape[0]:
+            if not knots[first + degree] <= x[start + count] < knots[first + degree + 1]:
+                break
+            count += 1
+        tabulate(&knots[first], degree, order, &x[start], count, table)
+        for local in range(degree + 1):
+            spline = first + local if first + local < size else (first + local) % size
+            if columns == 1:
+                add_scaled(out + start, weights[spline, 0], table + local * count, count)
+                continue
+            for point in range(count):
+                add_scaled(out + (start + point) * columns, table[local * count + point], &weights[spline, 0], columns)
+        start += count
+
+
+cdef void tabulate(const double* knots, int degree, int order, const double* x, int count, double* out) noexcept nogil:
+    """A derivative of the degree + 1 splines that begin at `knots`, at points of the interval that they share.
+
+    `out` has the shape (degree + 1, count). The degree is raised from 0, and its last `order` steps differentiate.
+    """
+    cdef double carried[MAX_WIDTH]
+    cdef double left, right, slope, share
+    cdef double* row
+    cdef int level, spline, point
+    for point in range(count):
+        out[point] = order <= degree
+    for level in range(1, degree + 1):
+        for point in range(count):
+            carried[point] = 0
+        for spline in range(level):
+            left, right, row = knots[degree + 1 + spline - level], knots[degree + 1 + spline], out + spline * count
+            slope = 1 / (right - left)
+            if level <= degree - order:
+                for point in range(count):
+                    share = slope * row[point]
+                    row[point] = carried[point] + (right - x[point]) * share
+                    carried[point] = (x[point] - left) * share
+            else:
+                for point in range(count):
+                    share = level * slope * row[point]
+                    row[point] = carried[point] - share
+                    carried[point] = share
+        for point in range(count):
+            out[level * count + point] = carried[point]
+
+
+cdef inline Py_ssize_t _first_spline(const double[::1] knots, int degree, double x, Py_ssize_t last) noexcept nogil:
+    """The first spline that is not zero at x. Points often come in order, so the next after `last` is tried first."""
+    cdef Py_ssize_t low = 0, high = knots.shape[0] - 2 * degree - 2, middle
+    if last < high and knots[last + degree + 1] <= x < knots[last + degree + 2]:
+        return last + 1
+    while low < high:
+        middle = (low + high + 1) // 2
+        if knots[middle + degree] <= x:
+            low = middle
+        else:
+            high = middle - 1
+    return low
