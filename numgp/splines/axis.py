@@ -101,6 +101,10 @@ class Axis:
         """The weights of the nearest spline in L2, for columns of values at the quadrature points."""
         return SplineTable(self).project(np.ascontiguousarray(values, float))
 
+    def transfer(self, source: Axis, weights: Array) -> Array:
+        """The same for columns of weights on other splines."""
+        return SplineTable(self).transfer(source, weights)
+
     def evaluate(self, weights: Array, x: Array, order: int = 0) -> Array:
         """A derivative of columns of weights (size, k) at the points x, shape (n, k)."""
         if len(weights) != self.size:

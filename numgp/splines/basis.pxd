@@ -24,6 +24,20 @@ cdef inline void _product(double* out, const double* row, const double* matrix, 
         out[j] = total[j]
 
 
+cdef inline void add_scaled_rows(double* out, const double* factors, const double* matrix, int width) noexcept nogil:
+    """out += diag(factors) @ matrix, for squares of this width."""
+    if width == USUAL_WIDTH:
+        _scaled_rows(out, factors, matrix, USUAL_WIDTH)
+    else:
+        _scaled_rows(out, factors, matrix, width)
+
+
+cdef inline void _scaled_rows(double* out, const double* factors, const double* matrix, int width) noexcept nogil:
+    cdef int i
+    for i in range(width):
+        add_scaled(out + i * width, factors[i], matrix + i * width, width)
+
+
 cdef inline void add_scaled(double* out, double factor, const double* values, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):

@@ -10,7 +10,7 @@ cdef class SplineTable:
     cdef const double[::1] knots
     cdef int[::1] first
     cdef double[:, ::1] x, weights
-    cdef double[:, :, :, ::1] trial, test
+    cdef double[:, :, :, ::1] values, weighted
 
     cdef void evaluate(
         self, int order, const double* weights, Py_ssize_t stride, Py_ssize_t start, Py_ssize_t stop, double* out

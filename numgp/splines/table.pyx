@@ -22,8 +22,8 @@ def gauss_legendre(count):
 cdef class SplineTable:
     """The derivatives below `orders` of the splines that meet in each group of `width` points.
 
-    The groups are the `intervals`, and then the lower and the upper end. `first` is the first spline of each. `trial`
-    is indexed by (order, group, spline, point). `test` is indexed by (order, group, point, spline), and holds the
+    The groups are the `intervals`, and then the lower and the upper end. `first` is the first spline of each. `values`
+    is indexed by (order, group, spline, point). `weighted` is indexed by (order, group, point, spline), and holds the
     quadrature `weights` too: those of the intervals sum to one, and each end has 1 / length.
     """
 
@@ -39,8 +39,8 @@ cdef class SplineTable:
         self.intervals, self.first = groups - 2, np.empty(groups, np.intc)
         x = np.empty((groups, self.width))
         self.x, self.weights, self.points = x, np.empty_like(x), x[: self.intervals].ravel()
-        self.trial = np.empty((orders, groups, self.width, self.width))
-        self.test = np.empty((orders, groups, self.width, self.width))
+        self.values = np.empty((orders, groups, self.width, self.width))
+        self.weighted = np.empty((orders, groups, self.width, self.width))
         nodes, shares = gauss_legendre(self.width)
         with nogil:
             self._tabulate(nodes, shares)
@@ -74,7 +74,7 @@ cdef class SplineTable:
         for group in range(start, stop):
             for spline in range(width):
                 local[spline] = weights[stride * wrapped(self.first[group] + spline, self.size)]
-            add_product(out + (group - start) * width, local, &self.trial[order, group, 0, 0], width, width)
+            add_product(out + (group - start) * width, local, &self.values[order, group, 0, 0], width, width)
 
     cdef void integrate(
         self, int order, const double* values, Py_ssize_t start, Py_ssize_t stop, double* loads
@@ -85,7 +85,7 @@ cdef class SplineTable:
         cdef int spline, width = self.width
         for group in range(start, stop):
             memset(local, 0, sizeof(local))
-            add_product(local, values + (group - start) * width, &self.test[order, group, 0, 0], width, width)
+            add_product(local, values + (group - start) * width, &self.weighted[order, group, 0, 0], width, width)
             for spline in range(width):
                 loads[wrapped(self.first[group] + spline, self.size)] += local[spline]
 
@@ -107,16 +107,16 @@ cdef class SplineTable:
             for point in range(self.width):
                 self.x[group + end, point] = breaks[end * count]
                 self.weights[group + end, point] = (point == 0) / length
-        for order in range(self.trial.shape[0]):
+        for order in range(self.values.shape[0]):
             for group in range(self.intervals + 2):
                 tabulate(
                     &self.knots[self.first[group]], self.degree, order, &self.x[group, 0], self.width,
-                    &self.trial[order, group, 0, 0],
+                    &self.values[order, group, 0, 0],
                 )
                 for point in range(self.width):
                     for spline in range(self.width):
-                        self.test[order, group, point, spline] = (
-                            self.weights[group, point] * self.trial[order, group, spline, point]
+                        self.weighted[order, group, point, spline] = (
+                            self.weights[group, point] * self.values[order, group, spline, point]
                         )
 
     cdef void _project(self, const double* values, double[:, ::1] out, double[:, ::1] work) noexcept nogil:
@@ -133,12 +133,12 @@ cdef class SplineTable:
                 places[spline] = folded(index, size) if self.periodic else index
                 for point in range(width):
                     add_scaled(
-                        &out[index, 0], self.test[0, group, point, spline], values + (group * width + point) * columns,
+                        &out[index, 0], self.weighted[0, group, point, spline], values + (group * width + point) * columns,
                         columns,
                     )
             for spline in range(width):
                 memset(local, 0, sizeof(local))
-                add_product(local, &self.trial[0, group, spline, 0], &self.test[0, group, 0, 0], width, width)
+                add_product(local, &self.values[0, group, spline, 0], &self.weighted[0, group, 0, 0], width, width)
                 for other in range(width):
                     if places[other] >= places[spline]:
                         gram[places[spline] * half + places[other]] += local[other]

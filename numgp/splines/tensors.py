@@ -34,7 +34,7 @@ def along_axis(operator: Any, array: Array, axis: int) -> Array:
     """Apply one such operator along one axis."""
     moved = array.swapaxes(0, axis)
     flat = moved.reshape(len(moved), -1)
-    flat = operator(flat) if callable(operator) else operator @ flat
+    flat = operator(np.ascontiguousarray(flat)) if callable(operator) else operator @ flat
     return flat.reshape(len(flat), *moved.shape[1:]).swapaxes(0, axis)
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from numgp.arrays import Array, Orders
 from numgp.engines.base import DEFAULT_RTOL, Checked, Inaccurate, Stopped
+from numgp.engines.galerkin.grid.grid_space import measured_orders
 from numgp.engines.galerkin.march import Derivative, march
 from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, MeshControl, repeated
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
-from numgp.engines.galerkin.space import measured_orders
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
 from numgp.engines.galerkin.step_formula import formula_of, radau_above
 from numgp.engines.galerkin.system import System
@@ -139,7 +139,7 @@ class Accuracy:
 def _stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
     # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
     formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
-    power = max(1.0, (formula.memory + len(formula.dense)) / resolution.scheme.order)
+    power = max(1.0, (formula.memory + len(formula.dense_nodes)) / resolution.scheme.order)
     factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
     in_time, in_space = max(tolerance.in_time * factor**power, least), max(tolerance.in_space * factor, least)
     return replace(resolution, tolerance=replace(tolerance, in_time=in_time, in_space=in_space))
@@ -150,17 +150,12 @@ def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> A
     other, shares = reference.watched, _SHARES[-1:] if run.watched.kept_only else _SHARES
     width = min(trajectory.polynomials[0].values.shape[2] for trajectory in (run.watched, other))
     squares = np.zeros((len(run.watched.polynomials), len(system.unknowns), width))
-    matrices: dict[tuple[Orders, Mesh, Mesh], list[Array]] = {}
 
     def values(mesh: Mesh, on: Mesh, block: int, orders: Orders, columns: Array) -> Array:
-        if (key := (orders, mesh, on)) not in matrices:
-            if len(matrices) > 16:
-                matrices.clear()
-            matrices[key] = [
-                axis.matrix(fine.quadrature[0], order) for axis, fine, order in zip(mesh, on, orders, strict=True)
-            ]
+        triples = zip(mesh, on, orders, strict=True)
         return along(
-            matrices[key], columns[system.blocks.slices(mesh)[block]].reshape(*(axis.size for axis in mesh), -1)
+            [partial(axis.evaluate, x=fine.quadrature[0], order=order) for axis, fine, order in triples],
+            columns[system.blocks.slices(mesh)[block]].reshape(*(axis.size for axis in mesh), -1),
         )
 
     for number, polynomial in enumerate(run.watched.polynomials):
@@ -176,6 +171,6 @@ def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> A
                         - values(partner.mesh, partner.mesh, block, orders, theirs)
                     ) ** 2
                     for axis in partner.mesh:
-                        gaps = np.tensordot(axis.quadrature[1], gaps, 1)
+                        gaps = axis.quadrature[1] @ gaps.reshape(axis.quadrature[1].size, -1)
                     squares[number, block] += gaps.reshape(-1, width).sum(axis=0) / len(shares)
     return np.sqrt(squares)

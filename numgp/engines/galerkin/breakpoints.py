@@ -9,7 +9,7 @@ import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.mesh import MeshRules
+from numgp.engines.galerkin.mesh_rules import MeshRules
 from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Inputs
 from numgp.problem.survey import Survey, survey

@@ -7,8 +7,9 @@ import scipy.linalg
 import scipy.sparse
 
 from numgp.arrays import Array
+from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.resolution import WeakProblem
-from numgp.engines.galerkin.space import Space
+from numgp.engines.galerkin.stepper import Space
 from numgp.engines.galerkin.system import STREAM
 from numgp.errors import InputError
 from numgp.inputs.latents import Columns, Inputs
@@ -18,14 +19,14 @@ from numgp.splines import along
 
 
 def initial_weights(problem: WeakProblem, inputs: Inputs, space: Space, columns: Columns | None) -> Array:
-    """Mean and tangent columns of the initial state, shape (size, columns). BlockLayout that do not evolve are zero."""
+    """Mean and tangent columns of the initial state, shape (size, columns). Blocks that do not evolve are zero."""
     system, flow = problem.system, problem.system.evolution.flow
     values = {name: _initial_values(problem, inputs, name, space, columns) for name in problem.start}
     weights = np.zeros((space.size, 1 + (columns.count if columns else 0)))
     for name in values.keys() - set(flow):
-        projected = along([axis.project for axis in space.mesh], values[name])
-        weights[space.slices[system.index[name]]] = projected.reshape(-1, weights.shape[1])
+        weights[system.blocks.slices(space.mesh)[system.index[name]]] = space.project(values[name])
     if set(flow) & values.keys():
+        assert isinstance(space, GridSpace)
         loads = np.zeros((*(axis.size for axis in space.mesh), weights.shape[1]))
         for name in flow:
             (sign, stream, orders), *means = system.blocks.outputs[name]
@@ -36,7 +37,7 @@ def initial_weights(problem: WeakProblem, inputs: Inputs, space: Space, columns:
     return weights
 
 
-def check_divergence(problem: WeakProblem, inputs: Inputs, space: Space, weights: Array) -> None:
+def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, weights: Array) -> None:
     """Refuse an initial flow that the stream function does not hold."""
     missed = size = 0.0
     for name in problem.start.keys() & set(problem.system.evolution.flow):
@@ -54,11 +55,11 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: Space, weights
 def _initial_values(problem: WeakProblem, inputs: Inputs, name: str, space: Space, columns: Columns | None) -> Array:
     """One field and its tangent columns at the quadrature points, shape (*points, columns)."""
     expression = problem.start[name]
-    grid = space.grid(space.volume, np.array(inputs.box[TIME][:1]))
+    grid = {**dict(zip(problem.system.evolution.space, space.points, strict=True)), TIME: np.array(inputs.span[:1])}
     uncertain = [jet for jet in jets(expression) if columns and jet.name in inputs.random]
     program = Program([expression, *(partial(expression, jet) for jet in uncertain)])
     mean, *slopes = program({jet: inputs.on_grid(jet, grid) for jet in program.inputs})
-    values = np.zeros((*space.shape(space.volume), 1, 1 + (columns.count if columns else 0)))
+    values = np.zeros((*map(len, grid.values()), 1 + (columns.count if columns else 0)))
     values[..., 0] = mean
     for jet, slope in zip(uncertain, slopes, strict=True):
         assert columns is not None
@@ -71,7 +72,7 @@ def _initial_values(problem: WeakProblem, inputs: Inputs, name: str, space: Spac
     return values[..., 0, :]
 
 
-def _poisson(space: Space, loads: Array) -> Array:
+def _poisson(space: GridSpace, loads: Array) -> Array:
     """ψ with ∫ ∇φ · ∇ψ = loads and mean zero, in the eigenvectors of each axis."""
     spectra = []
     for rule in space.rules(space.system.index[STREAM], space.volume):

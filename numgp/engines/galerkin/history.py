@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.mesh import transfer
 from numgp.engines.galerkin.step_formula import StepFormula
+from numgp.engines.galerkin.stepper import Space
 from numgp.engines.galerkin.system import System
 from numgp.posterior.spline_trajectory import StepPolynomial
-from numgp.posterior.trajectory import BlockLayout, Mesh
+from numgp.posterior.trajectory import Mesh
 
 # A direction of the factor is dropped below this share of the largest.
 _NEGLIGIBLE = 1e-6
+# Fewer spent columns than this cost less to carry than to merge.
+_SPARE = 32
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,21 @@ class History:
     """
 
     mesh: Mesh
-    lags: Array
+    lags: list[float]
     states: Array
     last: StepPolynomial | None
 
-    def on_mesh(self, blocks: BlockLayout, mesh: Mesh) -> History:
-        if mesh is self.mesh:
+    def on(self, space: Space) -> History:
+        if space.mesh is self.mesh:
             return self
-        arrays = [self.states] if self.last is None else [self.states, self.last.values]
-        moved = transfer(blocks, np.hstack([array.reshape(len(array), -1) for array in arrays]), self.mesh, mesh)
-        split = self.states[0].size
-        last = self.last and replace(
-            self.last, mesh=mesh, values=moved[:, split:].reshape(-1, *self.last.values.shape[1:])
-        )
-        return History(mesh, self.lags, moved[:, :split].reshape(-1, *self.states.shape[1:]), last)
+        states, last = self.states, self.last
+        if last is None:
+            return History(space.mesh, self.lags, space.transfer(states, self.mesh), None)
+        both = np.concatenate([states.reshape(len(states), -1), last.values.reshape(len(states), -1)], axis=1)
+        moved, split = space.transfer(both, self.mesh), states[0].size
+        values = moved[:, split:].reshape(-1, *last.values.shape[1:])
+        last = StepPolynomial(space.mesh, last.start, last.step, last.nodes, values)
+        return History(space.mesh, self.lags, moved[:, :split].reshape(-1, *states.shape[1:]).copy(), last)
 
     def with_columns(self, columns: int) -> History:
         """With zero columns for latents that have not acted yet."""
@@ -49,9 +52,8 @@ class History:
 
     def polynomial(self, formula: StepFormula, stages: Array, start: float, dt: float) -> StepPolynomial:
         """The polynomial of a step, through past states and stages."""
-        past = slice(formula.memory - 1, None, -1)
-        nodes = np.append(-self.lags[past] / dt, formula.c[formula.dense])
-        values = np.concatenate([self.states[:, past], stages[:, formula.dense]], axis=1)
+        nodes = np.array([-lag / dt for lag in self.lags[formula.memory - 1 :: -1]] + formula.dense_nodes)
+        values = np.concatenate([self.states[:, formula.memory - 1 :: -1], stages[:, formula.dense]], axis=1)
         return StepPolynomial(self.mesh, start, dt, nodes, values)
 
     def after(self, polynomial: StepPolynomial, depth: int) -> History:
@@ -59,7 +61,7 @@ class History:
         last = StepPolynomial(
             self.mesh, polynomial.start, polynomial.step, polynomial.nodes, polynomial.values[:, :, :2]
         )
-        return History(self.mesh, np.append(0.0, self.lags[: depth - 1] + polynomial.step), states, last)
+        return History(self.mesh, [0.0, *(lag + polynomial.step for lag in self.lags[: depth - 1])], states, last)
 
     def newest_only(self) -> History:
         """After a jump in a known function, the past says nothing of the future's shape."""
@@ -86,10 +88,12 @@ class ActiveLatents:
 
     def shrink(self, history: History, system: System, time: float) -> tuple[History, Array] | None:
         """If it pays: the history with fewer columns, and the orthonormal matrix that takes the old ones to them."""
+        if self.ids.size <= _SPARE:
+            return None
         spent = np.append(self.lifetimes[:, 1], -np.inf)[self.ids] < time - history.lags[-1]
         if self._settled is None:
             self._settled = int(np.sum(spent & (self.ids >= 0)))
-        if spent.sum() <= 1.5 * self._settled + 32:
+        if spent.sum() <= 1.5 * self._settled + _SPARE:
             return None
         factor, rows = history.states[:, :, 2:], []
         for unknown, part in zip(system.unknowns, system.blocks.slices(history.mesh), strict=True):
@@ -99,6 +103,6 @@ class ActiveLatents:
         self._settled = rank = int(np.sum(strengths > _NEGLIGIBLE))
         link = np.zeros((spent.size, rank + np.sum(~spent)))
         link[spent, :rank] = directions[:rank].T
-        link[~spent, rank:] = np.eye(np.sum(~spent))
+        link[~spent, rank:] = np.eye(np.count_nonzero(~spent))
         self.ids = np.append(np.full(rank, -1), self.ids[~spent])
         return replace(history, states=np.concatenate([history.states[:, :, :2], factor @ link], axis=2)), link

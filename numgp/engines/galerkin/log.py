@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from numgp.arrays import Array
 from numgp.posterior.trajectory import Mesh
 
 
 @dataclass(frozen=True)
 class Log:
-    """For each step of a run: its end, its length, its mesh, and the band of each block, shape (steps, blocks)."""
+    """For each step of a run: its end, its length, its mesh, and the band of each block."""
 
-    ends: Array
-    steps: Array
-    meshes: tuple[Mesh, ...]
-    bands: Array
+    ends: Sequence[float]
+    steps: Sequence[float]
+    meshes: Sequence[Mesh]
+    bands: Sequence[Sequence[float]]
 
     def step_at(self, time: float) -> int:
-        return min(int(self.ends.searchsorted(time)), len(self.ends) - 1)
+        return min(bisect_left(self.ends, time), len(self.ends) - 1)

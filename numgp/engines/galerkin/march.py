@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -11,19 +14,25 @@ from numgp import progress
 from numgp.arrays import Array
 from numgp.engines.base import MAX_STEPS, StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
+from numgp.engines.galerkin.extrapolation import interpolation_error, polynomial_at
 from numgp.engines.galerkin.first_weights import initial_weights
+from numgp.engines.galerkin.grid.grid_space import GridSpace
+from numgp.engines.galerkin.grid.grid_step import GridStepper
+from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
 from numgp.engines.galerkin.history import ActiveLatents, History
-from numgp.engines.galerkin.mesh import transfer
+from numgp.engines.galerkin.line.assembly import LineForm
+from numgp.engines.galerkin.line.known_jets import KnownJets
+from numgp.engines.galerkin.line.line_space import LineSpace
+from numgp.engines.galerkin.line.line_step import LineStepper
+from numgp.engines.galerkin.line.terms import line_terms
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
-from numgp.engines.galerkin.space import Space
-from numgp.engines.galerkin.step import Precision, Stepper
-from numgp.engines.galerkin.step_control import AdaptiveSteps, interpolation_error, step_control
+from numgp.engines.galerkin.step_control import AdaptiveSteps, step_control
 from numgp.engines.galerkin.step_formula import CONSISTENCY, StepFormula, formula_of, radau_above
+from numgp.engines.galerkin.stepper import Precision, Space, Stepper
 from numgp.engines.galerkin.system import System
-from numgp.engines.galerkin.weak_form import Sample, WeakForm
 from numgp.inputs.latents import Columns, Inputs
-from numgp.posterior.spline_trajectory import StepPolynomial, lagrange
+from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
 from numgp.problem.symbols import names
 
@@ -49,6 +58,15 @@ def march(problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, de
             raise Stopped(failure, inputs.span[0], None) from None
 
 
+def steppers(system: System, inputs: Inputs) -> Callable[[Mesh], Stepper]:
+    """For one run, the stepper on each of its meshes."""
+    if len(system.evolution.space) > 1:
+        return lambda mesh: GridStepper(WeakForm(system, inputs, mesh))
+    terms = line_terms(system)
+    form = LineForm(terms, KnownJets(terms, inputs))
+    return lambda mesh: LineStepper(form, LineSpace(terms, mesh))
+
+
 class March:
     def __init__(
         self, problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, derivative: Derivative
@@ -62,6 +80,7 @@ class March:
         self.meshes, self.formula = resolution.meshes, formula_of(scheme)
         self.rings = not self.steps.is_rigid and scheme.a_stable and scheme.amplification(-1e9) > 0.5
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
+        self.steppers, self.jumps = steppers(system, inputs), [*seen.jumps.tolist(), math.inf]
         self.stepper: Stepper | None = None
         self.history: History | None = None
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
@@ -92,16 +111,16 @@ class March:
 
     def first_sample(self) -> Sample:
         """The initial mean on the first mesh."""
-        form = self.stepper_on(self.first_mesh()).form
+        form = WeakForm(self.system, self.inputs, self.first_mesh())
         return form.sample(np.array([self.time]), initial_weights(self.problem, self.inputs, form.space, None))
 
     def first_mesh(self) -> Mesh:
         """Adapt a mesh to the initial state."""
         mesh = self.meshes.first()
         for _ in range(16):
-            space = self.stepper_on(mesh).form.space
+            space = self.stepper_on(mesh).space
             watched = initial_weights(self.problem, self.inputs, space, self.columns and Columns(np.empty(0, int)))
-            self.scale.record(self.scale.measure(space, self.time, watched), 0.0)
+            self.scale.record(space.moments(watched), self.time, 0.0)
             mesh = self.meshes.for_start(mesh, self.meshes.errors(space, watched[:, None], self.scale.in_space))
             if mesh is space.mesh:
                 break
@@ -115,7 +134,7 @@ class March:
             mesh = self.meshes.planned(end - dt / 2) or mesh
             self.latents.admit(end)
             stepper = self.stepper_on(mesh)
-            space = stepper.form.space
+            space = stepper.space
             try:
                 history = self.history_on(stepper)
                 polynomial, formula = self.attempt(stepper, history, dt)
@@ -123,17 +142,17 @@ class March:
                 if self.steps.shorten(0.3):
                     continue
                 raise
-            sizes = scale.measure(space, end, polynomial.values[:, -1, :2])
+            moments = space.moments(polynomial.values[:, -1, :2])
             if is_first_try:
-                scale.anticipate(sizes)
+                scale.anticipate(moments, end)
             is_first_try = False
             # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
             leeway = max(1.0, (_SETTLING * self.inputs.duration / (end - self.calm_since)) ** 0.5)
             excess, order = self.time_error(space, polynomial, history)
-            errors = self.meshes.errors(space, polynomial.values[:, -len(formula.dense) :, :2], scale.in_space)
+            errors = self.meshes.errors(space, polynomial.values[:, -len(formula.dense_nodes) :, :2], scale.in_space)
             finer = self.meshes.finer(mesh, errors, leeway) if refinements < 12 else None
             if (excess > leeway or finer) and self.history is None:
-                scale.rounding = np.maximum(scale.rounding, space.norms(stepper.rounding())[:, 0])
+                scale.allow_rounding(space.norms(stepper.rounding())[:, 0])
             factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / order)
             if finer:
                 mesh, refinements = finer, refinements + 1
@@ -145,81 +164,83 @@ class March:
             if excess <= leeway and not finer:
                 break
         self.steps.advance(factor)
-        scale.record(sizes, dt)
+        scale.record(moments, end, dt)
         mesh = self.meshes.next(mesh, errors, leeway)
         self.accept(history, polynomial, end)
         return mesh
 
     def attempt(self, stepper: Stepper, history: History, dt: float) -> tuple[StepPolynomial, StepFormula]:
-        formula, needed = self.formula, self.formula.p.shape[1]
+        formula, needed = self.formula, self.formula.depth
         lacks_history = needed > 1 and not (len(history.lags) >= needed and abs(history.lags[1] / dt - 1) < 1e-9)
         # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
         is_settling = self.rings and self.time + dt - self.calm_since < _SETTLING * self.inputs.duration
         if lacks_history or is_settling:
             formula = formula_of(radau_above(self.resolution.scheme.order))
-        guess = self.guess(history, formula, dt)
+        guess = self.guess(stepper.space, history, formula, dt)
         stages = stepper.step(formula, self.time, dt, history.states, guess, self.columns, self.precision())
         return history.polynomial(formula, stages, self.time, dt), formula
 
-    def guess(self, history: History, formula: StepFormula, dt: float) -> Array:
-        """The stages from which Newton's method starts."""
+    def guess(self, space: Space, history: History, formula: StepFormula, dt: float) -> Array:
+        """The stages from which Newton's method starts: those of a guide, or a parabola through the last step."""
         if (guide := self.resolution.guide) is not None:
             step = guide.polynomials[guide.locate(np.array([self.time + dt / 2]))[0]]
-            known = step.values[:, :, 0] @ step.weights(self.time + dt * formula.c).T
-            return transfer(self.system.blocks, known, step.mesh, history.mesh)
+            known = polynomial_at(
+                step.nodes, step.values[:, :, :1], (self.time - step.start + dt * formula.c) / step.step
+            )
+            return known[..., 0] if step.mesh is space.mesh else space.transfer(known[..., 0], step.mesh)
         if (last := history.last) is None or self.system.is_linear or self.steps.is_rigid:
-            return np.repeat(history.states[:, :1, 0], len(formula.c), axis=1)
+            return history.states[:, :1, 0].repeat(len(formula.c), axis=1)
         picks = sorted({0, len(last.nodes) // 2, len(last.nodes) - 1})
-        return last.values[:, picks, 0] @ lagrange(last.nodes[picks], 1 + formula.c * dt / last.step).T
+        return polynomial_at(last.nodes[picks], last.values[:, picks, :1], 1 + formula.c * (dt / last.step))[..., 0]
 
     def precision(self) -> Precision:
         if self.steps.is_rigid:
             # The user's step is exempt from rtol, so that nothing tells how small its error is.
             least = 1e-11 if len(self.system.evolution.space) == 1 else 1e-8
-            return Precision(least * self.scale.spread, least, 1e3 * least, patient=True)
+            return Precision(np.array([least * block.spread for block in self.scale.blocks]), least, 1e3 * least, True)
         rtol = self.resolution.tolerance.of_step
-        return Precision(0.03 * self.scale.in_time[:, 0], 0.03 * rtol, min(1e-3, 10 * rtol), patient=False)
+        return Precision(
+            np.array([0.03 * mean for mean, _ in self.scale.in_time]), 0.03 * rtol, min(1e-3, 10 * rtol), False
+        )
 
     def time_error(self, space: Space, polynomial: StepPolynomial, history: History) -> tuple[float, int]:
         """The step's error in units of what is allowed, and its order in the step."""
         if not isinstance(self.steps, AdaptiveSteps):
             return 0.0, 1
         error, order = interpolation_error(polynomial, history.last)
-        allowed = self.scale.in_time[:, : error.shape[1]]
-        return float((space.norms(error) / np.maximum(allowed, 1e-300)).max()), order
+        blocks = zip(space.norms(error).tolist(), self.scale.in_time, strict=True)
+        return max(norm / max(most, 1e-300) for block in blocks for norm, most in zip(*block, strict=False)), order
 
     def accept(self, history: History, polynomial: StepPolynomial, end: float) -> None:
-        self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.band)
-        self.history = history.after(polynomial, max(self.formula.memory, self.formula.p.shape[1]))
-        if isinstance(self.steps, AdaptiveSteps):
-            jumps, near = (
-                self.problem.breakpoints.in_time.jumps,
-                1e-11 * self.inputs.duration + 8 * np.spacing(abs(end)),
-            )
-            if np.any((jumps > end) & (jumps < end + near)):
-                self.history, self.calm_since = self.history.newest_only(), end
+        self.recorder.add(_with_mean_zero(self.system, polynomial), end, [block.band for block in self.scale.blocks])
+        self.history = history.after(polynomial, max(self.formula.memory, self.formula.depth))
+        gap = self.jumps[bisect_right(self.jumps, end)] - end
+        if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
+            self.history, self.calm_since = self.history.newest_only(), end
         self.time, ids = end, self.latents.ids
         if end < self.inputs.span[1] and (shrunk := self.latents.shrink(self.history, self.system, end)):
             self.history, link = shrunk
             self.recorder.close_window(ids, link)
 
     def stepper_on(self, mesh: Mesh) -> Stepper:
-        if self.stepper is None or self.stepper.form.space.mesh is not mesh:
-            self.stepper = Stepper(WeakForm(self.system, self.inputs, mesh))
+        if self.stepper is None or self.stepper.space.mesh is not mesh:
+            self.stepper = self.steppers(mesh)
         return self.stepper
 
     def history_on(self, stepper: Stepper) -> History:
         """The past as artificial data on the step's mesh. Before the first step it is taken from the initial state."""
-        space, columns = stepper.form.space, self.columns
+        space, columns = stepper.space, self.columns
         if self.history is not None:
             width = 1 + (columns.count if columns else 0)
-            return self.history.with_columns(width).on_mesh(self.system.blocks, space.mesh)
+            return self.history.with_columns(width).on(space)
         states = initial_weights(self.problem, self.inputs, space, columns)[:, None]
-        if not space.evolves.all():
-            precision = replace(self.precision(), patient=True)
+        if not all(evolves := [unknown.evolves for unknown in self.system.unknowns]):
+            precision, parts = self.precision()._replace(patient=True), self.system.blocks.slices(space.mesh)
             completed = stepper.step(CONSISTENCY, self.time, 0.0, states, states[:, :, 0], columns, precision)
-            states = np.where(space.evolves[:, None, None], states, completed)
-        return History(space.mesh, np.zeros(1), states, None)
+            states = np.concatenate(
+                [(states if given else completed)[part] for given, part in zip(evolves, parts, strict=True)]
+            )
+        return History(space.mesh, [0.0], states, None)
 
 
 def _with_mean_zero(system: System, polynomial: StepPolynomial) -> StepPolynomial:
@@ -227,7 +248,7 @@ def _with_mean_zero(system: System, polynomial: StepPolynomial) -> StepPolynomia
     floating = [block for block in system.floating if not system.unknowns[block].evolves]
     if not floating:
         return polynomial
-    space, values = Space(system, polynomial.mesh), polynomial.values.copy()
+    space, values = GridSpace(system, polynomial.mesh), polynomial.values.copy()
     for block in floating:
         values[space.slices[block]] -= np.tensordot(space.integrals, values[space.slices[block]], 1)
     return replace(polynomial, values=values)

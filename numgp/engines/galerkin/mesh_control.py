@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,27 @@ from numgp.arrays import Array
 from numgp.engines.base import Discontinuity, StepFailure
 from numgp.engines.galerkin.breakpoints import Breakpoints
 from numgp.engines.galerkin.log import Log
-from numgp.engines.galerkin.mesh import MeshRules, interval_errors, total_error
-from numgp.engines.galerkin.space import Space
+from numgp.engines.galerkin.mesh_rules import MeshRules
+from numgp.engines.galerkin.stepper import Allowed, Space
 from numgp.engines.galerkin.system import System
 from numgp.errors import InputError
 from numgp.posterior.trajectory import Mesh
+from numgp.splines import Axis
 
 MAX_POINTS = {1: 200_000, 2: 40_000, 3: 8_000}
 MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}
 
 _MESH_TARGET = 0.25
 _JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
+
+
+class AxisError(NamedTuple):
+    """The error of each interval of an axis, and its root mean square."""
+
+    rules: MeshRules
+    axis: Axis
+    by_interval: Array
+    total: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,25 +57,20 @@ class MeshControl(ABC):
         """The mesh at this time, if it is known beforehand."""
         return None
 
-    def errors(self, space: Space, columns: Array, allowed: Array) -> list[Array]:
-        """What each interval misses of the mean and the test direction (size, nodes, 1 or 2)."""
-        units = space.spread_out(np.where(allowed > 0, allowed, np.inf))
-        errors = interval_errors(space, (columns / units[:, None, : columns.shape[2]]).reshape(space.size, -1))
-        for rules, axis, error in zip(self.breakpoints.mesh_rules, space.mesh, errors, strict=True):
-            # What the narrowest intervals miss is left for the check of the whole run to judge.
-            if (is_narrowest := axis.widths < 2 * rules.narrowest).any():
-                np.minimum(error, 0.1 * np.sqrt(rules.length / axis.widths), out=error, where=is_narrowest)
-        return errors
+    def errors(self, space: Space, columns: Array, allowed: Allowed) -> list[AxisError]:
+        """What each axis misses of the mean and the test direction (size, nodes, 1 or 2)."""
+        triples = zip(self.breakpoints.mesh_rules, space.mesh, space.interval_errors(columns, allowed), strict=True)
+        return [AxisError(rules, axis, errors, rules.total_error(axis, errors)) for rules, axis, errors in triples]
 
-    def finer(self, mesh: Mesh, errors: list[Array], leeway: float) -> Mesh | None:
+    def finer(self, mesh: Mesh, errors: list[AxisError], leeway: float) -> Mesh | None:
         """A mesh on which a step must be taken again, or None if the step may stand."""
         return None
 
-    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+    def next(self, mesh: Mesh, errors: list[AxisError], leeway: float = 1.0) -> Mesh:
         """The mesh for the next step: the very same object if it stays."""
         return mesh
 
-    def for_start(self, mesh: Mesh, errors: list[Array]) -> Mesh:
+    def for_start(self, mesh: Mesh, errors: list[AxisError]) -> Mesh:
         """A better mesh for the initial state, or the same."""
         return self.next(mesh, errors)
 
@@ -79,13 +85,12 @@ class AdaptiveMeshes(MeshControl):
         pairs = zip(self.breakpoints.mesh_rules, self.breakpoints.first_guides, strict=True)
         return tuple(rules.first_axis(guides, None) for rules, guides in pairs)
 
-    def finer(self, mesh: Mesh, errors: list[Array], leeway: float) -> Mesh | None:
-        totals = [total_error(axis, error) for axis, error in zip(mesh, errors, strict=True)]
-        if max(totals) <= leeway:
+    def finer(self, mesh: Mesh, errors: list[AxisError], leeway: float) -> Mesh | None:
+        if all(error.total <= leeway for error in errors):
             return None
         mesh = tuple(
             rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even) if total > 0.6 * leeway else axis
-            for rules, axis, error, total in zip(self.breakpoints.mesh_rules, mesh, errors, totals, strict=True)
+            for rules, axis, error, total in errors
         )
         if self.is_hyperbolic and any(axis.widths.min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh):
             raise Discontinuity(
@@ -95,11 +100,10 @@ class AdaptiveMeshes(MeshControl):
             raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")
         return mesh
 
-    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+    def next(self, mesh: Mesh, errors: list[AxisError], leeway: float = 1.0) -> Mesh:
         """An axis stays as it is unless it is nearly too coarse, or much too fine."""
         axes = []
-        for rules, axis, error in zip(self.breakpoints.mesh_rules, mesh, errors, strict=True):
-            total = total_error(axis, error)
+        for rules, axis, error, total in errors:
             if total > 0.6 * leeway:
                 axes.append(rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even))
             elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * rules.fewest:
@@ -109,7 +113,7 @@ class AdaptiveMeshes(MeshControl):
                 axes.append(axis)
         return mesh if tuple(axes) == mesh else tuple(axes)
 
-    def for_start(self, mesh: Mesh, errors: list[Array]) -> Mesh:
+    def for_start(self, mesh: Mesh, errors: list[AxisError]) -> Mesh:
         return self.finer(mesh, errors, 0.6) or mesh
 
 
@@ -127,10 +131,10 @@ class CountedMeshes(MeshControl):
             for rules, guides, count in zip(marks.mesh_rules, marks.first_guides, self.intervals, strict=True)
         )
 
-    def next(self, mesh: Mesh, errors: list[Array], leeway: float = 1.0) -> Mesh:
+    def next(self, mesh: Mesh, errors: list[AxisError], leeway: float = 1.0) -> Mesh:
         axes = tuple(
-            rules.rearranged(axis, error) if total_error(axis, error) > 1e-4 and not self.prefers_even else axis
-            for rules, axis, error in zip(self.breakpoints.mesh_rules, mesh, errors, strict=True)
+            rules.rearranged(axis, error) if total > 1e-4 and not self.prefers_even else axis
+            for rules, axis, error, total in errors
         )
         return mesh if axes == mesh else axes
 
@@ -147,7 +151,7 @@ class RepeatedMeshes(MeshControl):
     def planned(self, time: float) -> Mesh:
         return self.log.meshes[self.log.step_at(time)]
 
-    def errors(self, space: Space, columns: Array, allowed: Array) -> list[Array]:
+    def errors(self, space: Space, columns: Array, allowed: Allowed) -> list[AxisError]:
         return []
 
 

@@ -15,8 +15,8 @@ from functools import cache
 import numpy as np
 
 from numgp.arrays import Array, Orders
+from numgp.engines.galerkin.grid.weak_form import Sample
 from numgp.engines.galerkin.system import Region
-from numgp.engines.galerkin.weak_form import Sample
 from numgp.errors import InputError
 from numgp.problem.symbols import names
 

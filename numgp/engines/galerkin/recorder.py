@@ -37,11 +37,11 @@ class Recorder:
         self.watched: list[StepPolynomial] = []
         self.ends: list[float] = []
         self.windows: list[LatentWindow] = []
-        self.steps: list[tuple[float, float, Mesh, Array]] = []
+        self.steps: list[tuple[float, float, Mesh, list[float]]] = []
         self.stored = 0
         self.latest: StepPolynomial | None = None
 
-    def add(self, polynomial: StepPolynomial, end: float, band: Array) -> None:
+    def add(self, polynomial: StepPolynomial, end: float, bands: list[float]) -> None:
         """Record a step: whole, or only at the times to keep."""
         keep, self.latest = self.resolution.goal.keep, polynomial
         if keep is None:
@@ -49,7 +49,7 @@ class Recorder:
         else:
             for time in keep[len(self.ends) : np.searchsorted(keep, end + 1e-6 * polynomial.step, side="right")]:
                 self._store(polynomial.line_at(time), time)
-        self.steps.append((end, polynomial.step, polynomial.mesh, band))
+        self.steps.append((end, polynomial.step, polynomial.mesh, bands))
         if self.stored > MAX_STORED_BYTES:
             raise StepFailure(f"the steps fill {MAX_STORED_BYTES / 1e9:g} GB; name the times to keep with keep=")
 
@@ -70,7 +70,6 @@ class Recorder:
             self._store(self.latest.line_at(self.steps[-1][0]), self.steps[-1][0])
         if not (self.polynomials and self.steps):
             return None
-        ends, steps, meshes, bands = zip(*self.steps, strict=True)
         trajectory, watched = (
             SplineTrajectory(self.blocks, tuple(items), np.array(self.ends), self.resolution.goal.keep is not None)
             for items in (self.polynomials, self.watched)
@@ -81,14 +80,18 @@ class Recorder:
             trajectory=trajectory,
             windows=(*self.windows, LatentWindow(ids)),
             watched=watched,
-            log=Log(np.array(ends), np.array(steps), meshes, np.array(bands)),
+            log=Log(*zip(*self.steps, strict=True)),
             scale=scale,
         )
 
     def _store(self, polynomial: StepPolynomial, end: float) -> None:
         values, frame = polynomial.values, (polynomial.mesh, polynomial.start, polynomial.step, polynomial.nodes)
-        watched = StepPolynomial(*frame, values[:, :, :2].copy())
-        whole = watched if values.shape[2] == 1 else StepPolynomial(*frame, np.delete(values, 1, 2), len(self.windows))
+        whole = watched = polynomial
+        if values.shape[2] > 1:
+            watched = StepPolynomial(*frame, values[:, :, :2].copy())
+            whole = StepPolynomial(
+                *frame, np.concatenate([values[:, :, :1], values[:, :, 2:]], axis=2), len(self.windows)
+            )
         self.ends.append(end)
         self.watched.append(watched)
         self.polynomials.append(whole)

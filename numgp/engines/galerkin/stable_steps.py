@@ -13,15 +13,13 @@ from numgp import schemes
 from numgp.arrays import Array
 from numgp.engines.base import Goal
 from numgp.engines.galerkin.accuracy import Accuracy
-from numgp.engines.galerkin.algebra import factorise
-from numgp.engines.galerkin.march import march
+from numgp.engines.galerkin.march import march, steppers
 from numgp.engines.galerkin.mesh_control import repeated
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep
-from numgp.engines.galerkin.step_formula import radau_above
+from numgp.engines.galerkin.step_formula import CONSISTENCY, radau_above
 from numgp.engines.galerkin.system import System
-from numgp.engines.galerkin.weak_form import WeakForm
 from numgp.errors import InputError
 from numgp.inputs.latents import Inputs
 
@@ -56,17 +54,13 @@ def stable_resolution(accuracy: Accuracy, inputs: Inputs, resolution: SplineReso
 def _spectrum(system: System, run: SplineRun, step: int) -> Array:
     """The eigenvalues of the linearised equations at the end of a step; of a large system only the largest."""
     polynomial = run.watched.polynomials[step]
-    form, weights = WeakForm(system, run.inputs, polynomial.mesh), polynomial.values[:, -1, :1]
-    linear = form.linearise(form.sample(run.log.ends[step : step + 1], weights))
-    size, jacobian = form.space.size, form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)
-    inverse = factorise(form.pattern, form.mass_entries, linear, np.zeros((1, 1)), np.ones(size))
-
-    def operator(columns: Array) -> Array:
-        right = (jacobian @ columns).reshape(size, 1, -1)
-        return inverse.solve(right, np.zeros((form.pattern.constraint_count, *right.shape[1:]))).reshape(columns.shape)
-
+    stepper = steppers(system, run.inputs)(polynomial.mesh)
+    operator, size = (
+        stepper.rate_operator(CONSISTENCY, run.log.ends[step], polynomial.values[:, -1, :1]),
+        stepper.space.size,
+    )
     if size <= _DENSE_SIZE:
         return np.linalg.eigvals(operator(np.eye(size)))
     start = np.random.default_rng(0).standard_normal(size)
-    wrapped = scipy.sparse.linalg.LinearOperator((size, size), operator, dtype=float)
+    wrapped = scipy.sparse.linalg.LinearOperator((size, size), lambda x: operator(x.reshape(size, 1)), dtype=float)
     return 1.05 * scipy.sparse.linalg.eigs(wrapped, 6, ncv=40, tol=1e-2, v0=start, return_eigenvectors=False)

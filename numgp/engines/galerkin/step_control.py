@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from numgp.arrays import Array
 from numgp.engines.base import MAX_STEPS, StepFailure
 from numgp.engines.galerkin.log import Log
-from numgp.posterior.spline_trajectory import StepPolynomial, lagrange
 from numgp.problem.survey import Survey
 from numgp.schemes import Multistep, Scheme
 
@@ -64,15 +63,15 @@ def _even_steps(dt: float, span: tuple[float, float]) -> StepQueue:
     steps = np.full(count, dt)
     if abs(duration / dt - count) > 1e-6:
         steps[-1] = duration - (count - 1) * dt
-    return StepQueue(steps, np.append(start + dt * np.arange(1, count), end), is_rigid=True)
+    return StepQueue(steps.tolist(), np.append(start + dt * np.arange(1, count), end).tolist(), is_rigid=True)
 
 
 class StepQueue:
     """Steps that are known beforehand. A step that `is_rigid` cannot be shortened."""
 
-    def __init__(self, steps: Array, ends: Array, is_rigid: bool) -> None:
-        self._queue = list(zip(steps.tolist(), ends.tolist(), strict=True))[::-1]
-        self._shortest, self.is_rigid = 1e-3 * steps.min(), is_rigid
+    def __init__(self, steps: Sequence[float], ends: Sequence[float], is_rigid: bool) -> None:
+        self._queue = list(zip(steps, ends, strict=True))[::-1]
+        self._shortest, self.is_rigid = 1e-3 * min(steps), is_rigid
 
     def propose(self, time: float) -> tuple[float, float]:
         """The next step, and its end."""
@@ -99,24 +98,24 @@ class AdaptiveSteps:
         self._origin, self._duration = span[0], span[1] - span[0]
         self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
         # Each stop lies just before its jump, so that no stage sees both sides.
-        self._stops = np.append(seen.jumps - self._shortest, span[1])
+        self._stops = [*(seen.jumps - self._shortest).tolist(), span[1]]
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
 
     def _shortest_at(self, time: float) -> float:
-        return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * float(np.spacing(abs(time))))
+        return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * math.ulp(time))
 
     def propose(self, time: float) -> tuple[float, float]:
         self._shortest = self._shortest_at(time)
         self._step = max(min(self._step, self._longest), self._shortest)
         if self._starts.size > 1:
             ahead = slice(max(0, np.searchsorted(self._starts, time + self._shortest) - 1), None)
-            self._step = min(self._step, np.maximum(self._starts[ahead] - time, self._widths[ahead]).min())
-        stop = float(self._stops[np.searchsorted(self._stops, time, side="right")])
+            self._step = min(self._step, float(np.maximum(self._starts[ahead] - time, self._widths[ahead]).min()))
+        stop = self._stops[bisect_right(self._stops, time)]
         if stop - time <= 1.05 * self._step:
             self._step = stop - time
             return self._step, stop
         self._step = min(self._step, (stop - time) / 2)
-        if self._step < 1e8 * np.spacing(abs(time)):
+        if self._step < 1e8 * math.ulp(time):
             # Far from the origin of time, a short step must be one that the clock can show.
             self._step = (time + self._step) - time
         return self._step, time + self._step
@@ -129,26 +128,3 @@ class AdaptiveSteps:
     def advance(self, factor: float) -> None:
         if not 1 / self._inertia**0.5 <= factor <= self._inertia:
             self._step = self._step * min(factor, 4.0)
-
-
-def interpolation_error(polynomial: StepPolynomial, earlier: StepPolynomial | None) -> tuple[Array, int]:
-    """How far the mean and the test direction may lie from their polynomial within a step, and the order of that in dt.
-
-    It is the next term of Newton's interpolation formula, from one more node of the step before. A first step has only
-    its own last term to go by.
-    """
-    nodes, values = polynomial.nodes, polynomial.values[:, :, :2]
-    if earlier is not None:
-        spare = (earlier.nodes - 1) * earlier.step / polynomial.step
-        if (unused := np.flatnonzero(spare < nodes[0] - 1e-9)).size:
-            node = spare[unused[-1:]]
-            missed = earlier.values[:, unused[-1], :2] - lagrange(nodes, node)[0] @ values
-            return missed * (_peak(tuple(nodes)) / np.prod(node - nodes)), len(nodes)
-    missed = values[:, 0] - lagrange(nodes[1:], nodes[:1])[0] @ values[:, 1:]
-    return missed * (0.3 * _peak(tuple(nodes)) / np.prod(nodes[0] - nodes[1:])), len(nodes) - 1
-
-
-@lru_cache(maxsize=64)
-def _peak(nodes: tuple[float, ...]) -> float:
-    """The largest value of Π (τ - node) within the step."""
-    return float(np.abs(np.prod(np.linspace(0, 1, 41)[:, None] - nodes, axis=1)).max())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -24,21 +24,32 @@ class StepFormula:
     c: Array
     p: Array
     q: Array
-    dense: Array
+    dense: slice
     memory: int
 
+    @cached_property
+    def depth(self) -> int:
+        """How many past states a step reads."""
+        return self.p.shape[1]
 
-CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), np.zeros(1, int), 1)
+    @cached_property
+    def dense_nodes(self) -> list[float]:
+        return self.c[self.dense].tolist()
+
+    @cached_property
+    def uses_rates(self) -> bool:
+        return bool(self.q.any())
+
+
+CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), slice(1), 1)
 """A step of no length: it gives the fields that have no time derivative their first value."""
 
 
 @lru_cache(maxsize=32)
 def formula_of(scheme: Scheme) -> StepFormula:
     if isinstance(scheme, Multistep):
-        p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:]
-        return StepFormula(
-            scheme.beta[None, :1], np.ones(1), p, q, np.zeros(1, int), max(scheme.steps, scheme.order - 1)
-        )
+        p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:].copy()
+        return StepFormula(scheme.beta[None, :1], np.ones(1), p, q, slice(1), max(scheme.steps, scheme.order - 1))
     a, c = scheme.a, scheme.c
     powers = np.arange(1, scheme.stages + 1)
     collocates = np.allclose(a @ c[:, None] ** (powers - 1), c[:, None] ** powers / powers, rtol=0, atol=1e-10)
@@ -47,11 +58,11 @@ def formula_of(scheme: Scheme) -> StepFormula:
         a, c = np.pad(np.vstack([a, scheme.b]), ((0, 0), (0, 1))), np.append(c, 1.0)
     q = np.zeros((len(c), 1))
     if not a[0].any():
-        a, c, q = a[1:, 1:], c[1:], a[1:, :1]
+        a, c, q = a[1:, 1:].copy(), c[1:], a[1:, :1].copy()
     c = np.append(c[:-1], 1.0)
     if collocates and np.all(np.diff(c, prepend=0) > 0):
-        return StepFormula(a, c, np.ones_like(q), q, np.arange(len(c)), 1)
-    return StepFormula(a, c, np.ones_like(q), q, np.array([len(c) - 1]), int(np.clip(scheme.order - 1, 1, 5)))
+        return StepFormula(a, c, np.ones_like(q), q, slice(None), 1)
+    return StepFormula(a, c, np.ones_like(q), q, slice(-1, None), int(np.clip(scheme.order - 1, 1, 5)))
 
 
 def radau_above(order: int) -> RungeKutta:

@@ -55,13 +55,24 @@ class Expressions:
 
     def __init__(self, items: Sequence[WeakTerm], blocks: Mapping[str, int], inputs: Iterable[str]) -> None:
         self.items, inputs = items, set(inputs)
-        self.values = [Program([item.integrand]) for item in items]
         self.unknowns = [[jet for jet in jets(item.integrand) if jet.name in blocks] for item in items]
         self.inputs = [[jet for jet in jets(item.integrand) if jet.name in inputs] for item in items]
-        self.by_unknown, self.by_input = (
-            [Program(partial(item.integrand, jet) for jet in held) for item, held in zip(items, lists, strict=True)]
-            for lists in (self.unknowns, self.inputs)
-        )
+
+    @cached_property
+    def values(self) -> list[Program]:
+        return [Program([item.integrand]) for item in self.items]
+
+    @cached_property
+    def by_unknown(self) -> list[Program]:
+        return self._derivatives(self.unknowns)
+
+    @cached_property
+    def by_input(self) -> list[Program]:
+        return self._derivatives(self.inputs)
+
+    def _derivatives(self, by: Sequence[Sequence[Jet]]) -> list[Program]:
+        pairs = zip(self.items, by, strict=True)
+        return [Program(partial(item.integrand, jet) for jet in held) for item, held in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +101,6 @@ class System:
     @cached_property
     def is_linear(self) -> bool:
         return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
-
-    @cached_property
-    def has_linear_conditions(self) -> bool:
-        return all(map(is_affine, (term.integrand for term in self.constraints.items), self.constraints.unknowns))
 
     @cached_property
     def has_fixed_operator(self) -> bool:

@@ -11,11 +11,10 @@ import numpy as np
 import scipy.sparse
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.space import Quadrature, Space, local_splines
+from numgp.engines.galerkin.grid.grid_space import GridSpace, Quadrature, local_splines
 from numgp.engines.galerkin.system import System
 from numgp.splines import DEGREE
 
-_DENSE_SIZE = 150
 _KEPT_ENTRIES = 300_000
 _PATTERNS: WeakKeyDictionary[System, dict[tuple[bytes, ...], Pattern]] = WeakKeyDictionary()
 
@@ -23,7 +22,7 @@ _PATTERNS: WeakKeyDictionary[System, dict[tuple[bytes, ...], Pattern]] = WeakKey
 class Pattern:
     """The places of the entries. Meshes that differ only in the places of their breaks share it."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: GridSpace) -> None:
         system, self.size = space.system, space.size
         self._slots: dict[tuple[bool, bool, int], Array] = {}
         self._structures: dict[tuple[bool, bool, int, int | None], Any] = {}
@@ -50,8 +49,6 @@ class Pattern:
         self.followers = (
             self.size if system.unknowns[last].evolves or users != {last} or shared else space.slices[last].start
         )
-        self.bands: dict[int, tuple[Array, int, Array, Array]] = {}
-        self.periodic = tuple(axis.periodic for axis in space.mesh)
         self._order = (self.rows * self.size + self.columns).argsort(kind="stable")
         self._csr = self.columns[self._order].astype(np.int32), _offsets(np.bincount(self.rows, minlength=self.size))
 
@@ -70,7 +67,7 @@ class Pattern:
         self.constraint_count = count
         self.constraint_rows, self.constraint_columns, self.leads = map(np.concatenate, (rows, columns, leads))
 
-    def _entries(self, space: Space, row: int, column: int) -> tuple[Array, Array]:
+    def _entries(self, space: GridSpace, row: int, column: int) -> tuple[Array, Array]:
         rows = columns = np.zeros(1, int)
         uniform = space.system.blocks.uniform
         for axis, (test, trial) in enumerate(zip(*(space.rules(b, space.volume) for b in (row, column)), strict=True)):
@@ -101,11 +98,6 @@ class Pattern:
         return matrix
 
     def matrix(self, entries: Array) -> Any:
-        """The matrix with these entries; dense if it is small and on one axis."""
-        if self.size <= _DENSE_SIZE and len(self.periodic) == 1:
-            matrix = np.zeros((self.size, self.size))
-            matrix[self.rows, self.columns] = entries
-            return matrix
         return scipy.sparse.csr_array((entries[self._order], *self._csr), shape=(self.size, self.size))
 
     def constraint_matrix(self, entries: Array) -> Any:
@@ -113,7 +105,7 @@ class Pattern:
         return scipy.sparse.csr_array((entries, (self.constraint_rows, self.constraint_columns)), shape=shape)
 
 
-def pattern_of(space: Space) -> Pattern:
+def pattern_of(space: GridSpace) -> Pattern:
     """Small patterns are kept for as long as their system lives, since ensembles meet the same ones again and again."""
     kept = _PATTERNS.setdefault(space.system, {})
     key = tuple((axis.breaks[1:] > axis.breaks[:-1]).tobytes() for axis in space.mesh)

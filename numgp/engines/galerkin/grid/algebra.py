@@ -1,11 +1,10 @@
-"""The linear algebra of one step.
+"""The linear algebra of a step on several axes.
 
 Stage i of a linearised step, with mass M, Jacobians J_j and constraints C_i, reads
 
-    M x_i - dt Σ_j a_ij J_j x_j + Fᵀ λ_i = r_i,    C_i x_i = d_i.
+    M x_i - dt Σ_j a_ij J_j x_j + Fᵀ λ_i = r_i,    C_i x_i = d_i,
 
-The multipliers λ strike out the averages whose weight functions break the boundary conditions, so that the boundary
-data take their place; F is C on its leading blocks. The rows of a block that does not evolve read -J_i x_i = r_i.
+as in `line/band.pyx`, which says what the multipliers λ and their forces F are.
 """
 
 from __future__ import annotations
@@ -21,8 +20,8 @@ from scipy.linalg import lapack
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
-from numgp.engines.galerkin.pattern import Pattern
-from numgp.engines.galerkin.weak_form import Linearisation
+from numgp.engines.galerkin.grid.pattern import Pattern
+from numgp.engines.galerkin.grid.weak_form import Linearisation
 
 # The precision of boundary data, relative to that of the averages beside them. It balances their error, 1/_PENALTY,
 # against the rounding that they cause, _PENALTY times the machine's.
@@ -42,7 +41,7 @@ def factorise(pattern: Pattern, mass: Array, linear: Linearisation, a: Array, sc
     """`a` is the tableau times the step, and `scale` the typical size of each weight."""
     if not (np.isfinite(linear.rate).all() and np.isfinite(linear.constraints).all()):
         raise StepFailure("the equation or a boundary condition is not finite")
-    return (BandedStages if len(pattern.periodic) == 1 else DecoupledStages)(pattern, mass, linear, a, scale)
+    return DecoupledStages(pattern, mass, linear, a, scale)
 
 
 def _forces(pattern: Pattern, constraints: Array, scale: Array) -> Array:
@@ -50,79 +49,8 @@ def _forces(pattern: Pattern, constraints: Array, scale: Array) -> Array:
     return constraints * (pattern.leads * scale[pattern.constraint_columns] ** 2)[:, None]
 
 
-class BandedStages:
-    """One axis: all stages and multipliers in one band matrix, ordered by their place along the axis."""
-
-    def __init__(self, pattern: Pattern, mass: Array, linear: Linearisation, a: Array, scale: Array) -> None:
-        self._given, count = (pattern, mass, a, scale), len(a)
-        if count not in pattern.bands:
-            pattern.bands[count] = _band(pattern, count)
-        self.places, self.width, index, side_index = pattern.bands[count]
-        size, touched = pattern.size, pattern.constraint_columns
-        # Pivoting compares rows, so each is brought to the size one.
-        reach = np.where(pattern.evolves, np.abs(a).max(), 1.0)
-        sizes = (np.abs(mass[:, 0]) + reach * np.abs(linear.rate[:, -1])) * scale[pattern.columns]
-        fixed = np.abs(linear.constraints[:, -1]) * scale[touched]
-        sums = np.append(np.bincount(pattern.rows, sizes, size), np.bincount(pattern.constraint_rows, fixed))
-        self.balance = 1 / np.where(sums > 0, sums, 1.0)
-        # Entry (i, j) of each block is δ_ij M - a_ij J_j. One product forms them all, far faster than broadcasting.
-        by_row, identity = self.balance[pattern.rows], np.eye(count)
-        rate = np.broadcast_to(linear.rate.T * by_row, (count, by_row.size))
-        parts, shares = [mass.T * by_row, rate], [identity[None], -a * identity[:, None]]
-        if not pattern.evolving.all():
-            parts.append(rate * ~pattern.evolves)
-            shares.append((a - identity) * identity[:, None])
-        sides = np.empty((2, touched.size, count))
-        sides[0] = linear.constraints * self.balance[size + pattern.constraint_rows, None]
-        sides[1] = _forces(pattern, linear.constraints, scale) * self.balance[touched, None]
-        height, total = 3 * self.width + 1, self.places.size * count
-        band = np.zeros(height * total)
-        band[index] = (np.concatenate(parts).T @ np.concatenate(shares).reshape(-1, count**2)).ravel()
-        np.add.at(band, side_index, sides.ravel())
-        self.lu, self.pivots, info = lapack.dgbtrf(
-            band.reshape(total, height).T, self.width, self.width, overwrite_ab=1
-        )
-        if info:
-            raise StepFailure("the equations of the step are singular")
-
-    def renewed(self, linear: Linearisation) -> Stages:
-        pattern, mass, a, scale = self._given
-        return factorise(pattern, mass, linear, a, scale)
-
-    def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
-        stacked = np.empty((self.places.size, *right.shape[1:]))
-        stacked[self.places] = np.concatenate([right, boundary]) * self.balance[:, None, None]
-        flat = lapack.dgbtrs(self.lu, self.width, self.width, stacked.reshape(-1, right.shape[2]), self.pivots)[0]
-        return flat.reshape(stacked.shape)[self.places[: len(right)]]
-
-
-def _band(pattern: Pattern, count: int) -> tuple[Array, int, Array, Array]:
-    """The place of each weight and multiplier, the half width, and where entries go in LAPACK's band storage."""
-    splines = pattern.size // (pattern.blocks[-1] + 1)
-    along = np.arange(pattern.size) % splines
-    if pattern.periodic[0]:
-        # Folding the circle in two brings its ends together.
-        along = np.minimum(2 * along, 2 * (splines - along) - 1)
-    multipliers = pattern.size + pattern.constraint_rows
-    middles = np.bincount(pattern.constraint_rows, along[pattern.constraint_columns]) / np.bincount(
-        pattern.constraint_rows
-    )
-    places = np.argsort(np.argsort(np.append(along, middles), kind="stable"))
-    rows = count * places[np.concatenate([pattern.rows, multipliers, pattern.constraint_columns])]
-    columns = count * places[np.concatenate([pattern.columns, pattern.constraint_columns, multipliers])]
-    width = int(np.abs(rows - columns).max()) + count - 1
-    corner, stage = 3 * width * columns + 2 * width + rows, np.arange(count)
-    inner, sides = corner[: pattern.rows.size, None], corner[pattern.rows.size :, None]
-    return (
-        places,
-        width,
-        (inner + (stage[:, None] + 3 * width * stage).ravel()).ravel(),
-        (sides + (3 * width + 1) * stage).ravel(),
-    )
-
-
 class DecoupledStages:
-    """Several axes: the Schur form of the tableau parts the stages, and iteration restores how their Jacobians differ.
+    """The Schur form of the tableau parts the stages, and iteration restores how their Jacobians differ.
 
     Boundary conditions are met by least squares, as very precise data, which also settles corners where they disagree.
     """

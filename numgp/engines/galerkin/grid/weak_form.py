@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.pattern import Pattern, pattern_of
-from numgp.engines.galerkin.space import Space, local_splines
+from numgp.engines.galerkin.grid.grid_space import GridSpace, local_splines
+from numgp.engines.galerkin.grid.pattern import Pattern, pattern_of
 from numgp.engines.galerkin.system import Expressions, Region, System, WeakTerm
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.trajectory import Mesh
@@ -67,7 +67,7 @@ class WeakForm:
     """Evaluates a system on a mesh."""
 
     def __init__(self, system: System, inputs: Inputs, mesh: Mesh) -> None:
-        self.system, self.inputs, self.space = system, inputs, Space(system, mesh)
+        self.system, self.inputs, self.space = system, inputs, GridSpace(system, mesh)
         self.steady: dict[Any, Array] = {}
         self._products: dict[Any, Any] = {}
         self._plain: dict[Any, Array] = {}

@@ -1,49 +1,28 @@
-"""One step: the Gaussian conditioning of the stages on boundary data and on the artificial data of the last step.
-
-With spline weights w for the stages, the scheme makes the artificial data and the boundary data y = A w. There are as
-many data as splines, and the prior on the splines is vague, so the slides' formulas become
-
-    mean = qᵀK⁻¹ y = A⁻¹ y,    covariance = qᵀK⁻¹ Σ K⁻¹q = (A⁻¹L)(A⁻¹L)ᵀ,  where Σ = L Lᵀ.
-
-The term k - qᵀK⁻¹q vanishes, since the data determine the weights. What the splines cannot hold is part of the run's
-error. A nonlinear equation is linearised about the new mean, which Newton's method finds.
-"""
+"""One step on several axes: Newton's method with one Jacobian for all stages, and the tangent by iteration."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
-from numgp.engines.galerkin.algebra import Stages, factorise
-from numgp.engines.galerkin.separable import separable_stages
+from numgp.engines.galerkin.grid.algebra import Stages, factorise
+from numgp.engines.galerkin.grid.separable import separable_stages
+from numgp.engines.galerkin.grid.weak_form import Linearisation, Sample, WeakForm
 from numgp.engines.galerkin.step_formula import StepFormula
-from numgp.engines.galerkin.weak_form import Linearisation, Sample, WeakForm
+from numgp.engines.galerkin.stepper import Precision
 from numgp.inputs.latents import Columns
 
 _EPSILON = np.finfo(float).eps
 
 
-@dataclass(frozen=True)
-class Precision:
-    """When Newton's method stops: at a change below `absolute` (one for each block) or `relative` to the step's own.
-
-    `patient` allows many and damped iterations, where the step cannot be shortened. The tangent is found to `tangent`.
-    """
-
-    absolute: Array
-    relative: float
-    tangent: float
-    patient: bool
-
-
-class Stepper:
+class GridStepper:
     """Takes steps on one mesh, and keeps the factorisation for as long as it stays exact."""
 
     def __init__(self, form: WeakForm) -> None:
-        self.form = form
+        self.form, self.space = form, form.space
         self._starts = np.array([part.start for part in form.space.slices])
         self._measured = np.array([unknown.measured is not None for unknown in form.system.unknowns])
         self._key: tuple[StepFormula, float] | None = None
@@ -63,10 +42,10 @@ class Stepper:
         precision: Precision,
     ) -> Array:
         """The stages (size, stages, columns) from the past states (size, past, columns). Column 0 is the mean."""
-        form, past = self.form, states[:, : formula.p.shape[1]]
+        form, past = self.form, states[:, : formula.depth]
         carried = formula.p @ past
         right = (form.mass @ carried.reshape(len(past), -1)).reshape(carried.shape)
-        if formula.q.any():
+        if formula.uses_rates:
             before = form.sample(time - dt * np.arange(past.shape[1]), past[:, :, 0])
             right += dt * formula.q @ self._rates(before, past, columns) * form.space.evolves[:, None, None]
 
@@ -106,6 +85,18 @@ class Stepper:
         moved = self.stages.solve(10 * _EPSILON * sizes[:, None, None] * signs, boundary)
         return moved[:, np.abs(moved).sum(axis=(0, 2)).argmax()]
 
+    def rate_operator(self, formula: StepFormula, time: float, state: Array) -> Callable[[Array], Array]:
+        form, size = self.form, self.space.size
+        linear = form.linearise(form.sample(np.array([time]), state))
+        jacobian = form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)
+        inverse = factorise(form.pattern, form.mass_entries, linear, formula.a, np.ones(size))
+
+        def operator(columns: Array) -> Array:
+            boundary = np.zeros((form.pattern.constraint_count, 1, columns.shape[1]))
+            return inverse.solve((jacobian @ columns)[:, None], boundary)[:, 0]
+
+        return operator
+
     def _rates(self, sample: Sample, past: Array, columns: Columns | None) -> Array:
         """f and its tangent at the past states."""
         form, rates = self.form, np.empty_like(past)
@@ -131,7 +122,7 @@ class Stepper:
             scale = self._largest(weights - form.space.spread_out(weights[self._starts, 0])[:, None])
             scale += 1e-3 * self._largest(weights)
             scale = np.where(scale > 0, scale, scale.max() or 1.0)
-        separable = separable_stages(form, self._linear, self._a) if len(form.space.mesh) > 1 else None
+        separable = separable_stages(form, self._linear, self._a)
         self.stages = separable or factorise(
             form.pattern, form.mass_entries, self._linear, self._a, form.space.spread_out(scale)
         )
@@ -152,18 +143,14 @@ class Stepper:
     ) -> None:
         """Leave the solution in `sample`, and in `stages` a factorisation that is fit for the tangent."""
         form, self.sample = self.form, sample
-        # On several axes, assembling costs so much that Newton's method makes do with one Jacobian for all stages.
-        rough = len(form.space.mesh) > 1 and not form.system.is_linear and not precision.patient
+        # Assembling costs so much that Newton's method makes do with one Jacobian for all stages.
+        rough = not form.system.is_linear and not precision.patient
         self._factorise(formula, dt, rough)
         previous, drift, age = np.inf, 0.0, 0
-        # On one axis a linear condition holds exactly from the first iteration on.
-        settles = len(form.space.mesh) == 1 and form.system.has_linear_conditions
-        violation = form.violation(sample)
         for iteration in range(60 if precision.patient else 16 if rough else 10):
             weights = self.sample.weights
             residual = right - form.mass @ weights + self.mixed(form.rate(self.sample)[:, :, None])[:, :, 0]
-            if iteration:
-                violation = np.zeros_like(violation) if settles else form.violation(self.sample)
+            violation = form.violation(self.sample)
             if not (np.isfinite(residual).all() and np.isfinite(violation).all()):
                 raise StepFailure("the equation or a boundary condition is not finite")
             tolerance = precision.relative if form.system.is_linear else np.inf if rough else 1e-2
@@ -196,8 +183,7 @@ class Stepper:
                 if not precision.patient:
                     break
                 self.sample = self.sample.moved_to(weights + change / (2 * ratio))
-            # A band matrix is cheap to renew, so on one axis the first correction already earns a new one.
-            if ratio > (0.5 if rough else 0.25) or (len(form.space.mesh) == 1 and size * precision.relative > 0.01):
+            if ratio > (0.5 if rough else 0.25):
                 self._factorise(formula, dt, rough)
                 drift, age = 0.0, 0
             previous = size

@@ -14,7 +14,7 @@ import scipy.linalg
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
-from numgp.engines.galerkin.weak_form import Linearisation, WeakForm
+from numgp.engines.galerkin.grid.weak_form import Linearisation, WeakForm
 from numgp.splines import along
 
 # Iteration must shrink an error at least this much, or a factorisation is the better way.

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from numgp.arrays import Array, Orders
+from numgp.engines.galerkin.roughness import errors_of_jumps, top_jumps
+from numgp.engines.galerkin.stepper import Allowed, Moments
 from numgp.engines.galerkin.system import Region, System
 from numgp.posterior.trajectory import Mesh
+from numgp.posterior.windows import padded
 from numgp.problem.symbols import TIME
-from numgp.splines import Axis, along, local_products
+from numgp.splines import Axis, along, along_axis, local_products
 
 
 class Quadrature:
@@ -42,8 +45,8 @@ class Quadrature:
         return self._test[order]
 
 
-class Space:
-    """The splines of every block on one mesh."""
+class GridSpace:
+    """The tensor-product splines of every block on one mesh. `stepper.Space` states what the march asks of it."""
 
     def __init__(self, system: System, mesh: Mesh) -> None:
         self.system, self.mesh, self.slices = system, mesh, system.blocks.slices(mesh)
@@ -81,8 +84,6 @@ class Space:
     def evaluate(self, block: int, orders: Orders, region: Region, columns: Array) -> Array:
         """A derivative of one block of columns (size, k) on a region, shape (*points, k)."""
         rules = self.rules(block, region)
-        if len(rules) == 1:
-            return rules[0].trial(orders[0]) @ columns[self.slices[block]]
         return along(
             [rule.trial(order) for rule, order in zip(rules, orders, strict=True)], self.tensor(block, columns)
         )
@@ -90,8 +91,6 @@ class Space:
     def integrate(self, block: int, test: Orders, region: Region, values: Array) -> Array:
         """The integrals of values (*points, k) against a derivative of the block's splines, shape (splines, k)."""
         rules = self.rules(block, region)
-        if len(rules) == 1:
-            return rules[0].test(test[0]) @ values
         matrices = [rule.test(order) for rule, order in zip(rules, test, strict=True)]
         return along(matrices, values).reshape(-1, values.shape[-1])
 
@@ -118,13 +117,52 @@ class Space:
         return np.array([part[0] if len(part) == 1 else self.integrals @ part for part in parts])
 
     def norms(self, columns: Array) -> Array:
-        """The root mean square of each measured block of columns, or of its gradient; shape (blocks, k)."""
         squares = np.zeros((len(self.slices), columns.shape[1]))
         for block, unknown in enumerate(self.system.unknowns):
             for orders in measured_orders(unknown.measured, len(self.mesh)):
                 values = self.evaluate(block, orders, self.volume, columns).reshape(-1, columns.shape[1])
                 squares[block] += self._volume_weights @ (values * values)
         return np.sqrt(squares)
+
+    def moments(self, columns: Array) -> list[Moments]:
+        means = self.means(columns[:, :1])[:, 0] * [unknown.measured == 0 for unknown in self.system.unknowns]
+        centred = columns[:, :2].copy()
+        centred[:, 0] -= self.spread_out(means)
+        squares = padded(self.norms(centred) ** 2, 2)
+        return list(zip(means.tolist(), *squares.T.tolist(), strict=True))
+
+    def interval_errors(self, columns: Array, allowed: Allowed) -> list[Array]:
+        units = self.spread_out(np.where(np.array(allowed) > 0, allowed, np.inf))
+        columns = (columns / units[:, None, : columns.shape[2]]).reshape(self.size, -1)
+        errors = [np.zeros(axis.widths.size) for axis in self.mesh]
+        for block, unknown in enumerate(self.system.unknowns):
+            for index, axis in enumerate(self.mesh) if unknown.measured is not None else ():
+                squares = along_axis(partial(top_jumps, axis), self.tensor(block, columns), index) ** 2
+                for other in reversed(range(len(self.mesh))):
+                    if other != index:
+                        squares = np.tensordot(squares, self.mesh[other].integrals, (other, 0))
+                found = errors_of_jumps(axis, squares.max(axis=1), unknown.measured or 0)
+                errors[index] = np.maximum(errors[index], found)
+        return errors
+
+    @property
+    def points(self) -> list[Array]:
+        return [axis.quadrature[0] for axis in self.mesh]
+
+    def project(self, values: Array) -> Array:
+        return along([axis.project for axis in self.mesh], values).reshape(-1, values.shape[-1])
+
+    def transfer(self, columns: Array, mesh: Mesh) -> Array:
+        layout, parts = self.system.blocks, []
+        movers = [
+            np.asarray if old is new else partial(new.transfer, old) for old, new in zip(mesh, self.mesh, strict=True)
+        ]
+        for uniform, part in zip(layout.uniform, layout.slices(mesh), strict=True):
+            moved = (
+                columns[part] if uniform else along(movers, columns[part].reshape(*(axis.size for axis in mesh), -1))
+            )
+            parts.append(moved.reshape(-1, *columns.shape[1:]))
+        return np.concatenate(parts)
 
 
 def measured_orders(measured: int | None, axes: int) -> list[Orders]:
@@ -136,8 +174,6 @@ def measured_orders(measured: int | None, axes: int) -> list[Orders]:
 
 def local_splines(rules: Sequence[Quadrature], orders: Orders) -> tuple[Array, Array]:
     """Index and derivative of the splines that are not zero at each point of a region, shape (points, local)."""
-    if len(rules) == 1:
-        return rules[0].indices, rules[0].values(orders[0])
     picks = [pick.ravel() for pick in np.indices([len(rule.points) for rule in rules])]
     return local_products(
         [rule.indices[pick] for rule, pick in zip(rules, picks, strict=True)],

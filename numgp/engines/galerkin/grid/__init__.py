@@ -1,0 +1,1 @@
+"""The step on two and three axes, in NumPy and sparse matrices."""

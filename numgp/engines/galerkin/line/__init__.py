@@ -1,0 +1,1 @@
+"""The step on one axis, compiled once for all equations."""

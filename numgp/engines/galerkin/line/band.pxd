@@ -1,0 +1,44 @@
+cimport cython
+
+from numgp.splines.table cimport SplineTable
+
+
+@cython.final
+cdef class Jacobians:
+    cdef SplineTable table
+    cdef const unsigned char[:, ::1] coupled
+    cdef const int[::1] ends
+    cdef double[:, :, :, :, ::1] bands
+    cdef double[:, :, :, ::1] sides
+
+    cdef void clear(self, int stage) noexcept nogil
+    cdef Py_ssize_t side_spline(self, int constraint, int local) noexcept nogil
+    cdef void multiply(
+        self, int stage, double factor, const double* columns, Py_ssize_t stride, Py_ssize_t count, double* out,
+        Py_ssize_t out_stride,
+    ) noexcept nogil
+    cdef void add_magnitudes(
+        self, int stage, const double[::1] factors, const double[::1] sizes, double[::1] out
+    ) noexcept nogil
+
+
+@cython.final
+cdef class StageMatrix:
+    cdef int stages, half, order
+    cdef const unsigned char[::1] evolves
+    cdef const unsigned char[:, ::1] leading
+    cdef int[::1] places, pivots
+    cdef double[::1] balance, sizes, factors
+    cdef double[:, ::1] band, work
+
+    cdef reserve(self, Py_ssize_t columns)
+    cdef int factorise(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
+    ) noexcept nogil
+    cdef void magnitudes(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
+    ) noexcept nogil
+    cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil
+    cdef void _add_blocks(self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column) noexcept nogil
+    cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil
+    cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil

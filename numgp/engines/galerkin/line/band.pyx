@@ -1,0 +1,232 @@
+"""The linear algebra of a step on one axis: all stages and multipliers in one band matrix.
+
+Stage i of a linearised step, with mass M and Jacobians J_j, reads
+
+    M x_i - dt Σ_j a_ij J_j x_j + Fᵀ λ_i = r_i   in the rows that evolve,      -J_i x_i + Fᵀ λ_i = r_i   in the others.
+
+The constraints are among the others. Their multipliers λ strike out the averages whose weight functions break them, so
+that the boundary data take the place of those; F is the constraints' Jacobian on their leading blocks.
+"""
+
+cimport cython
+from libc.math cimport fabs
+from libc.string cimport memset
+from scipy.linalg.cython_lapack cimport dgbtrf, dgbtrs
+
+from numgp.splines.basis cimport add_scaled, folded
+from numgp.splines.table cimport wrapped
+
+import numpy as np
+
+
+@cython.final
+cdef class Jacobians:
+    """The derivative of all rows by all weights, at each stage.
+
+    `bands` is indexed by (stage, row block, column block, spline, degree + offset of the other spline), and `sides` by
+    (stage, constraint, block, spline at that end).
+    """
+
+    def __init__(self, terms, SplineTable table, int stages):
+        self.table, self.coupled, self.ends = table, terms.coupled, terms.ends
+        blocks = self.coupled.shape[0]
+        self.bands = np.zeros((stages, blocks, blocks, table.size, 2 * table.degree + 1))
+        self.sides = np.zeros((stages, self.ends.shape[0], blocks, table.width))
+
+    cdef void clear(self, int stage) noexcept nogil:
+        memset(&self.bands[stage, 0, 0, 0, 0], 0, self.bands.strides[0])
+        if self.ends.shape[0]:
+            memset(&self.sides[stage, 0, 0, 0], 0, self.sides.strides[0])
+
+    cdef Py_ssize_t side_spline(self, int constraint, int local) noexcept nogil:
+        return wrapped(self.table.first[self.table.intervals + self.ends[constraint]] + local, self.table.size)
+
+    cdef void multiply(
+        self, int stage, double factor, const double* columns, Py_ssize_t stride, Py_ssize_t count, double* out,
+        Py_ssize_t out_stride,
+    ) noexcept nogil:
+        """Add factor times the rows of the blocks, applied to `count` adjacent columns, to those of `out`."""
+        cdef Py_ssize_t size = self.table.size, spline, other
+        cdef int row, column, offset, degree = self.table.degree
+        cdef const double* entries
+        cdef const double* weights
+        cdef double* target
+        cdef double total
+        for row in range(self.coupled.shape[0]):
+            for column in range(self.coupled.shape[0]):
+                if not self.coupled[row, column]:
+                    continue
+                weights = columns + column * size * stride
+                for spline in range(size):
+                    entries, target = &self.bands[stage, row, column, spline, 0], out + (row * size + spline) * out_stride
+                    if count == 1 and degree <= spline < size - degree:
+                        total = 0
+                        for offset in range(2 * degree + 1):
+                            total += entries[offset] * weights[(spline + offset - degree) * stride]
+                        target[0] += factor * total
+                        continue
+                    for offset in range(2 * degree + 1):
+                        other = _neighbour(self.table, spline, offset)
+                        if other >= 0:
+                            add_scaled(target, factor * entries[offset], weights + other * stride, count)
+
+    cdef void add_magnitudes(
+        self, int stage, const double[::1] factors, const double[::1] sizes, double[::1] out
+    ) noexcept nogil:
+        """Add |J| sizes to `out`, with each block of rows times its factor."""
+        cdef Py_ssize_t size = self.table.size, blocks = self.coupled.shape[0], spline, other
+        cdef int row, column, offset
+        cdef double total
+        for column in range(blocks):
+            for row in range(blocks):
+                for spline in range(size * self.coupled[row, column]):
+                    total = 0
+                    for offset in range(self.bands.shape[4]):
+                        other = _neighbour(self.table, spline, offset)
+                        if other >= 0:
+                            total += fabs(self.bands[stage, row, column, spline, offset]) * sizes[column * size + other]
+                    out[row * size + spline] += factors[row] * total
+            for row in range(self.ends.shape[0]):
+                for offset in range(self.table.width):
+                    other = column * size + self.side_spline(row, offset)
+                    out[blocks * size + row] += fabs(self.sides[stage, row, column, offset]) * sizes[other]
+
+
+@cython.final
+cdef class StageMatrix:
+    """The unknowns are ordered by their `places` along the axis, and within a place by stage."""
+
+    def __init__(self, terms, SplineTable table, int stages):
+        cdef const int[::1] ends = terms.ends
+        cdef Py_ssize_t blocks = terms.coupled.shape[0], size = table.size, rows = blocks * size + ends.shape[0]
+        cdef Py_ssize_t block, spline, constraint
+        cdef int[2] counts = [0, 0]
+        self.stages, self.order, self.evolves, self.leading = stages, rows * stages, terms.evolves, terms.leading
+        self.places, self.pivots = np.empty(rows, np.intc), np.empty(self.order, np.intc)
+        # The multipliers of each end lie beyond its splines.
+        for constraint in range(ends.shape[0]):
+            self.places[blocks * size + constraint] = rows - 1 - counts[1] if ends[constraint] else counts[0]
+            counts[ends[constraint]] += 1
+        for block in range(blocks):
+            for spline in range(size):
+                self.places[block * size + spline] = (
+                    counts[0] + block + blocks * (folded(spline, size) if table.periodic else spline)
+                )
+        # At a clamped end, a derivative of order k holds only k + 1 splines.
+        inside = blocks * (table.degree * (1 + table.periodic) + 1)
+        at_ends = max(counts[0], counts[1]) + (inside if table.periodic else blocks * min(terms.orders, table.width))
+        self.half = stages * max(inside, at_ends) - 1
+        self.band, self.work = np.empty((self.order, 3 * self.half + 1)), np.empty((1, self.order))
+        self.balance, self.sizes, self.factors = np.empty(rows), np.empty(blocks * size), np.empty(blocks)
+
+    cdef reserve(self, Py_ssize_t columns):
+        """Make room to solve for so many columns at once."""
+        if columns > self.work.shape[0]:
+            self.work = np.empty((columns, self.order))
+
+    cdef int factorise(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
+    ) noexcept nogil:
+        """`a` is the tableau times the step, and `scale` the typical size of each block. Returns 0 unless singular."""
+        cdef int row, column, height = self.band.shape[1], info
+        cdef Py_ssize_t index
+        # Pivoting compares rows, so each is brought to the size one.
+        for index in range(self.sizes.shape[0]):
+            self.sizes[index] = scale[index // mass.table.size]
+        self.magnitudes(mass, rates, a, self.sizes, self.balance)
+        for index in range(self.balance.shape[0]):
+            self.balance[index] = 1 / self.balance[index] if self.balance[index] > 0 else 1
+        memset(&self.band[0, 0], 0, self.band.shape[0] * self.band.strides[0])
+        for row in range(scale.shape[0]):
+            for column in range(scale.shape[0]):
+                if mass.coupled[row, column]:
+                    self._add_blocks(mass, rates, a, row, column)
+        self._add_constraints(rates, scale)
+        dgbtrf(&self.order, &self.order, &self.half, &self.half, &self.band[0, 0], &height, &self.pivots[0], &info)
+        return info
+
+    cdef void magnitudes(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
+    ) noexcept nogil:
+        """How large the terms of each row are, for weights of these sizes."""
+        cdef double reach = 0
+        cdef int block, stage
+        for stage in range(self.stages):
+            reach += fabs(a[self.stages - 1, stage])
+        out[:] = 0
+        self.factors[:] = 1
+        mass.add_magnitudes(0, self.factors, sizes, out)
+        for block in range(self.factors.shape[0]):
+            self.factors[block] = reach if self.evolves[block] else 1
+        rates.add_magnitudes(self.stages - 1, self.factors, sizes, out)
+
+    cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil:
+        """Turn r (rows, stages, columns) into x and λ, in the columns from `first` on."""
+        cdef int count = values.shape[2] - first, height = self.band.shape[1], stage, column, info
+        cdef Py_ssize_t row, place
+        for row in range(values.shape[0]):
+            for stage in range(self.stages):
+                place = self.places[row] * self.stages + stage
+                for column in range(count):
+                    self.work[column, place] = self.balance[row] * values[row, stage, first + column]
+        dgbtrs(
+            "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
+            &self.work[0, 0], &self.order, &info,
+        )
+        for row in range(values.shape[0]):
+            for stage in range(self.stages):
+                place = self.places[row] * self.stages + stage
+                for column in range(count):
+                    values[row, stage, first + column] = self.work[column, place]
+
+    cdef void _add_blocks(self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column) noexcept nogil:
+        cdef Py_ssize_t size = mass.table.size, spline, other, down = self.band.shape[1] - 1
+        cdef int offset, i, j, stages = self.stages
+        cdef double balance, slope
+        cdef double* entries
+        for spline in range(size):
+            balance = self.balance[row * size + spline]
+            for offset in range(mass.bands.shape[4]):
+                other = _neighbour(mass.table, spline, offset)
+                if other < 0:
+                    continue
+                entries = self._entry(row * size + spline, column * size + other)
+                for j in range(stages):
+                    slope = balance * rates.bands[j, row, column, spline, offset]
+                    if self.evolves[row]:
+                        for i in range(stages):
+                            entries[j * down + i] -= a[i, j] * slope
+                        entries[j * down + j] += balance * mass.bands[0, row, column, spline, offset]
+                    else:
+                        entries[j * down + j] -= slope
+
+    cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil:
+        """In F each block is measured by its scale, which keeps a condition that joins several free of their units."""
+        cdef Py_ssize_t size = rates.table.size, row, weight, diagonal = self.band.shape[1]
+        cdef int constraint, block, local, stage
+        cdef double slope
+        for constraint in range(rates.ends.shape[0]):
+            row = scale.shape[0] * size + constraint
+            for block in range(scale.shape[0]):
+                for local in range(rates.table.width):
+                    weight = block * size + rates.side_spline(constraint, local)
+                    for stage in range(self.stages):
+                        slope = rates.sides[stage, constraint, block, local]
+                        if slope == 0 or abs(self.places[row] - self.places[weight]) * self.stages > self.half:
+                            continue
+                        self._entry(row, weight)[stage * diagonal] -= self.balance[row] * slope
+                        if self.leading[constraint, block]:
+                            self._entry(weight, row)[stage * diagonal] += self.balance[weight] * slope * scale[block] ** 2
+
+    cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+        """Where the first stages of a row and a column meet, in LAPACK's band storage."""
+        row, column = self.stages * self.places[row], self.stages * self.places[column]
+        return &self.band[column, 2 * self.half + row - column]
+
+
+cdef inline Py_ssize_t _neighbour(SplineTable table, Py_ssize_t spline, int offset) noexcept nogil:
+    """The spline to which an entry of a band refers, or -1 past the end of the axis."""
+    cdef Py_ssize_t other = spline + offset - table.degree
+    if 0 <= other < table.size:
+        return other
+    return (other + table.degree * table.size) % table.size if table.periodic else -1

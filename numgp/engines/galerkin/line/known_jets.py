@@ -1,0 +1,56 @@
+"""Coefficients, sources and side values for the compiled step. A user's Python function is called from here."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.engines.galerkin.line.assembly import KnownValues
+from numgp.engines.galerkin.line.terms import LineTerms, Place
+from numgp.inputs.latents import Columns, Inputs
+from numgp.problem.symbols import TIME
+
+
+class KnownJets:
+    """Those of one run. What does not vary in time is evaluated once for each mesh, or once in all."""
+
+    def __init__(self, terms: LineTerms, inputs: Inputs) -> None:
+        self.terms, self.inputs, (self.axis,) = terms, inputs, terms.system.evolution.space
+        places = [*terms.uniform, *terms.varying]
+        self._moving = {jet for jet, _ in places if TIME in inputs.coordinates(jet.name)}
+        self._is_random = any(jet.name in inputs.random for jet, _ in places)
+        self._steady: dict[Place, tuple[Array, Array]] = {}
+        self._last: KnownValues | None = None
+        self._points: Array | None = None
+        self._ids: Array | None = None
+
+    def at(self, points: Array, times: Array, columns: Columns | None) -> KnownValues:
+        """The jets at these points and times, and their changes along the tangent columns."""
+        terms, columns = self.terms, columns if self._is_random else None
+        if (ids := columns.ids if columns else None) is not self._ids:
+            self._steady, self._last, self._ids = {}, None, ids
+        if terms.varying and points is not self._points:
+            self._steady = {place: item for place, item in self._steady.items() if place in terms.uniform}
+            self._last, self._points = None, points
+        if self._moving or self._last is None:
+            count, width, arrays = times.size if self._moving else 1, columns.count if columns else 0, []
+            for places, size in ((terms.uniform, 1), (terms.varying, points.size)):
+                values, changes = np.empty((len(places), count, size)), np.empty((len(places), count, size, width))
+                for row, place in enumerate(places):
+                    values[row], changes[row] = self._steady.get(place) or self._evaluate(place, points, times, columns)
+                arrays += [values, changes]
+            self._last = KnownValues(*arrays)
+        return self._last
+
+    def _evaluate(self, place: Place, points: Array, times: Array, columns: Columns | None) -> tuple[Array, Array]:
+        """Arrays that broadcast to (times, points) and (times, points, columns)."""
+        (jet, end), inputs = place, self.inputs
+        grid = {self.axis: points if end is None else np.array([inputs.box[self.axis][end]]), TIME: times}
+        values = inputs.on_grid(jet, grid).T
+        changes = np.zeros((*values.shape, columns.count if columns else 0))
+        if columns and jet.name in inputs.random:
+            moved, change = inputs.tangent(jet, grid, columns)
+            changes[..., moved] = change.swapaxes(0, 1)
+        if jet not in self._moving:
+            self._steady[place] = values, changes
+        return values, changes
