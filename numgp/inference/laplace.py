@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.special
@@ -21,6 +22,7 @@ from numgp.inference.observations import Observed, compare, linearised
 from numgp.inputs.latents import Inputs
 from numgp.inputs.unknown_functions import with_kernels
 from numgp.posterior.windows import input_latents
+from numgp.threads import in_parallel
 
 _ROUNDS = 30
 # A round that promises to lower the misfit by less than this, or by less than a thousandth a reading, leaves the rest
@@ -162,8 +164,8 @@ class GaussNewton:
 
         present = directions @ found.run.inputs.nominal
         candidates = scipy.special.ndtri(qmc.Sobol(len(directions), scramble=False).random(16) + 1 / 32)
-        misfits = [misfit(scores) for scores in candidates]
+        *misfits, least = in_parallel([partial(misfit, scores) for scores in (*candidates, present)], None)
         best = candidates[np.argmin(misfits)]
-        if np.abs(best - present).max() < 0.2 or min(misfits) > misfit(present) + 0.2 * self._readings:
+        if np.abs(best - present).max() < 0.2 or min(misfits) > least + 0.2 * self._readings:
             return None
         return inputs.at(best @ directions)

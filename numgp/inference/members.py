@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.special
 
 from numgp import progress
 from numgp.arrays import Array
-from numgp.engines.base import Engine, Pilot, Resolution, Run, StepFailure, Stopped
+from numgp.engines.base import Engine, Pilot, Run, StepFailure, Stopped
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
@@ -21,7 +23,7 @@ from numgp.posterior.distribution import standard_normal
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.windows import chained, input_latents
-from numgp.threads import one_thread
+from numgp.threads import in_parallel
 
 # The fewest draws of the discretisation error from which its quantiles are read. Fewer runs than this repeat.
 _ERROR_DRAWS = 64
@@ -97,19 +99,15 @@ def check_extremes(engine: Engine, inputs: Inputs) -> None:
 
 
 def run_members(engine: Engine, inputs: Inputs, pilot: Pilot, executor: Executor | None) -> Members:
-    """Run the rows of latents that the pilot has left, in batches, so that an executor cannot change the result."""
+    """Run the rows of latents that the pilot has left, in batches, so that the number of workers cannot change the result."""
     rows, size = inputs.nominal, pilot.resolution.batch
     firsts = range(sum(run.trajectory.width for run in pilot.runs), len(rows), size)
-    tasks = [(engine, inputs.at(rows[first : first + size]), pilot.resolution) for first in firsts]
-    futures = [executor.submit(_run_batch, *task) for task in tasks] if executor else []
+    tasks = [partial(engine.members, inputs.at(rows[first : first + size]), pilot.resolution) for first in firsts]
     outcomes: list[Run | Stopped] = list(pilot.runs)
-    try:
-        for number, task in enumerate(tasks):
-            outcomes += futures[number].result() if executor else _run_batch(*task)
-            progress.advance_to(inputs.span[0] + inputs.duration * (number + 1) / len(tasks))
-    finally:
-        for future in futures:
-            future.cancel()
+    with closing(in_parallel(tasks, executor)) as batches:
+        for number, batch in enumerate(batches, start=1):
+            outcomes += batch
+            progress.advance_to(inputs.span[0] + inputs.duration * number / len(tasks))
     stop = min((item for item in outcomes if isinstance(item, Stopped)), key=lambda item: item.time, default=None)
     runs = [run for item in outcomes if (run := item.run if isinstance(item, Stopped) else item)]
     if stop is not None:
@@ -118,8 +116,3 @@ def run_members(engine: Engine, inputs: Inputs, pilot: Pilot, executor: Executor
         if len(runs) < len(outcomes):
             raise stop
     return Members(inputs, pilot, runs, stop)
-
-
-def _run_batch(engine: Engine, inputs: Inputs, resolution: Resolution) -> list[Run | Stopped]:
-    with one_thread(), np.errstate(all="ignore"), progress.listening(None):
-        return engine.members(inputs, resolution)

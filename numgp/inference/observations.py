@@ -19,8 +19,8 @@ from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
 from numgp.problem.data import Data
 from numgp.problem.problem import check_names
-from numgp.problem.program import Program
-from numgp.problem.symbols import Jet, jets, partial
+from numgp.problem.program import Program, with_slopes
+from numgp.problem.symbols import Jet, jets
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Obser
         points = dict(zip(inputs.box, data.points(inputs.box, text).T, strict=True))
         if dynamics.roads:
             dynamics.roads.check(uncertain, points, f"The data for {text!r}")
-        program = Program([expression, *(partial(expression, jet) for jet in uncertain)])
+        program = with_slopes(expression, uncertain)
         known = {jet: inputs.at_points(jet, points) for jet in program.inputs if jet not in uncertain}
         sets.append(Observed(text, data, points, uncertain, known, program))
     return sets

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
 from numgp.posterior.windows import chained, input_latents
 from numgp.problem.symbols import TIME, Jet
+from numgp.threads import in_parallel
 
 # In standard deviations: where a band of 95% is decided.
 _PROBE_REACH, _SCALAR_REACH = 1.5, 2.0
@@ -39,7 +41,8 @@ def true_to_probes(
         return posterior
     omegas, (resolution, errors) = _probe_latents(posterior), engine.coarse(run)
     latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
-    probes = [probe for row in latents if (probe := unless_stopped(engine.values, inputs.at(row), resolution))]
+    tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
+    probes = list(filter(None, in_parallel(tasks, None)))
     if len(probes) < len(latents):
         return None
     points, jets = _probe_points(run), [Jet(name) for name in dynamics.states if name in dynamics.fields]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse
@@ -17,6 +17,7 @@ from numgp.problem.known import PythonFunction
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import along
+from numgp.splines.basis import evaluate
 
 Grid = Mapping[str, Array]
 """Flat points along each coordinate, time last. A quantity on it has one array axis for each, of length 1 if unused."""
@@ -165,18 +166,18 @@ class Inputs:
     def _spline(self, jet: Jet, grid: Grid, weights: Callable[[slice], Array]) -> Array:
         """Columns of spline weights on a grid. Of a long record in time, only the rows in use are asked for."""
         item = self.random[jet.name]
-        rows, shape, matrices = slice(None), [], []
-        for name, axis in zip(item.coordinates, item.axes, strict=True):
-            index, values = axis.indices(grid[name]), axis.values(grid[name], jet.by.count(name))
-            if item.coordinates == (TIME,):
-                rows = slice(index.min(), index.max() + 1)
-                matrices.append(np.zeros((len(index), rows.stop - rows.start)))
-                np.put_along_axis(matrices[-1], index - rows.start, values, axis=1)
-            else:
-                matrices.append(axis.scatter(index, values))
-            shape.append(matrices[-1].shape[1])
-        chosen = weights(rows)
-        result = along(matrices, chosen.reshape(*shape, chosen.shape[1]))
+        if item.coordinates == (TIME,):
+            (axis,), times = item.axes, grid[TIME]
+            first, last = np.searchsorted(axis.breaks[1:-1], (times.min(), times.max()), side="right").tolist()
+            knots, chosen = (
+                axis.knots[first : last + 2 * axis.degree + 2],
+                weights(slice(first, last + axis.degree + 1)),
+            )
+            result = evaluate(knots, axis.degree, np.ascontiguousarray(chosen), times, jet.by.count(TIME))
+        else:
+            pairs = zip(item.coordinates, item.axes, strict=True)
+            operators = [partial(axis.evaluate, x=grid[name], order=jet.by.count(name)) for name, axis in pairs]
+            result = along(operators, weights(slice(None)).reshape(*(axis.size for axis in item.axes), -1))
         return result.reshape([len(grid[name]) if name in item.coordinates else 1 for name in grid] + [-1])
 
     def lifetimes(self, used: set[str]) -> Array:

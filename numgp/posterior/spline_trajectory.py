@@ -66,7 +66,10 @@ class SplineTrajectory(Trajectory):
 
     def locate(self, times: Array) -> Array:
         """The step of each time. The end of a step, to within rounding, belongs to that step."""
-        return np.minimum(np.searchsorted(self.ends + self._slack, times), len(self.polynomials) - 1)
+        return np.minimum(self._reaches.searchsorted(times), len(self.polynomials) - 1)
+
+    def step_at(self, time: float) -> StepPolynomial:
+        return self.polynomials[min(int(self._reaches.searchsorted(time)), len(self.polynomials) - 1)]
 
     def columns(self, form: Form, points: Points) -> Iterator[tuple[int, Array, Array]]:
         for index, chosen in groups(self.locate(points[TIME])):
@@ -109,10 +112,14 @@ class SplineTrajectory(Trajectory):
             refuse_unkept(times[np.abs(self.ends[nearest] - times) > self._slack[nearest]])
 
     def artificial_points(self, time: float) -> Points:
-        step = self.polynomials[self.locate(np.array([time]))[0]]
+        step = self.step_at(time)
         if step.sites is not None:
             return dict(zip(self.blocks.coordinates, step.sites.T, strict=True))
         return inner_sites(self.blocks.coordinates, step.mesh)
+
+    @cached_property
+    def _reaches(self) -> Array:
+        return self.ends + self._slack
 
     @cached_property
     def _slack(self) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import sympy
 from sympy import Expr
 
 from numgp.problem import symbols
-from numgp.problem.symbols import Jet
+from numgp.problem.symbols import Jet, partial
 from numgp.problem.tape import either, is_less
 
 _CALLS: dict[type, np.ufunc] = {
@@ -103,3 +104,9 @@ class Program:
             cell = self._call(_CALLS[node.func], *(self._compile(argument, seen) for argument in node.args))
         seen[node] = cell
         return cell
+
+
+@lru_cache(maxsize=256)
+def with_slopes(expression: Expr, by: tuple[Jet, ...]) -> Program:
+    """An expression, and its derivative by each of these jets."""
+    return Program([expression, *(partial(expression, jet) for jet in by)])

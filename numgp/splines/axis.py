@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,7 +11,7 @@ import scipy.sparse
 from scipy.interpolate import BSpline
 
 from numgp.arrays import Array
-from numgp.splines.basis import MAX_DEGREE, evaluate, knots_of
+from numgp.splines.basis import MAX_DEGREE, evaluate, knots_edges_widths
 from numgp.splines.table import SplineTable, gauss_legendre
 
 DEGREE = 5
@@ -21,33 +21,27 @@ _DENSE_SIZE = 80
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The splines of one degree between `breaks`. A break that is repeated lowers the smoothness there by one."""
+    """The splines of one degree between `breaks`. A break that is repeated lowers the smoothness there by one.
+
+    The `knots` continue the breaks by the degree on each side: around the circle, or else by repeating the ends. The
+    `edges` are the distinct breaks, and `size` is the number of splines.
+    """
 
     breaks: Array
     periodic: bool = False
     degree: int = DEGREE
+    knots: Array = field(init=False, repr=False)
+    edges: Array = field(init=False, repr=False)
+    widths: Array = field(init=False, repr=False)
+    size: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         # Compiled code trusts these, and they may come from a file.
         if not (0 <= self.degree <= MAX_DEGREE and self.breaks.ndim == 1 and self.breaks.size > 1):
             raise ValueError(f"splines need two breaks, and a degree from 0 to {MAX_DEGREE}")
-
-    @cached_property
-    def edges(self) -> Array:
-        """The distinct breaks."""
-        return self.breaks[np.append(True, self.breaks[1:] > self.breaks[:-1])]
-
-    @cached_property
-    def widths(self) -> Array:
-        return self.edges[1:] - self.edges[:-1]
-
-    @cached_property
-    def size(self) -> int:
-        return self.breaks.size - 1 + (0 if self.periodic else self.degree)
-
-    @cached_property
-    def knots(self) -> Array:
-        return knots_of(np.ascontiguousarray(self.breaks, float), self.periodic, self.degree)
+        knots, edges, widths = knots_edges_widths(np.ascontiguousarray(self.breaks, float), self.periodic, self.degree)
+        size = self.breaks.size - 1 + (0 if self.periodic else self.degree)
+        vars(self).update(knots=knots, edges=edges, widths=widths, size=size)
 
     @cached_property
     def integrals(self) -> Array:

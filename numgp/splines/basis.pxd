@@ -1,47 +1,37 @@
+from libc.stdlib cimport calloc
+
 cdef enum:
     MAX_WIDTH = 12
-    # The points of an interval, and the splines that meet there, at the default degree.
+    # The points of an interval, and the splines that meet there, at the default degree. A hot loop is an inline function
+    # that is called with this constant where it applies, so that the compiler unrolls it into vector code.
     USUAL_WIDTH = 6
 
 
-cdef inline void add_product(double* out, const double* row, const double* matrix, int count, int width) noexcept nogil:
-    """out += row (count,) @ matrix (count, width). With the usual sizes as constants, it unrolls into vector code."""
-    if count == USUAL_WIDTH and width == USUAL_WIDTH:
-        _product(out, row, matrix, USUAL_WIDTH, USUAL_WIDTH)
-    else:
-        _product(out, row, matrix, count, width)
-
-
-cdef inline void _product(double* out, const double* row, const double* matrix, int count, int width) noexcept nogil:
+cdef inline void add_product(double* out, const double* row, const double* matrix, int width) noexcept nogil:
+    """out += row @ matrix, for a square of this width."""
     cdef double total[MAX_WIDTH]
-    cdef int i, j
-    for j in range(width):
-        total[j] = out[j]
-    for i in range(count):
-        for j in range(width):
-            total[j] += row[i] * matrix[i * width + j]
-    for j in range(width):
-        out[j] = total[j]
-
-
-cdef inline void add_scaled_rows(double* out, const double* factors, const double* matrix, int width) noexcept nogil:
-    """out += diag(factors) @ matrix, for squares of this width."""
-    if width == USUAL_WIDTH:
-        _scaled_rows(out, factors, matrix, USUAL_WIDTH)
-    else:
-        _scaled_rows(out, factors, matrix, width)
-
-
-cdef inline void _scaled_rows(double* out, const double* factors, const double* matrix, int width) noexcept nogil:
     cdef int i
     for i in range(width):
-        add_scaled(out + i * width, factors[i], matrix + i * width, width)
+        total[i] = out[i]
+    for i in range(width):
+        add_scaled(total, row[i], matrix + i * width, width)
+    for i in range(width):
+        out[i] = total[i]
 
 
 cdef inline void add_scaled(double* out, double factor, const double* values, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
         out[i] += factor * values[i]
+
+
+cdef inline double* zeros(Py_ssize_t count) except NULL nogil:
+    """Scratch space, which the caller frees."""
+    cdef double* memory = <double*>calloc(count + 1, sizeof(double))
+    if not memory:
+        with gil:
+            raise MemoryError
+    return memory
 
 
 cdef inline Py_ssize_t folded(Py_ssize_t index, Py_ssize_t size) noexcept nogil:
@@ -52,5 +42,6 @@ cdef inline Py_ssize_t folded(Py_ssize_t index, Py_ssize_t size) noexcept nogil:
 cdef void tabulate(const double* knots, int degree, int order, const double* x, int count, double* out) noexcept nogil
 
 cdef void evaluate_into(
-    const double[::1] knots, int degree, const double[:, ::1] weights, const double[::1] x, int order, double* out
+    const double[::1] knots, int degree, const double* weights, Py_ssize_t size, Py_ssize_t columns, const double* x,
+    Py_ssize_t points, int order, double* out,
 ) noexcept nogil

@@ -5,38 +5,46 @@ import numpy as np
 MAX_DEGREE = MAX_WIDTH - 1
 
 
-def knots_of(const double[::1] breaks, bint periodic, int degree):
-    """The breaks, continued by `degree` on each side: around the circle, or else by repeating the ends."""
-    cdef Py_ssize_t count = breaks.shape[0] - 1, index, turns
-    result = np.empty(count + 1 + 2 * degree)
-    cdef double[::1] knots = result
+def knots_edges_widths(const double[::1] breaks, bint periodic, int degree):
+    """See `Axis`. A march makes a new one at most steps, where NumPy's calls would cost more than the work."""
+    cdef Py_ssize_t count = breaks.shape[0] - 1, index, turns, found = 0, length = count + 1 + 2 * degree
+    result = np.empty(length + 2 * count + 1)
+    cdef double[::1] knots = result, edges = knots[length:], widths = edges[count + 1 :]
     for index in range(-degree, count + degree + 1):
         if periodic and not 0 <= index <= count:
             turns = (index + degree * count) // count - degree
             knots[degree + index] = breaks[index - turns * count] + turns * (breaks[count] - breaks[0])
         else:
             knots[degree + index] = breaks[min(max(index, 0), count)]
-    return result
+    edges[0] = breaks[0]
+    for index in range(count):
+        if breaks[index + 1] > breaks[index]:
+            edges[found + 1], widths[found] = breaks[index + 1], breaks[index + 1] - breaks[index]
+            found += 1
+    return result[:length], result[length : length + found + 1], result[length + count + 1 :][:found]
 
 
 def evaluate(const double[::1] knots, int degree, const double[:, ::1] weights, const double[::1] x, int order):
     """A derivative of the splines with these columns of weights (size, k) at the points x, shape (points, k)."""
     result = np.zeros((x.shape[0], weights.shape[1]))
     cdef double[:, ::1] values = result
-    evaluate_into(knots, degree, weights, x, order, &values[0, 0])
+    evaluate_into(
+        knots, degree, &weights[0, 0], weights.shape[0], weights.shape[1], &x[0], x.shape[0], order, &values[0, 0]
+    )
     return result
 
 
 cdef void evaluate_into(
-    const double[::1] knots, int degree, const double[:, ::1] weights, const double[::1] x, int order, double* out
+    const double[::1] knots, int degree, const double* weights, Py_ssize_t size, Py_ssize_t columns, const double* x,
+    Py_ssize_t points, int order, double* out,
 ) noexcept nogil:
     """Add that derivative to `out`. Neighbours that share an interval are taken together."""
     cdef double table[MAX_WIDTH * MAX_WIDTH]
-    cdef Py_ssize_t start = 0, first = 0, size = weights.shape[0], columns = weights.shape[1], spline
+    cdef Py_ssize_t start = 0, first = 0, spline
     cdef int count, local, point
-    while start < x.shape[0]:
+    while start < points:
         first, count = _first_spline(knots, degree, x[start], first), 1
-        while count < MAX_WIDTH and start + count < x.shape[0]:
+        while count < MAX_WIDTH and start + count < points:
             if not knots[first + degree] <= x[start + count] < knots[first + degree + 1]:
                 break
             count += 1
@@ -44,10 +52,12 @@ cdef void evaluate_into(
         for local in range(degree + 1):
             spline = first + local if first + local < size else (first + local) % size
             if columns == 1:
-                add_scaled(out + start, weights[spline, 0], table + local * count, count)
+                add_scaled(out + start, weights[spline], table + local * count, count)
                 continue
             for point in range(count):
-                add_scaled(out + (start + point) * columns, table[local * count + point], &weights[spline, 0], columns)
+                add_scaled(
+                    out + (start + point) * columns, table[local * count + point], weights + spline * columns, columns
+                )
         start += count
 
 

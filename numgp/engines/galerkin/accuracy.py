@@ -49,21 +49,21 @@ class RunPair:
     @property
     def size(self) -> float:
         """The largest difference in a block's mean, relative to its spread over space and time."""
-        spread, allowed = self.run.scale.overall()
-        size = np.maximum(spread, allowed[:, 0] / (self.run.scale.rtol or DEFAULT_RTOL) * (spread <= allowed[:, 0]))
+        spread, allowed = self.run.scale.spread, self.run.scale.allowed
+        size = np.maximum(spread, allowed[:, 0] / self.run.scale.rtol * (spread <= allowed[:, 0]))
         return float((self.difference[:, 0] / np.maximum(size, 1e-300)).max())
 
     @property
     def excess(self) -> float:
         """The largest difference in units of what is allowed."""
         # The test direction is the derivative of the mean, so a front's shift shows in it many times over.
-        allowed = self.run.scale.overall()[1] * [1, 2 if self.system.is_linear else 3]
+        allowed = self.run.scale.allowed * [1, 2 if self.system.is_linear else 3]
         return float((self.difference / np.maximum(allowed[:, : self.difference.shape[1]], 1e-300)).max())
 
     @property
     def onset(self) -> float:
         """The time from which the difference stays above the tolerance."""
-        is_good = np.all(self.by_step[..., 0] <= self.run.scale.overall()[1][:, 0], axis=1)
+        is_good = np.all(self.by_step[..., 0] <= self.run.scale.allowed[:, 0], axis=1)
         good = np.flatnonzero(is_good[:-1]) if not is_good[-1] else np.empty(0, int)
         return float(self.run.trajectory.ends[good[-1]]) if good.size else self.run.inputs.span[0]
 
@@ -139,7 +139,7 @@ class Accuracy:
 def _stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
     # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
     formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
-    power = max(1.0, (formula.memory + len(formula.dense_nodes)) / resolution.scheme.order)
+    power = max(1.0, (formula.memory + formula.dense) / resolution.scheme.order)
     factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
     in_time, in_space = max(tolerance.in_time * factor**power, least), max(tolerance.in_space * factor, least)
     return replace(resolution, tolerance=replace(tolerance, in_time=in_time, in_space=in_space))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from numgp import schemes
 from numgp.engines.base import (
-    DEFAULT_RTOL,
     Checked,
     Discontinuity,
     Engine,
@@ -22,6 +21,7 @@ from numgp.engines.base import (
     StepFailure,
     Stopped,
     as_member,
+    unless_stopped,
     value_range,
 )
 from numgp.engines.galerkin.accuracy import Accuracy
@@ -41,6 +41,7 @@ from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
 from numgp.engines.galerkin.stable_steps import stable_resolution
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
+from numgp.engines.galerkin.step_formula import formula_of
 from numgp.engines.galerkin.system import weak_system
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
@@ -90,14 +91,14 @@ class GalerkinEngine(Engine[SplineResolution]):
         return Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
 
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
-        """One member shows how strict all must be. Only the error of a given step or mesh enters the band."""
+        """One member shows which scheme is cheapest, and how strict all must be.
+
+        Only the error of a given step or mesh enters the band.
+        """
         error = self.error(about).error if about and (self.options.dt or self.intervals) else None
         resolution = replace(self._beside(about), goal=goal) if about else self.resolve(goal)
-        try:
-            first = self.values(inputs.at(inputs.nominal[0]), resolution)
-        except Stopped as stop:
-            if stop.is_final:
-                raise
+        first = min(self._trial_members(inputs.at(inputs.nominal[0]), resolution), key=_work, default=None)
+        if first is None:
             return Pilot(resolution, (), error)
         try:
             checked = Accuracy(self.problem, Derivative.NONE, self.adaptive).measure(first, attempts=2).checked()
@@ -116,9 +117,9 @@ class GalerkinEngine(Engine[SplineResolution]):
         resolution, evolution = self._beside(run), self.problem.system.evolution
         # On several axes the loose tolerance of a probe would give meshes too coarse to show their own error.
         meshes = repeated(resolution.meshes, run.log) if len(evolution.space) > 1 else resolution.meshes
-        errors = 3 * (run.scale.rtol or DEFAULT_RTOL) * run.scale.overall()[0] + 1000 * run.scale.rounding
+        errors = 3 * run.scale.rtol * run.scale.spread + run.scale.floor
         return (
-            replace(resolution, meshes=meshes, tolerance=replace(resolution.tolerance, in_time=5.0, in_space=10.0)),
+            replace(resolution, meshes=meshes, tolerance=replace(resolution.tolerance, in_time=5.0, in_space=2.0)),
             {name: float(errors[terms[0][1]]) for name, terms in run.trajectory.blocks.outputs.items()},
         )
 
@@ -152,6 +153,17 @@ class GalerkinEngine(Engine[SplineResolution]):
         if self.scheme.a_stable:
             return rules
         return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
+
+    def _trial_members(self, inputs: Inputs, resolution: SplineResolution) -> Iterator[SplineRun]:
+        """A member by the run's scheme and, where that is free, by one of a stage less, which suits a wide band."""
+        resolutions = [resolution]
+        if not (self.options.scheme or self.options.dt) and len(self.ivp.dynamics.space) == 1:
+            # The estimate of a step's error is the more cautious, the lower the order.
+            tolerance = replace(resolution.tolerance, in_time=2 * resolution.tolerance.in_time)
+            resolutions.append(replace(resolution, scheme=schemes.radau(5), tolerance=tolerance))
+        for item in resolutions:
+            if isinstance(run := unless_stopped(self.values, inputs, item), SplineRun):
+                yield run
 
     def _beside(self, run: Run) -> SplineResolution:
         """The resolution of a run without a band that is as accurate as the band of this one asks."""
@@ -190,7 +202,7 @@ class SmallJumpEngine(GalerkinEngine):
     def error(self, run: Run) -> Checked:
         checked = super().error(run)
         assert isinstance(checked.run, SplineRun)
-        if not checked.size <= _SMALL_JUMP * checked.run.scale.relative_band():
+        if not checked.size <= _SMALL_JUMP * checked.run.scale.relative_band:
             raise Stopped(Discontinuity("the solution has a jump there"), run.inputs.span[0], None)
         return checked
 
@@ -204,6 +216,11 @@ class LinearJumpEngine(GalerkinEngine):
 
     def resolve(self, goal: Goal) -> SplineResolution:
         return replace(super().resolve(goal), tolerance=Tolerance(0.1, in_time=0.03))
+
+
+def _work(run: SplineRun) -> float:
+    """A step costs about the square of its stages for each spline."""
+    return len(formula_of(run.resolution.scheme).c) ** 2 * sum(mesh[0].size for mesh in run.log.meshes)
 
 
 def for_smooth(ivp: InitialValueProblem, options: Options) -> Engine | None:

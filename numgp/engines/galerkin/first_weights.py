@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -9,22 +11,22 @@ import scipy.sparse
 from numgp.arrays import Array
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.resolution import WeakProblem
-from numgp.engines.galerkin.stepper import Space
+from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import STREAM
 from numgp.errors import InputError
 from numgp.inputs.latents import Columns, Inputs
-from numgp.problem.program import Program
-from numgp.problem.symbols import TIME, jets, partial
+from numgp.problem.program import with_slopes
+from numgp.problem.symbols import TIME, jets
 from numgp.splines import along
 
 
-def initial_weights(problem: WeakProblem, inputs: Inputs, space: Space, columns: Columns | None) -> Array:
+def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, columns: Columns | None) -> Array:
     """Mean and tangent columns of the initial state, shape (size, columns). Blocks that do not evolve are zero."""
-    system, flow = problem.system, problem.system.evolution.flow
-    values = {name: _initial_values(problem, inputs, name, space, columns) for name in problem.start}
-    weights = np.zeros((space.size, 1 + (columns.count if columns else 0)))
+    system, flow, space = problem.system, problem.system.evolution.flow, stepper.space
+    values = {name: _initial_values(problem, inputs, name, space.points, columns) for name in problem.start}
+    weights = np.zeros((stepper.size, 1 + (columns.count if columns else 0)))
     for name in values.keys() - set(flow):
-        weights[system.blocks.slices(space.mesh)[system.index[name]]] = space.project(values[name])
+        weights[system.blocks.slices(stepper.mesh)[system.index[name]]] = space.project(values[name])
     if set(flow) & values.keys():
         assert isinstance(space, GridSpace)
         loads = np.zeros((*(axis.size for axis in space.mesh), weights.shape[1]))
@@ -41,7 +43,7 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, wei
     """Refuse an initial flow that the stream function does not hold."""
     missed = size = 0.0
     for name in problem.start.keys() & set(problem.system.evolution.flow):
-        given = _initial_values(problem, inputs, name, space, None)
+        given = _initial_values(problem, inputs, name, space.points, None)
         terms = problem.system.blocks.outputs[name]
         held = sum(sign * space.evaluate(block, orders, space.volume, weights[:, :1]) for sign, block, orders in terms)
         missed, size = missed + np.sum((given - held) ** 2), size + np.sum(given**2)
@@ -52,12 +54,14 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, wei
         )
 
 
-def _initial_values(problem: WeakProblem, inputs: Inputs, name: str, space: Space, columns: Columns | None) -> Array:
+def _initial_values(
+    problem: WeakProblem, inputs: Inputs, name: str, points: Sequence[Array], columns: Columns | None
+) -> Array:
     """One field and its tangent columns at the quadrature points, shape (*points, columns)."""
     expression = problem.start[name]
-    grid = {**dict(zip(problem.system.evolution.space, space.points, strict=True)), TIME: np.array(inputs.span[:1])}
-    uncertain = [jet for jet in jets(expression) if columns and jet.name in inputs.random]
-    program = Program([expression, *(partial(expression, jet) for jet in uncertain)])
+    grid = {**dict(zip(problem.system.evolution.space, points, strict=True)), TIME: np.array(inputs.span[:1])}
+    uncertain = tuple(jet for jet in jets(expression) if columns and jet.name in inputs.random)
+    program = with_slopes(expression, uncertain)
     mean, *slopes = program({jet: inputs.on_grid(jet, grid) for jet in program.inputs})
     values = np.zeros((*map(len, grid.values()), 1 + (columns.count if columns else 0)))
     values[..., 0] = mean
@@ -67,7 +71,7 @@ def _initial_values(problem: WeakProblem, inputs: Inputs, name: str, space: Spac
         values[..., 1 + moved] += np.asarray(slope)[..., None] * change
     if not np.isfinite(values).all():
         index = np.argwhere(~np.isfinite(values))[0]
-        place = ", ".join(f"{axis} = {points[i]:.6g}" for (axis, points), i in zip(grid.items(), index, strict=False))
+        place = ", ".join(f"{axis} = {line[i]:.6g}" for (axis, line), i in zip(grid.items(), index, strict=False))
         raise InputError(f"The initial state of {name} is not finite at {place}.")
     return values[..., 0, :]
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.step_formula import StepFormula
-from numgp.engines.galerkin.stepper import Space
 from numgp.engines.galerkin.system import System
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
@@ -31,36 +29,18 @@ class History:
     states: Array
     last: StepPolynomial | None
 
-    def on(self, space: Space) -> History:
-        if space.mesh is self.mesh:
-            return self
-        states, last = self.states, self.last
-        if last is None:
-            return History(space.mesh, self.lags, space.transfer(states, self.mesh), None)
-        both = np.concatenate([states.reshape(len(states), -1), last.values.reshape(len(states), -1)], axis=1)
-        moved, split = space.transfer(both, self.mesh), states[0].size
-        values = moved[:, split:].reshape(-1, *last.values.shape[1:])
-        last = StepPolynomial(space.mesh, last.start, last.step, last.nodes, values)
-        return History(space.mesh, self.lags, moved[:, :split].reshape(-1, *states.shape[1:]).copy(), last)
-
     def with_columns(self, columns: int) -> History:
         """With zero columns for latents that have not acted yet."""
         missing = columns - self.states.shape[2]
         if not missing:
             return self
-        return replace(self, states=np.concatenate([self.states, np.zeros((*self.states.shape[:2], missing))], axis=2))
-
-    def polynomial(self, formula: StepFormula, stages: Array, start: float, dt: float) -> StepPolynomial:
-        """The polynomial of a step, through past states and stages."""
-        nodes = np.array([-lag / dt for lag in self.lags[formula.memory - 1 :: -1]] + formula.dense_nodes)
-        values = np.concatenate([self.states[:, formula.memory - 1 :: -1], stages[:, formula.dense]], axis=1)
-        return StepPolynomial(self.mesh, start, dt, nodes, values)
+        return replace(self, states=np.pad(self.states, ((0, 0), (0, 0), (0, missing))).copy())
 
     def after(self, polynomial: StepPolynomial, depth: int) -> History:
-        states = np.concatenate([polynomial.values[:, -1:], self.states[:, : depth - 1]], axis=1)
-        last = StepPolynomial(
-            self.mesh, polynomial.start, polynomial.step, polynomial.nodes, polynomial.values[:, :, :2]
-        )
+        states = polynomial.values[:, -1:]
+        if depth > 1:
+            states = np.concatenate([states, self.states[:, : depth - 1]], axis=1).copy()
+        last = polynomial if states.shape[2] <= 2 else replace(polynomial, values=polynomial.values[:, :, :2])
         return History(self.mesh, [0.0, *(lag + polynomial.step for lag in self.lags[: depth - 1])], states, last)
 
     def newest_only(self) -> History:
@@ -103,6 +83,6 @@ class ActiveLatents:
         self._settled = rank = int(np.sum(strengths > _NEGLIGIBLE))
         link = np.zeros((spent.size, rank + np.sum(~spent)))
         link[spent, :rank] = directions[:rank].T
-        link[~spent, rank:] = np.eye(np.count_nonzero(~spent))
+        link[~spent, rank:] = np.eye(link.shape[1] - rank)
         self.ids = np.append(np.full(rank, -1), self.ids[~spent])
-        return replace(history, states=np.concatenate([history.states[:, :, :2], factor @ link], axis=2)), link
+        return replace(history, states=np.concatenate([history.states[:, :, :2], factor @ link], axis=2).copy()), link

@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
 
 from numgp import progress
-from numgp.arrays import Array
 from numgp.engines.base import MAX_STEPS, StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
-from numgp.engines.galerkin.extrapolation import interpolation_error, polynomial_at
 from numgp.engines.galerkin.first_weights import initial_weights
+from numgp.engines.galerkin.grid.adapter import GridStepper
 from numgp.engines.galerkin.grid.grid_space import GridSpace
-from numgp.engines.galerkin.grid.grid_step import GridStepper
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
 from numgp.engines.galerkin.history import ActiveLatents, History
 from numgp.engines.galerkin.line.assembly import LineForm
 from numgp.engines.galerkin.line.known_jets import KnownJets
-from numgp.engines.galerkin.line.line_space import LineSpace
-from numgp.engines.galerkin.line.line_step import LineStepper
+from numgp.engines.galerkin.line.line_stepper import LineStepper
 from numgp.engines.galerkin.line.terms import line_terms
+from numgp.engines.galerkin.mesh_control import RepeatedMeshes
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
 from numgp.engines.galerkin.step_control import AdaptiveSteps, step_control
-from numgp.engines.galerkin.step_formula import CONSISTENCY, StepFormula, formula_of, radau_above
-from numgp.engines.galerkin.stepper import Precision, Space, Stepper
+from numgp.engines.galerkin.step_formula import formula_of, lets_stiff_modes_ring, radau_above
+from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import System
+from numgp.engines.galerkin.trials import Trials
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
@@ -58,13 +56,11 @@ def march(problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, de
             raise Stopped(failure, inputs.span[0], None) from None
 
 
-def steppers(system: System, inputs: Inputs) -> Callable[[Mesh], Stepper]:
-    """For one run, the stepper on each of its meshes."""
+def stepper_for(system: System, inputs: Inputs) -> Stepper:
     if len(system.evolution.space) > 1:
-        return lambda mesh: GridStepper(WeakForm(system, inputs, mesh))
+        return GridStepper(system, inputs)
     terms = line_terms(system)
-    form = LineForm(terms, KnownJets(terms, inputs))
-    return lambda mesh: LineStepper(form, LineSpace(terms, mesh))
+    return LineStepper(LineForm(terms, KnownJets(terms, inputs)))
 
 
 class March:
@@ -78,10 +74,22 @@ class March:
         inertia = (1.3 if len(system.evolution.space) == 1 else 2.0) if system.has_fixed_operator else 1.0
         self.steps = step_control(resolution.steps, scheme, resolution.tolerance.of_step, inputs.span, seen, inertia)
         self.meshes, self.formula = resolution.meshes, formula_of(scheme)
-        self.rings = not self.steps.is_rigid and scheme.a_stable and scheme.amplification(-1e9) > 0.5
+        self.rings = not self.steps.is_rigid and lets_stiff_modes_ring(scheme)
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
-        self.steppers, self.jumps = steppers(system, inputs), [*seen.jumps.tolist(), math.inf]
-        self.stepper: Stepper | None = None
+        self.stepper, self.jumps = stepper_for(system, inputs), [*seen.jumps.tolist(), math.inf]
+        self.trials = Trials(
+            self.stepper,
+            self.scale,
+            rtol=resolution.tolerance.of_step,
+            # On several axes, the side conditions hold only to this.
+            rounding=1e-11 if len(system.evolution.space) == 1 else 1e-8,
+            is_linear=system.is_linear,
+            is_rigid=self.steps.is_rigid,
+            judges_steps=isinstance(self.steps, AdaptiveSteps),
+            judges_meshes=not isinstance(self.meshes, RepeatedMeshes),
+        )
+        self.settling = _SETTLING * inputs.duration
+        self.start: History | None = None
         self.history: History | None = None
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
         lifetimes = inputs.lifetimes(set().union(*map(names, system.integrands)))
@@ -104,115 +112,90 @@ class March:
                         raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
                     milestone = self.time
         except (StepFailure, KeyboardInterrupt) as cause:
-            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.scale)) from None
-        run = self.recorder.finish(self.latents.ids, self.scale)
+            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.scale.overall())) from None
+        run = self.recorder.finish(self.latents.ids, self.scale.overall())
         assert run is not None
         return run
 
     def first_sample(self) -> Sample:
         """The initial mean on the first mesh."""
         form = WeakForm(self.system, self.inputs, self.first_mesh())
-        return form.sample(np.array([self.time]), initial_weights(self.problem, self.inputs, form.space, None))
+        return form.sample(np.array([self.time]), initial_weights(self.problem, self.inputs, self.stepper, None))
 
     def first_mesh(self) -> Mesh:
-        """Adapt a mesh to the initial state."""
-        mesh = self.meshes.first()
+        """Adapt a mesh to the initial state, and use it."""
+        mesh = self.meshes.first
         for _ in range(16):
-            space = self.stepper_on(mesh).space
-            watched = initial_weights(self.problem, self.inputs, space, self.columns and Columns(np.empty(0, int)))
-            self.scale.record(space.moments(watched), self.time, 0.0)
-            mesh = self.meshes.for_start(mesh, self.meshes.errors(space, watched[:, None], self.scale.in_space))
-            if mesh is space.mesh:
+            self.stepper.use(mesh)
+            watched = initial_weights(
+                self.problem, self.inputs, self.stepper, self.columns and Columns(np.empty(0, int))
+            )
+            self.trials.begin(watched, self.time)
+            mesh = self.meshes.for_start(mesh, self.meshes.errors(mesh, self.stepper.errors))
+            if mesh is self.stepper.mesh:
                 break
-        return mesh
+        if not self.has_columns and all(unknown.evolves for unknown in self.system.unknowns):
+            self.start = History(self.stepper.mesh, [0.0], watched[:, None], None)
+        return self.stepper.mesh
 
     def advance(self, mesh: Mesh) -> Mesh:
         """Take one step, shorter or on a finer mesh until it is good. Return the mesh for the next."""
-        scale, is_first_try, refinements = self.scale, True, 0
+        steps, meshes, stepper, trials, refinements, polynomial = (
+            self.steps,
+            self.meshes,
+            self.stepper,
+            self.trials,
+            0,
+            None,
+        )
         while True:
-            dt, end = self.steps.propose(self.time)
-            mesh = self.meshes.planned(end - dt / 2) or mesh
+            dt, end = steps.propose(self.time)
+            if (mesh := meshes.planned(end - dt / 2) or mesh) is not stepper.mesh:
+                stepper.use(mesh)
             self.latents.admit(end)
-            stepper = self.stepper_on(mesh)
-            space = stepper.space
             try:
-                history = self.history_on(stepper)
-                polynomial, formula = self.attempt(stepper, history, dt)
+                polynomial = self.attempt(dt, polynomial)
             except StepFailure:
-                if self.steps.shorten(0.3):
+                if steps.shorten(0.3):
                     continue
                 raise
-            moments = space.moments(polynomial.values[:, -1, :2])
-            if is_first_try:
-                scale.anticipate(moments, end)
-            is_first_try = False
             # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
-            leeway = max(1.0, (_SETTLING * self.inputs.duration / (end - self.calm_since)) ** 0.5)
-            excess, order = self.time_error(space, polynomial, history)
-            errors = self.meshes.errors(space, polynomial.values[:, -len(formula.dense_nodes) :, :2], scale.in_space)
-            finer = self.meshes.finer(mesh, errors, leeway) if refinements < 12 else None
+            leeway = max(1.0, (self.settling / (end - self.calm_since)) ** 0.5)
+            excess, errors = trials.excess, meshes.errors(mesh, stepper.errors)
+            finer = meshes.finer(mesh, errors, leeway) if refinements < 12 else None
             if (excess > leeway or finer) and self.history is None:
-                scale.allow_rounding(space.norms(stepper.rounding())[:, 0])
-            factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / order)
+                self.scale.allow_rounding(stepper.rounding())
+            factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
             if finer:
                 mesh, refinements = finer, refinements + 1
-            if excess > leeway and not self.steps.shorten(factor):
+            if excess > leeway and not steps.shorten(factor):
                 if self.time - self.calm_since > 10 * dt:
                     raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
                 # The start is more sudden than these times can tell. The check of the run will say if that matters.
                 excess, factor = leeway, 1.0
             if excess <= leeway and not finer:
                 break
-        self.steps.advance(factor)
-        scale.record(moments, end, dt)
-        mesh = self.meshes.next(mesh, errors, leeway)
-        self.accept(history, polynomial, end)
-        return mesh
+        steps.advance(factor)
+        self.scale.record(dt)
+        self.accept(trials.history, polynomial, end)
+        return meshes.next(mesh, errors, leeway)
 
-    def attempt(self, stepper: Stepper, history: History, dt: float) -> tuple[StepPolynomial, StepFormula]:
-        formula, needed = self.formula, self.formula.depth
-        lacks_history = needed > 1 and not (len(history.lags) >= needed and abs(history.lags[1] / dt - 1) < 1e-9)
-        # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
-        is_settling = self.rings and self.time + dt - self.calm_since < _SETTLING * self.inputs.duration
-        if lacks_history or is_settling:
-            formula = formula_of(radau_above(self.resolution.scheme.order))
-        guess = self.guess(stepper.space, history, formula, dt)
-        stages = stepper.step(formula, self.time, dt, history.states, guess, self.columns, self.precision())
-        return history.polynomial(formula, stages, self.time, dt), formula
-
-    def guess(self, space: Space, history: History, formula: StepFormula, dt: float) -> Array:
-        """The stages from which Newton's method starts: those of a guide, or a parabola through the last step."""
-        if (guide := self.resolution.guide) is not None:
-            step = guide.polynomials[guide.locate(np.array([self.time + dt / 2]))[0]]
-            known = polynomial_at(
-                step.nodes, step.values[:, :, :1], (self.time - step.start + dt * formula.c) / step.step
-            )
-            return known[..., 0] if step.mesh is space.mesh else space.transfer(known[..., 0], step.mesh)
-        if (last := history.last) is None or self.system.is_linear or self.steps.is_rigid:
-            return history.states[:, :1, 0].repeat(len(formula.c), axis=1)
-        picks = sorted({0, len(last.nodes) // 2, len(last.nodes) - 1})
-        return polynomial_at(last.nodes[picks], last.values[:, picks, :1], 1 + formula.c * (dt / last.step))[..., 0]
-
-    def precision(self) -> Precision:
-        if self.steps.is_rigid:
-            # The user's step is exempt from rtol, so that nothing tells how small its error is.
-            least = 1e-11 if len(self.system.evolution.space) == 1 else 1e-8
-            return Precision(np.array([least * block.spread for block in self.scale.blocks]), least, 1e3 * least, True)
-        rtol = self.resolution.tolerance.of_step
-        return Precision(
-            np.array([0.03 * mean for mean, _ in self.scale.in_time]), 0.03 * rtol, min(1e-3, 10 * rtol), False
+    def attempt(self, dt: float, tried: StepPolynomial | None) -> StepPolynomial:
+        """One step on the stepper's mesh. Newton's method starts from what was `tried`, or else from the guide."""
+        formula, columns, guide = self.formula, self.columns, self.resolution.guide
+        history = (
+            self.history.with_columns(1 + columns.count if columns else 1) if self.history else self.first_history()
         )
-
-    def time_error(self, space: Space, polynomial: StepPolynomial, history: History) -> tuple[float, int]:
-        """The step's error in units of what is allowed, and its order in the step."""
-        if not isinstance(self.steps, AdaptiveSteps):
-            return 0.0, 1
-        error, order = interpolation_error(polynomial, history.last)
-        blocks = zip(space.norms(error).tolist(), self.scale.in_time, strict=True)
-        return max(norm / max(most, 1e-300) for block in blocks for norm, most in zip(*block, strict=False)), order
+        lags = history.lags
+        lacks_history = formula.depth > 1 and not (len(lags) >= formula.depth and abs(lags[1] / dt - 1) < 1e-9)
+        # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
+        if lacks_history or (self.rings and self.time + dt - self.calm_since < self.settling):
+            formula = formula_of(radau_above(self.resolution.scheme.order))
+        start = guide.step_at(self.time + dt / 2) if guide and not tried else tried
+        return self.trials.attempt(history, formula, self.time, dt, columns, start, tried is None)
 
     def accept(self, history: History, polynomial: StepPolynomial, end: float) -> None:
-        self.recorder.add(_with_mean_zero(self.system, polynomial), end, [block.band for block in self.scale.blocks])
+        self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.bands)
         self.history = history.after(polynomial, max(self.formula.memory, self.formula.depth))
         gap = self.jumps[bisect_right(self.jumps, end)] - end
         if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
@@ -222,25 +205,17 @@ class March:
             self.history, link = shrunk
             self.recorder.close_window(ids, link)
 
-    def stepper_on(self, mesh: Mesh) -> Stepper:
-        if self.stepper is None or self.stepper.space.mesh is not mesh:
-            self.stepper = self.steppers(mesh)
-        return self.stepper
-
-    def history_on(self, stepper: Stepper) -> History:
-        """The past as artificial data on the step's mesh. Before the first step it is taken from the initial state."""
-        space, columns = stepper.space, self.columns
-        if self.history is not None:
-            width = 1 + (columns.count if columns else 0)
-            return self.history.with_columns(width).on(space)
-        states = initial_weights(self.problem, self.inputs, space, columns)[:, None]
-        if not all(evolves := [unknown.evolves for unknown in self.system.unknowns]):
-            precision, parts = self.precision()._replace(patient=True), self.system.blocks.slices(space.mesh)
-            completed = stepper.step(CONSISTENCY, self.time, 0.0, states, states[:, :, 0], columns, precision)
-            states = np.concatenate(
-                [(states if given else completed)[part] for given, part in zip(evolves, parts, strict=True)]
-            )
-        return History(space.mesh, [0.0], states, None)
+    def first_history(self) -> History:
+        """The initial state as artificial data on the stepper's mesh."""
+        stepper, columns = self.stepper, self.columns
+        if self.start and self.start.mesh is stepper.mesh:
+            return self.start
+        states = initial_weights(self.problem, self.inputs, stepper, columns)[:, None]
+        if not all(unknown.evolves for unknown in self.system.unknowns):
+            completed = self.trials.completed(states, self.time, columns)
+            for unknown, part in zip(self.system.unknowns, self.system.blocks.slices(stepper.mesh), strict=True):
+                states[part] = states[part] if unknown.evolves else completed[part]
+        return History(stepper.mesh, [0.0], states, None)
 
 
 def _with_mean_zero(system: System, polynomial: StepPolynomial) -> StepPolynomial:

@@ -6,16 +6,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
-
-import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import Discontinuity, StepFailure
 from numgp.engines.galerkin.breakpoints import Breakpoints
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.mesh_rules import MeshRules
-from numgp.engines.galerkin.stepper import Allowed, Space
 from numgp.engines.galerkin.system import System
 from numgp.errors import InputError
 from numgp.posterior.trajectory import Mesh
@@ -49,6 +47,7 @@ class MeshControl(ABC):
     is_given: bool = False
     prefers_even: bool = False
 
+    @property
     @abstractmethod
     def first(self) -> Mesh:
         """The mesh on which the initial state is first looked at."""
@@ -57,9 +56,8 @@ class MeshControl(ABC):
         """The mesh at this time, if it is known beforehand."""
         return None
 
-    def errors(self, space: Space, columns: Array, allowed: Allowed) -> list[AxisError]:
-        """What each axis misses of the mean and the test direction (size, nodes, 1 or 2)."""
-        triples = zip(self.breakpoints.mesh_rules, space.mesh, space.interval_errors(columns, allowed), strict=True)
+    def errors(self, mesh: Mesh, by_interval: Sequence[Array]) -> list[AxisError]:
+        triples = zip(self.breakpoints.mesh_rules, mesh, by_interval, strict=True)
         return [AxisError(rules, axis, errors, rules.total_error(axis, errors)) for rules, axis, errors in triples]
 
     def finer(self, mesh: Mesh, errors: list[AxisError], leeway: float) -> Mesh | None:
@@ -81,6 +79,7 @@ class AdaptiveMeshes(MeshControl):
 
     is_hyperbolic: bool = False
 
+    @cached_property
     def first(self) -> Mesh:
         pairs = zip(self.breakpoints.mesh_rules, self.breakpoints.first_guides, strict=True)
         return tuple(rules.first_axis(guides, None) for rules, guides in pairs)
@@ -92,7 +91,10 @@ class AdaptiveMeshes(MeshControl):
             rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even) if total > 0.6 * leeway else axis
             for rules, axis, error, total in errors
         )
-        if self.is_hyperbolic and any(axis.widths.min() < _JUMP_WIDTH[len(mesh)] * np.ptp(axis.edges) for axis in mesh):
+        if self.is_hyperbolic and any(
+            axis.widths.min() < _JUMP_WIDTH[len(mesh)] * error.rules.length
+            for axis, error in zip(mesh, errors, strict=True)
+        ):
             raise Discontinuity(
                 "the solution has a jump there, and the equation is no conservation law that numgp can read"
             )
@@ -124,6 +126,7 @@ class CountedMeshes(MeshControl):
     intervals: tuple[int, ...]
     is_given: bool = True
 
+    @cached_property
     def first(self) -> Mesh:
         marks = self.breakpoints
         return tuple(
@@ -145,13 +148,14 @@ class RepeatedMeshes(MeshControl):
 
     log: Log
 
+    @property
     def first(self) -> Mesh:
         return self.log.meshes[0]
 
     def planned(self, time: float) -> Mesh:
         return self.log.meshes[self.log.step_at(time)]
 
-    def errors(self, space: Space, columns: Array, allowed: Allowed) -> list[AxisError]:
+    def errors(self, mesh: Mesh, by_interval: Sequence[Array]) -> list[AxisError]:
         return []
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import Run, StepFailure
-from numgp.engines.galerkin.error_scale import ErrorScale
-from numgp.engines.galerkin.log import Log
+from numgp.engines.galerkin.log import Log, RunScale
 from numgp.engines.galerkin.resolution import SplineResolution
 from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
@@ -27,7 +26,7 @@ class SplineRun(Run):
     trajectory: SplineTrajectory
     watched: SplineTrajectory
     log: Log
-    scale: ErrorScale
+    scale: RunScale
 
 
 class Recorder:
@@ -64,7 +63,7 @@ class Recorder:
             self.stored += link.nbytes
         self.latest = None
 
-    def finish(self, ids: Array, scale: ErrorScale) -> SplineRun | None:
+    def finish(self, ids: Array, scale: RunScale) -> SplineRun | None:
         """The run so far, unless it has not made a step. Its last state is always kept."""
         if self.latest is not None and not (self.ends and self.ends[-1] >= self.steps[-1][0] - 1e-6 * self.latest.step):
             self._store(self.latest.line_at(self.steps[-1][0]), self.steps[-1][0])

@@ -1,2 +1,7 @@
-cpdef top_jumps(axis, const double[:, ::1] weights)
-cpdef errors_of_jumps(axis, const double[::1] squares, int derivative)
+cdef void fill_jumps(
+    const double[::1] knots, int degree, bint periodic, const double* weights, Py_ssize_t columns, double* out
+) noexcept nogil
+
+cdef void fill_errors(
+    const double[::1] knots, int degree, bint periodic, const double* squares, int derivative, double[::1] out
+) noexcept nogil

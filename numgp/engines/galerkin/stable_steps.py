@@ -13,7 +13,7 @@ from numgp import schemes
 from numgp.arrays import Array
 from numgp.engines.base import Goal
 from numgp.engines.galerkin.accuracy import Accuracy
-from numgp.engines.galerkin.march import march, steppers
+from numgp.engines.galerkin.march import march, stepper_for
 from numgp.engines.galerkin.mesh_control import repeated
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution
@@ -54,10 +54,11 @@ def stable_resolution(accuracy: Accuracy, inputs: Inputs, resolution: SplineReso
 def _spectrum(system: System, run: SplineRun, step: int) -> Array:
     """The eigenvalues of the linearised equations at the end of a step; of a large system only the largest."""
     polynomial = run.watched.polynomials[step]
-    stepper = steppers(system, run.inputs)(polynomial.mesh)
+    stepper = stepper_for(system, run.inputs)
+    stepper.use(polynomial.mesh)
     operator, size = (
         stepper.rate_operator(CONSISTENCY, run.log.ends[step], polynomial.values[:, -1, :1]),
-        stepper.space.size,
+        stepper.size,
     )
     if size <= _DENSE_SIZE:
         return np.linalg.eigvals(operator(np.eye(size)))

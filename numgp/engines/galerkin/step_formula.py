@@ -17,14 +17,14 @@ class StepFormula:
     """m(U_i) - dt Σ_j a_ij f(U_j) = Σ_k p_ik m(y_k) + dt Σ_k q_ik f(y_k), for the equation d/dt m(u) = f(u).
 
     The stages U_i lie at the shares `c` of the step, and the last is the new state. y_0, y_1, ... are the past states,
-    newest first. Between steps the solution is the polynomial through the `dense` stages and `memory` past states.
+    newest first. Between steps the solution is the polynomial through the last `dense` stages and `memory` past states.
     """
 
     a: Array
     c: Array
     p: Array
     q: Array
-    dense: slice
+    dense: int
     memory: int
 
     @cached_property
@@ -33,23 +33,28 @@ class StepFormula:
         return self.p.shape[1]
 
     @cached_property
+    def lags(self) -> Array:
+        """Those of the past states, in steps."""
+        return np.arange(float(self.depth))
+
+    @cached_property
     def dense_nodes(self) -> list[float]:
-        return self.c[self.dense].tolist()
+        return self.c[-self.dense :].tolist()
 
     @cached_property
     def uses_rates(self) -> bool:
         return bool(self.q.any())
 
 
-CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), slice(1), 1)
+CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), 1, 1)
 """A step of no length: it gives the fields that have no time derivative their first value."""
 
 
 @lru_cache(maxsize=32)
 def formula_of(scheme: Scheme) -> StepFormula:
     if isinstance(scheme, Multistep):
-        p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:].copy()
-        return StepFormula(scheme.beta[None, :1], np.ones(1), p, q, slice(1), max(scheme.steps, scheme.order - 1))
+        p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:]
+        return StepFormula(scheme.beta[None, :1], np.ones(1), p, q, 1, max(scheme.steps, scheme.order - 1))
     a, c = scheme.a, scheme.c
     powers = np.arange(1, scheme.stages + 1)
     collocates = np.allclose(a @ c[:, None] ** (powers - 1), c[:, None] ** powers / powers, rtol=0, atol=1e-10)
@@ -58,11 +63,16 @@ def formula_of(scheme: Scheme) -> StepFormula:
         a, c = np.pad(np.vstack([a, scheme.b]), ((0, 0), (0, 1))), np.append(c, 1.0)
     q = np.zeros((len(c), 1))
     if not a[0].any():
-        a, c, q = a[1:, 1:].copy(), c[1:], a[1:, :1].copy()
+        a, c, q = a[1:, 1:], c[1:], a[1:, :1]
     c = np.append(c[:-1], 1.0)
     if collocates and np.all(np.diff(c, prepend=0) > 0):
-        return StepFormula(a, c, np.ones_like(q), q, slice(None), 1)
-    return StepFormula(a, c, np.ones_like(q), q, slice(-1, None), int(np.clip(scheme.order - 1, 1, 5)))
+        return StepFormula(a, c, np.ones_like(q), q, len(c), 1)
+    return StepFormula(a, c, np.ones_like(q), q, 1, int(np.clip(scheme.order - 1, 1, 5)))
+
+
+@lru_cache(maxsize=32)
+def lets_stiff_modes_ring(scheme: Scheme) -> bool:
+    return bool(scheme.a_stable and scheme.amplification(-1e9) > 0.5)
 
 
 def radau_above(order: int) -> RungeKutta:

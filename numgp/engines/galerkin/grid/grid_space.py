@@ -10,7 +10,6 @@ import numpy as np
 
 from numgp.arrays import Array, Orders
 from numgp.engines.galerkin.roughness import errors_of_jumps, top_jumps
-from numgp.engines.galerkin.stepper import Allowed, Moments
 from numgp.engines.galerkin.system import Region, System
 from numgp.posterior.trajectory import Mesh
 from numgp.posterior.windows import padded
@@ -46,7 +45,7 @@ class Quadrature:
 
 
 class GridSpace:
-    """The tensor-product splines of every block on one mesh. `stepper.Space` states what the march asks of it."""
+    """The tensor-product splines of every block on one mesh. `Stepper` states what the march asks of them."""
 
     def __init__(self, system: System, mesh: Mesh) -> None:
         self.system, self.mesh, self.slices = system, mesh, system.blocks.slices(mesh)
@@ -124,15 +123,14 @@ class GridSpace:
                 squares[block] += self._volume_weights @ (values * values)
         return np.sqrt(squares)
 
-    def moments(self, columns: Array) -> list[Moments]:
+    def moments(self, columns: Array) -> Array:
         means = self.means(columns[:, :1])[:, 0] * [unknown.measured == 0 for unknown in self.system.unknowns]
         centred = columns[:, :2].copy()
         centred[:, 0] -= self.spread_out(means)
-        squares = padded(self.norms(centred) ** 2, 2)
-        return list(zip(means.tolist(), *squares.T.tolist(), strict=True))
+        return np.column_stack([means, padded(self.norms(centred) ** 2, 2)])
 
-    def interval_errors(self, columns: Array, allowed: Allowed) -> list[Array]:
-        units = self.spread_out(np.where(np.array(allowed) > 0, allowed, np.inf))
+    def interval_errors(self, columns: Array, allowed: Array) -> list[Array]:
+        units = self.spread_out(np.where(allowed > 0, allowed, np.inf))
         columns = (columns / units[:, None, : columns.shape[2]]).reshape(self.size, -1)
         errors = [np.zeros(axis.widths.size) for axis in self.mesh]
         for block, unknown in enumerate(self.system.unknowns):

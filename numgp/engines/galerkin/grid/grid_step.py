@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +13,25 @@ from numgp.engines.galerkin.grid.algebra import Stages, factorise
 from numgp.engines.galerkin.grid.separable import separable_stages
 from numgp.engines.galerkin.grid.weak_form import Linearisation, Sample, WeakForm
 from numgp.engines.galerkin.step_formula import StepFormula
-from numgp.engines.galerkin.stepper import Precision
 from numgp.inputs.latents import Columns
 
 _EPSILON = np.finfo(float).eps
 
 
-class GridStepper:
+class Tolerances(NamedTuple):
+    """The fields of `stepper.Precision`."""
+
+    absolute: Array
+    relative: float
+    tangent: float
+    patient: bool
+
+
+class GridStep:
     """Takes steps on one mesh, and keeps the factorisation for as long as it stays exact."""
 
     def __init__(self, form: WeakForm) -> None:
-        self.form, self.space = form, form.space
+        self.form = form
         self._starts = np.array([part.start for part in form.space.slices])
         self._measured = np.array([unknown.measured is not None for unknown in form.system.unknowns])
         self._key: tuple[StepFormula, float] | None = None
@@ -36,10 +45,10 @@ class GridStepper:
         formula: StepFormula,
         time: float,
         dt: float,
+        columns: Columns | None,
         states: Array,
         guess: Array,
-        columns: Columns | None,
-        precision: Precision,
+        precision: Tolerances,
     ) -> Array:
         """The stages (size, stages, columns) from the past states (size, past, columns). Column 0 is the mean."""
         form, past = self.form, states[:, : formula.depth]
@@ -86,7 +95,7 @@ class GridStepper:
         return moved[:, np.abs(moved).sum(axis=(0, 2)).argmax()]
 
     def rate_operator(self, formula: StepFormula, time: float, state: Array) -> Callable[[Array], Array]:
-        form, size = self.form, self.space.size
+        form, size = self.form, self.form.space.size
         linear = form.linearise(form.sample(np.array([time]), state))
         jacobian = form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)
         inverse = factorise(form.pattern, form.mass_entries, linear, formula.a, np.ones(size))
@@ -139,7 +148,7 @@ class GridStepper:
         old: Array,
         right: Array,
         columns: Columns | None,
-        precision: Precision,
+        precision: Tolerances,
     ) -> None:
         """Leave the solution in `sample`, and in `stages` a factorisation that is fit for the tangent."""
         form, self.sample = self.form, sample

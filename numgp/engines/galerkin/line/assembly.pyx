@@ -4,9 +4,8 @@ Every method takes the weights of one stage, and the number of its `time` among 
 """
 
 cimport cython
-from libc.string cimport memset
 
-from numgp.splines.basis cimport MAX_WIDTH, add_product, add_scaled, add_scaled_rows
+from numgp.splines.basis cimport MAX_WIDTH, USUAL_WIDTH, add_product, add_scaled
 from numgp.splines.table cimport wrapped
 
 import numpy as np
@@ -14,6 +13,14 @@ import numpy as np
 cdef enum:
     # As `terms.Kind` numbers them.
     UNKNOWN, UNIFORM, VARYING
+
+cdef enum:
+    # The entries of a source in `terms.Formulas`.
+    KIND, NUMBER, ORDER
+
+cdef enum:
+    # The entries of a target.
+    ROW, TEST, BY_KIND, BY_NUMBER, BY_ORDER, TARGET_SIZE
 
 cdef enum:
     # The points of one run of a tape: enough to hide the cost of its calls, and few enough for the fastest cache.
@@ -65,9 +72,9 @@ cdef class Integrals:
         while start < self._last_group(table):
             stop = self._run(table, weights, known, time, start)
             for output in range(self.targets.shape[0]):
-                row = self.targets[output, 0]
+                row = self.targets[output, ROW]
                 if row < self.blocks:
-                    table.integrate(self.targets[output, 1], self.tape.result(output), start, stop, out + row * table.size)
+                    table.integrate(self.targets[output, TEST], self.tape.result(output), start, stop, out + row * table.size)
                 else:
                     out[self.blocks * (table.size - 1) + row] += self.tape.result(output)[0]
             start = stop
@@ -80,24 +87,28 @@ cdef class Integrals:
         """Add ∫ D^test φ_i ∂f/∂(D^k u) D^k φ_j to the Jacobian of that stage, and likewise for the constraints."""
         cdef const double* slopes[MAX_WIDTH]
         cdef Py_ssize_t start = self._first_group(table), stop
-        cdef int output, count, row, block, local
+        cdef int output, count, row, block, term, order, spline
         while start < self._last_group(table):
             stop, output = self._run(table, weights, known, time, start), 0
             while output < self.targets.shape[0]:
                 # The derivatives of one term by one block differ only in k, and share the product with φ_i.
-                row, block, count = self.targets[output, 0], self.targets[output, 3], 0
+                row, block, count = self.targets[output, ROW], self.targets[output, BY_NUMBER], 0
                 while output + count < self.targets.shape[0] and count < MAX_WIDTH and _share_product(
                     &self.targets[output, 0], &self.targets[output + count, 0]
                 ):
                     slopes[count] = self.tape.result(output + count)
                     count += 1
                 if row < self.blocks:
-                    _add_products(table, start, stop, slopes, self.targets[output : output + count], out.bands[time, row, block])
+                    _add_products(
+                        table, start, stop, slopes, &self.targets[output, 0], count, &out.bands[time, row, block, 0, 0]
+                    )
                 else:
-                    for local in range(count * table.width):
-                        out.sides[time, row - self.blocks, block, local % table.width] += slopes[local // table.width][0] * (
-                            table.values[self.targets[output + local // table.width, 4], start, local % table.width, 0]
-                        )
+                    for term in range(count):
+                        order = self.targets[output + term, BY_ORDER]
+                        for spline in range(table.width):
+                            out.sides[time, row - self.blocks, block, spline] += (
+                                slopes[term][0] * table.values[order, start, spline, 0]
+                            )
                 output += count
             start = stop
         if self.rest is not None:
@@ -114,14 +125,15 @@ cdef class Integrals:
         while start < self._last_group(table):
             stop = self._run(table, weights, known, time, start)
             for output in range(self.targets.shape[0]):
-                row, number, varies = self.targets[output, 0], self.targets[output, 3], self.targets[output, 2] == VARYING
+                row, number = self.targets[output, ROW], self.targets[output, BY_NUMBER]
+                varies = self.targets[output, BY_KIND] == VARYING
                 if varies:
                     change = &known.varying_changes[number, moment, start * table.width, 0]
                 else:
                     change = &known.uniform_changes[number, moment, 0, 0]
                 if row < self.blocks:
                     _add_changes(
-                        table, self.targets[output, 1], start, stop, self.tape.result(output), change, varies,
+                        table, self.targets[output, TEST], start, stop, self.tape.result(output), change, varies,
                         &out[row * table.size, 0], columns,
                     )
                 else:
@@ -137,11 +149,11 @@ cdef class Integrals:
         cdef Py_ssize_t stop = min(start + self.tape.capacity // table.width, self._last_group(table))
         cdef int jet, number, moment = min(time, known.uniform.shape[1] - 1)
         for jet in range(self.sources.shape[0]):
-            number = self.sources[jet, 1]
-            if self.sources[jet, 0] == UNKNOWN:
-                table.evaluate(self.sources[jet, 2], weights + number * table.size, 1, start, stop, &self.jets[jet, 0])
+            number = self.sources[jet, NUMBER]
+            if self.sources[jet, KIND] == UNKNOWN:
+                table.evaluate(self.sources[jet, ORDER], weights + number * table.size, 1, start, stop, &self.jets[jet, 0])
                 self.tape.bind(jet, &self.jets[jet, 0], True)
-            elif self.sources[jet, 0] == VARYING:
+            elif self.sources[jet, KIND] == VARYING:
                 self.tape.bind(jet, &known.varying[number, moment, start * table.width], True)
             else:
                 self.tape.bind(jet, &known.uniform[number, moment, 0], False)
@@ -157,23 +169,41 @@ cdef class Integrals:
 
 
 cdef inline bint _share_product(const int* target, const int* other) noexcept nogil:
-    return target[0] == other[0] and target[1] == other[1] and target[3] == other[3]
+    return target[ROW] == other[ROW] and target[TEST] == other[TEST] and target[BY_NUMBER] == other[BY_NUMBER]
 
 
 cdef void _add_products(
-    SplineTable table, Py_ssize_t start, Py_ssize_t stop, const double** slopes, const int[:, ::1] targets,
-    double[:, ::1] band,
+    SplineTable table, Py_ssize_t start, Py_ssize_t stop, const double** slopes, const int* targets, int count,
+    double* band,
+) noexcept nogil:
+    """Add to the band of one pair of blocks, for `count` slopes with their targets."""
+    if table.width == USUAL_WIDTH:
+        _products(table, start, stop, slopes, targets, count, band, USUAL_WIDTH)
+    else:
+        _products(table, start, stop, slopes, targets, count, band, table.width)
+
+
+cdef inline void _products(
+    SplineTable table, Py_ssize_t start, Py_ssize_t stop, const double** slopes, const int* targets, int count,
+    double* band, int width,
 ) noexcept nogil:
     cdef double trial[MAX_WIDTH * MAX_WIDTH]
+    cdef const double* weighted
     cdef Py_ssize_t group, row
-    cdef int term, spline, width = table.width
+    cdef int term, spline, point
     for group in range(start, stop):
-        memset(trial, 0, width * width * sizeof(double))
-        for term in range(targets.shape[0]):
-            add_scaled_rows(trial, slopes[term] + (group - start) * width, &table.weighted[targets[term, 4], group, 0, 0], width)
+        for point in range(width):
+            for spline in range(width):
+                trial[point * width + spline] = 0
+            for term in range(count):
+                weighted = &table.weighted[targets[term * TARGET_SIZE + BY_ORDER], group, point, 0]
+                add_scaled(trial + point * width, slopes[term][(group - start) * width + point], weighted, width)
         for spline in range(width):
             row = wrapped(table.first[group] + spline, table.size)
-            add_product(&band[row, table.degree - spline], &table.values[targets[0, 1], group, spline, 0], trial, width, width)
+            add_product(
+                band + row * (2 * width - 1) + width - 1 - spline, &table.values[targets[TEST], group, spline, 0], trial,
+                width,
+            )
 
 
 cdef void _add_changes(

@@ -24,13 +24,16 @@ cdef class Jacobians:
 
 @cython.final
 cdef class StageMatrix:
-    cdef int stages, half, order
+    cdef SplineTable table
+    cdef int stages, half, rows, order
+    cdef const int[::1] ends
     cdef const unsigned char[::1] evolves
     cdef const unsigned char[:, ::1] leading
     cdef int[::1] places, pivots
     cdef double[::1] balance, sizes, factors
     cdef double[:, ::1] band, work
 
+    cdef void lay_out(self) noexcept nogil
     cdef reserve(self, Py_ssize_t columns)
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale

@@ -30,11 +30,14 @@ cdef class Jacobians:
     def __init__(self, terms, SplineTable table, int stages):
         self.table, self.coupled, self.ends = table, terms.coupled, terms.ends
         blocks = self.coupled.shape[0]
-        self.bands = np.zeros((stages, blocks, blocks, table.size, 2 * table.degree + 1))
+        self.bands = np.empty((stages, blocks, blocks, table.room, 2 * table.degree + 1))
         self.sides = np.zeros((stages, self.ends.shape[0], blocks, table.width))
 
     cdef void clear(self, int stage) noexcept nogil:
-        memset(&self.bands[stage, 0, 0, 0, 0], 0, self.bands.strides[0])
+        cdef int row, column
+        for row in range(self.coupled.shape[0]):
+            for column in range(self.coupled.shape[0]):
+                memset(&self.bands[stage, row, column, 0, 0], 0, self.table.size * self.bands.strides[3])
         if self.ends.shape[0]:
             memset(&self.sides[stage, 0, 0, 0], 0, self.sides.strides[0])
 
@@ -97,32 +100,37 @@ cdef class StageMatrix:
     """The unknowns are ordered by their `places` along the axis, and within a place by stage."""
 
     def __init__(self, terms, SplineTable table, int stages):
-        cdef const int[::1] ends = terms.ends
-        cdef Py_ssize_t blocks = terms.coupled.shape[0], size = table.size, rows = blocks * size + ends.shape[0]
-        cdef Py_ssize_t block, spline, constraint
+        cdef Py_ssize_t blocks = len(terms.coupled), room = blocks * table.room + len(terms.ends)
+        self.table, self.stages = table, stages
+        self.evolves, self.leading, self.ends = terms.evolves, terms.leading, terms.ends
+        # At a clamped end, a derivative of order k holds only k + 1 splines.
+        inside = blocks * (table.degree * (1 + table.periodic) + 1)
+        at_ends = terms.most_at_an_end + (inside if table.periodic else blocks * min(terms.orders, table.width))
+        self.half = stages * max(inside, at_ends) - 1
+        self.places, self.pivots = np.empty(room, np.intc), np.empty(room * stages, np.intc)
+        self.band, self.work = np.empty((room * stages, 3 * self.half + 1)), np.empty((1, room * stages))
+        self.balance, self.sizes, self.factors = np.empty(room), np.empty(room), np.empty(blocks)
+
+    cdef void lay_out(self) noexcept nogil:
+        """For the mesh that the table holds. The multipliers of each end lie beyond its splines."""
+        cdef Py_ssize_t blocks = self.factors.shape[0], size = self.table.size, block, spline, constraint, end
         cdef int[2] counts = [0, 0]
-        self.stages, self.order, self.evolves, self.leading = stages, rows * stages, terms.evolves, terms.leading
-        self.places, self.pivots = np.empty(rows, np.intc), np.empty(self.order, np.intc)
-        # The multipliers of each end lie beyond its splines.
-        for constraint in range(ends.shape[0]):
-            self.places[blocks * size + constraint] = rows - 1 - counts[1] if ends[constraint] else counts[0]
-            counts[ends[constraint]] += 1
+        self.rows = blocks * size + self.ends.shape[0]
+        self.order = self.rows * self.stages
+        for constraint in range(self.ends.shape[0]):
+            end = self.ends[constraint]
+            self.places[blocks * size + constraint] = self.rows - 1 - counts[1] if end else counts[0]
+            counts[end] += 1
         for block in range(blocks):
             for spline in range(size):
                 self.places[block * size + spline] = (
-                    counts[0] + block + blocks * (folded(spline, size) if table.periodic else spline)
+                    counts[0] + block + blocks * (folded(spline, size) if self.table.periodic else spline)
                 )
-        # At a clamped end, a derivative of order k holds only k + 1 splines.
-        inside = blocks * (table.degree * (1 + table.periodic) + 1)
-        at_ends = max(counts[0], counts[1]) + (inside if table.periodic else blocks * min(terms.orders, table.width))
-        self.half = stages * max(inside, at_ends) - 1
-        self.band, self.work = np.empty((self.order, 3 * self.half + 1)), np.empty((1, self.order))
-        self.balance, self.sizes, self.factors = np.empty(rows), np.empty(blocks * size), np.empty(blocks)
 
     cdef reserve(self, Py_ssize_t columns):
         """Make room to solve for so many columns at once."""
         if columns > self.work.shape[0]:
-            self.work = np.empty((columns, self.order))
+            self.work = np.empty((columns, self.work.shape[1]))
 
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
@@ -131,12 +139,12 @@ cdef class StageMatrix:
         cdef int row, column, height = self.band.shape[1], info
         cdef Py_ssize_t index
         # Pivoting compares rows, so each is brought to the size one.
-        for index in range(self.sizes.shape[0]):
-            self.sizes[index] = scale[index // mass.table.size]
+        for index in range(scale.shape[0] * self.table.size):
+            self.sizes[index] = scale[index // self.table.size]
         self.magnitudes(mass, rates, a, self.sizes, self.balance)
-        for index in range(self.balance.shape[0]):
+        for index in range(self.rows):
             self.balance[index] = 1 / self.balance[index] if self.balance[index] > 0 else 1
-        memset(&self.band[0, 0], 0, self.band.shape[0] * self.band.strides[0])
+        memset(&self.band[0, 0], 0, self.order * self.band.strides[0])
         for row in range(scale.shape[0]):
             for column in range(scale.shape[0]):
                 if mass.coupled[row, column]:
@@ -153,8 +161,9 @@ cdef class StageMatrix:
         cdef int block, stage
         for stage in range(self.stages):
             reach += fabs(a[self.stages - 1, stage])
-        out[:] = 0
-        self.factors[:] = 1
+        memset(&out[0], 0, self.rows * sizeof(double))
+        for block in range(self.factors.shape[0]):
+            self.factors[block] = 1
         mass.add_magnitudes(0, self.factors, sizes, out)
         for block in range(self.factors.shape[0]):
             self.factors[block] = reach if self.evolves[block] else 1
@@ -162,32 +171,33 @@ cdef class StageMatrix:
 
     cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil:
         """Turn r (rows, stages, columns) into x and λ, in the columns from `first` on."""
-        cdef int count = values.shape[2] - first, height = self.band.shape[1], stage, column, info
+        cdef int count = values.shape[2] - first, height = self.band.shape[1], length = self.work.shape[1]
+        cdef int stage, column, info
         cdef Py_ssize_t row, place
-        for row in range(values.shape[0]):
+        for row in range(self.rows):
             for stage in range(self.stages):
                 place = self.places[row] * self.stages + stage
                 for column in range(count):
                     self.work[column, place] = self.balance[row] * values[row, stage, first + column]
         dgbtrs(
             "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
-            &self.work[0, 0], &self.order, &info,
+            &self.work[0, 0], &length, &info,
         )
-        for row in range(values.shape[0]):
+        for row in range(self.rows):
             for stage in range(self.stages):
                 place = self.places[row] * self.stages + stage
                 for column in range(count):
                     values[row, stage, first + column] = self.work[column, place]
 
     cdef void _add_blocks(self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column) noexcept nogil:
-        cdef Py_ssize_t size = mass.table.size, spline, other, down = self.band.shape[1] - 1
+        cdef Py_ssize_t size = self.table.size, spline, other, down = self.band.shape[1] - 1
         cdef int offset, i, j, stages = self.stages
         cdef double balance, slope
         cdef double* entries
         for spline in range(size):
             balance = self.balance[row * size + spline]
             for offset in range(mass.bands.shape[4]):
-                other = _neighbour(mass.table, spline, offset)
+                other = _neighbour(self.table, spline, offset)
                 if other < 0:
                     continue
                 entries = self._entry(row * size + spline, column * size + other)
@@ -202,13 +212,13 @@ cdef class StageMatrix:
 
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil:
         """In F each block is measured by its scale, which keeps a condition that joins several free of their units."""
-        cdef Py_ssize_t size = rates.table.size, row, weight, diagonal = self.band.shape[1]
+        cdef Py_ssize_t size = self.table.size, row, weight, diagonal = self.band.shape[1]
         cdef int constraint, block, local, stage
         cdef double slope
         for constraint in range(rates.ends.shape[0]):
             row = scale.shape[0] * size + constraint
             for block in range(scale.shape[0]):
-                for local in range(rates.table.width):
+                for local in range(self.table.width):
                     weight = block * size + rates.side_spline(constraint, local)
                     for stage in range(self.stages):
                         slope = rates.sides[stage, constraint, block, local]

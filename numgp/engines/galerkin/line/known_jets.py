@@ -9,30 +9,33 @@ from numgp.engines.galerkin.line.assembly import KnownValues
 from numgp.engines.galerkin.line.terms import LineTerms, Place
 from numgp.inputs.latents import Columns, Inputs
 from numgp.problem.symbols import TIME
+from numgp.splines import Axis
+from numgp.splines.table import SplineTable
 
 
 class KnownJets:
     """Those of one run. What does not vary in time is evaluated once for each mesh, or once in all."""
 
     def __init__(self, terms: LineTerms, inputs: Inputs) -> None:
-        self.terms, self.inputs, (self.axis,) = terms, inputs, terms.system.evolution.space
+        self.terms, self.inputs, (self.coordinate,) = terms, inputs, terms.system.evolution.space
         places = [*terms.uniform, *terms.varying]
         self._moving = {jet for jet, _ in places if TIME in inputs.coordinates(jet.name)}
         self._is_random = any(jet.name in inputs.random for jet, _ in places)
         self._steady: dict[Place, tuple[Array, Array]] = {}
         self._last: KnownValues | None = None
-        self._points: Array | None = None
+        self._axis: Axis | None = None
         self._ids: Array | None = None
 
-    def at(self, points: Array, times: Array, columns: Columns | None) -> KnownValues:
-        """The jets at these points and times, and their changes along the tangent columns."""
+    def at(self, table: SplineTable, time: float, dt: float, shares: Array, columns: Columns | None) -> KnownValues:
+        """The jets at a table's points and some shares of a step, and their changes along the tangent columns."""
         terms, columns = self.terms, columns if self._is_random else None
         if (ids := columns.ids if columns else None) is not self._ids:
             self._steady, self._last, self._ids = {}, None, ids
-        if terms.varying and points is not self._points:
+        if terms.varying and table.axis is not self._axis:
             self._steady = {place: item for place, item in self._steady.items() if place in terms.uniform}
-            self._last, self._points = None, points
+            self._last, self._axis = None, table.axis
         if self._moving or self._last is None:
+            (points,), times = table.points, time + dt * shares
             count, width, arrays = times.size if self._moving else 1, columns.count if columns else 0, []
             for places, size in ((terms.uniform, 1), (terms.varying, points.size)):
                 values, changes = np.empty((len(places), count, size)), np.empty((len(places), count, size, width))
@@ -45,7 +48,7 @@ class KnownJets:
     def _evaluate(self, place: Place, points: Array, times: Array, columns: Columns | None) -> tuple[Array, Array]:
         """Arrays that broadcast to (times, points) and (times, points, columns)."""
         (jet, end), inputs = place, self.inputs
-        grid = {self.axis: points if end is None else np.array([inputs.box[self.axis][end]]), TIME: times}
+        grid = {self.coordinate: points if end is None else np.array([inputs.box[self.coordinate][end]]), TIME: times}
         values = inputs.on_grid(jet, grid).T
         changes = np.zeros((*values.shape, columns.count if columns else 0))
         if columns and jet.name in inputs.random:

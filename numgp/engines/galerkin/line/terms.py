@@ -61,6 +61,7 @@ class LineTerms:
         self.evolves = np.array([item.evolves for item in system.unknowns] + [False] * len(constraints), np.uint8)
         self.measured = np.array([item.measured is not None for item in system.unknowns], np.uint8)
         self.ends = np.array([item.region[0] for item in constraints], np.intc)
+        self.most_at_an_end = int(np.bincount(self.ends, minlength=1).max())
         self.leading, self.coupled = (
             np.zeros((len(constraints), blocks), np.uint8),
             np.zeros((blocks, blocks), np.uint8),

@@ -1,0 +1,55 @@
+"""The step on several axes as a `Stepper`. Its work is in NumPy and SciPy, so each method takes the GIL back."""
+
+cimport cython
+
+from numgp.engines.galerkin.stepper cimport Precision, Stepper, Transfer
+
+import numpy as np
+
+from numgp.engines.galerkin.grid.grid_step import GridStep, Tolerances
+from numgp.engines.galerkin.grid.weak_form import WeakForm
+
+
+@cython.final
+cdef class GridStepper(Stepper):
+    cdef object system, inputs, on_mesh, prepared
+
+    def __init__(self, system, inputs):
+        self.system, self.inputs = system, inputs
+
+    cpdef use(self, mesh):
+        self.on_mesh = GridStep(WeakForm(self.system, self.inputs, mesh))
+        self.mesh, self.space, self.size = mesh, self.on_mesh.form.space, self.on_mesh.form.space.size
+
+    cdef prepare(self, formula, double time, double dt, columns):
+        self.prepared = formula, time, dt, columns
+
+    cdef int transfer(self, Transfer job) except -1 with gil:
+        np.asarray(job.target)[...] = self.space.transfer(np.asarray(job.source), job.mesh)
+        if job.second_source is not None:
+            np.asarray(job.second_target)[...] = self.space.transfer(np.asarray(job.second_source), job.mesh)
+        return 0
+
+    cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 with gil:
+        absolute = np.array([precision.absolute[block] for block in range(len(self.system.unknowns))])
+        tolerances, out = Tolerances(absolute, precision.relative, precision.tangent, precision.patient), np.asarray(stages)
+        out[...] = self.on_mesh.step(*self.prepared, np.asarray(past), out[:, :, 0].copy(), tolerances)
+        return 0
+
+    cdef int find_moments(self, const double[:, :] state, double[:, ::1] out) except -1 with gil:
+        np.asarray(out)[...] = self.space.moments(np.asarray(state))
+        return 0
+
+    cdef int find_norms(self, const double[:, :] columns, double[:, ::1] out) except -1 with gil:
+        np.asarray(out)[:, : columns.shape[1]] = self.space.norms(np.asarray(columns))
+        return 0
+
+    cdef int find_errors(self, const double[:, :, :] columns, const double[:, ::1] allowed) except -1 with gil:
+        self.errors = self.space.interval_errors(np.asarray(columns), np.asarray(allowed))
+        return 0
+
+    def rounding(self):
+        return self.space.norms(self.on_mesh.rounding())[:, 0]
+
+    def rate_operator(self, formula, double time, state):
+        return self.on_mesh.rate_operator(formula, time, state)

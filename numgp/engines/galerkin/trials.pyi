@@ -1,0 +1,37 @@
+from numgp.arrays import Array
+from numgp.engines.galerkin.error_scale import ErrorScale
+from numgp.engines.galerkin.history import History
+from numgp.engines.galerkin.step_formula import StepFormula
+from numgp.engines.galerkin.stepper import Stepper
+from numgp.inputs.latents import Columns
+from numgp.posterior.spline_trajectory import StepPolynomial
+
+class Trials:
+    history: History
+    order: int
+    def __init__(
+        self,
+        stepper: Stepper,
+        scale: ErrorScale,
+        *,
+        rtol: float,
+        rounding: float,
+        is_linear: bool,
+        is_rigid: bool,
+        judges_steps: bool,
+        judges_meshes: bool,
+    ) -> None: ...
+    @property
+    def excess(self) -> float: ...
+    def begin(self, watched: Array, time: float) -> None: ...
+    def completed(self, states: Array, time: float, columns: Columns | None) -> Array: ...
+    def attempt(
+        self,
+        history: History,
+        formula: StepFormula,
+        time: float,
+        dt: float,
+        columns: Columns | None,
+        guide: StepPolynomial | None,
+        is_first: bool,
+    ) -> StepPolynomial: ...
