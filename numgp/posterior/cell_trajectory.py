@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
-import scipy.sparse
 
 from numgp.arrays import Array, Points
 from numgp.errors import InputError
@@ -54,32 +53,35 @@ class Partition:
             for name, ends in self.ranges.items()
         }
 
+    @cached_property
+    def spline_cells(self) -> dict[str, Array]:
+        """For each spline on a field's axis, the cell whose average is its weight."""
+        mode: Literal["wrap", "clip"] = "wrap" if self.periodic else "clip"
+        return {n: np.arange(self.counts[n]).take(np.arange(axis.size) - 1, mode=mode) for n, axis in self.axes.items()}
+
     def centres(self, name: str) -> Array:
         edges = self.axes[name].edges
         return (edges[1:] + edges[:-1]) / 2
 
-    def curve(self, name: str, x: Array, order: int = 0) -> Any:
-        """The sparse matrix (p, cells) from a field's averages to a derivative of its curve at x.
+    def curve(self, name: str, averages: Array, x: Array, order: int = 0) -> Array:
+        """A derivative of a field's curve at x, shape (p, columns), from its averages (cells, columns).
 
         The curve is the quadratic spline whose weights are the averages, mirrored at the ends. So it is smooth, stays
         within their range, and has exactly their integral.
         """
-        axis, count = self.axes[name], self.counts[name]
-        index = axis.indices(x) - 1
-        cells = index % count if self.periodic else index.clip(0, count - 1)
-        rows = np.arange(0, cells.size + 1, 3)
-        return scipy.sparse.csr_array((axis.values(x, order).ravel(), cells.ravel(), rows), shape=(x.size, count))
+        return self.axes[name].evaluate(averages[self.spline_cells[name]], x, order)
 
     def interpolate(
         self, jet: Jet, points: Points, knots: Array, averages: Callable[[int], Array], width: int
     ) -> Array:
         """A jet at the points, shape (p, width), from its field's averages (cells, width) at each knot in time."""
-        x, (index, share) = points[self.coordinate].clip(*self.ranges[jet.name]), _locate(knots, points[TIME])
+        x, (index, share) = points[self.coordinate].clip(*self.ranges[jet.name]), locate(knots, points[TIME])
         shares = np.array([[-1.0], [1.0]]) / np.diff(knots)[index] if TIME in jet.by else np.array([1 - share, share])
-        values, curve = np.zeros((x.size, width)), self.curve(jet.name, x, jet.by.count(self.coordinate))
+        values, order = np.zeros((x.size, width)), jet.by.count(self.coordinate)
         for knot in np.union1d(index[shares[0] != 0], index[shares[1] != 0] + 1):
             (near,) = np.nonzero((index == knot) | (index == knot - 1))
-            values[near] += shares[knot - index[near], near, None] * (curve[near] @ averages(knot))
+            curve = self.curve(jet.name, averages(knot), x[near], order)
+            values[near] += shares[knot - index[near], near, None] * curve
         return values
 
 
@@ -115,7 +117,7 @@ class CellTrajectory(Trajectory):
 
     def averages(self, time: float, cells: slice = slice(None)) -> Array:
         """The averages at one time, shape (cells, columns)."""
-        (index,), (share,) = _locate(self.knots, np.array([time]))
+        (index,), (share,) = locate(self.knots, np.array([time]))
         return (1 - share) * self.frames[index, cells] + share * self.frames[index + 1, cells]
 
     def last_columns(self) -> tuple[int, list[Array]]:
@@ -138,12 +140,12 @@ class CellTrajectory(Trajectory):
                     f"Cell averages give two derivatives in space, and one in time unless keep= is set, but not {jet}."
                 )
         if self.kept_only:
-            index, share = _locate(self.knots, points[TIME])
+            index, share = locate(self.knots, points[TIME])
             gaps = np.minimum(share, 1 - share) * np.diff(self.knots)[index]
             refuse_unkept(points[TIME][gaps > 1e-7 * np.ptp(self.knots)])
 
 
-def _locate(knots: Array, times: Array) -> tuple[Array, Array]:
+def locate(knots: Array, times: Array) -> tuple[Array, Array]:
     """The interval of each time, and how far along it the time lies."""
-    index = np.searchsorted(knots[1:-1], times, side="right")
-    return index, ((times - knots[index]) / (knots[index + 1] - knots[index])).clip(0, 1)
+    index = knots[1:-1].searchsorted(times, side="right")
+    return index, ((times - knots[index]) / (knots[index + 1] - knots[index])).clip(0.0, 1.0)

@@ -1,54 +1,55 @@
-"""Members that advance as one array on one partition, and the error that a few of them show on half the cells."""
+"""Members that advance as one array on one partition, and the times at which they are kept."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.ndimage
-import scipy.sparse
 
 from numgp import progress
 from numgp.arrays import Array
-from numgp.engines.base import Goal, Resolution, Run, Stopped
+from numgp.engines.base import Goal, Resolution, Run, StepFailure, Stopped
 from numgp.engines.finite_volume.cell_model import CellModel
-from numgp.engines.finite_volume.scheme import march
+from numgp.engines.finite_volume.scheme import March
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
-from numgp.posterior.ripple import REACH, Ripple
 
 PROBES = 8
 MAX_STORED = 24_000_000
 
-# Members go in batches whose arrays fit the processor's cache.
-_BATCH = 16_000
+# Members go in batches whose arrays fit the processor's cache, and a usual ensemble has work for several cores.
+_BATCH, _MOST_MEMBERS = 8000, 32
 _CHECKS_PER_FRAME = 4
-# In a fan and at a contact, the error falls more slowly than the cells' width, so it exceeds the difference.
-_CAUTION = 1.5
-_EXTREMES = (scipy.ndimage.minimum_filter1d, scipy.ndimage.maximum_filter1d)
+# A flow that enters for less than a twentieth of the run brings in little.
+_SIDE_CHECKS = 20
 
 
 @dataclass(frozen=True)
 class CellResolution(Resolution):
-    """Runs on a `partition` end a step at each of the `checks`, and are stored at those that are `stored`."""
+    """Runs on a `partition` end a step at each of the `checks`, and are stored at those that are `stored`.
+
+    Without `dt`, they take the `fewest` steps to a check or more. With two, the run on half the cells can take longer
+    ones, and so show their error too.
+    """
 
     partition: Partition
     checks: Array
     stored: Array
     dt: float | None
+    fewest: int = 2
 
     @property
     def batch(self) -> int:
-        return max(PROBES, 2 ** round(math.log2(_BATCH / self.partition.widths.size)))
+        return min(max(PROBES, 2 ** round(math.log2(_BATCH / self.partition.widths.size))), _MOST_MEMBERS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CellRun(Run):
     resolution: CellResolution
     trajectory: CellTrajectory
-    steps: list[float]
+    steps: int
+    longest_step: float
 
 
 def schedule(
@@ -72,76 +73,45 @@ def schedule(
     return CellResolution(goal, partition, checks, stored, dt)
 
 
-def run_batch(
-    model: CellModel, inputs: Inputs, resolution: CellResolution, watch: Callable[[Array], object] | None = None
-) -> CellRun:
-    """One column for each row of latents. `watch` sees the averages at every check."""
-    partition, knots = resolution.partition, resolution.checks[resolution.stored]
-    frames, steps, filled = np.empty((knots.size, partition.widths.size, len(inputs.nominal))), list[float](), 0
+def run_batch(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
+    """One column for each row of latents."""
+    return _run(model, inputs, resolution, 0)[0]
+
+
+def run_probed(model: CellModel, inputs: Inputs, resolution: CellResolution) -> tuple[CellRun, Array]:
+    """A batch, and its first members at every check. On those, the sides are checked from time to time."""
+    return _run(model, inputs, resolution, PROBES)
+
+
+def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: int) -> tuple[CellRun, Array]:
+    partition, checks, knots = resolution.partition, resolution.checks, resolution.checks[resolution.stored]
+    march = March(model, partition, inputs, checks, resolution.stored, resolution.dt, resolution.fewest, probed)
+    due = [checks.size - 1, *range(0, checks.size - 1, math.ceil(checks.size / _SIDE_CHECKS))[::-1]] if probed else []
+
+    def check_sides() -> None:
+        while model.check_sides and due and due[-1] < march.reached:
+            check = due.pop()
+            model.check_sides(partition, inputs.at(inputs.nominal[:probed]), march.probes[check], checks[check])
 
     def so_far() -> CellRun:
-        trajectory = CellTrajectory(partition, knots[:filled], frames[:filled], resolution.goal.keep is not None)
-        return CellRun(inputs=inputs, resolution=resolution, trajectory=trajectory, steps=steps)
+        frames, is_kept = march.frames[: march.filled], resolution.goal.keep is not None
+        trajectory = CellTrajectory(partition, knots[: march.filled], frames, is_kept)
+        return CellRun(
+            inputs=inputs,
+            resolution=resolution,
+            trajectory=trajectory,
+            steps=march.steps,
+            longest_step=march.longest_step,
+        )
 
     try:
-        # With two steps to a check, the run on half the cells can take longer ones, and so show their error too.
-        for check, (averages, taken) in enumerate(march(model, partition, inputs, resolution.checks, resolution.dt, 2)):
-            if resolution.stored[check]:
-                frames[filled], filled = averages, filled + 1
-            if watch:
-                watch(averages)
-            steps += taken
-            progress.advance_to(resolution.checks[check])
-    except (Stopped, KeyboardInterrupt) as stop:
-        cause, time = (stop.cause, stop.time) if isinstance(stop, Stopped) else (stop, knots[max(filled - 1, 0)])
-        raise Stopped(cause, time, so_far() if filled > 1 else None) from None
-    return so_far()
-
-
-def halved(partition: Partition) -> Partition:
-    return replace(partition, counts={name: (count + 1) // 2 for name, count in partition.counts.items()})
-
-
-def lagging(model: CellModel, inputs: Inputs) -> Inputs:
-    """The first members, as the run on half the cells of an earlier solution left them."""
-    latents = inputs.nominal[:PROBES].copy()
-    if model.ivp.lag is not None:
-        latents[:, : model.ivp.lag.size] += model.ivp.lag
-    return inputs.at(latents)
-
-
-def ripple_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Ripple, Array]:
-    """The error of a batch, and its mean size in each cell. `probes` are the first members at every check.
-
-    It is the difference to those members repeated on half the cells, and between frames that to their own state.
-    """
-    resolution, fine, coarse = run.resolution, run.resolution.partition, halved(run.resolution.partition)
-    smooth, refine = (
-        scipy.sparse.block_diag([source.curve(name, fine.centres(name)) for name in fine.ranges], format="csr")
-        for source in (fine, coarse)
-    )
-    few = replace(run.trajectory, frames=run.trajectory.frames[:, :, :PROBES])
-    values, extremes = np.empty((2, resolution.checks.size, fine.widths.size))
-    sizes, mode = np.zeros(fine.widths.size), "wrap" if fine.periodic else "nearest"
-    for check, (averages, _) in enumerate(march(model, coarse, lagging(model, run.inputs), resolution.checks)):
-        shown, other = smooth @ few.averages(resolution.checks[check]), refine @ averages
-        between = shown - smooth @ probes[check]
-        lag = other - shown + between
-        gap = np.abs(lag) + np.abs(between)
-        values[check], sizes = _rms(gap), sizes + gap.mean(axis=1) / resolution.checks.size
-        reached = [f(shown, REACH, axis=0, mode=mode) - f(other, REACH, axis=0, mode=mode) for f in _EXTREMES]
-        extremes[check] = _rms(between) + _rms(np.abs(reached).sum(axis=0))
-        if not few.kept_only and 0 < check < resolution.checks.size - 1:
-            # A straight line between two checks misses by an eighth of the second difference.
-            values[check] += _rms(np.diff(probes[check - 1 : check + 2], 2, axis=0)[0]) / 8
-    # A difference passes through zero where the error need not.
-    for part in fine.slices.values():
-        for array in (values, extremes):
-            widest = scipy.ndimage.maximum_filter1d(array[:, part], 5, axis=1, mode=mode)
-            average = scipy.ndimage.uniform_filter1d(array[:, part], 9, axis=1, mode=mode)
-            array[:, part] = _CAUTION * (widest + average.clip(0)) / 2
-    return Ripple(fine, model.ivp.dynamics.bounds, resolution.checks, values, extremes, lag.mean(axis=1)), sizes
-
-
-def _rms(values: Array) -> Array:
-    return np.sqrt(np.mean(values**2, axis=1))
+        while not march.is_done:
+            march.advance()
+            check_sides()
+            progress.advance_to(march.time)
+    except StepFailure as failure:
+        check_sides()
+        raise Stopped(failure, march.time, so_far() if march.filled > 1 else None) from None
+    except KeyboardInterrupt as interrupt:
+        raise Stopped(interrupt, knots[max(march.filled - 1, 0)], so_far() if march.filled > 1 else None) from None
+    return so_far(), march.probes

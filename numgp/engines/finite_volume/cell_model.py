@@ -1,17 +1,16 @@
-"""What a run on cells needs to know, and its formulas evaluated for many members at once."""
+"""What a run on cells needs to know, and the averages from which it starts."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array, Box
+from numgp.engines.finite_volume.flow import Flow
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.inputs.initial_value_problem import InitialValueProblem
@@ -19,31 +18,25 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CURVE_DEGREE, Partition
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey, survey
-from numgp.problem.symbols import TIME, Jet, names
+from numgp.problem.symbols import TIME, names
 from numgp.splines import Axis, gauss_rule
 
 # Of a field's range. The narrowest splines hold a lower jump to the default tolerance.
 _CLEAR_JUMP = 0.02
 
 
-class Flow(ABC):
-    """What moves the averages of some members on one partition."""
-
-    @abstractmethod
-    def __call__(self, averages: Array, time: float) -> tuple[Array, float]:
-        """The rate of change of averages (cells, members), and the *pace*: 1 / the longest safe Euler step."""
-
-    def check_sides(self, averages: Array, time: float) -> None:  # noqa: B027
-        """Refuse a side that lacks a value for what enters there."""
-
-
 @dataclass(frozen=True, eq=False)
 class CellModel:
-    """A problem on one axis, and its `flow`. `forcing` are the formulas at whose jumps in time a step must end."""
+    """A problem on one axis, and its `flow`. `forcing` are the formulas at whose jumps in time a step must end.
+
+    `check_sides` refuses averages (cells, members) at a time if a side lacks a value for what enters there.
+    """
 
     ivp: InitialValueProblem
     forcing: Sequence[Expr]
     flow: Callable[[Partition, Inputs], Flow]
+    check_sides: Callable[[Partition, Inputs, Array, float], None] | None = None
+    _rules: dict[tuple[str, int], tuple[Array, Array, Array]] = field(default_factory=dict, init=False)
 
     @property
     def coordinate(self) -> str:
@@ -63,16 +56,25 @@ class CellModel:
         """The initial averages, shape (cells, members), by a quadrature that breaks where the initial state does."""
         inputs, parts = replace(inputs, random={name: _by_cell(item) for name, item in inputs.random.items()}), []
         for name in self.ranges:
+            x, weights, firsts = self._rule(partition, name)
+            program, points = self._starts[name], {self.coordinate: x, TIME: np.full(x.size, inputs.span[0])}
+            (values,) = program({jet: inputs.at_points(jet, points) for jet in program.inputs})
+            values = np.broadcast_to(values, (len(inputs.nominal), x.size))
+            for place in x[~np.isfinite(values).all(axis=0)][:1]:
+                raise InputError(f"The initial state of {name} is not finite at {self.coordinate} = {place:.6g}.")
+            bounds = self.ivp.dynamics.bounds.get(name, (-np.inf, np.inf))
+            parts.append(np.add.reduceat(weights * values.clip(*bounds), firsts, axis=1).T)
+        return np.concatenate(parts)
+
+    def _rule(self, partition: Partition, name: str) -> tuple[Array, Array, Array]:
+        """Gauss points, weights that sum to one in each cell, and each cell's first point. All batches share them."""
+        if (key := (name, partition.counts[name])) not in self._rules:
             edges = partition.axes[name].edges
             x, weights = gauss_rule(np.union1d(edges, self._surveys[name].breaks), 3)
-            (values,) = formulas_at(inputs, [self.ivp.start[name]], self.coordinate, x)(inputs.span[0])
-            values = np.broadcast_to(values, (x.size, len(inputs.nominal)))
-            for place in x[~np.isfinite(values).all(axis=1)][:1]:
-                raise InputError(f"The initial state of {name} is not finite at {self.coordinate} = {place:.6g}.")
-            first, bounds = np.searchsorted(x, edges[:-1]), self.ivp.dynamics.bounds.get(name, (-np.inf, np.inf))
-            sums = np.add.reduceat(weights[:, None] * values.clip(*bounds), first)
-            parts.append(sums / np.add.reduceat(weights, first)[:, None])
-        return np.concatenate(parts)
+            firsts = np.searchsorted(x, edges[:-1])
+            totals = np.repeat(np.add.reduceat(weights, firsts), np.diff(firsts, append=x.size))
+            self._rules[key] = x, weights / totals, firsts
+        return self._rules[key]
 
     @cached_property
     def jumps(self) -> Array:
@@ -94,6 +96,10 @@ class CellModel:
             if np.any(np.abs(after - before) > _CLEAR_JUMP * np.ptp(values)):
                 return True
         return False
+
+    @cached_property
+    def _starts(self) -> dict[str, Program]:
+        return {name: Program([expression]) for name, expression in self.ivp.start.items()}
 
     @cached_property
     def _surveys(self) -> dict[str, Survey]:
@@ -119,24 +125,3 @@ def _by_cell(item: RandomField) -> RandomField:
     (axis,) = item.axes
     rows = (np.arange(axis.widths.size) + 1) % axis.size
     return replace(item, axes=(Axis(axis.edges, degree=0),), mean=item.mean[rows], factor=item.factor[rows])
-
-
-def inputs_at(inputs: Inputs, jets: Sequence[Jet], coordinate: str, x: Array) -> Callable[[float], dict[Jet, Any]]:
-    """The inputs among these jets at the places x, as a function of time; each of shape (p, members) or (p, 1)."""
-    given = [jet for jet in jets if jet.name in inputs]
-    moving = [jet for jet in given if TIME in inputs.coordinates(jet.name)]
-
-    def at(chosen: Sequence[Jet], time: float) -> dict[Jet, Any]:
-        points = {coordinate: x, TIME: np.full(x.size, time)} if chosen else {}
-        values = (np.atleast_2d(inputs.at_points(jet, points)) for jet in chosen)
-        return {jet: np.broadcast_to(rows, (len(rows), x.size)).T for jet, rows in zip(chosen, values, strict=True)}
-
-    steady = at([jet for jet in given if jet not in moving], inputs.span[0])
-    return lambda time: steady | at(moving, time)
-
-
-def formulas_at(inputs: Inputs, expressions: Sequence[Expr], coordinate: str, x: Array) -> Callable[[float], list[Any]]:
-    """Expressions of the inputs at the places x, as a function of time."""
-    program = Program(expressions)
-    values = inputs_at(inputs, program.inputs, coordinate, x)
-    return lambda time: program(values(time))

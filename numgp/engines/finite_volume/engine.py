@@ -9,14 +9,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import Checked, Engine, Goal, Options, Pilot, Run, Stopped, value_range
+from numgp.engines.base import Checked, Engine, Goal, Options, Pilot, Run, StepFailure, Stopped, value_range
 from numgp.engines.finite_volume import batches, scheme
-from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch
+from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch, run_probed
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
-from numgp.engines.finite_volume.fluxes import Transport
+from numgp.engines.finite_volume.godunov import Godunov
+from numgp.engines.finite_volume.half_cells import repeated, ripple_of
 from numgp.engines.finite_volume.law import conservation_law
 from numgp.engines.finite_volume.roads.network import Network
-from numgp.engines.finite_volume.roads.traffic import traffic_model
+from numgp.engines.finite_volume.roads.road_model import traffic_model
+from numgp.engines.finite_volume.rusanov import Rusanov
+from numgp.engines.finite_volume.sides import check_sides
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
@@ -84,8 +87,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         pilot = self._refined(centre, run.resolution, self._nominal_distance, 1 + 2 * run.inputs.count)
         assert isinstance(pilot.resolution, CellResolution)
         run = run if pilot.resolution is run.resolution else self.run(run.inputs, pilot.resolution)
-        coarse = replace(run.resolution, partition=batches.halved(run.resolution.partition), dt=None)
-        reference = run_batch(self.model, batches.lagging(self.model, centre), coarse)
+        reference = repeated(self.model, centre, run.resolution)
         return Checked(run, Difference(run.trajectory, reference.trajectory), pilot.size)
 
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
@@ -103,7 +105,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         assert isinstance(run, CellRun)
         counts = list(run.resolution.partition.counts.values())
         return {
-            "scheme": f"{scheme.NAME}, {len(run.steps)} steps of at most {max(run.steps):.3g}",
+            "scheme": f"{scheme.NAME}, {run.steps} steps of at most {run.longest_step:.3g}",
             "points": f"{value_range(counts, 'd')} cell averages for each field",
             "error measure": "the mean absolute difference to a run on half the cells",
         }
@@ -135,15 +137,16 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
         model, options, goal = self.model, self.options, resolution.goal
         while True:
-            partition, (run, probes) = resolution.partition, self._watched_batch(inputs, resolution)
-            if len(run.steps) > 2 * max(_steps(partition, distance), 2 * len(probes)) and not (
+            partition = resolution.partition
+            run, probes = run_probed(model, inputs.at(inputs.nominal[: resolution.batch]), resolution)
+            if run.steps > 2 * max(_steps(partition, distance), 2 * len(probes)) and not (
                 options.dt or run.trajectory.kept_only
             ):
                 # The scout missed a fast and narrow wave, so the frames are too far apart.
-                distance = len(run.steps) * partition.widths.min()
+                distance = run.steps * partition.widths.min()
                 resolution = self._schedule(goal, partition, distance, runs)
                 continue
-            ripple, sizes = batches.ripple_of(model, run, probes)
+            ripple, sizes = ripple_of(model, run, probes)
             error, band = self._relative(run, sizes)
             wanted = goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR)
             affordable = math.sqrt(_MOST_WORK / (2 if goal.rtol else 3) / _work(partition, distance, runs))
@@ -154,44 +157,30 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             resolution = self._schedule(goal, partition, distance, runs)
             del run, probes, ripple
 
-    def _watched_batch(self, inputs: Inputs, resolution: CellResolution) -> tuple[CellRun, Array]:
-        """The first batch, and its first members at every check, where the sides are checked from time to time."""
-        few, partition, checks = inputs.at(inputs.nominal[:PROBES]), resolution.partition, resolution.checks
-        flow, probes = self.model.flow(partition, few), np.empty((checks.size, partition.widths.size, len(few.nominal)))
-        counter, stride = iter(range(checks.size)), math.ceil(checks.size / 20)
-
-        def watch(averages: Array) -> None:
-            probes[check := next(counter)] = averages[:, :PROBES]
-            if check % stride == 0 or check == checks.size - 1:
-                flow.check_sides(probes[check], checks[check])
-
-        return run_batch(self.model, inputs.at(inputs.nominal[: resolution.batch]), resolution, watch), probes
-
     @cached_property
     def _nominal_distance(self) -> float:
         return self._distance(self.ivp.inputs.at(self.ivp.inputs.nominal[None]))
 
     def _distance(self, inputs: Inputs) -> float:
         """How far the fastest wave travels during the run, as these members show it on a few cells."""
-        partition, span = self.model.partition(_SCOUT_CELLS), inputs.span
-        flow, start = self.model.flow(partition, inputs), self.model.start(partition, inputs)
-        distance = flow(start, span[0])[1] * inputs.duration / scheme.EULER_STEPS * partition.widths.min()
+        partition, times = self.model.partition(_SCOUT_CELLS), np.linspace(*inputs.span, 9)
+        march = scheme.March(self.model, partition, inputs, times, np.zeros(times.size, bool))
+        distance = march.speed(partition.widths.min()) * inputs.duration
         if np.isfinite(distance):
             _check_size(partition, 1, distance, None)
         if self.is_network:
             return distance
-        steps = 0
         try:
-            for _, taken in scheme.march(self.model, partition, inputs, np.linspace(*span, 9)):
-                steps += len(taken)
-        except Stopped:
-            steps = max(steps, _SCOUT_CELLS)
-        return 1.1 * steps * partition.widths.min()
+            while not march.is_done:
+                march.advance()
+        except StepFailure:
+            return 1.1 * max(march.steps, _SCOUT_CELLS) * partition.widths.min()
+        return 1.1 * march.steps * partition.widths.min()
 
     def _relative(self, run: CellRun, errors: Array) -> tuple[float, float]:
         """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
         cells, ratios = run.trajectory, []
-        frames = cells.frames[:: max(1, len(cells.knots) // 10), :, :32]
+        frames = cells.frames[:: max(1, len(cells.knots) // 10)]
         for part in [slice(None)] if self.is_network else list(cells.partition.slices.values()):
             spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), 1e-300)
             ratios.append([errors[part].mean() / spread, frames[:, part].std(axis=2).mean() / spread])
@@ -234,7 +223,10 @@ def for_roads(ivp: InitialValueProblem, options: Options) -> Engine | None:
 
 def for_shocks(ivp: InitialValueProblem, options: Options) -> FiniteVolumeEngine | None:
     law = conservation_law(ivp.dynamics) if isinstance(ivp.dynamics, Evolution) else None
-    return FiniteVolumeEngine(CellModel(ivp, law.forcing, partial(Transport, law)), options) if law else None
+    if law is None:
+        return None
+    flow = partial(Godunov if len(law.fields) == 1 else Rusanov, law)
+    return FiniteVolumeEngine(CellModel(ivp, law.forcing, flow, partial(check_sides, law)), options)
 
 
 def for_initial_shocks(ivp: InitialValueProblem, options: Options) -> Engine | None:

@@ -4,16 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import sympy
 from sympy import Expr
 
 from numgp.problem.evolution import Evolution
+from numgp.problem.program import Program
 from numgp.problem.symbols import Diff, Jet, is_affine, jets, names, partial, solved_for
 from numgp.splines import gauss_rule
 
 _NODES = 12
+
+
+@dataclass(frozen=True)
+class LawPrograms:
+    """`waves` and `source` give their terms, and then the Jacobian of those by the fields, row by row.
+
+    `sides` give the values at each end. `bend` is f'' of a single field's flux, unless that is a parabola or a line.
+    """
+
+    waves: Program
+    source: Program
+    carried: Program
+    sides: tuple[Program, ...]
+    bend: Program | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,23 @@ class ConservationLaw:
     @property
     def forcing(self) -> list[Expr]:
         return [*self.flux, *self.source, *(item for side in self.sides for item in side.values() if item is not None)]
+
+    @property
+    def given_rows(self) -> list[list[int]]:
+        """At each end, the numbers of the fields that have a value."""
+        return [[self.fields.index(name) for name, value in side.items() if value is not None] for side in self.sides]
+
+    @cached_property
+    def programs(self) -> LawPrograms:
+        fields = [Jet(name) for name in self.fields]
+        waves, source = (
+            Program([*terms, *(partial(term, field) for term in terms for field in fields)])
+            for terms in (self.flux, self.source)
+        )
+        sides = tuple(Program(value for value in side.values() if value is not None) for side in self.sides)
+        speed = partial(self.flux[0], fields[0])
+        bend = None if len(fields) > 1 or is_affine(speed, fields) else Program([partial(speed, fields[0])])
+        return LawPrograms(waves, source, Program(self.carried), sides, bend)
 
 
 def conservation_law(evolution: Evolution) -> ConservationLaw | None:

@@ -12,6 +12,9 @@ import numgp as ng
 from benchmarks.roads import STARTS, against_monte_carlo, godunov, noisy_network
 from numgp.engines.finite_volume.roads.diagram import diagram
 from numgp.engines.finite_volume.roads.junctions import JunctionRule
+from numgp.problem.parser import Scope
+from numgp.problem.program import Program
+from numgp.problem.symbols import Jet
 
 CROSSING = ng.Junction(["a", "b"], ["c", "d"], split=[[0.4, 0.3], [0.6, 0.7]])
 NETWORK = ng.RoadNetwork(dict.fromkeys("abcd", 1.0), [CROSSING], inflow={"a": 0.3, "b": 0.4})
@@ -30,8 +33,9 @@ def cars(solution, network, t, read=lambda prediction: prediction.mean):
 
 
 def passed(split, priority, demand, supply):
-    rule = JunctionRule(np.array([split], float), np.array([priority], float), 1)
-    return rule(np.reshape(demand, (1, -1, 1)), np.reshape(supply, (1, -1, 1)))[0].ravel()
+    flux = np.array([*demand, *supply], float)[:, None]
+    JunctionRule(np.array(split, float), np.array(priority, float), range(len(flux)), 1, 1.0).share(flux)
+    return flux[: len(demand), 0]
 
 
 @pytest.fixture(scope="module")
@@ -50,22 +54,22 @@ def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
     rng = np.random.default_rng(seed)
     # Small whole numbers make closed exits, equal columns and degenerate corners common.
     draw = (lambda *shape: rng.integers(0, 3, shape) / 2) if ties else (lambda *shape: rng.random(shape))
-    splits = draw(2, m, n)
-    splits[:, 0] += splits.sum(axis=1) == 0
-    splits /= splits.sum(axis=1, keepdims=True)
-    priorities = 0.5 + draw(2, n)
-    rule = JunctionRule(splits, priorities, 2)
+    split = draw(m, n)
+    split[0] += split.sum(axis=0) == 0
+    split /= split.sum(axis=0)
+    priority = 0.5 + draw(n)
+    rule = JunctionRule(split, priority, range(n + m), 3, 1.0)
     for _ in range(2):
-        demand, supply = draw(2, n, 2), draw(2, m, 2)
-        leaving, entering = rule(demand, supply)
-        assert np.all(entering <= supply + 1e-10)
-        for junction, run in np.ndindex(2, 2):
-            split, room, flux = splits[junction], supply[junction, :, run], leaving[junction, :, run]
-            bounds = [(0, most) for most in demand[junction, :, run]]
+        demand, supply = draw(n, 3), draw(m, 3)
+        rule.share(fluxes := np.vstack([demand, supply]))
+        assert np.all(fluxes[n:] <= supply + 1e-10)
+        for run in range(3):
+            room, flux = supply[:, run], fluxes[:n, run]
+            bounds = [(0, most) for most in demand[:, run]]
             greatest = -scipy.optimize.linprog(-np.ones(n), split, room, bounds=bounds).fun
             assert flux.sum() == pytest.approx(greatest, abs=1e-9)
             # No other greatest flux lies downhill of Σ q²/priority.
-            slope = flux / priorities[junction]
+            slope = flux / priority
             least = scipy.optimize.linprog(slope, split, room, np.ones((1, n)), [greatest], bounds=bounds).fun
             assert slope @ flux == pytest.approx(least, abs=1e-6)
 
@@ -137,7 +141,7 @@ def test_any_concave_flux_moves_a_queue_at_its_shock_speed(flux, jam, critical):
     found = diagram(flux)
     assert (found.jam, found.critical) == pytest.approx((jam, critical), rel=1e-6)
     low, high = 0.15 * jam, 0.97 * jam
-    speed = np.diff(found(np.array([low, high])))[0] / (high - low)
+    speed = np.diff(Program([Scope(()).expression(flux)])({Jet("rho"): np.array([low, high])})[0])[0] / (high - low)
     road, t = ng.RoadNetwork({"a": 1}, inflow={"a": low}, flux=flux), 0.2 / found.speed
     solution = ng.solve(road, {"a": lambda x: np.where(x < 0.5, low, high)}, t_end=t, points=200)
     x = np.linspace(0, 0.7, 701)

@@ -8,39 +8,23 @@ import numpy as np
 import scipy.optimize
 
 from numgp.arrays import Array
-from numgp.engines.finite_volume.scheme import filled
 from numgp.errors import InputError
 from numgp.problem.parser import Scope
 from numgp.problem.program import Program
+from numgp.problem.symbols import Larger, Less, Where
 
 _SAMPLES = 1024
 
 
 @dataclass(frozen=True)
 class Diagram:
-    """f rises from 0 to its `capacity` at the `critical` density, and is 0 again at `jam`. |f'| is `speed` at most.
-
-    A `steep` formula, such as ρ log(1/ρ), has no greatest slope, and is cut to that speed at its very ends.
-    """
+    """f rises from 0 to its `capacity` at the `critical` density, and is 0 again at `jam`. |f'| is `speed` at most."""
 
     program: Program
     critical: float
     jam: float
     capacity: float
     speed: float
-    steep: bool
-
-    def __call__(self, density: Array) -> Array:
-        (flux,) = self.program({self.program.inputs[0]: density})
-        return np.fmin(flux, self.speed * np.minimum(density, self.jam - density)) if self.steep else flux
-
-    def demand(self, density: Array) -> Array:
-        """What can leave a cell."""
-        return self(np.minimum(density, filled(density.shape, self.critical)))
-
-    def supply(self, density: Array) -> Array:
-        """What can enter a cell."""
-        return self(np.maximum(density, filled(density.shape, self.critical)))
 
     def check_density(self, values: Array, what: str) -> None:
         """Refuse exact densities that no road can have."""
@@ -79,7 +63,15 @@ def diagram(text: str) -> Diagram:
         raise InputError(f"{expected}, but {text!r} is not so between 0 and {jam:g}.")
     peak = scipy.optimize.minimize_scalar(lambda s: -flux(s * jam), bounds=(0, 1), options={"xatol": 1e-12})
     end_speed = float(ends.max() / (1e-9 * jam))
-    steep = end_speed > 1.05 * speed or not np.isfinite(flux(jam * np.array([-1e-9, 0, 1, 1 + 1e-9]))).all()
-    return Diagram(
-        program, peak.x * jam, float(jam), -float(peak.fun), speed if steep else max(speed, end_speed), steep
-    )
+    if end_speed > 1.05 * speed or not np.isfinite(flux(jam * np.array([-1e-9, 0, 1, 1 + 1e-9]))).all():
+        program = _cut(program, float(jam), speed)
+    else:
+        speed = max(speed, end_speed)
+    return Diagram(program, peak.x * jam, float(jam), -float(peak.fun), speed)
+
+
+def _cut(program: Program, jam: float, speed: float) -> Program:
+    """A formula such as ρ log(1/ρ) has no greatest slope, or no value at its very ends. There it gets this speed."""
+    (flux,), density = program.expressions, program.inputs[0].symbol
+    tent = -speed * Larger(-density, density - jam)
+    return Program([Where(Less(flux, tent), flux, tent)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from numgp.problem.dynamics import PLACE, Dynamics, RoadMap
 from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.parser import Scope, suggestion
 from numgp.problem.problem import check_names
+from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
 
 SCOPE = Scope((PLACE, TIME))
@@ -143,6 +145,10 @@ class Network(Dynamics):
     diagram: Diagram
     junctions: tuple[Junction, ...]
     inflow: Mapping[str, Expr]
+
+    @cached_property
+    def inflow_program(self) -> Program:
+        return Program(self.inflow.values())
 
 
 def network_dynamics(network: RoadNetwork, initial: Mapping[str, Any]) -> Network:

@@ -1,0 +1,13 @@
+"""The right-hand side of the equations on cells, which is all that the scheme knows of a problem."""
+
+
+cdef class Flow:
+    """What moves the averages of some `members` on one partition. It owns its scratch, so it serves one run.
+
+    Arrays on cells or faces are flat, with the members of one place side by side. So a loop over all of a field's
+    places and members is one loop, in which a neighbour lies `members` further on.
+    """
+
+    cdef int rate(self, const double* averages, double time, double* out) except -1 nogil:
+        """Write the rate of change of the averages, and set the *pace*: 1 / the longest safe Euler step."""
+        raise NotImplementedError

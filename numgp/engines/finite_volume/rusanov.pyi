@@ -1,0 +1,3 @@
+from numgp.engines.finite_volume.transport import Transport
+
+class Rusanov(Transport): ...

@@ -1,0 +1,31 @@
+from numgp.arrays import Array
+from numgp.engines.finite_volume.cell_model import CellModel
+from numgp.inputs.latents import Inputs
+from numgp.posterior.cell_trajectory import Partition
+
+NAME: str
+MAX_STEPS: int
+
+class March:
+    frames: Array
+    probes: Array
+    reached: int
+    filled: int
+    steps: int
+    time: float
+    longest_step: float
+    def __init__(
+        self,
+        model: CellModel,
+        partition: Partition,
+        inputs: Inputs,
+        times: Array,
+        stored: Array,
+        dt: float | None = None,
+        fewest: int = 1,
+        probed: int = 0,
+    ) -> None: ...
+    @property
+    def is_done(self) -> bool: ...
+    def speed(self, width: float) -> float: ...
+    def advance(self) -> None: ...
