@@ -1,6 +1,6 @@
 """Names for the array types in annotations, and points on a grid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,3 +18,8 @@ Points = Mapping[str, Array]
 def flat_grid(lines: Mapping[str, ArrayLike]) -> dict[str, Array]:
     """Every combination of the values along each coordinate, in C order."""
     return {name: grid.ravel() for name, grid in zip(lines, np.meshgrid(*lines.values(), indexing="ij"), strict=True)}
+
+
+def stack(arrays: Sequence[Array]) -> Array:
+    """Contiguous floats with a new leading axis. One array alone is not copied if it is such already."""
+    return np.ascontiguousarray(arrays[0][None] if len(arrays) == 1 else arrays, float)

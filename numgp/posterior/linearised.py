@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from numgp.arrays import Array, Points
 from numgp.inputs.latents import Inputs
@@ -141,16 +143,22 @@ class Linearised(Posterior):
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         omegas, extras = draw_chain(self.windows, self.extra, n, seed)
         if seed is None and self.shifts and len(omegas) == 1:
-            # The balanced design is finest along its first variables, so let those be what moves the fronts.
-            directions = np.linalg.svd(np.vstack(self.last_factors()[1]))[2]
-            own, signs = len(directions), np.copysign(1.0, directions.sum(axis=1, keepdims=True))
-            omegas[0][:, :own] = omegas[0][:, :own] @ (directions * signs)
+            own = len(self._principal_directions)
+            omegas[0][:, :own] = omegas[0][:, :own] @ self._principal_directions
 
         def drawn(jet: Jet) -> Array:
             offset, factor = self.additions(unit(jet, points), points)
-            return self.realise(jet, points, omegas) + offset + extras @ factor.T
+            columns, latents = np.column_stack([offset, factor]), np.column_stack([np.ones(n), extras])
+            # In place, since fresh memory for a second array of draws costs more than the product.
+            return dgemm(1, columns, latents.T, 1, self.realise(jet, points, omegas).T, overwrite_c=True).T
 
         return within(self.bounds, drawn, jets)
+
+    @cached_property
+    def _principal_directions(self) -> Array:
+        """The balanced design is finest along its first variables. This rotation lets those move the fronts."""
+        directions = np.linalg.svd(np.vstack(self.last_factors()[1]))[2]
+        return directions * np.copysign(1.0, directions.sum(axis=1, keepdims=True))
 
     def last_factors(self) -> tuple[int, list[Array]]:
         """The window of the end, and the factor of each block's weights there in that window's own latents."""

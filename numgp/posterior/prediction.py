@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.special
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, stack
 from numgp.errors import InputError
 from numgp.posterior.distribution import Form, Posterior
+from numgp.posterior.summaries import sample_moments, tail_quantiles
 from numgp.problem.data import as_count, as_number, as_seed
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, is_affine, partial
@@ -83,12 +84,12 @@ class Prediction:
         if self._is_gaussian:
             half_width = scipy.special.ndtri((1 + p) / 2) * self.std
             return self.mean - half_width, self.mean + half_width
-        n = self._posterior.members
-        scores = np.random.default_rng(0).permutation(scipy.special.ndtri((np.arange(n) + 0.5) / n))
-        noise = (self._noise_std * scores)[:, :, None]
-        levels = [(1 - p) / 2, (1 + p) / 2]
-        parts = [np.quantile(members + noise, levels, axis=1, method="hazen") for members in self._members()]
-        lower, upper = np.concatenate(parts, axis=2).reshape(2, *self._shape)
+        noises = self._noise_std * _shuffled_scores(self._posterior.members)
+        parts = [
+            [tail_quantiles(draws, noise, (1 - p) / 2) for draws, noise in zip(members, noises, strict=True)]
+            for members in self._members()
+        ]
+        lower, upper = np.concatenate(parts, axis=2).swapaxes(0, 1).reshape(2, *self._shape)
         return lower, upper
 
     def sample(self, n: int, rng: Any = None) -> Array:
@@ -112,7 +113,7 @@ class Prediction:
         if self._is_gaussian:
             parts = [self._gaussian_moments(part) for part in self._parts(200)]
         else:
-            parts = [(members.mean(axis=1), members.var(axis=1)) for members in self._members()]
+            parts = [sample_moments(members) for members in self._members()]
         mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))
         if self._jets and self._count and (centre := self._posterior.centre(self._jets, self._points)) is not None:
             for row, expression in enumerate(self._expressions):
@@ -163,13 +164,19 @@ class Prediction:
         return [slice(start, start + size) for start in range(0, max(1, self._count), size)]
 
     def _defined(self, results: Sequence[Any], shape: tuple[int, ...]) -> Array:
-        stacked = np.stack([np.broadcast_to(result, shape) for result in results])
+        stacked = stack([np.broadcast_to(result, shape) for result in results])
         if not np.isfinite(stacked).all():
             raise InputError(
                 "The expression is undefined at some of these points, or for some values within the band, as the "
                 "root of a negative number is. Guard it, for instance as sqrt(max(u, 0))."
             )
         return stacked
+
+
+@lru_cache(maxsize=8)
+def _shuffled_scores(n: int) -> Array:
+    """n evenly spread quantiles of the standard normal, in an order that has nothing to do with that of the draws."""
+    return np.random.default_rng(0).permutation(scipy.special.ndtri((np.arange(n) + 0.5) / n))
 
 
 def _take(arrays: Mapping[Any, Array], part: slice) -> dict[Any, Any]:

@@ -44,6 +44,22 @@ def test_a_nonlinear_expression_has_its_own_quantiles(solution):
     )
 
 
+@pytest.fixture(scope="module")
+def ensemble():
+    data = ng.Data(MODE[:, 0], x=X, noise_std=0.3)
+    problem = ng.Problem("u_t = 0.01*u_xx", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"})
+    return ng.solve(problem, {"u": data}, t_end=0.1, propagate="ensemble")
+
+
+@pytest.mark.parametrize("p", [1e-9, 0.3, 0.875, 0.9, 0.95, 0.999])
+def test_an_ensemble_has_the_statistics_of_its_members(ensemble, p):
+    found = ensemble.predict(["u**2", "max(u, 0.5)"], x=np.random.default_rng(0).random(50), t=0.1)
+    members = found.sample(ensemble.posterior.members)
+    np.testing.assert_allclose([found.mean, found.std], [members.mean(axis=0), members.std(axis=0)], atol=1e-12)
+    quantiles = np.quantile(members, [(1 - p) / 2, (1 + p) / 2], axis=0, method="hazen")
+    np.testing.assert_allclose(found.interval(p), quantiles, atol=1e-12)
+
+
 def test_a_draw_is_the_same_solution_in_every_prediction(solution):
     a = solution.params["a"].sample(5, rng=4)
     np.testing.assert_allclose(
