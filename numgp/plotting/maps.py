@@ -93,40 +93,42 @@ def network_frames(
         else:
             ax.get_legend().remove()
     figure.suptitle(" ")  # Room for the legend and the time.
+    caption = figure.text(0.02, 0.95, "", fontsize="large")
 
     for frame, time in enumerate(times):
-        artists = [chart.draw(time), figure.text(0.02, 0.95, f"t = {time:.4g}", fontsize="large")]
+        caption.set_text(f"t = {time:.4g}")
+        artists = [chart.draw(time), caption]
         artists += [
             item for picture, taken in zip(pictures, snapshots, strict=True) for item in picture.draw(taken[frame])
         ]
         for artist in artists:
             artist.set_animated(animated)
         yield figure
-        for artist in artists:
-            artist.remove()
 
 
 class _Map:
     """The roads as lines, each with its name and an arrow beside it."""
 
     def __init__(self, ax: Any, network: RoadMap, posterior: Posterior) -> None:
-        self.ax, self.network, self.posterior = ax, network, posterior
+        self.network, self.posterior = network, posterior
         paths = road_paths(network)
         shares, small = np.linspace(0, 1, _SEGMENTS + 1), len(paths) > MAX_PROFILES
         lines = np.array([path(shares) for path in paths.values()])
-        self.segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
+        segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
         jam = network.jam
         self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, jam, 26), 256), "RdYlGn_r")
-        self.width = 4 if small else 9
-        ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=self.width + 2, capstyle="round"))
+        width = 4 if small else 9
+        ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=width + 2, capstyle="round"))
+        self.traffic: Any = LineCollection(list(segments), linewidths=width, capstyle="round")
+        ax.add_collection(self.traffic, autolim=False)
         for road, path in paths.items():
             along = path(0.5, 1) / np.hypot(*path(0.5, 1))
             aside, place = np.array([-along[1], along[0]]), {"xy": path(0.5), "textcoords": "offset points"}
             turned = {"rotation": np.degrees(np.arctan2(along[1], along[0])), "ha": "center", "va": "center"}
-            ax.annotate("→", xytext=-(self.width / 2 + 7) * aside, color=_INK, **turned, **place)
+            ax.annotate("→", xytext=-(width / 2 + 7) * aside, color=_INK, **turned, **place)
             turned["rotation"] = (turned["rotation"] + 90) % 180 - 90 if len(road) > 2 else 0
             size = "x-small" if small else "large"
-            ax.annotate(road, xytext=(self.width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
+            ax.annotate(road, xytext=(width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
         ax.margins(0.08)
         ax.autoscale_view()
         ax.set_aspect("equal", adjustable="datalim")
@@ -143,9 +145,8 @@ class _Map:
             mean_of(self.posterior, [Jet(road)], {PLACE: _MIDDLES * length, TIME: np.full(_SEGMENTS, time)})[0]
             for road, length in self.network.lengths.items()
         ]
-        colours = self.colours.to_rgba(np.concatenate(density))
-        lines = LineCollection(list(self.segments), colors=colours, linewidths=self.width, capstyle="round")
-        return self.ax.add_collection(lines, autolim=False)
+        self.traffic.set_color(self.colours.to_rgba(np.concatenate(density)))
+        return self.traffic
 
 
 def road_paths(network: RoadMap) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as iio
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.plotting import maps
+from numgp.plotting.gifs import write_gif
 from numgp.plotting.pictures import Picture, layout
 from numgp.plotting.views import View, as_coordinates, even_grid, view_of
 from numgp.posterior.result import Result
@@ -25,7 +27,6 @@ from numgp.problem.symbols import TIME
 
 MAX_FRAMES = 1000
 _OPENING_SECONDS = 1.0
-_COLOUR_TOLERANCE = 0.02
 
 
 def animate(
@@ -83,17 +84,22 @@ def write_movie(path: str | os.PathLike[str], frames: Iterable[Figure], fps: flo
         raise InputError(f"The folder {str(path.parent)!r} does not exist. Make it first.")
     if not 0.1 <= (fps := as_number(fps, "fps")) <= 50:
         raise InputError(f"Expected between 0.1 and 50 frames a second, but got fps={fps:g}.")
-    images = list(_pixels(frames))
     if suffix == ".gif":
-        durations = [1000 * max(_OPENING_SECONDS, 1 / fps)] + [1000 / fps] * (len(images) - 1)
-        indexed, palette = _indexed(images)
-        timing: dict[str, Any] = {"duration": durations if images[1:] else 0, "loop": 0}
-        iio.imwrite(path, indexed, extension=suffix, is_batch=True, mode="P", palette=palette, optimize=True, **timing)
+        write_gif(path, _pixels(frames), max(_OPENING_SECONDS, 1 / fps), 1 / fps)
     else:
-        # H.264 needs an even width and height.
-        height, width = (size // 2 * 2 for size in images[0].shape[:2])
-        images = [image[:height, :width, :3] for image in images[:1] * round(_OPENING_SECONDS * fps) + images]
-        iio.imwrite(path, images, plugin="FFMPEG", extension=suffix, is_batch=True, fps=fps, macro_block_size=2)
+        _write_mp4(path, _pixels(frames), fps)
+
+
+def _write_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
+    from imageio_ffmpeg import write_frames
+
+    first = next(frames)
+    # H.264 needs an even width and height.
+    height, width = (size // 2 * 2 for size in first.shape[:2])
+    with closing(write_frames(path, (width, height), "rgba", fps=fps, macro_block_size=2)) as writer:
+        writer.send(None)
+        for frame in chain([first] * (1 + round(_OPENING_SECONDS * fps)), frames):
+            writer.send(frame[:height, :width].tobytes())
 
 
 def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
@@ -105,18 +111,15 @@ def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
     picture = Picture(view, figure.subplots(*shape, squeeze=False), snapshots)
     for ax in figure.axes:
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-        ax.spines[:].set_animated(True)  # They lie above the maps.
+        ax.spines[:].set_animated(len(view.free) == 2)  # They lie above the maps.
     for snapshot in snapshots:
-        artists = picture.draw(snapshot)
-        for artist in artists:
+        for artist in picture.draw(snapshot):
             artist.set_animated(True)
         yield figure
-        for artist in artists:
-            artist.remove()
 
 
 def _pixels(frames: Iterable[Figure]) -> Iterator[Array]:
-    """Each frame as RGBA bytes, shape (height, width, 4)."""
+    """Each frame as RGBA bytes, shape (height, width, 4). The next frame overwrites them."""
     canvas: Any = None
     for figure in frames:
         moving = [
@@ -129,26 +132,4 @@ def _pixels(frames: Iterable[Figure]) -> Iterator[Array]:
         canvas.restore_region(background)
         for artist in sorted(moving, key=lambda artist: artist.get_zorder()):
             figure.draw_artist(artist)
-        yield np.array(canvas.buffer_rgba())
-
-
-def _indexed(images: Sequence[Array]) -> tuple[list[Array], bytes]:
-    """The frames as indices into one small palette, so that a GIF does not flicker and stores only what moves.
-
-    Each new colour is the one whose pixels have the greatest squared error so far, until none matters.
-    """
-    codes = [image.view("<u4")[..., 0] & 0xFFFFFF for image in images]
-    distinct, counts = zip(*(np.unique(code, return_counts=True) for code in codes), strict=True)
-    used, index = np.unique(np.concatenate(distinct), return_inverse=True)
-    share = np.zeros(used.size)
-    np.maximum.at(share, index, np.concatenate(counts) / codes[0].size)
-    colours = (used[:, None] >> [0, 8, 16]) & 255
-    nearest, error = np.zeros(used.size, np.uint8), np.full(used.size, 1e6)
-    chosen: list[int] = []
-    while len(chosen) < 255 and np.max(share * error) > _COLOUR_TOLERANCE:
-        chosen.append(int(np.argmax(share * error)))
-        distance = np.square(colours - colours[chosen[-1]]).sum(axis=1)
-        nearest[distance < error], error = len(chosen) - 1, np.minimum(error, distance)
-    table = np.zeros(1 << 24, np.uint8)
-    table[used] = nearest
-    return [table[code] for code in codes], colours[chosen].astype(np.uint8).tobytes()
+        yield np.asarray(canvas.buffer_rgba())

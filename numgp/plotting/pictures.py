@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from numgp.arrays import Array
 from numgp.plotting.views import Panel, Snapshot, View
@@ -45,10 +46,13 @@ class Picture:
     def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot]) -> None:
         self.axes = axes
         self.colours: dict[Axes, Any] = {}
+        self._curves: dict[Axes, _Curve] = {}
+        self._contours: list[Any] = []
         for row, text in zip(axes, view.expressions, strict=True):
             panels = [snapshot.panels[text] for snapshot in snapshots]
             if len(view.free) == 1:
                 _prepare_curve(row[0], text, snapshots[0].grid, panels)
+                self._curves[row[0]] = _Curve(row[0], panels)
                 continue
             for ax, kind in zip(row, ("mean", "std", "error"), strict=False):
                 if kind == "error" and text not in view.truths:
@@ -65,27 +69,56 @@ class Picture:
         # Cosine spacing keeps lines near the eye of a vortex and near the walls, where ψ changes slowly.
         shares = (1 - np.cos(np.pi * (np.arange(12) + 0.7) / 12.4)) / 2
         self.stream_levels = np.interp(shares, (0, 1), _limits(streams)) if streams else np.empty(0)
+        first, above = axes[0, 0], 6 if len(view.free) == 1 else 22
+        place = first.transAxes + ScaledTranslation(0, above / 72, first.figure.dpi_scale_trans)
+        self._caption = first.text(0, 1, "", transform=place, fontsize="large", **PLAIN)
 
     def draw(self, snapshot: Snapshot) -> list[Any]:
-        """Draw a snapshot, and return the artists that it added."""
+        """Draw a snapshot in place of the last, and return the artists that show it."""
+        while self._contours:
+            self._contours.pop().remove()
         artists = []
         for row, panel in zip(self.axes, snapshot.panels.values(), strict=True):
             if panel.band is not None:
-                artists += _draw_curve(row[0], next(iter(snapshot.grid.values())), panel)
-                continue
-            x, y = snapshot.grid.values()
-            for ax, values in zip(row, _maps(panel).values(), strict=False):
-                norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
-                filled = ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both")
-                artists.append(filled)
-            if snapshot.stream is not None:
-                artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
-            for ax in row[:2]:
-                artists += _draw_data(ax, *panel.readings[:2], color=_INK)
-        where = ", ".join(f"{name} = {value:.{_digits(name, snapshot)}g}" for name, value in snapshot.fixed.items())
-        first, above = self.axes[0, 0], 6 if len(snapshot.grid) == 1 else 22
-        place = {"xycoords": "axes fraction", "xytext": (0, above), "textcoords": "offset points"}
-        return [*artists, first.annotate(where, (0, 1), **place, fontsize="large", **PLAIN)]
+                artists += self._curves[row[0]].draw(next(iter(snapshot.grid.values())), panel)
+            else:
+                self._contours += self._draw_maps(row, snapshot, panel)
+        where = (f"{name} = {value:.{_digits(name, snapshot)}g}" for name, value in snapshot.fixed.items())
+        self._caption.set_text(", ".join(where))
+        return [*artists, *self._contours, self._caption]
+
+    def _draw_maps(self, row: Array, snapshot: Snapshot, panel: Panel) -> list[Any]:
+        (x, y), artists = snapshot.grid.values(), []
+        for ax, values in zip(row, _maps(panel).values(), strict=False):
+            norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
+            artists.append(ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both"))
+        if snapshot.stream is not None:
+            artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
+        if count := panel.readings.shape[1]:
+            style = _STYLES["data"] | _dots(count, 4.5) | {"color": _INK}
+            artists += [ax.plot(*panel.readings[:2], label="data", **style)[0] for ax in row[:2]]
+        return artists
+
+
+class _Curve:
+    """A band, and the lines that any of the panels has. Moving them is several times quicker than making them anew."""
+
+    def __init__(self, ax: Any, panels: Sequence[Panel]) -> None:
+        self.band = ax.add_patch(Polygon(np.empty((0, 2)), **_BAND))
+        self.lines = {label: ax.plot([], [], label=label, **_STYLES[label])[0] for label in _labels(panels)}
+
+    def draw(self, places: Array, panel: Panel) -> list[Any]:
+        assert panel.band is not None
+        lower, upper = (np.column_stack([places, edge]) for edge in panel.band)
+        self.band.set_xy(np.vstack([lower, upper[::-1]]))
+        shown: dict[str, Any] = {"mean": (places, panel.mean), "truth": (places, panel.truth)}
+        shown |= {"data": panel.readings, "artificial data": panel.artificial}
+        for label, line in self.lines.items():
+            line.set_data(*shown[label])
+            line.set_visible(shown[label][0].size > 0)
+        if panel.readings.size:
+            self.lines["data"].set(**_dots(panel.readings.shape[1], 6))
+        return [self.band, *self.lines.values()]
 
 
 def _digits(name: str, snapshot: Snapshot) -> int:
@@ -113,35 +146,27 @@ def _prepare_curve(ax: Any, text: str, grid: Mapping[str, Array], panels: Sequen
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def _draw_curve(ax: Any, places: Array, panel: Panel) -> list[Any]:
-    artists = [
-        ax.fill_between(places, *panel.band or (), **_BAND),
-        *ax.plot(places, panel.mean, label="mean", **_STYLES["mean"]),
-    ]
-    if panel.truth is not None:
-        artists += ax.plot(places, panel.truth, label="truth", **_STYLES["truth"])
-    if panel.artificial.size:
-        artists += ax.plot(*panel.artificial, label="artificial data", **_STYLES["artificial data"])
-    return artists + _draw_data(ax, *panel.readings)
+def _dots(count: int, size: float) -> dict[str, Any]:
+    """The style of readings: where they are so many that they would hide the picture, specks beneath its lines."""
+    if count > 200:
+        return {"markersize": 1.5, "markeredgewidth": 0, "zorder": 2}
+    return {"markersize": size, "markeredgewidth": 0.7, "zorder": _STYLES["data"]["zorder"]}
 
 
-def _draw_data(ax: Any, *places: Array, **style: Any) -> list[Any]:
-    if not (count := places[0].size):
-        return []
-    few = {"markersize": 6 if not style else 4.5, "markeredgewidth": 0.7}
-    size = few if count <= 200 else {"markersize": 1.5, "markeredgewidth": 0, "zorder": 2}
-    return list(ax.plot(*places, label="data", **(_STYLES["data"] | size | style)))
-
-
-def _legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
-    """A row above the axes, where it can hide nothing."""
+def _labels(panels: Sequence[Panel]) -> list[str]:
+    """The lines that any of these curves has."""
     present = {
         "mean": True,
         "truth": any(panel.truth is not None for panel in panels),
         "data": any(panel.readings.size for panel in panels),
         "artificial data": any(panel.artificial.size for panel in panels),
     }
-    handles: list[Any] = [Line2D([], [], label=label, **_STYLES[label]) for label in present if present[label]]
+    return [label for label in present if present[label]]
+
+
+def _legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
+    """A row above the axes, where it can hide nothing."""
+    handles: list[Any] = [Line2D([], [], label=label, **_STYLES[label]) for label in _labels(panels)]
     handles.insert(1, Patch(label=f"{100 * p:g}% band", **_BAND))
     spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
     place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(handles)}

@@ -78,7 +78,7 @@ def test_data_show_in_their_own_slice_alone(noisy):
 
 def test_the_band_holds_the_probability_asked_for(noisy):
     x = [0.3, 0.5, 0.8]
-    outline = noisy.plot(x=x, p=0.5).collections[0].get_paths()[0].vertices
+    outline = noisy.plot(x=x, p=0.5).patches[0].get_xy()
     edges = np.array([[f(outline[outline[:, 0] == place, 1]) for place in x] for f in (min, max)])
     draws = noisy.predict("u", x=x, t=1).sample(4000)
     np.testing.assert_allclose(np.mean((edges[0] < draws) & (draws < edges[1]), axis=0), 0.5, atol=0.03)
@@ -192,6 +192,25 @@ def test_any_figure_can_be_filmed(tmp_path):
 
     write_movie(tmp_path / "plain.gif", frames())
     assert iio.imread(tmp_path / "plain.gif")[:, 0, 0, :3].tolist() == [[255, 0, 0], [0, 0, 255]]
+
+
+def test_a_gif_of_few_colours_holds_every_pixel(tmp_path):
+    rng = np.random.default_rng(0)
+    colours = rng.integers(0, 256, (12, 3), np.uint8)
+    pictures = colours[rng.integers(0, 12, (2, 20, 30))]
+    patched = pictures[0].copy()
+    patched[5:9, 10:20] = pictures[1, 5:9, 10:20]
+    shown = [pictures[0], patched, pictures[0], pictures[1], patched]
+
+    def frames():
+        figure = Figure(figsize=(0.3, 0.2), dpi=100)
+        image = figure.figimage(shown[0])
+        for picture in shown:
+            image.set_data(picture)
+            yield figure
+
+    write_movie(tmp_path / "noise.GIF", frames())
+    np.testing.assert_array_equal(iio.imread(tmp_path / "noise.GIF"), shown)
 
 
 def test_a_movie_needs_no_pyplot(clean, tmp_path):

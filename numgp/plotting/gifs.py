@@ -1,0 +1,76 @@
+"""GIFs with one small palette, so that they do not flicker, and that store only what moves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from numgp.arrays import Array
+
+# The greatest squared error of a colour (in levels of 255) times its share of a frame, at which it is not missed.
+_COLOUR_TOLERANCE = 0.02
+# A GIF has 256 colours, and one stands for a pixel that is as it was.
+_MAX_COLOURS = 255
+
+
+def write_gif(path: Path, frames: Iterable[Array], opening: float, seconds: float) -> None:
+    """Write RGBA frames (height, width, 4), the first to stand for `opening` and each other for `seconds`."""
+    runs = [_Runs.of(frame) for frame in frames]
+    used = np.unique(np.concatenate([frame.colours for frame in runs]))
+    numbered = [(used.searchsorted(frame.colours), frame.lengths) for frame in runs]
+    pixels = reduce(np.maximum, (np.bincount(numbers, lengths, used.size) for numbers, lengths in numbered))
+    palette, nearest = _palette(used, pixels / math.prod(shape := runs[0].shape))
+    indexed = (nearest[numbers].repeat(lengths).reshape(shape) for numbers, lengths in numbered)
+    images = _changes(indexed, palette)
+    durations = [1000 * opening] + [1000 * seconds] * (len(runs) - 1) if runs[1:] else 0
+    next(images).save(path, save_all=True, append_images=images, duration=durations, loop=0, optimize=False)
+
+
+class _Runs(NamedTuple):
+    """A frame as runs of equal pixels, of which a plot has few. The colours are numbers 0xBBGGRR."""
+
+    colours: Array
+    lengths: Array
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, frame: Array) -> _Runs:
+        codes = frame.view("<u4").ravel()
+        bounds = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [codes.size]])
+        return cls(codes[bounds[:-1]] & 0xFFFFFF, np.diff(bounds).astype(np.int32), frame.shape[:2])
+
+
+def _palette(used: Array, share: Array) -> tuple[bytes, Array]:
+    """Some of the colours as RGB bytes, and for each colour the nearest of those.
+
+    Each new colour is the one whose pixels have the greatest squared error so far, until none matters.
+    """
+    colours = (used >> np.array([[0], [8], [16]]) & 255).astype(np.int32)
+    nearest, error = np.zeros(used.size, np.uint8), np.full(used.size, 1e6)
+    chosen: list[int] = []
+    while len(chosen) < _MAX_COLOURS and np.max(missed := share * error) > _COLOUR_TOLERANCE:
+        chosen.append(int(np.argmax(missed)))
+        distance = np.square(colours - colours[:, chosen[-1], None]).sum(axis=0)
+        nearest[distance < error], error = len(chosen) - 1, np.minimum(error, distance)
+    return colours.T[chosen].astype(np.uint8).tobytes(), nearest
+
+
+def _changes(frames: Iterable[Array], palette: bytes) -> Iterator[Image.Image]:
+    """Frames of indices into the palette, transparent where they equal the one before.
+
+    Pillow's `optimize` does the same, but at twice the cost of the compression, since it renumbers every frame.
+    """
+    clear, before = np.uint8(len(palette) // 3), None
+    for frame in frames:
+        image = Image.fromarray(frame if before is None else np.maximum(frame, (frame == before) * clear))
+        image.putpalette(palette + bytes(3))
+        if before is not None:
+            image.info["transparency"] = int(clear)
+        yield image
+        before = frame
