@@ -1,20 +1,24 @@
 """Hamiltonian Monte Carlo for densities whose gradient is expensive.
 
-In coordinates where the target is nearly a standard normal, a trajectory of a quarter period gives an independent draw
-in two or three gradients. Warm-up looks for those coordinates, starting from the Laplace approximation. The chains run
-in batches, each a pure function of its seed, and pool what they have learned between batches.
+In coordinates where the target is nearly a standard normal, that normal's own flow is a rotation, which is followed
+exactly; only the rest of the gradient kicks the momentum (the split HMC of Shahbaba, Lan, Johnson and Neal, 2014). A
+quarter turn then gives an independent draw for one gradient. Warm-up looks for those coordinates, starting from the
+Laplace approximation. The chains run in batches, each a pure function of its seed, and pool what they have learned
+between batches.
 """
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError, SolverError
 from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+from numgp.threads import in_parallel
 
 LogDensity = Callable[[Array], tuple[float, Array]]
 """Position (dim,) to the log density, up to a constant, and its gradient (dim,)."""
@@ -22,8 +26,8 @@ LogDensity = Callable[[Array], tuple[float, Array]]
 WARMUP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.25)
 """The windows of warm-up. The mass matrix is renewed after each but the last, which tunes only the step."""
 TARGET_ACCEPTANCE = 0.85
-LARGEST_STEP = 1.5  # leapfrog on a standard normal is unstable from 2
-MOST_LEAPFROG_STEPS = 64
+LARGEST_STEP = 2.4  # the longest trajectory of a normal target; near half a turn, kicks would add up
+MOST_STEPS = 64
 MOST_BATCHES = 20
 DIVERGENT_ENERGY = 1000.0
 GOOD_R_HAT, WORST_R_HAT = 1.02, 1.05
@@ -54,9 +58,14 @@ class _Point:
 
 @dataclass(frozen=True)
 class _Tuning:
-    factor: Array  # (dim, dim); the inverse mass matrix is factor @ factor.T
+    centre: Array  # (dim,), of the normal whose flow is followed
+    factor: Array  # (dim, dim); its covariance, and the inverse mass matrix, is factor @ factor.T
     step_size: float
     duration: float = np.pi / 2
+
+    @cached_property
+    def inverse(self) -> Array:
+        return np.linalg.inv(self.factor)
 
 
 @dataclass(frozen=True)
@@ -89,14 +98,16 @@ def sample_hmc(
     if chains < 1 or draws < 10 or warmup < 20:
         raise InputError(f"HMC needs chains >= 1, draws >= 10 and warmup >= 20; received {chains}, {draws}, {warmup}")
     generator = np.random.default_rng(rng)
-    tuning = _Tuning(_covariance_factor(covariance), step_size=1.0)
-    points, gradients = _starts(log_density_and_gradient, np.asarray(mode, float), tuning.factor, chains, generator)
+    tuning = _Tuning(np.asarray(mode, float), _covariance_factor(covariance), step_size=np.pi / 2)
+    points, gradients = _starts(log_density_and_gradient, tuning.centre, tuning.factor, chains, generator)
     seeds = np.random.SeedSequence(generator.integers(2**63))
 
     def advance(length: int, adapt: bool) -> list[_Batch]:
         nonlocal points, gradients
         run = partial(_run_batch, log_density_and_gradient, tuning, length, adapt)
-        batches = list((executor.map if executor else map)(run, points, seeds.spawn(chains)))
+        batches = list(
+            in_parallel([partial(run, *pair) for pair in zip(points, seeds.spawn(chains), strict=True)], executor)
+        )
         points = [batch.points[-1] for batch in batches]
         gradients += sum(batch.gradients for batch in batches)
         return batches
@@ -164,9 +175,9 @@ def _run_batch(
     rng = np.random.default_rng(seed)
     points, divergences, gradients = [], 0, 0
     first = averaged = np.log(tuning.step_size)
-    shortfall = 0.0
+    shortfall, step_size = 0.0, tuning.step_size
     for count in range(1, length + 1):
-        point, acceptance, diverged, cost = _transition(target, tuning, point, rng)
+        point, acceptance, diverged, cost = _transition(target, tuning, step_size, point, rng)
         points.append(point)
         divergences += diverged
         gradients += cost
@@ -174,28 +185,30 @@ def _run_batch(
             shortfall += TARGET_ACCEPTANCE - acceptance
             log_step = min(first - 5 * shortfall * np.sqrt(count) / (count + 10), np.log(LARGEST_STEP))
             averaged += (log_step - averaged) * count**-0.75
-            tuning = replace(tuning, step_size=np.exp(log_step))
+            step_size = np.exp(log_step)
     return _Batch(points, np.exp(averaged), divergences, gradients)
 
 
 def _transition(
-    target: LogDensity, tuning: _Tuning, start: _Point, rng: np.random.Generator
+    target: LogDensity, tuning: _Tuning, step_size: float, start: _Point, rng: np.random.Generator
 ) -> tuple[_Point, float, bool, int]:
-    """One leapfrog trajectory and its Metropolis test: the next point, acceptance, divergence and gradients used."""
+    """One trajectory and its Metropolis test: the next point, acceptance, divergence and gradients used."""
     duration = tuning.duration * rng.uniform(0.5, 1.5)  # a fixed length could resonate with some direction
-    steps = int(np.ceil(duration / tuning.step_size))
-    scaled_factor = duration / steps * tuning.factor
+    steps = int(np.ceil(duration / step_size))
+    angle, white = duration / steps, tuning.inverse @ (start.position - tuning.centre)
+    cosine, sine = math.cos(angle), math.sin(angle)
     momentum = rng.standard_normal(start.position.size)
     start_energy = momentum @ momentum / 2 - start.log_density
     point, acceptance = start, 0.0
-    for cost in range(1, min(steps, MOST_LEAPFROG_STEPS) + 1):
-        momentum += point.gradient @ scaled_factor / 2
-        point = _evaluate(target, point.position + scaled_factor @ momentum)
+    for cost in range(1, min(steps, MOST_STEPS) + 1):
+        momentum += angle / 2 * (point.gradient @ tuning.factor + white)
+        white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
+        point = _evaluate(target, tuning.centre + tuning.factor @ white)
         if not point.finite:
             # No step size avoids the edge of the support, so the step is judged by the way there.
             return start, acceptance, True, cost
         with np.errstate(over="ignore", invalid="ignore"):
-            momentum += point.gradient @ scaled_factor / 2
+            momentum += angle / 2 * (point.gradient @ tuning.factor + white)
             energy_error = momentum @ momentum / 2 - point.log_density - start_energy
         if not energy_error < DIVERGENT_ENERGY:
             return start, 0.0, True, cost
@@ -212,7 +225,8 @@ def _whitened(tuning: _Tuning, batches: list[_Batch]) -> _Tuning:
     points = [point for batch in batches for point in batch.points]
     count, dim = len(points), len(tuning.factor)
     positions = np.array([point.position for point in points])
-    positions = np.linalg.solve(tuning.factor, (positions - positions.mean(axis=0)).T)
+    middle = positions.mean(axis=0)
+    positions = tuning.inverse @ (positions - middle).T
     gradients = np.array([point.gradient for point in points]) @ tuning.factor
     lean = 0.01 * np.eye(dim)
     spread = (positions @ positions.T + lean) / count
@@ -225,8 +239,10 @@ def _whitened(tuning: _Tuning, batches: list[_Batch]) -> _Tuning:
     # A target that is not normal stays wider than 1 somewhere; `chance` is the width that sampling alone would show.
     widest = np.linalg.norm(np.linalg.solve(change, positions), 2) / np.sqrt(count)
     chance = 1 + np.sqrt(dim / count)
-    step_size = min(tuning.step_size / np.linalg.svd(change, compute_uv=False)[-1], 1.0)
-    return _Tuning(tuning.factor @ change, step_size, np.pi / 2 * max(1, widest / chance))
+    step_size = min(tuning.step_size / np.linalg.svd(change, compute_uv=False)[-1], LARGEST_STEP)
+    # For a normal target, a Newton step from the mean of any points leads to its centre.
+    centre = middle + tuning.factor @ change @ change.T @ gradients.mean(axis=0)
+    return _Tuning(centre, tuning.factor @ change, step_size, np.pi / 2 * max(1, widest / chance))
 
 
 def _power(matrix: Array, exponent: float) -> Array:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from numgp import progress
 from numgp.arrays import Array
 from numgp.engines.base import MEMBERS, Engine, Pilot, Resolution, Run, Stopped
 from numgp.errors import InputError
@@ -20,7 +19,6 @@ from numgp.inference.observations import Observed, compare, member_readings
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discrepancy import Discrepancy, latent_count
 from numgp.posterior.distribution import standard_normal
-from numgp.threads import one_thread
 
 MAX_LATENTS = 1000
 
@@ -60,19 +58,20 @@ class LatentPosterior:
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         latents, logs = np.split(point, [point.size - self.owners.shape[1]])
-        with one_thread(), np.errstate(all="ignore"), progress.listening(None):
-            try:
-                residuals, jacobian = self.linearised(latents)
-            except (Stopped, InputError) as failure:
-                if isinstance(failure, Stopped) and failure.is_final:
-                    raise
-                return -np.inf, np.zeros_like(point)
-            noise = self.units * np.exp(self.owners @ logs)
-            white = residuals / noise
+        try:
+            residuals, jacobian = self.linearised(latents)
+        except (Stopped, InputError) as failure:
+            if isinstance(failure, Stopped) and failure.is_final:
+                raise
+            return -np.inf, np.zeros_like(point)
+        noise = self.units * np.exp(self.owners @ logs)
+        white = left = residuals / noise
+        if self.scales.size:
             features, _, weights = self.explained(noise, white)
-            left, counts = white - features @ weights, self.owners.sum(axis=0) - 1
-            value = -(latents @ latents + white @ left) / 2 - counts @ logs
-            return float(value), np.append(jacobian.T @ (left / noise) - latents, left**2 @ self.owners - counts)
+            left = white - features @ weights
+        counts = self.owners.sum(axis=0) - 1
+        value = -(latents @ latents + white @ left) / 2 - counts @ logs
+        return float(value), np.append(jacobian.T @ (left / noise) - latents, left**2 @ self.owners - counts)
 
 
 def sample_members(
@@ -130,7 +129,7 @@ def _sample(
     start = np.append(mode, np.zeros(target.owners.shape[1]))
     rng = np.random.default_rng(seed)
     return sample_hmc(
-        target, start, (covariance + covariance.T) / 2, rng=rng, draws=100, warmup=50, min_ess=200, executor=executor
+        target, start, (covariance + covariance.T) / 2, rng=rng, draws=35, warmup=20, min_ess=400, executor=executor
     ), target
 
 

@@ -99,7 +99,7 @@ def check_extremes(engine: Engine, inputs: Inputs) -> None:
 
 
 def run_members(engine: Engine, inputs: Inputs, pilot: Pilot, executor: Executor | None) -> Members:
-    """Run the rows of latents that the pilot has left, in batches, so that the number of workers cannot change the result."""
+    """Run the rows of latents that the pilot has left, in fixed batches, so that no number of workers changes them."""
     rows, size = inputs.nominal, pilot.resolution.batch
     firsts = range(sum(run.trajectory.width for run in pilot.runs), len(rows), size)
     tasks = [partial(engine.members, inputs.at(rows[first : first + size]), pilot.resolution) for first in firsts]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import scipy.sparse
@@ -78,7 +78,7 @@ class Inputs:
         chosen = self.random[name].factor[:, ids - self.firsts[name]][rows]
         return chosen.toarray() if scipy.sparse.issparse(chosen) else chosen
 
-    @property
+    @cached_property
     def scalars(self) -> dict[str, RandomField]:
         return {name: item for name, item in self.random.items() if item.quantiles is not None}
 
@@ -132,6 +132,8 @@ class Inputs:
         )[0]
 
     def on_grid(self, jet: Jet, grid: Grid) -> Array:
+        if jet.name in self.scalars:
+            return self.random[jet.name].value(self.weights[jet.name]).reshape([1] * len(grid))
         if jet.name in self.random:
             weights = self.weights[jet.name]
             score = self._spline(jet, grid, lambda rows: weights[rows, None])[..., 0]
@@ -154,13 +156,15 @@ class Inputs:
                 else typical[rows, None]
             )
 
-        slope = 1.0 if item.axes else item.value(self.weights[jet.name], order=1)
-        return np.append(0, own + 1), slope * self._spline(jet, grid, weights)
+        moved = np.concatenate([[0], own + 1])
+        if item.axes:
+            return moved, self._spline(jet, grid, weights)
+        return moved, (item.value(self.weights[jet.name], order=1) * weights(slice(None))).reshape(*[1] * len(grid), -1)
 
     @cached_property
     def _typical(self) -> dict[str, Array]:
         # Every latent at ±1: a deviation as large and as rough as the band, in one column.
-        signs = np.random.default_rng(1).choice([-1.0, 1.0], self.count)
+        signs = _signs(self.count)
         return {name: item.factor @ signs[self.slice_of(name)] for name, item in self.random.items()}
 
     def _spline(self, jet: Jet, grid: Grid, weights: Callable[[slice], Array]) -> Array:
@@ -194,6 +198,11 @@ class Inputs:
                     [axis.knots[first], axis.knots[last + axis.degree + 1]]
                 )
         return lifetimes
+
+
+@lru_cache(maxsize=8)
+def _signs(count: int) -> Array:
+    return np.random.default_rng(1).choice([-1.0, 1.0], count)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -10,9 +11,9 @@ import numpy as np
 
 from numgp.arrays import Array, Points, flat_grid
 from numgp.posterior.distribution import Form
-from numgp.posterior.trajectory import BlockLayout, Mesh, Trajectory, groups, refuse_unkept
+from numgp.posterior.step_values import add_derivative
+from numgp.posterior.trajectory import BlockLayout, Mesh, Trajectory, refuse_unkept
 from numgp.problem.symbols import TIME, Jet
-from numgp.splines import design_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +73,20 @@ class SplineTrajectory(Trajectory):
         return self.polynomials[min(int(self._reaches.searchsorted(time)), len(self.polynomials) - 1)]
 
     def columns(self, form: Form, points: Points) -> Iterator[tuple[int, Array, Array]]:
-        for index, chosen in groups(self.locate(points[TIME])):
-            polynomial = self.polynomials[index]
-            times, places = points[TIME][chosen], [points[name][chosen] for name in self.blocks.coordinates]
-            slices = self.blocks.slices(polynomial.mesh)
-            total = np.zeros((chosen.size, polynomial.values.shape[2]))
-            for jet, coefficient in form.items():
-                for factor, block, orders, in_time in self.blocks.terms(jet):
-                    matrix = design_matrix(self.blocks.axes(block, polynomial.mesh), places, orders)
-                    values = polynomial.values[slices[block]]
-                    if times.min() == times.max():
-                        part = matrix @ (polynomial.weights(times[:1], in_time)[0] @ values)
-                    else:
-                        shares = polynomial.weights(times, in_time).T
-                        part = sum(share[:, None] * (matrix @ values[:, node]) for node, share in enumerate(shares))
-                    total += (factor * coefficient[chosen])[:, None] * part
-            yield polynomial.window, chosen, total
+        coordinates = np.array([points[name] for name in (*self.blocks.coordinates, TIME)], float)
+        order, steps = coordinates[-1].argsort(kind="stable"), self.locate(coordinates[-1])
+        start, terms = 0, [(item * term[0], *term[1:]) for jet, item in form.items() for term in self.blocks.terms(jet)]
+        while start < order.size:
+            # The steps of a window follow each other, and each has at least the columns of the one before.
+            window = self.polynomials[steps[order[start]]].window
+            last = bisect_right(self.polynomials, window, key=lambda polynomial: polynomial.window) - 1
+            chosen = order[start : (start := int(steps.searchsorted(last, side="right", sorter=order)))]
+            total = np.zeros((chosen.size, self.polynomials[steps[chosen[-1]]].values.shape[2]))
+            for factors, block, orders, in_time in terms:
+                add_derivative(
+                    self.polynomials, steps, chosen, coordinates, factors, self.blocks, block, orders, in_time, total
+                )
+            yield window, chosen, total
 
     def last_columns(self) -> tuple[int, list[Array]]:
         last = self.polynomials[-1]

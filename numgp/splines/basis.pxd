@@ -2,8 +2,8 @@ from libc.stdlib cimport calloc
 
 cdef enum:
     MAX_WIDTH = 12
-    # The points of an interval, and the splines that meet there, at the default degree. A hot loop is an inline function
-    # that is called with this constant where it applies, so that the compiler unrolls it into vector code.
+    # The points of an interval, and the splines that meet there, at the default degree. A hot loop is an inline
+    # function that is called with this constant where it applies, so that it unrolls into vector code.
     USUAL_WIDTH = 6
 
 
@@ -38,6 +38,8 @@ cdef inline Py_ssize_t folded(Py_ssize_t index, Py_ssize_t size) noexcept nogil:
     """The place of a spline when a circle is folded in two, which brings its ends together in a band matrix."""
     return min(2 * index, 2 * (size - index) - 1)
 
+
+cdef Py_ssize_t first_spline(const double* breaks, Py_ssize_t count, double x, Py_ssize_t last) noexcept nogil
 
 cdef void tabulate(const double* knots, int degree, int order, const double* x, int count, double* out) noexcept nogil
 

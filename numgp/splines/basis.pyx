@@ -43,7 +43,7 @@ cdef void evaluate_into(
     cdef Py_ssize_t start = 0, first = 0, spline
     cdef int count, local, point
     while start < points:
-        first, count = _first_spline(knots, degree, x[start], first), 1
+        first, count = first_spline(&knots[degree], knots.shape[0] - 2 * degree, x[start], first), 1
         while count < MAX_WIDTH and start + count < points:
             if not knots[first + degree] <= x[start + count] < knots[first + degree + 1]:
                 break
@@ -92,14 +92,15 @@ cdef void tabulate(const double* knots, int degree, int order, const double* x, 
             out[level * count + point] = carried[point]
 
 
-cdef inline Py_ssize_t _first_spline(const double[::1] knots, int degree, double x, Py_ssize_t last) noexcept nogil:
-    """The first spline that is not zero at x. Points often come in order, so the next after `last` is tried first."""
-    cdef Py_ssize_t low = 0, high = knots.shape[0] - 2 * degree - 2, middle
-    if last < high and knots[last + degree + 1] <= x < knots[last + degree + 2]:
-        return last + 1
+cdef Py_ssize_t first_spline(const double* breaks, Py_ssize_t count, double x, Py_ssize_t last) noexcept nogil:
+    """The first spline that is not zero at x. Points often come in order, so `last` and the next are tried first."""
+    cdef Py_ssize_t low = 0, high = count - 2, middle
+    for middle in range(last, min(last + 1, high) + 1):
+        if breaks[middle] <= x < breaks[middle + 1]:
+            return middle
     while low < high:
         middle = (low + high + 1) // 2
-        if knots[middle + degree] <= x:
+        if breaks[middle] <= x:
             low = middle
         else:
             high = middle - 1

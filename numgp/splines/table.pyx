@@ -133,7 +133,8 @@ cdef class SplineTable:
 
     cdef int _project(self, const double* values, int columns, double* out) except -1 nogil:
         """`out` starts at zero."""
-        cdef int size = self.size, height = self.gram.shape[1], half = height - 1, width = self.width, spline, point, info
+        cdef int size = self.size, height = self.gram.shape[1], half = height - 1, width = self.width
+        cdef int spline, point, info
         cdef Py_ssize_t group, index, column
         cdef double* sides = zeros(self.size * columns)
         self._factorise_gram()
@@ -157,7 +158,8 @@ cdef class SplineTable:
 
     cdef void _factorise_gram(self) noexcept nogil:
         """Cholesky's factor of the splines' Gram matrix, in LAPACK's band storage."""
-        cdef int size = self.size, height = self.gram.shape[1], half = height - 1, width = self.width, spline, other, info
+        cdef int size = self.size, height = self.gram.shape[1], half = height - 1, width = self.width
+        cdef int spline, other, info
         cdef double products[MAX_WIDTH]
         cdef Py_ssize_t places[MAX_WIDTH]
         cdef Py_ssize_t group

@@ -121,7 +121,10 @@ cdef class _TimeSpline:
         cdef Py_ssize_t members = self.weights.shape[1], point
         self.time[0] = time
         memset(&self.row[0], 0, members * sizeof(double))
-        evaluate_into(self.knots, self.degree, self.weights, self.time, self.order, &self.row[0])
+        evaluate_into(
+            self.knots, self.degree, &self.weights[0, 0], self.weights.shape[0], members, &self.time[0], 1, self.order,
+            &self.row[0],
+        )
         for point in range(members, self.row.shape[0]):
             self.row[point] = self.row[point - members]
 

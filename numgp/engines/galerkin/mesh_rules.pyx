@@ -159,7 +159,10 @@ cdef class MeshRules:
         breaks, source, spare = [], 0, (count - last) / limits[last]
         for layer in range(last):
             low, high = limits[layer], limits[layer + 1]
-            share = <Py_ssize_t>(1 + rint(high * spare) - rint(low * spare) if count else max(3, ceil(high - low - 1e-6)))
+            if count:
+                share = 1 + <Py_ssize_t>(rint(high * spare) - rint(low * spare))
+            else:
+                share = max(3, <Py_ssize_t>ceil(high - low - 1e-6))
             breaks += [layers[layer]] * (self.repeats if layer or self.seam else 1)
             for i in range(1, share):
                 breaks.append(_interpolate(low + (high - low) * i / share, ranks, edges, &source))

@@ -45,7 +45,8 @@ cdef void fill_jumps(
     for index in range(count):
         if breaks[index + 1] > breaks[index]:
             tabulate(&knots[index], degree, degree, &breaks[index], 1, table)
-            before_share, after_share = _reach(breaks, count, periodic, index), _reach(breaks, count, periodic, index + 1)
+            before_share = _reach(breaks, count, periodic, index)
+            after_share = _reach(breaks, count, periodic, index + 1)
             after = interval + 1 if breaks[index + 1] < breaks[count] else 0
             for spline in range(degree + 1):
                 row = weights + wrapped(index + spline, size) * columns

@@ -26,7 +26,7 @@ cdef class Transfer:
 cdef class Stepper:
     """Serves one run, on one `mesh` after another. Its columns have `size` rows, and adjacent entries in each row.
 
-    Column 0 is the mean, and column 1, if there is one, the test direction. A block that is not measured has the norm 0.
+    Column 0 is the mean, and column 1, if there is one, the test direction. An unmeasured block has the norm 0.
     """
 
     cpdef use(self, mesh):

@@ -32,7 +32,8 @@ cdef class GridStepper(Stepper):
 
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 with gil:
         absolute = np.array([precision.absolute[block] for block in range(len(self.system.unknowns))])
-        tolerances, out = Tolerances(absolute, precision.relative, precision.tangent, precision.patient), np.asarray(stages)
+        tolerances = Tolerances(absolute, precision.relative, precision.tangent, precision.patient)
+        out = np.asarray(stages)
         out[...] = self.on_mesh.step(*self.prepared, np.asarray(past), out[:, :, 0].copy(), tolerances)
         return 0
 

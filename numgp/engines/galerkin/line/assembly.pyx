@@ -68,13 +68,13 @@ cdef class Integrals:
     ) noexcept nogil:
         """Add ∫ D^test φ_i f to the row of each spline φ_i, and each constraint's value to its own row."""
         cdef Py_ssize_t start = self._first_group(table), stop
-        cdef int output, row
+        cdef int output, row, test
         while start < self._last_group(table):
             stop = self._run(table, weights, known, time, start)
             for output in range(self.targets.shape[0]):
-                row = self.targets[output, ROW]
+                row, test = self.targets[output, ROW], self.targets[output, TEST]
                 if row < self.blocks:
-                    table.integrate(self.targets[output, TEST], self.tape.result(output), start, stop, out + row * table.size)
+                    table.integrate(test, self.tape.result(output), start, stop, out + row * table.size)
                 else:
                     out[self.blocks * (table.size - 1) + row] += self.tape.result(output)[0]
             start = stop
@@ -137,7 +137,8 @@ cdef class Integrals:
                         &out[row * table.size, 0], columns,
                     )
                 else:
-                    add_scaled(&out[self.blocks * (table.size - 1) + row, 0], self.tape.result(output)[0], change, columns)
+                    row += self.blocks * (table.size - 1)
+                    add_scaled(&out[row, 0], self.tape.result(output)[0], change, columns)
             start = stop
         if self.rest is not None:
             self.rest.add_changes(table, weights, known, time, out)
@@ -147,11 +148,12 @@ cdef class Integrals:
     ) noexcept nogil:
         """Run the tape on as many groups of points from `start` on as it holds, and return where they stop."""
         cdef Py_ssize_t stop = min(start + self.tape.capacity // table.width, self._last_group(table))
-        cdef int jet, number, moment = min(time, known.uniform.shape[1] - 1)
+        cdef int jet, number, order, moment = min(time, known.uniform.shape[1] - 1)
         for jet in range(self.sources.shape[0]):
             number = self.sources[jet, NUMBER]
             if self.sources[jet, KIND] == UNKNOWN:
-                table.evaluate(self.sources[jet, ORDER], weights + number * table.size, 1, start, stop, &self.jets[jet, 0])
+                order = self.sources[jet, ORDER]
+                table.evaluate(order, weights + number * table.size, 1, start, stop, &self.jets[jet, 0])
                 self.tape.bind(jet, &self.jets[jet, 0], True)
             elif self.sources[jet, KIND] == VARYING:
                 self.tape.bind(jet, &known.varying[number, moment, start * table.width], True)
@@ -189,6 +191,7 @@ cdef inline void _products(
 ) noexcept nogil:
     cdef double trial[MAX_WIDTH * MAX_WIDTH]
     cdef const double* weighted
+    cdef const double* test
     cdef Py_ssize_t group, row
     cdef int term, spline, point
     for group in range(start, stop):
@@ -200,10 +203,8 @@ cdef inline void _products(
                 add_scaled(trial + point * width, slopes[term][(group - start) * width + point], weighted, width)
         for spline in range(width):
             row = wrapped(table.first[group] + spline, table.size)
-            add_product(
-                band + row * (2 * width - 1) + width - 1 - spline, &table.values[targets[TEST], group, spline, 0], trial,
-                width,
-            )
+            test = &table.values[targets[TEST], group, spline, 0]
+            add_product(band + row * (2 * width - 1) + width - 1 - spline, test, trial, width)
 
 
 cdef void _add_changes(

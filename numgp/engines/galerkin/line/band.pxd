@@ -42,6 +42,8 @@ cdef class StageMatrix:
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
     ) noexcept nogil
     cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil
-    cdef void _add_blocks(self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column) noexcept nogil
+    cdef void _add_blocks(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
+    ) noexcept nogil
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil
     cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil

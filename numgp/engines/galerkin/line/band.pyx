@@ -61,7 +61,8 @@ cdef class Jacobians:
                     continue
                 weights = columns + column * size * stride
                 for spline in range(size):
-                    entries, target = &self.bands[stage, row, column, spline, 0], out + (row * size + spline) * out_stride
+                    entries = &self.bands[stage, row, column, spline, 0]
+                    target = out + (row * size + spline) * out_stride
                     if count == 1 and degree <= spline < size - degree:
                         total = 0
                         for offset in range(2 * degree + 1):
@@ -189,7 +190,9 @@ cdef class StageMatrix:
                 for column in range(count):
                     values[row, stage, first + column] = self.work[column, place]
 
-    cdef void _add_blocks(self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column) noexcept nogil:
+    cdef void _add_blocks(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
+    ) noexcept nogil:
         cdef Py_ssize_t size = self.table.size, spline, other, down = self.band.shape[1] - 1
         cdef int offset, i, j, stages = self.stages
         cdef double balance, slope
@@ -214,7 +217,7 @@ cdef class StageMatrix:
         """In F each block is measured by its scale, which keeps a condition that joins several free of their units."""
         cdef Py_ssize_t size = self.table.size, row, weight, diagonal = self.band.shape[1]
         cdef int constraint, block, local, stage
-        cdef double slope
+        cdef double slope, force
         for constraint in range(rates.ends.shape[0]):
             row = scale.shape[0] * size + constraint
             for block in range(scale.shape[0]):
@@ -225,8 +228,8 @@ cdef class StageMatrix:
                         if slope == 0 or abs(self.places[row] - self.places[weight]) * self.stages > self.half:
                             continue
                         self._entry(row, weight)[stage * diagonal] -= self.balance[row] * slope
-                        if self.leading[constraint, block]:
-                            self._entry(weight, row)[stage * diagonal] += self.balance[weight] * slope * scale[block] ** 2
+                        force = slope * scale[block] ** 2 * self.leading[constraint, block]
+                        self._entry(weight, row)[stage * diagonal] += self.balance[weight] * force
 
     cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
         """Where the first stages of a row and a column meet, in LAPACK's band storage."""

@@ -34,7 +34,9 @@ cdef class Newton:
     cdef int _iterate(self, const double[:, :, :] states, Precision precision) except -1 nogil
     cdef int _tangent(self, const double[:, :, :] states) except -1 nogil
     cdef int _residual(self) except -1 nogil
-    cdef void _mix(self, int stage, const double* rates, Py_ssize_t columns, double[:, :, ::1] out, int first) noexcept nogil
+    cdef void _mix(
+        self, int stage, const double* rates, Py_ssize_t columns, double[:, :, ::1] out, int first
+    ) noexcept nogil
     cdef void _rate(self, const double* weights, KnownValues known, int time) noexcept nogil
     cdef void _linearise(self, const double* weights, KnownValues known, int time, Jacobians out) noexcept nogil
     cdef void _input_changes(self, Integrals terms, const double* weights, KnownValues known, int time) noexcept nogil

@@ -282,7 +282,8 @@ cdef class Newton:
                     whole = max(whole, fabs(self.weights[stage, row] - states[row, 0, 0]))
                     largest = max(largest, fabs(self.weights[stage, row]))
             self.moved[block] = moved
-            self.allowed[block] = max(precision.absolute[block], precision.relative * whole) + 50 * DBL_EPSILON * largest
+            self.allowed[block] = max(precision.absolute[block], precision.relative * whole)
+            self.allowed[block] += 50 * DBL_EPSILON * largest
         return 0 if isfinite(total) else _fail("the solution is no longer finite")
 
     cdef double _excess(self) noexcept nogil:
@@ -310,6 +311,7 @@ cdef class Newton:
         """Into `noise`: the change that errors of ten units in the last place of each term would cause."""
         cdef Py_ssize_t row, stage
         cdef unsigned int bits = 1
+        cdef double units
         for row in range(self.size):
             self.other[row] = fabs(self.weights[self.stages - 1, row])
         self.matrix.magnitudes(self.mass, self.slopes, self.a, self.other, self.vector)
@@ -317,7 +319,8 @@ cdef class Newton:
             for stage in range(self.stages):
                 # The signs come from a linear congruential generator, and are the same on every call.
                 bits = 1664525u * bits + 1013904223u
-                self.noise[row, stage, 0] = (row < self.size) * (10 if bits >> 31 else -10) * DBL_EPSILON * self.vector[row]
+                units = 0 if row >= self.size else 10 if bits >> 31 else -10
+                self.noise[row, stage, 0] = units * DBL_EPSILON * self.vector[row]
         self.matrix.solve(self.noise, 0)
 
 
