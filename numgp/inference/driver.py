@@ -139,11 +139,11 @@ class Driver:
         central = self._gaussian(checked.run)
         assert self.learned.laplace is not None
         pilot = Pilot(self.engine.repeat(checked.run), (), checked.error, checked.size)
-        chains, members, extras = sample_members(
+        sampled = sample_members(
             self.engine, self.learned.laplace, central.discrepancies, pilot, self.seed, self.executor
         )
-        self.learned = replace(self.learned, chains=chains)
-        return self._of_members(members, central.discrepancies, extras)
+        self.learned = replace(self.learned, sampled=sampled)
+        return self._of_members(sampled.members, central.discrepancies, sampled.extras)
 
     def _of_members(self, members: Members, discrepancies: tuple[Discrepancy, ...], extras: Array | None) -> Result:
         ensemble, stop = members.ensemble(self.engine.ivp, discrepancies, extras), members.stop

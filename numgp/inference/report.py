@@ -11,8 +11,8 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Run
 from numgp.inference.chains import chain_diagnostics, chain_summary
-from numgp.inference.hmc import Chains
 from numgp.inference.laplace import Laplace
+from numgp.inference.latent_hmc import Sampled
 from numgp.inference.model_error import model_error_sizes
 from numgp.inference.observations import Observed
 from numgp.inputs.initial_value_problem import InitialValueProblem
@@ -41,7 +41,7 @@ class Learned:
     sets: Sequence[Observed] = ()
     noise_std: Sequence[float] = ()
     laplace: Laplace | None = None
-    chains: Chains | None = None
+    sampled: Sampled | None = None
 
 
 def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None) -> Result:
@@ -50,7 +50,7 @@ def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None)
         posterior = posterior.kept(keep)
     trajectories = posterior.batches if isinstance(posterior, Ensemble) else (posterior.trajectory,)
     start, end = inputs.span[0], float(min(answer.end, *(item.times[-1] for item in trajectories)))
-    times, chains = trajectories[0].times, learned.chains
+    times, chains = trajectories[0].times, learned.sampled.chains if learned.sampled else None
     draws = {
         name: item.value(item.mean + chains.draws[:, :, inputs.slice_of(name)] @ item.factor[0])
         for name, item in inputs.scalars.items()
@@ -98,7 +98,11 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
     }
     if laplace:
         summary["model error"] = _listed(model_error_sizes(laplace.evidence, laplace.hyper), ".2g") or "none"
-    return summary | ({"inference": chain_summary(learned.chains)} if learned.chains else {})
+    if sampled := learned.sampled:
+        summary["inference"] = chain_summary(sampled.chains)
+        if sampled.series_error is not None:
+            summary["likelihood"] = f"by a series in the latents, to {sampled.series_error:.2g} in its logarithm"
+    return summary
 
 
 def _band(posterior: Linearised | Ensemble) -> str:

@@ -110,7 +110,7 @@ class GalerkinEngine(Engine[SplineResolution]):
     def repeat(self, run: Run) -> SplineResolution:
         assert isinstance(run, SplineRun)
         steps = run.resolution.steps if self.options.dt else RepeatedSteps(run.log)
-        return replace(run.resolution, steps=steps, meshes=repeated(run.resolution.meshes, run.log))
+        return replace(run.resolution, steps=steps, meshes=repeated(run.resolution.meshes, run.log), guide=run.watched)
 
     def coarse(self, run: Run) -> tuple[Resolution, Mapping[str, float]]:
         assert isinstance(run, SplineRun)

@@ -40,7 +40,9 @@ class History:
         states = polynomial.values[:, -1:]
         if depth > 1:
             states = np.concatenate([states, self.states[:, : depth - 1]], axis=1).copy()
-        last = polynomial if states.shape[2] <= 2 else replace(polynomial, values=polynomial.values[:, :, :2])
+        last = StepPolynomial(
+            self.mesh, polynomial.start, polynomial.step, polynomial.nodes, polynomial.values[:, :, :2]
+        )
         return History(self.mesh, [0.0, *(lag + polynomial.step for lag in self.lags[: depth - 1])], states, last)
 
     def newest_only(self) -> History:
