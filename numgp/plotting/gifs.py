@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.GifImagePlugin import getdata, getheader
 
 from numgp.arrays import Array
 
@@ -27,9 +28,7 @@ def write_gif(path: Path, frames: Iterable[Array], opening: float, seconds: floa
     pixels = reduce(np.maximum, (np.bincount(numbers, lengths, used.size) for numbers, lengths in numbered))
     palette, nearest = _palette(used, pixels / math.prod(shape := runs[0].shape))
     indexed = (nearest[numbers].repeat(lengths).reshape(shape) for numbers, lengths in numbered)
-    images = _changes(indexed, palette)
-    durations = [1000 * opening] + [1000 * seconds] * (len(runs) - 1) if runs[1:] else 0
-    next(images).save(path, save_all=True, append_images=images, duration=durations, loop=0, optimize=False)
+    path.write_bytes(b"".join(_blocks(indexed, palette, opening, seconds)))
 
 
 class _Runs(NamedTuple):
@@ -61,16 +60,25 @@ def _palette(used: Array, share: Array) -> tuple[bytes, Array]:
     return colours.T[chosen].astype(np.uint8).tobytes(), nearest
 
 
-def _changes(frames: Iterable[Array], palette: bytes) -> Iterator[Image.Image]:
-    """Frames of indices into the palette, transparent where they equal the one before.
+def _blocks(frames: Iterator[Array], palette: bytes, opening: float, seconds: float) -> Iterator[bytes]:
+    """The file for frames of indices into the palette: the first whole, and of each other the pixels that changed.
 
-    Pillow's `optimize` does the same, but at twice the cost of the compression, since it renumbers every frame.
+    Pillow's `save` finds the changes too, but it renumbers and copies every frame, at twice the cost of compressing it.
     """
-    clear, before = np.uint8(len(palette) // 3), None
+    clear, before = np.uint8(len(palette) // 3), next(frames)
+    first = Image.fromarray(before)
+    first.putpalette(palette + bytes(3))
+    yield from getheader(first, info={"loop": 0})[0]
+    yield from getdata(first, duration=1000 * opening)
     for frame in frames:
-        image = Image.fromarray(frame if before is None else np.maximum(frame, (frame == before) * clear))
-        image.putpalette(palette + bytes(3))
-        if before is not None:
-            image.info["transparency"] = int(clear)
-        yield image
+        same = frame == before
+        rows, columns = _span(~same.all(axis=1)), _span(~same.all(axis=0))
+        changes = Image.fromarray(np.maximum(frame, same * clear)[rows, columns])
+        yield from getdata(changes, (columns.start, rows.start), duration=1000 * seconds, transparency=int(clear))
         before = frame
+    yield b";"
+
+
+def _span(flags: Array) -> slice:
+    """From the first that is true to the last; all, if none is."""
+    return slice(int(flags.argmax()), flags.size - int(flags[::-1].argmax()))
