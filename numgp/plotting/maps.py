@@ -76,7 +76,7 @@ def network_frames(
         for road in roads
     ]
     window = np.abs(np.diff(times)).min() / 2 if times.size > 1 else 0.0
-    snapshots = [[replace(view.snapshot(time, window), fixed={}) for time in times.tolist()] for view in views]
+    snapshots = [[view.snapshot(time, window) for time in times.tolist()] for view in views]
 
     columns = math.ceil(len(roads) / 4 if len(roads) > 4 else len(roads) / 2)
     rows = math.ceil(len(roads) / columns)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.plotting import maps
+from numgp.plotting.captions import MovieCaption, caption, caption_style
 from numgp.plotting.gifs import write_gif
 from numgp.plotting.pictures import Picture, layout
 from numgp.plotting.views import View, as_coordinates, even_grid, view_of
@@ -60,6 +60,8 @@ def animate(
         raise InputError(f"Expected a dpi between 10 and 400, but got {dpi:g}.")
     times = even_grid(solution, TIME, count) if times is None else as_coordinates(solution, {TIME: times})[TIME].ravel()
     if solution.roads:
+        from numgp.plotting import maps
+
         if expression is None:
             figures = maps.network_frames(
                 solution, times, truth, p, coordinates, partial(Figure, dpi=dpi), animated=True
@@ -112,7 +114,10 @@ def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
     for ax in figure.axes:
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
         ax.spines[:].set_animated(len(view.free) == 2)  # They lie above the maps.
+    line = MovieCaption(**caption_style(figure.axes[0], view), animated=True)
+    figure.axes[0].add_artist(line)
     for snapshot in snapshots:
+        line.set_text(caption(snapshot.fixed))
         for artist in picture.draw(snapshot):
             artist.set_animated(True)
         yield figure

@@ -12,7 +12,6 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import ScaledTranslation
 
 from numgp.arrays import Array
 from numgp.plotting.views import Panel, Snapshot, View
@@ -69,9 +68,6 @@ class Picture:
         # Cosine spacing keeps lines near the eye of a vortex and near the walls, where ψ changes slowly.
         shares = (1 - np.cos(np.pi * (np.arange(12) + 0.7) / 12.4)) / 2
         self.stream_levels = np.interp(shares, (0, 1), _limits(streams)) if streams else np.empty(0)
-        first, above = axes[0, 0], 6 if len(view.free) == 1 else 22
-        place = first.transAxes + ScaledTranslation(0, above / 72, first.figure.dpi_scale_trans)
-        self._caption = first.text(0, 1, "", transform=place, fontsize="large", **PLAIN)
 
     def draw(self, snapshot: Snapshot) -> list[Any]:
         """Draw a snapshot in place of the last, and return the artists that show it."""
@@ -83,9 +79,7 @@ class Picture:
                 artists += self._curves[row[0]].draw(next(iter(snapshot.grid.values())), panel)
             else:
                 self._contours += self._draw_maps(row, snapshot, panel)
-        where = (f"{name} = {value:.{_digits(name, snapshot)}g}" for name, value in snapshot.fixed.items())
-        self._caption.set_text(", ".join(where))
-        return [*artists, *self._contours, self._caption]
+        return artists + self._contours
 
     def _draw_maps(self, row: Array, snapshot: Snapshot, panel: Panel) -> list[Any]:
         (x, y), artists = snapshot.grid.values(), []
@@ -119,11 +113,6 @@ class _Curve:
         if panel.readings.size:
             self.lines["data"].set(**_dots(panel.readings.shape[1], 6))
         return [self.band, *self.lines.values()]
-
-
-def _digits(name: str, snapshot: Snapshot) -> int:
-    """Four significant digits, or more for a large number such as a year, so that it shows without an exponent."""
-    return 3 + max(1, len(str(int(min(abs(snapshot.fixed[name]), 1e11)))))
 
 
 def _limits(arrays: Iterable[Array]) -> tuple[float, float]:

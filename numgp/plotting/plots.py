@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from numgp.errors import InputError
-from numgp.plotting import maps
+from numgp.plotting.captions import caption, caption_style
 from numgp.plotting.pictures import Picture, layout
 from numgp.plotting.views import view_of
 from numgp.posterior.result import Result
@@ -36,6 +36,8 @@ def plot(
     draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads.
     """
     if solution.roads:
+        from numgp.plotting import maps
+
         if expression is None and ax is None:
             return maps.plot_network(solution, truth=truth, p=p, **coordinates)
         solution = maps.on_roads(solution, expression or solution.fields)
@@ -49,4 +51,6 @@ def plot(
 
         ax = plt.figure(figsize=size, layout="constrained").subplots(*shape)
     Picture(view, np.reshape(ax, shape), [snapshot]).draw(snapshot)
-    return np.ravel(ax)[0] if shape == (1, 1) else np.asarray(ax)
+    first = np.ravel(ax)[0]
+    first.text(s=caption(snapshot.fixed), **caption_style(first, view))
+    return first if shape == (1, 1) else np.asarray(ax)

@@ -9,10 +9,10 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 
 from numgp.arrays import Array
 from numgp.errors import InputError
+from numgp.inputs.measurements import Dataset
 from numgp.posterior.result import Result
 from numgp.problem.data import Data, as_floats, as_number
 from numgp.problem.known import PythonFunction, as_known
@@ -137,15 +137,9 @@ class View:
         return np.unique(np.concatenate([grid, crowded, sites if is_curve else []]))
 
     def _readings(self, text: str, fixed: Mapping[str, float], window: float) -> Array:
-        """The readings in this slice: of the expression for a curve, and of any of its fields for a map."""
-        shown, parts = self.solution.scope.expression(text), [np.empty((len(self.free) + 1, 0))]
-        for dataset in self.solution.datasets.values():
-            measured = self.solution.scope.expression(dataset.expression)
-            related = (
-                measured == shown if len(self.free) == 1 else (names(measured) & names(shown)) - {*self.solution.box}
-            )
-            if not related or not self.free.keys() <= dataset.coordinates.keys():
-                continue
+        """The readings in this slice."""
+        parts = [np.empty((len(self.free) + 1, 0))]
+        for dataset in self._datasets[text]:
             chosen = np.ones(dataset.values.size, bool)
             for name in fixed.keys() & dataset.coordinates.keys():
                 places = dataset.coordinates[name]
@@ -158,10 +152,25 @@ class View:
             parts.append(np.array([*(dataset.coordinates[name] for name in self.free), dataset.values])[:, chosen])
         return np.hstack(parts)
 
+    @cached_property
+    def _datasets(self) -> dict[str, list[Dataset]]:
+        """The data that go with each expression: its own for a curve, and those of any of its fields for a map."""
+
+        def is_related(text: str, dataset: Dataset) -> bool:
+            shown, measured = map(self.solution.scope.expression, (text, dataset.expression))
+            if len(self.free) == 1:
+                return measured == shown
+            return bool((names(measured) & names(shown)) - {*self.solution.box})
+
+        placed = [each for each in self.solution.datasets.values() if self.free.keys() <= each.coordinates.keys()]
+        return {text: [dataset for dataset in placed if is_related(text, dataset)] for text in self.expressions}
+
     def _stream(self, grid: Mapping[str, Array], points: Mapping[str, Any]) -> Array | None:
         """The mean flow's stream function, ψ(x, y) = ∫ u(x, y) dy - ∫ v(x, y₀) dx."""
         if self._velocity is None:
             return None
+        from scipy.integrate import cumulative_trapezoid
+
         (x, y), (u, v) = grid.values(), self.solution.predict(self._velocity, **points).mean
         return cumulative_trapezoid(u, y, initial=0) - cumulative_trapezoid(v[:, 0], x, initial=0)[:, None]
 

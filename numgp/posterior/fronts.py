@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -65,9 +65,8 @@ def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     """
     points, weights = axis.quadrature
     length = axis.edges[-1] - axis.edges[0]
-    grid = Axis(np.linspace(axis.edges[0], axis.edges[-1], _INTERVALS + 1), axis.periodic, degree=1)
-    hats, normal = grid.matrix(points), _roughness(axis.periodic)
-    loads = np.zeros((grid.size, fields[0].shape[1] - 1))
+    hats, normal = _hats(axis), _roughness(axis.periodic)
+    loads = np.zeros((len(normal), fields[0].shape[1] - 1))
     for columns in fields:
         values = axis.evaluate(columns, points)
         spread = math.sqrt(weights @ (values[:, 0] - weights @ values[:, 0]) ** 2)
@@ -81,6 +80,13 @@ def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     moves = np.zeros_like(loads)
     moves[1:-1] = np.linalg.solve(normal[1:-1, 1:-1], loads[1:-1])
     return moves
+
+
+@lru_cache(maxsize=1)
+def _hats(axis: Axis) -> Array:
+    """The hat function of each node at the quadrature points. Times in a row often share their axis."""
+    grid = Axis(np.linspace(axis.edges[0], axis.edges[-1], _INTERVALS + 1), axis.periodic, degree=1)
+    return grid.matrix(axis.quadrature[0])
 
 
 @cache
