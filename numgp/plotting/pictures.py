@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ class Picture:
     def _draw_maps(self, row: Array, snapshot: Snapshot, panel: Panel) -> list[Any]:
         (x, y), artists = snapshot.grid.values(), []
         for ax, values in zip(row, _maps(panel).values(), strict=False):
-            norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
+            # contourf touches its norm, whereupon all that share it, the colour bar too, would be coloured anew.
+            norm, cmap = deepcopy(self.colours[ax].norm), self.colours[ax].cmap
             artists.append(ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both"))
         if snapshot.stream is not None:
             artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)

@@ -11,7 +11,9 @@ To first order in ω that is still m + F ω.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 
 import numpy as np
@@ -29,6 +31,8 @@ _INTERVALS = 64
 _STEEP = 20.0
 # The displacement bends over about this share of the domain, so that it carries a front's flanks along.
 _STIFFNESS = 0.15
+# This many values take about a millisecond, which is several times the start of a thread.
+_SHARE = 100_000
 
 
 def shifted_draws(
@@ -47,7 +51,8 @@ def shifted_draws(
         latents = np.ascontiguousarray(np.column_stack([np.ones(len(omega)), omega]))
         x, edges = (np.ascontiguousarray(each, float) for each in (places[chosen], axis.edges))
         moves = omega @ displacements(axis, fields).T
-        add_shifted(draws, chosen, factor, x, edges, axis.periodic, series, slope, order, latents, moves)
+        shared = chosen, factor, x, edges, axis.periodic, series, slope, order
+        _in_shares(lambda rows: add_shifted(draws[rows], *shared, latents[rows], moves[rows]), len(omega), x.size)
 
     for (_, chosen), time, index in zip(groups(labels), times, trajectory.locate(times), strict=True):
         step = trajectory.polynomials[index]
@@ -56,6 +61,16 @@ def shifted_draws(
             share = (-1) ** (in_time - k) * math.comb(in_time, k)
             add(share / gap**in_time, step, time + gap * (k - in_time / 2), chosen)
     return draws
+
+
+def _in_shares(work: Callable[[slice], None], draws: int, places: int) -> None:
+    """Share some draws between the cores. The shares, and so the result, depend on the size of the work alone."""
+    size = math.ceil(draws / max(1, draws * places // _SHARE))
+    first, *others = (slice(start, start + size) for start in range(0, draws, size))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        done = pool.map(work, others)
+        work(first)
+        list(done)
 
 
 def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
