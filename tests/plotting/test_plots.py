@@ -177,6 +177,17 @@ def test_a_movie_keeps_its_axes_and_opens_with_the_data(noisy, tmp_path):
     np.testing.assert_allclose(heights / heights[0], exact(0.5, np.array([0, 0.5, 1])), atol=0.05)
 
 
+@pytest.mark.parametrize("name", ["noisy", "vortex"])
+def test_a_frame_is_the_plot_of_its_time(name, request, tmp_path):
+    solution = request.getfixturevalue(name)
+    field = solution.fields[0]
+    solution.animate(tmp_path / "still.gif", field, times=[0.025, 0.025])
+    canvas = np.ravel(solution.plot(field, t=0.025))[0].figure.canvas
+    canvas.draw()
+    apart = np.abs(iio.imread(tmp_path / "still.gif")[..., :3] - np.array(canvas.buffer_rgba(), int)[..., :3])
+    assert apart.max() < 64  # Rare colours give way to their neighbours in the palette.
+
+
 def test_an_mp4_can_be_read(clean, tmp_path):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
     clean.animate(tmp_path / "rod.MP4", times=[0, 0.5, 1], fps=2, dpi=51)
