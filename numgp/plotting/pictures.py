@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import ScaledTranslation
 
 from numgp.arrays import Array
 from numgp.plotting.views import Panel, Snapshot, View
@@ -69,9 +69,6 @@ class Picture:
         # Cosine spacing keeps lines near the eye of a vortex and near the walls, where ψ changes slowly.
         shares = (1 - np.cos(np.pi * (np.arange(12) + 0.7) / 12.4)) / 2
         self.stream_levels = np.interp(shares, (0, 1), _limits(streams)) if streams else np.empty(0)
-        first, above = axes[0, 0], 6 if len(view.free) == 1 else 22
-        place = first.transAxes + ScaledTranslation(0, above / 72, first.figure.dpi_scale_trans)
-        self._caption = first.text(0, 1, "", transform=place, fontsize="large", **PLAIN)
 
     def draw(self, snapshot: Snapshot) -> list[Any]:
         """Draw a snapshot in place of the last, and return the artists that show it."""
@@ -83,14 +80,13 @@ class Picture:
                 artists += self._curves[row[0]].draw(next(iter(snapshot.grid.values())), panel)
             else:
                 self._contours += self._draw_maps(row, snapshot, panel)
-        where = (f"{name} = {value:.{_digits(name, snapshot)}g}" for name, value in snapshot.fixed.items())
-        self._caption.set_text(", ".join(where))
-        return [*artists, *self._contours, self._caption]
+        return artists + self._contours
 
     def _draw_maps(self, row: Array, snapshot: Snapshot, panel: Panel) -> list[Any]:
         (x, y), artists = snapshot.grid.values(), []
         for ax, values in zip(row, _maps(panel).values(), strict=False):
-            norm, cmap = self.colours[ax].norm, self.colours[ax].cmap
+            # contourf touches its norm, whereupon all that share it, the colour bar too, would be coloured anew.
+            norm, cmap = deepcopy(self.colours[ax].norm), self.colours[ax].cmap
             artists.append(ax.contourf(x, y, values.T, levels=norm.boundaries, norm=norm, cmap=cmap, extend="both"))
         if snapshot.stream is not None:
             artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
@@ -119,11 +115,6 @@ class _Curve:
         if panel.readings.size:
             self.lines["data"].set(**_dots(panel.readings.shape[1], 6))
         return [self.band, *self.lines.values()]
-
-
-def _digits(name: str, snapshot: Snapshot) -> int:
-    """Four significant digits, or more for a large number such as a year, so that it shows without an exponent."""
-    return 3 + max(1, len(str(int(min(abs(snapshot.fixed[name]), 1e11)))))
 
 
 def _limits(arrays: Iterable[Array]) -> tuple[float, float]:

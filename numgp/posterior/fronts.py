@@ -11,8 +11,10 @@ To first order in ω that is still m + F ω.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -29,6 +31,8 @@ _INTERVALS = 64
 _STEEP = 20.0
 # The displacement bends over about this share of the domain, so that it carries a front's flanks along.
 _STIFFNESS = 0.15
+# This many values take about a millisecond, which is several times the start of a thread.
+_SHARE = 100_000
 
 
 def shifted_draws(
@@ -47,7 +51,8 @@ def shifted_draws(
         latents = np.ascontiguousarray(np.column_stack([np.ones(len(omega)), omega]))
         x, edges = (np.ascontiguousarray(each, float) for each in (places[chosen], axis.edges))
         moves = omega @ displacements(axis, fields).T
-        add_shifted(draws, chosen, factor, x, edges, axis.periodic, series, slope, order, latents, moves)
+        shared = chosen, factor, x, edges, axis.periodic, series, slope, order
+        _in_shares(lambda rows: add_shifted(draws[rows], *shared, latents[rows], moves[rows]), len(omega), x.size)
 
     for (_, chosen), time, index in zip(groups(labels), times, trajectory.locate(times), strict=True):
         step = trajectory.polynomials[index]
@@ -58,6 +63,16 @@ def shifted_draws(
     return draws
 
 
+def _in_shares(work: Callable[[slice], None], draws: int, places: int) -> None:
+    """Share some draws between the cores. The shares, and so the result, depend on the size of the work alone."""
+    size = math.ceil(draws / max(1, draws * places // _SHARE))
+    first, *others = (slice(start, start + size) for start in range(0, draws, size))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        done = pool.map(work, others)
+        work(first)
+        list(done)
+
+
 def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     """d for the columns (size, 1 + r) of some fields: piecewise linear on an even grid, shape (nodes, r).
 
@@ -65,9 +80,8 @@ def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     """
     points, weights = axis.quadrature
     length = axis.edges[-1] - axis.edges[0]
-    grid = Axis(np.linspace(axis.edges[0], axis.edges[-1], _INTERVALS + 1), axis.periodic, degree=1)
-    hats, normal = grid.matrix(points), _roughness(axis.periodic)
-    loads = np.zeros((grid.size, fields[0].shape[1] - 1))
+    hats, normal = _hats(axis), _roughness(axis.periodic)
+    loads = np.zeros((len(normal), fields[0].shape[1] - 1))
     for columns in fields:
         values = axis.evaluate(columns, points)
         spread = math.sqrt(weights @ (values[:, 0] - weights @ values[:, 0]) ** 2)
@@ -81,6 +95,13 @@ def displacements(axis: Axis, fields: Sequence[Array]) -> Array:
     moves = np.zeros_like(loads)
     moves[1:-1] = np.linalg.solve(normal[1:-1, 1:-1], loads[1:-1])
     return moves
+
+
+@lru_cache(maxsize=1)
+def _hats(axis: Axis) -> Array:
+    """The hat function of each node at the quadrature points. Times in a row often share their axis."""
+    grid = Axis(np.linspace(axis.edges[0], axis.edges[-1], _INTERVALS + 1), axis.periodic, degree=1)
+    return grid.matrix(axis.quadrature[0])
 
 
 @cache
