@@ -51,11 +51,15 @@ def frontier(runs):
     return [run for run in sorted(runs) if not any(other[0] <= run[0] and other[1] < run[1] for other in runs)]
 
 
+def cost_at(runs, error):
+    """The seconds of a peer at this error. Where it never got there, its best run gives a bound."""
+    return np.exp(np.interp(np.log(error), *np.log(frontier(runs)).T))
+
+
 def against(label, runs, error, seconds, most=None):
-    """numgp's time over a peer's at the same error. Where the peer never got there, its best run gives a bound."""
-    errors, costs = np.log(frontier(runs)).T
-    cost = np.exp(np.interp(np.log(error), errors, costs))
-    where = "at that error" if errors[0] <= np.log(error) else f"which only reached {np.exp(errors[0]):.1e}"
+    """numgp's time over a peer's at the same error."""
+    cost, least = cost_at(runs, error), min(runs)[0]
+    where = "at that error" if least <= error else f"which only reached {least:.1e}"
     return Row(f"… over {label}, {where} in {cost:.2g} s", seconds / cost, "×", most=most)
 
 

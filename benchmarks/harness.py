@@ -3,10 +3,13 @@
 import argparse
 import math
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -54,7 +57,7 @@ class Plot:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(7.5, 4), layout="constrained")
-        axes = figure.add_subplot(title=self.title, xlabel="relative error", ylabel="processor seconds")
+        axes = figure.add_subplot(title=self.title, xlabel="relative error", ylabel="seconds")
         for index, (label, runs) in enumerate(self.curves.items()):
             axes.loglog(*zip(*runs, strict=True), marker="os^"[index % 3], markersize=4, label=label)
         axes.grid(alpha=0.3)
@@ -64,18 +67,28 @@ class Plot:
 
 
 def timed(function, tries=3):
-    """The least processor time of `tries` calls, and the result. Of several, the first is in effect the warm-up."""
+    """The least wall-clock time of `tries` calls, and the result. Of several, the first is in effect the warm-up."""
     least = math.inf
     for _ in range(tries):
-        before = time.process_time()
+        before = time.perf_counter()
         result = function()
-        least = min(least, time.process_time() - before)
+        least = min(least, time.perf_counter() - before)
     return least, result
+
+
+def wall_time(statement, tries, setup="", threads=None):
+    """The least time of `statement` in fresh processes, with the default BLAS threads unless `threads` are given."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    if threads:
+        environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
+    script = f"import time\n{setup}\nstart = time.perf_counter()\n{statement}\nprint(time.perf_counter() - start)"
+    command, root = [sys.executable, "-c", script], Path(__file__).resolve().parents[1]
+    return min(float(subprocess.check_output(command, env=environment, cwd=root)) for _ in range(tries))
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Processor `seconds`, the process's `peak` memory and its `growth` since the warm-up, in MB, and the `result`."""
+    """The `seconds`, the process's `peak` memory and its `growth` since the warm-up, in MB, and the `result`."""
 
     seconds: float
     peak: float

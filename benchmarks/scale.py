@@ -1,17 +1,13 @@
-"""How time and memory grow with the size of a problem, the time to import, and the cost of BLAS threads."""
+"""How time and memory grow with the size of a problem, and the cost of BLAS threads."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
 import numgp as ng
 from benchmarks.cases import BURGERS, HEAT, Case
-from benchmarks.harness import Row, isolated, main
+from benchmarks.harness import Row, isolated, main, wall_time
 
 MEMORY_FLOOR = 5
 """Megabytes of growth below which a process's peak says nothing."""
@@ -67,16 +63,6 @@ def growth(label, function, sizes, most):
     return costs[-1]
 
 
-def wall_time(statement, tries, setup="", threads=None):
-    """The least wall time of `statement` in fresh processes: processor time would count the threads that only wait."""
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    if threads:
-        environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
-    script = f"import time\n{setup}\nstart = time.perf_counter()\n{statement}\nprint(time.perf_counter() - start)"
-    command, root = [sys.executable, "-c", script], Path(__file__).resolve().parents[1]
-    return min(float(subprocess.check_output(command, env=environment, cwd=root)) for _ in range(tries))
-
-
 def run(quick):
     shrink = 10 if quick else 1
     for label, function, sizes in [
@@ -85,16 +71,12 @@ def run(quick):
         ("initial data", initial_data, [1000, 10_000, 100_000]),
         ("observations", observations, [1000, 10_000]),
     ]:
-        yield from growth(label, function, [size // shrink for size in sizes], most=15)
+        yield from growth(label, function, [size // shrink for size in sizes], most=12)
     side = 128 // shrink * (2 if quick else 1)
     cost = yield from growth("unknowns in 2D", unknowns, [side**2 // 10, side**2], most=40)
     yield Row(f"{side} × {side} with its band: peak memory", getattr(cost, "peak", cost), "MB", most=4000)
 
     tries = 1 if quick else 3
-    scipy = wall_time("import scipy.linalg, scipy.optimize, scipy.interpolate", tries)
-    for statement, most in [("import numgp", 2), ("from numgp import solve", None)]:
-        label = f"`{statement}` over SciPy's linalg, optimize and interpolate ({scipy:.2g} s)"
-        yield Row(label, wall_time(statement, tries) / scipy, "×", most=most)
     for name in ["HEAT"] if quick else ["BURGERS", "HEAT"]:
         statement = f"band({name})"
         setup = f"from benchmarks.scale import band, {name}\n{statement}"
