@@ -1,10 +1,11 @@
 """The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network.
 
-Run as `python -m benchmarks.roads`. Times are processor seconds, the least of several tries.
+Run as `python -m benchmarks.roads`. Times are by the wall clock, the least of several tries.
 """
 
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from scipy.stats import qmc
@@ -69,6 +70,13 @@ def against_monte_carlo(solution, members=500, cells=500):
     return _std_error(prediction.std, ends), held.mean(axis=(0, 2)), ends
 
 
+def band(roads, x):
+    """The whole job: from the readings to the band on every road at the end."""
+    solution = ng.solve(*noisy_network(roads), t_end=1)
+    prediction = solution.predict(list(solution.fields), t=1, x=x)
+    return solution, prediction.mean, prediction.std, prediction.interval()
+
+
 def _std_error(std, members):
     return np.linalg.norm(std - members.std(axis=0), axis=1) / np.linalg.norm(members.std(axis=0), axis=1)
 
@@ -76,10 +84,18 @@ def _std_error(std, members):
 def _timed(function, tries):
     seconds = []
     for _ in range(tries):
-        before = time.process_time()
+        before = time.perf_counter()
         result = function()
-        seconds.append(time.process_time() - before)
+        seconds.append(time.perf_counter() - before)
     return min(seconds), result
+
+
+def _peak_bytes(function):
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def main():
@@ -87,19 +103,18 @@ def main():
     peer = small = np.inf
     for _ in range(5):
         peer = min(peer, _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 2)[0])
-        seconds, solution = _timed(lambda: ng.solve(*noisy_network(4), t_end=1), 1)
+        seconds, (solution, *_) = _timed(lambda: band(4, x), 2)
         small = min(small, seconds)
     sampling, (errors, held, _) = _timed(lambda: against_monte_carlo(solution), 1)
     print(f"one Godunov solve, 500 cells a road: {peer:.3f} s")
-    print(f"the band on 4 roads: {small:.2f} s, or {small / peer:.1f} Godunov solves")
+    print(f"the band on 4 roads: {small:.3f} s, or {small / peer:.1f} Godunov solves")
     print(f"Monte Carlo, 500 solves in batches: {sampling:.1f} s, or {sampling / small:.1f} times the band")
     print(f"std error by road: {errors.round(3)}; members within the 95% intervals: {held.round(3)}")
 
-    large, _ = _timed(lambda: ng.solve(*noisy_network(40), t_end=1), 1)
-    tracemalloc.start()
-    ng.solve(*noisy_network(40), t_end=1)
-    peak = tracemalloc.get_traced_memory()[1]
-    print(f"40 roads: {large:.1f} s, or {large / small:.1f} times 4 roads; arrays peak at {peak / 1e9:.2f} GB")
+    large, _ = _timed(lambda: band(40, x), 3)
+    few, many = (_peak_bytes(partial(band, roads, x)) for roads in (4, 40))
+    print(f"40 roads: {large:.2f} s, or {large / small:.1f} times 4 roads")
+    print(f"their arrays peak at {many / 1e9:.2f} GB, or {many / few:.1f} times 4 roads")
 
 
 if __name__ == "__main__":

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from numgp.arrays import Array, Points
 from numgp.errors import InputError
+from numgp.posterior.cell_curves import add_curves, stencils
 from numgp.posterior.distribution import Form
 from numgp.posterior.trajectory import BlockLayout, Mesh, Trajectory, refuse_unkept
 from numgp.problem.symbols import TIME, Jet
@@ -53,36 +53,19 @@ class Partition:
             for name, ends in self.ranges.items()
         }
 
-    @cached_property
-    def spline_cells(self) -> dict[str, Array]:
-        """For each spline on a field's axis, the cell whose average is its weight."""
-        mode: Literal["wrap", "clip"] = "wrap" if self.periodic else "clip"
-        return {n: np.arange(self.counts[n]).take(np.arange(axis.size) - 1, mode=mode) for n, axis in self.axes.items()}
-
     def centres(self, name: str) -> Array:
         edges = self.axes[name].edges
         return (edges[1:] + edges[:-1]) / 2
 
-    def curve(self, name: str, averages: Array, x: Array, order: int = 0) -> Array:
-        """A derivative of a field's curve at x, shape (p, columns), from its averages (cells, columns).
+    def stencil(self, name: str, x: Array) -> tuple[Array, Array]:
+        """The three of all cells that make a field's curve at each x, and their weights; each of shape (p, 3)."""
+        cells, weights = stencils(self.axes[name].edges, self.periodic, np.asarray(x, float))
+        return self.slices[name].start + cells, weights
 
-        The curve is the quadratic spline whose weights are the averages, mirrored at the ends. So it is smooth, stays
-        within their range, and has exactly their integral.
-        """
-        return self.axes[name].evaluate(averages[self.spline_cells[name]], x, order)
-
-    def interpolate(
-        self, jet: Jet, points: Points, knots: Array, averages: Callable[[int], Array], width: int
-    ) -> Array:
-        """A jet at the points, shape (p, width), from its field's averages (cells, width) at each knot in time."""
-        x, (index, share) = points[self.coordinate].clip(*self.ranges[jet.name]), locate(knots, points[TIME])
-        shares = np.array([[-1.0], [1.0]]) / np.diff(knots)[index] if TIME in jet.by else np.array([1 - share, share])
-        values, order = np.zeros((x.size, width)), jet.by.count(self.coordinate)
-        for knot in np.union1d(index[shares[0] != 0], index[shares[1] != 0] + 1):
-            (near,) = np.nonzero((index == knot) | (index == knot - 1))
-            curve = self.curve(jet.name, averages(knot), x[near], order)
-            values[near] += shares[knot - index[near], near, None] * curve
-        return values
+    def add_jet(self, values: Array, jet: Jet, points: Points, frames: Array, index: Array, factors: Array) -> None:
+        """Add a jet to `values` (p, columns), from its field's `frames`, which `in_time` has chosen and weighed."""
+        x, order = np.asarray(points[self.coordinate], float), jet.by.count(self.coordinate)
+        add_curves(values, frames, self.axes[jet.name].edges, self.periodic, x, order, index, factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +92,8 @@ class CellTrajectory(Trajectory):
     def columns(self, form: Form, points: Points) -> Iterator[tuple[int, Array, Array]]:
         total = np.zeros((len(points[TIME]), self.width))
         for jet, factor in form.items():
-            frames = self.frames[:, self.partition.slices[jet.name]]
-            total += factor[:, None] * self.partition.interpolate(
-                jet, points, self.knots, frames.__getitem__, self.width
-            )
+            frames, (index, factors) = self.frames[:, self.partition.slices[jet.name]], in_time(jet, points, self.knots)
+            self.partition.add_jet(total, jet, points, frames, index, factor * factors)
         yield 0, np.arange(len(total)), total
 
     def averages(self, time: float, cells: slice = slice(None)) -> Array:
@@ -143,6 +124,12 @@ class CellTrajectory(Trajectory):
             index, share = locate(self.knots, points[TIME])
             gaps = np.minimum(share, 1 - share) * np.diff(self.knots)[index]
             refuse_unkept(points[TIME][gaps > 1e-7 * np.ptp(self.knots)])
+
+
+def in_time(jet: Jet, points: Points, knots: Array) -> tuple[Array, Array]:
+    """The interval of each point, and the factors (2, p) of the frames at its two ends."""
+    index, share = locate(knots, points[TIME])
+    return index, np.array([[-1.0], [1.0]]) / np.diff(knots)[index] if TIME in jet.by else np.array([1 - share, share])
 
 
 def locate(knots: Array, times: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from numgp.arrays import Array, Points
-from numgp.posterior.cell_trajectory import CellTrajectory, Partition, locate
+from numgp.posterior.cell_trajectory import CellTrajectory, Partition, in_time, locate
 from numgp.posterior.discretisation_error import DiscretisationError
 from numgp.posterior.rippling import moments, rippled
 from numgp.posterior.trajectory import Trajectory, by_batch
@@ -34,14 +34,14 @@ class Ripple(DiscretisationError):
     def draw(self, batches: Sequence[Trajectory], members: Array, jet: Jet, points: Points, scores: Array) -> Array:
         part, used = self.partition.slices[jet.name], list(by_batch(batches, members))
         bounds, periodic = self.bounds.get(jet.name, (-np.inf, np.inf)), self.partition.periodic
-
-        def averages(knot: int) -> Array:
-            plain = np.empty((part.stop - part.start, members.size))
+        index, factors = in_time(jet, points, self.times)
+        values, plain = np.zeros((index.size, members.size)), np.empty((part.stop - part.start, members.size))
+        for knot in np.flatnonzero(np.bincount(np.array([index, index + 1])[factors != 0])):
             for batch, places, columns in used:
                 plain[:, places] = cast(CellTrajectory, batch).averages(float(self.times[knot]), part)[:, columns]
-            return rippled(plain, self.values[knot, part], self.extremes[knot, part], scores, bounds, periodic)
-
-        return self.partition.interpolate(jet, points, self.times, averages, members.size).T
+            frame = rippled(plain, self.values[knot, part], self.extremes[knot, part], scores, bounds, periodic)
+            self.partition.add_jet(values, jet, points, frame[None], index - knot, factors)
+        return values.T
 
     def beside(self, batches: Sequence[Trajectory]) -> Ripple:
         """Where a shock's place is uncertain, the error of each run lies within the spread, and would count twice."""
@@ -59,5 +59,5 @@ class Ripple(DiscretisationError):
 
     def last_lag(self, name: str, points: Points) -> Array:
         """The curve of one field's `lag`."""
-        lag = self.lag[self.partition.slices[name], None]
-        return self.partition.curve(name, lag, points[self.partition.coordinate])[:, 0]
+        cells, weights = self.partition.stencil(name, points[self.partition.coordinate])
+        return (weights * self.lag[cells]).sum(axis=1)

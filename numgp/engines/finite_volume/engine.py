@@ -146,7 +146,12 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 distance = run.steps * partition.widths.min()
                 resolution = self._schedule(goal, partition, distance, runs)
                 continue
-            ripple, sizes = ripple_of(model, run, probes)
+            try:
+                ripple, sizes = ripple_of(model, run, probes)
+            except Stopped as stop:
+                raise Stopped(stop.cause, inputs.span[1] if stop.is_final else stop.time, run) from None
+            except KeyboardInterrupt as interrupt:
+                raise Stopped(interrupt, inputs.span[1], run) from None
             error, band = self._relative(run, sizes)
             wanted = goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR)
             affordable = math.sqrt(_MOST_WORK / (2 if goal.rtol else 3) / _work(partition, distance, runs))

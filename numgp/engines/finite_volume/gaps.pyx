@@ -1,5 +1,6 @@
 """How far some members lie from their repetition on half the cells, at every check and cell."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 
 from numgp.posterior.nearby cimport REACH, greatest_nearby
@@ -32,8 +33,9 @@ def gaps(
     results = *np.empty((2, checks, cells)), *np.zeros((2, cells))
     values, extremes, sizes, lag = results
     line, shown, own, other, shown_low, shown_high, other_low, other_high = np.empty((8, cells + REACH, members))
-    with nogil:
-        for check in range(checks):
+    for check in range(checks):
+        PyErr_CheckSignals()
+        with nogil:
             _blend(probes[framed[check, 0]], probes[framed[check, 1]], shares[check], &line[0, 0])
             _curve(fine_cells, fine_weights, &line[0, 0], shown)
             _curve(fine_cells, fine_weights, &probes[check, 0, 0], own)

@@ -8,7 +8,6 @@ import numpy as np
 import scipy.ndimage
 
 from numgp.arrays import Array
-from numgp.engines.base import Stopped
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch
 from numgp.engines.finite_volume.cell_model import CellModel
 from numgp.engines.finite_volume.gaps import gaps
@@ -35,10 +34,7 @@ def ripple_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Ripple, Ar
     It is the difference to those members repeated on half the cells, and between frames that to their own state.
     """
     fine, checks, stored = run.resolution.partition, run.resolution.checks, np.flatnonzero(run.resolution.stored)
-    try:
-        coarse = repeated(model, run.inputs, replace(run.resolution, stored=np.ones(checks.size, bool), fewest=1))
-    except Stopped as stop:
-        raise Stopped(stop.cause, stop.time, None) from None
+    coarse = repeated(model, run.inputs, replace(run.resolution, stored=np.ones(checks.size, bool), fewest=1))
     index, shares = locate(checks[stored], checks)
     values, extremes, sizes, lag = gaps(
         probes,
@@ -62,8 +58,5 @@ def ripple_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Ripple, Ar
 
 def _stencil(source: Partition, target: Partition) -> tuple[Array, Array]:
     """The three cells of `source` that make its curve at each centre of `target`, and their weights."""
-    cells, weights = [], []
-    for name, axis in source.axes.items():
-        cells.append(source.slices[name].start + source.spline_cells[name][axis.indices(target.centres(name))])
-        weights.append(axis.values(target.centres(name)))
+    cells, weights = zip(*(source.stencil(name, target.centres(name)) for name in target.ranges), strict=True)
     return np.vstack(cells), np.vstack(weights)

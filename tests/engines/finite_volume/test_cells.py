@@ -1,5 +1,10 @@
 """Conservation laws on cell averages, against their exact entropy solutions."""
 
+import multiprocessing
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -8,6 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import numgp as ng
+from numgp import progress
 from numgp.engines.finite_volume import batches
 from numgp.engines.finite_volume.law import conservation_law
 from numgp.problem.evolution import evolution
@@ -151,6 +157,54 @@ def test_a_dam_breaks_on_a_wet_bed():
     solution = on_cells(problem(WATER, {"x": "q = 0"}), {"h": "where(x < 0, 3, 1)", "q": 0}, 0.4, points=400)
     error, coverage = error_and_coverage(solution, exact, 0.4, "h")
     assert error < 0.01 and coverage > 0.9
+
+
+def test_sods_tube_has_its_exact_pressure_and_velocity_behind_the_shock():
+    def gained(p):
+        """The velocity that the fan gives the gas, as its pressure falls from 1 to p."""
+        return 5 * np.sqrt(1.4) * (1 - p ** (1 / 7))
+
+    level = scipy.optimize.brentq(lambda p: gained(p) - (p - 0.1) / np.sqrt(0.15 * (p + 0.1 / 6)), 0.1, 1)
+    p = "0.4*(E - m**2/(2*r))"
+    gas = problem(
+        ["r_t + m_x = 0", f"m_t + diff(m**2/r + {p}, x) = 0", f"E_t + diff((E + {p})*m/r, x) = 0"], {"x": "m = 0"}
+    )
+    start = {"r": "where(x < 0, 1, 0.125)", "m": 0, "E": "where(x < 0, 2.5, 0.25)"}
+    found = on_cells(gas, start, 0.4, points=100).predict([p, "m/r"], t=0.4, x=0.25).mean
+    assert found == pytest.approx([level, gained(level)], rel=0.01)
+
+
+def test_functions_and_data_that_move_are_coefficients_sources_and_side_values():
+    """The source adds t² to both sides of the shock, whose speed is then 2t (1/2 + t²)."""
+    t = np.linspace(0, 1, 40)
+    given = {"a": lambda t: 2 * t, "s": lambda x, t: 2 * t + 0 * x, "left": ng.Data(1 + t**2, t=t, noise_std=0)}
+    stated = problem("u_t + a*u*u_x = s", {"x-": "u = left"}, **given)
+    mean = on_cells(stated, {"u": STEP}, 0.8, points=100).predict("u", t=0.8, x=X).mean
+    place = (0.8**2 + 0.8**4) / 2
+    truth, is_away = (X < place) + 0.64, np.abs(X - place) > 0.2
+    assert mean[is_away] == pytest.approx(truth[is_away], abs=1e-3)
+    assert np.trapezoid(mean, X) == pytest.approx(1 + place + 2 * 0.64, abs=1e-3)
+
+
+def test_other_processes_give_the_same_members():
+    stated = problem("u_t + c*u*u_x = 0", {"x-": "u = 1"}, c=scipy.stats.norm(1, 0.2))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        here, there = (on_cells(stated, {"u": STEP}, 1, points=30, executor=item) for item in (None, pool))
+    assert np.array_equal(*(item.predict("u", t=1, x=X).sample(128) for item in (here, there)))
+
+
+def test_an_interrupt_ends_a_long_march_and_keeps_what_was_solved():
+    """The whole run would take minutes."""
+    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+
+    def started(time):
+        if time > 0.002 and timer.ident is None:
+            timer.start()
+
+    stated = problem(BURGERS, {"x-": "u = 1"})
+    with progress.listening(started), pytest.raises(KeyboardInterrupt) as stop:
+        ng.solve(stated, {"u": STEP}, t_end=1.5, points=100_000, keep=[0.002, 1.5], progress=False)
+    assert stop.value.solution.predict("u", t=0.002, x=[0.0008, 0.0012]).mean == pytest.approx([1, 0], abs=1e-3)
 
 
 def test_a_side_where_the_flow_enters_needs_a_value():

@@ -1,0 +1,6 @@
+from numgp.arrays import Array
+
+def stencils(edges: Array, periodic: bool, x: Array) -> tuple[Array, Array]: ...
+def add_curves(
+    values: Array, frames: Array, edges: Array, periodic: bool, x: Array, order: int, index: Array, factors: Array
+) -> None: ...
