@@ -18,6 +18,8 @@ _EDGE_TOLERANCE = 1e-6
 
 def as_floats(value: Any, name: str) -> Array:
     """A new float array from a number, list, array, masked array or pandas Series. What is missing becomes NaN."""
+    if type(value) is np.ndarray and value.dtype == float:  # a user's function gives one at every stage of a step
+        return value.copy()
     try:
         array = np.ma.asarray(value)
         first = array.data.flat[0] if array.size else None
