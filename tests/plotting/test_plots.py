@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from scipy.ndimage import center_of_mass
 
 import numgp as ng
 from numgp.plotting.movies import write_movie
@@ -182,10 +183,17 @@ def test_a_frame_is_the_plot_of_its_time(name, request, tmp_path):
     solution = request.getfixturevalue(name)
     field = solution.fields[0]
     solution.animate(tmp_path / "still.gif", field, times=[0.025, 0.025])
-    canvas = np.ravel(solution.plot(field, t=0.025))[0].figure.canvas
-    canvas.draw()
-    apart = np.abs(iio.imread(tmp_path / "still.gif")[..., :3] - np.array(canvas.buffer_rgba(), int)[..., :3])
-    assert apart.max() < 64  # Rare colours give way to their neighbours in the palette.
+    ax = np.ravel(solution.plot(field, t=0.025))[0]
+    ax.figure.canvas.draw()
+    frame, plot = iio.imread(tmp_path / "still.gif")[0, ..., :3], np.array(ax.figure.canvas.buffer_rgba(), int)[..., :3]
+    (left, bottom), (right, _) = ax.texts[0].get_window_extent().get_points().round().astype(int)
+    caption = np.s_[: len(plot) - bottom, left - 2 : right + 2]
+    # A movie sets its caption on whole pixels.
+    inks = [255 - picture[caption][..., 0] for picture in (frame, plot)]
+    assert inks[0].sum() == pytest.approx(inks[1].sum(), rel=0.03)
+    np.testing.assert_allclose(*map(center_of_mass, inks), atol=1)
+    frame[caption] = plot[caption]
+    assert np.abs(frame - plot).max() < 64  # Rare colours give way to their neighbours in the palette.
 
 
 def test_an_mp4_can_be_read(clean, tmp_path):
