@@ -95,7 +95,7 @@ WAVE = Case(
         "u_t": lambda x, t: -pi * sin(pi * x) * sin(pi * t) / 2 + pi * sin(3 * pi * x) * cos(3 * pi * t),
     },
     readings={"u": (24, 0.1), "u_t": (26, 0.5)},
-    published={"scheme": "trapezoidal", "dt": 0.01, "points": {"u": 51, "u_t": 49}},
+    published={"scheme": "trapezoidal", "dt": 0.01, "points": {"u": 51, "u_t": 49}, "propagate": "frozen"},
 )
 
 ADVECTION = Case(
@@ -104,7 +104,7 @@ ADVECTION = Case(
     t_end=99.0,
     exact={"u": lambda x, t: sin(2 * pi * (x - t))},
     readings={"u": (20, 0.2)},
-    published={"scheme": "gauss-legendre-4", "dt": 0.1, "points": 25},
+    published={"scheme": "gauss-legendre-4", "dt": 0.1, "points": 25, "propagate": "frozen"},
 )
 
 INFLOW = replace(
@@ -119,7 +119,7 @@ HEAT = Case(
     t_end=0.2,
     exact={"u": lambda x, y, t: exp(-5 * pi**2 * t / 4) * sin(pi * x) * sin(pi * y / 2)},
     readings={"u": (40, 0.2)},
-    published={"scheme": "trapezoidal", "dt": 0.01, "points": 20},
+    published={"scheme": "trapezoidal", "dt": 0.01, "points": 20, "propagate": "frozen"},
 )
 
 REYNOLDS = 100
@@ -144,7 +144,8 @@ TAYLOR_GREEN = Case(
         "p": lambda x, y, t: exp(-4 * t / REYNOLDS) * (cos(2 * x) + cos(2 * y)) / 4,
     },
     readings={"u": (60, 0.1), "v": (60, 0.1)},
-    published={"scheme": "backward-euler"},
+    # The slides give only the scheme. There are as many artificial data as readings.
+    published={"scheme": "backward-euler", "dt": 0.1, "points": 60, "propagate": "frozen"},
 )
 
 _VORTEX = ["u = exp(-2*t/Re)*sin(x)*cos(y)", "v = -exp(-2*t/Re)*cos(x)*sin(y)"]

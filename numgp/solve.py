@@ -12,6 +12,7 @@ from numgp.engines.base import Engine, Options
 from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
 from numgp.engines.finite_volume.roads.network import RoadNetwork, network_dynamics
 from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps, for_smooth
+from numgp.engines.kernel.engine import for_frozen
 from numgp.errors import InputError
 from numgp.inference.continuation import with_earlier
 from numgp.inference.driver import Driver, JumpError
@@ -33,6 +34,7 @@ from numgp.threads import one_thread
 
 ENGINES: tuple[Callable[[InitialValueProblem, Options], Engine | None], ...] = (
     for_roads,
+    for_frozen,
     for_initial_shocks,
     for_smooth,
     for_small_jumps,

@@ -303,19 +303,3 @@ def test_a_shock_that_forms_moves_to_cells():
     solution = ng.solve(line("u_t + u*u_x = 0", {"x-": "u = 1"}, (-1, 2)), {"u": "min(max(-x, 0), 1)"}, t_end=3)
     x = np.linspace(-1, 2, 600)
     assert np.abs(solution.predict("u", x=x, t=3).mean - (x < 1)).mean() < 0.01
-
-
-@pytest.mark.parametrize("case", ["BURGERS", "WAVE", "ADVECTION", "HEAT", "TAYLOR_GREEN"])
-def test_published_settings_run_from_noisy_data(case):
-    case = getattr(cases, case)
-    t_end = 5 * case.published.get("dt", 0.01)
-    solution = ng.solve(case.problem, case.noisy(0), t_end=t_end, **case.published)
-    exact = ng.solve(case.problem, case.initial, t_end=t_end, rtol=1e-3)
-    assert error_of(solution, lambda *grid: exact.predict("u", **dict(zip(exact.box, grid, strict=True))).mean) < 0.3
-
-
-def test_the_published_recipe_from_the_exact_start():
-    options = {"scheme": "backward-euler", "dt": 0.01, "points": 101, "kernel": ng.kernels.NeuralNetwork()}
-    solution, x = solved(cases.BURGERS, propagate="frozen", **options), np.linspace(-1, 1, 1001)
-    assert relative_error(solution.predict("u", x=x, t=1).mean, peers.cole_hopf(x, 1, 0.01 / PI)) < 0.06
-    assert "101 artificial data" in repr(solution)

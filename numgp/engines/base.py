@@ -22,6 +22,7 @@ from numgp.schemes import Scheme
 
 DEFAULT_RTOL = 1e-4
 MAX_STEPS = 1_000_000
+MAX_STORED_BYTES = 8e9
 MEMBERS = {1: 256, 2: 64, 3: 32}
 """The runs of an ensemble, by the number of axes. Each further axis makes a run far dearer."""
 
@@ -126,10 +127,11 @@ class Engine(ABC, Generic[R]):
     """Solves one problem, at any latents. It is pickled for an executor, and no call changes what it returns later.
 
     Where solutions have jumps, an engine is not `is_smooth`: a derivative then says little of other latents, so the
-    default band is an ensemble.
+    default band is an ensemble. One whose derivative is only an approximation lacks the `has_gradient` that HMC needs.
     """
 
     is_smooth: ClassVar[bool] = True
+    has_gradient: ClassVar[bool] = True
 
     def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
         self.ivp, self.options = ivp, options

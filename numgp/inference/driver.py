@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, Checked, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
-from numgp.errors import SolverError
+from numgp.errors import InputError, SolverError
 from numgp.inference.ensemble_smoother import smooth_latents
 from numgp.inference.laplace import GaussNewton
 from numgp.inference.latent_hmc import sample_members
@@ -65,6 +65,8 @@ class Driver:
 
     def _solve(self) -> Result:
         engine, ivp, propagate = self.engine, self.engine.ivp, self.engine.options.propagate
+        if self.inference == "hmc" and not engine.has_gradient:
+            raise InputError(f"inference='hmc' needs an exact gradient, which propagate={propagate!r} does not give.")
         if not engine.is_smooth and propagate in ("auto", "ensemble") and self.inference == "laplace":
             return self._by_ensemble(self._latents_across_jumps(), None)
         run = self._most_probable_run()

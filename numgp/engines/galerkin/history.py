@@ -1,4 +1,4 @@
-"""What one step hands to the next, and how its covariance factor is kept narrow."""
+"""What one step hands to the next."""
 
 from __future__ import annotations
 
@@ -12,9 +12,6 @@ from numgp.engines.galerkin.step_formula import StepFormula
 from numgp.engines.galerkin.system import System
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import BlockLayout, Mesh
-
-# A direction of the factor is dropped below this share of the largest.
-_NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -65,40 +62,11 @@ class History:
         """After a jump in a known function, the past says nothing of the future's shape."""
         return History(self.mesh, self.lags[:1], self.states[:, :1], None)
 
+    def factors(self, system: System) -> list[Array]:
+        """The factor of each block that evolves, with its past states one below another."""
+        parts = zip(system.unknowns, system.blocks.slices(self.mesh), strict=True)
+        return [np.concatenate(self.states[part, :, 2:]) for unknown, part in parts if unknown.evolves]
 
-class ActiveLatents:
-    """Which latent each column of the factor stands for.
-
-    A latent of a long record gets a column when it begins to act. Those that have ceased to act are from time to time
-    merged into as few columns as hold their effect, so the cost of a run is linear in its length.
-    """
-
-    def __init__(self, lifetimes: Array) -> None:
-        self.lifetimes = lifetimes
-        self._waiting = np.argsort(lifetimes[:, 0], kind="stable")
-        self.ids = np.empty(0, int)
-        self._settled: int | None = None
-
-    def admit(self, time: float) -> None:
-        if self._waiting.size and self.lifetimes[self._waiting[0], 0] <= time:
-            count = np.searchsorted(self.lifetimes[self._waiting, 0], time, side="right")
-            self.ids, self._waiting = np.append(self.ids, self._waiting[:count]), self._waiting[count:]
-
-    def shrink(self, history: History, system: System, time: float) -> tuple[History, Array] | None:
-        """If it pays: the history with fewer columns, and the orthonormal matrix that takes the old ones to them."""
-        spent = np.append(self.lifetimes[:, 1], -np.inf)[self.ids] < time - history.lags[-1]
-        if self._settled is None:
-            self._settled = int(np.sum(spent & (self.ids >= 0)))
-        if spent.sum() <= 1.5 * self._settled + 32:
-            return None
-        factor, rows = history.states[:, :, 2:], []
-        for unknown, part in zip(system.unknowns, system.blocks.slices(history.mesh), strict=True):
-            if unknown.evolves and (size := np.linalg.norm(factor[part])):
-                rows.append(factor[part].reshape(-1, spent.size)[:, spent] / size)
-        _, strengths, directions = np.linalg.svd(np.vstack([np.zeros(spent.sum()), *rows]), full_matrices=False)
-        self._settled = rank = int(np.sum(strengths > _NEGLIGIBLE))
-        link = np.zeros((spent.size, rank + np.sum(~spent)))
-        link[spent, :rank] = directions[:rank].T
-        link[~spent, rank:] = np.eye(np.sum(~spent))
-        self.ids = np.append(np.full(rank, -1), self.ids[~spent])
-        return replace(history, states=np.concatenate([history.states[:, :, :2], factor @ link], axis=2)), link
+    def linked(self, link: Array) -> History:
+        """In the latents linkᵀ z."""
+        return replace(self, states=np.concatenate([self.states[:, :, :2], self.states[:, :, 2:] @ link], axis=2))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
 from numgp import progress
 from numgp.arrays import Array
+from numgp.engines.active_latents import ActiveLatents
 from numgp.engines.base import MAX_STEPS, StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.first_weights import initial_weights
-from numgp.engines.galerkin.history import ActiveLatents, History
+from numgp.engines.galerkin.history import History
 from numgp.engines.galerkin.mesh import transfer
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
@@ -199,8 +201,9 @@ class March:
             if np.any((jumps > end) & (jumps < end + near)):
                 self.history, self.calm_since = self.history.newest_only(), end
         self.time, ids = end, self.latents.ids
-        if end < self.inputs.span[1] and (shrunk := self.latents.shrink(self.history, self.system, end)):
-            self.history, link = shrunk
+        factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]
+        if end < self.inputs.span[1] and (link := self.latents.shrink(factors, oldest)) is not None:
+            self.history = self.history.linked(link)
             self.recorder.close_window(ids, link)
 
     def stepper_on(self, mesh: Mesh) -> Stepper:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import Run, StepFailure
+from numgp.engines.base import MAX_STORED_BYTES, Run, StepFailure
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.resolution import SplineResolution
@@ -15,8 +15,6 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout, Mesh
 from numgp.posterior.windows import LatentWindow
-
-MAX_STORED_BYTES = 8e9
 
 
 @dataclass(frozen=True, kw_only=True)

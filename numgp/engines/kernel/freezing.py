@@ -7,7 +7,15 @@ from collections.abc import Collection
 import sympy
 from sympy import Expr
 
-from numgp.problem.symbols import Jet, is_affine, jets
+from numgp.errors import InputError
+from numgp.problem.evolution import Evolution
+from numgp.problem.symbols import Jet, is_affine, jets, partial
+
+ONE = Jet("1")
+"""The constant function. Its coefficient in a form is the term that holds nothing unknown."""
+
+LinearForm = dict[Jet, Expr]
+"""Σ coefficient jet. The jet of a field stands for itself, and that of a random input for its deviation."""
 
 
 def frozen_jet(jet: Jet) -> Jet:
@@ -38,3 +46,25 @@ def freeze(expression: Expr, unknowns: Collection[str]) -> Expr:
         *others, last = sorted(expression.args, key=rank)
         return sympy.Mul(*others).xreplace(frozen) * freeze(last, unknowns)
     return expression.xreplace(frozen)
+
+
+def linear_form(expression: Expr, unknowns: Collection[str], random: Collection[str]) -> LinearForm:
+    """An expression with its coefficients frozen. A product θ u with a `random` input becomes θ̄ u + δθ μ."""
+    linear, held = freeze(expression, unknowns), [jet for jet in jets(expression) if jet.name in unknowns]
+    at_mean = expression.xreplace({jet.symbol: frozen_jet(jet).symbol for jet in held})
+    form = {jet: partial(linear, jet) for jet in held}
+    form[ONE] = linear.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+    form |= {jet: partial(at_mean, jet) for jet in jets(expression) if jet.name in random}
+    return {jet: coefficient for jet, coefficient in form.items() if coefficient != 0}
+
+
+def frozen_rates(evolution: Evolution, random: Collection[str] = ()) -> dict[str, LinearForm]:
+    """For each field that evolves, its row of u_t = L u + g."""
+    rates = {}
+    for name in evolution.evolving:
+        equation = evolution.equations[name]
+        if [jet for jet in jets(equation.stored) if jet.name in evolution.unknowns] != [Jet(name)]:
+            raise InputError(f"A step kernel needs {equation.text!r} solved for {name}_t.")
+        rate = evolution.strong(equation.rate) / partial(equation.stored, Jet(name))
+        rates[name] = linear_form(rate, evolution.unknowns, random)
+    return rates

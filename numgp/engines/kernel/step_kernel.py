@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Orders
-from numgp.engines.kernel.freezing import freeze, frozen_jet
+from numgp.arrays import Array
+from numgp.engines.kernel.blocks import at_points, covariance
+from numgp.engines.kernel.freezing import LinearForm, frozen_jet, frozen_rates
+from numgp.engines.kernel.outputs import STREAM, StepOutputs
+from numgp.engines.kernel.priors import prior_kernels
 from numgp.errors import InputError
 from numgp.inputs.latents import Inputs
 from numgp.kernels import Kernel, as_kernel
@@ -21,21 +22,8 @@ from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.options import as_scheme, by_field, one_of
 from numgp.problem.parser import suggestion
 from numgp.problem.problem import Problem, check_names
-from numgp.problem.symbols import TIME, Jet, jets, partial, total_derivative
-from numgp.schemes import Multistep, RungeKutta
-
-_STREAM = "psi"
-
-
-@dataclass(frozen=True)
-class _Part:
-    """coefficient(x, time) D^orders f, where f is the `copy`-th independent draw from the prior of `source`."""
-
-    source: str
-    copy: int
-    orders: Orders
-    coefficient: Expr
-    time: float
+from numgp.problem.symbols import TIME, Jet, jets, total_derivative
+from numgp.schemes import Multistep
 
 
 class StepKernel:
@@ -69,18 +57,19 @@ class StepKernel:
                 f"Expected around as a mapping from fields, such as {{'u': 'sin(x)'}}, but got {around!r}."
             )
         self._evolution = state = evolution(problem)
-        self._dt, chosen = as_number(dt, "dt"), as_scheme(scheme)
-        if self._dt <= 0:
+        step, chosen = as_number(dt, "dt"), as_scheme(scheme)
+        if step <= 0:
             raise InputError(f"Expected a positive dt, but got {dt!r}.")
-        self._time = problem.domain.get(TIME, (0.0,))[0] + self._dt if t is None else as_number(t, "t")
-        self._fields = list(dict.fromkeys([*state.fields, *state.evolving]))
-        self._kernels = _kernels(kernel, state, self._fields)
+        self._time = problem.domain.get(TIME, (0.0,))[0] + step if t is None else as_number(t, "t")
+        fields = list(dict.fromkeys([*state.fields, *state.evolving]))
+        given = by_field(kernel, "kernel", [*fields, *([STREAM] if state.flow else [])])
+        self._kernels = {name: as_kernel(item) for name, item in prior_kernels(given, state).items()}
         functions = {name: item for name, item in problem.params.items() if isinstance(item, PythonFunction)}
-        self._operator = _operator(state, self._fields, by_field(around, "around", self._fields), functions)
-        self._inputs = Inputs({**problem.domain, TIME: (self._time - self._dt, self._time)}, functions)
+        operator = _operator(state, fields, by_field(around, "around", fields), functions)
+        self._inputs = Inputs({**state.domain, TIME: (self._time - step, self._time)}, functions)
         if one_of(construction, "construction", ("levels", "stages")) == "levels" and scheme == "trapezoidal":
-            chosen = chosen if len(self._operator) < len(self._fields) else Multistep([1, -1], [0.5, 0.5])
-        self._outputs = self._multistep(chosen) if isinstance(chosen, Multistep) else self._runge_kutta(chosen)
+            chosen = chosen if len(operator) < len(fields) else Multistep([1, -1], [0.5, 0.5])
+        self._outputs = StepOutputs(state, operator, chosen, step).named
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -92,87 +81,11 @@ class StepKernel:
             raise InputError(
                 f"Expected one of {list(self.outputs)}, but got {name!r}.{suggestion(str(name), self.outputs)}"
             )
-        x, x2 = self._points(x), self._points(x2)
-        blocks = {source: kernel.blocks(x, x2) for source, kernel in self._kernels.items()}
-        total = np.zeros((len(x), len(x2)))
-        right = [(part, self._coefficient(part, x2)) for part in self._outputs[b]]
-        for part in self._outputs[a]:
-            for other, coefficient in right:
-                if (part.source, part.copy) == (other.source, other.copy):
-                    total += (
-                        self._coefficient(part, x)[:, None]
-                        * blocks[part.source](part.orders, other.orders)
-                        * coefficient
-                    )
-        return total
-
-    def _multistep(self, scheme: Multistep) -> dict[str, list[_Part]]:
-        outputs, dt, lags = {}, self._dt, range(1, scheme.steps + 1)
-        for name in self._fields:
-            if name not in self._operator:
-                outputs[f"{name}[n]"] = self._value(name, 1)
-                continue
-            outputs[f"{name}[n]"] = [
-                part
-                for j in lags
-                for part in (
-                    *self._value(name, j, -scheme.alpha[j]),
-                    *self._rate(name, j, dt * scheme.beta[j], self._time - j * dt),
-                )
-            ]
-            for j in lags:
-                outputs[f"{name}[n-{j}]"] = self._value(name, j) + self._rate(name, j, -dt * scheme.beta[0], self._time)
-            if scheme.steps == 1 and scheme.beta[0] == scheme.beta[1]:
-                outputs[f"{name}[n-1/2]"] = self._value(name, 1)
-        return outputs
-
-    def _runge_kutta(self, scheme: RungeKutta) -> dict[str, list[_Part]]:
-        times, outputs = self._time + (scheme.c - 1) * self._dt, {}
-        new = scheme.stages - 1 if np.allclose(scheme.a[-1], scheme.b, rtol=0, atol=1e-14) else scheme.stages
-
-        def rates(name: str, weights: Array) -> list[_Part]:
-            return [
-                part for j, weight in enumerate(weights) for part in self._rate(name, j, self._dt * weight, times[j])
-            ]
-
-        for name in self._fields:
-            outputs[f"{name}[n]"] = self._value(name, new)
-            if name in self._operator and scheme.a[0].any():
-                outputs[f"{name}[n-1]"] = self._value(name, new) + rates(name, -scheme.b)
-            elif name in self._operator:
-                outputs[f"{name}[n-1]"], outputs[f"{name}_1[n]"] = self._value(name, 0), self._value(name, new)
-                outputs[f"{name}_2[n]"] = self._value(name, 0) + rates(name, scheme.b)
-            for i in range(scheme.stages if new else 0):
-                outputs[f"{name}[stage {i + 1}]"] = self._value(name, i)
-                if name in self._operator:
-                    outputs[f"{name}_{i + 1}[n-1]"] = self._value(name, i) + rates(name, -scheme.a[i])
-        return outputs
-
-    def _value(self, name: str, copy: int, factor: float = 1.0) -> list[_Part]:
-        stream = self._evolution.stream
-        sign, orders = stream.get(name, (1, (0,) * len(self._evolution.space)))
-        source = _STREAM if name in stream else name
-        return [_Part(source, copy, orders, sympy.Float(sign * factor), self._time)] if factor else []
-
-    def _rate(self, name: str, copy: int, factor: float, time: float) -> list[_Part]:
-        """factor times the field's row of L, applied to one draw of all fields."""
-        return [
-            replace(
-                part,
-                orders=tuple(np.add(part.orders, jet.orders(self._evolution.space)).tolist()),
-                coefficient=part.coefficient * coefficient,
-                time=time,
-            )
-            for jet, coefficient in self._operator[name].items()
-            for part in self._value(jet.name, copy, factor)
-        ]
-
-    def _coefficient(self, part: _Part, x: Array) -> Array:
-        points = {**dict(zip(self._evolution.space, x.T, strict=True)), TIME: np.full(len(x), part.time)}
-        (values,) = self._inputs.evaluate([part.coefficient], points)
-        if not np.isfinite(values).all():
-            raise InputError(f"A coefficient of the equation is not finite at {x[~np.isfinite(values)][0].tolist()}.")
-        return values
+        left, right = (
+            at_points([(self._outputs[name], self._points(points))], self._inputs, self._time)
+            for name, points in ((a, x), (b, x2))
+        )
+        return covariance(self._kernels, left, right)
 
     def _points(self, x: Any) -> Array:
         points, axes = np.atleast_1d(as_floats(x, "x")), len(self._evolution.space)
@@ -182,20 +95,9 @@ class StepKernel:
         return points
 
 
-def _kernels(kernel: Any, state: Evolution, fields: Sequence[str]) -> dict[str, Kernel]:
-    given = by_field(kernel, "kernel", [*fields, *([_STREAM] if state.flow else [])])
-    kernels = {}
-    for name in fields:
-        choices = (_STREAM, *state.flow) if name in state.flow else (name, name.removesuffix("_" + TIME))
-        if not given.keys() & set(choices):
-            raise InputError(f"Expected a kernel for {choices[0]!r}.")
-        kernels[choices[0]] = as_kernel(next(given[choice] for choice in choices if choice in given))
-    return kernels
-
-
 def _operator(
     state: Evolution, fields: Sequence[str], around: Mapping[str, Any], functions: dict[str, PythonFunction]
-) -> dict[str, dict[Jet, Expr]]:
+) -> dict[str, LinearForm]:
     """For each field that evolves, the coefficient of each jet in its row of L. Adds to the `functions`."""
     scope, frozen = state.problem.scope, {}
     for name, value in around.items():
@@ -223,12 +125,8 @@ def _operator(
             value = total_derivative(value, coordinate, scope.arguments)
         return value
 
-    operator = {}
-    for name in state.evolving:
-        equation = state.equations[name]
-        if [jet for jet in jets(equation.stored) if jet.name in fields] != [Jet(name)]:
-            raise InputError(f"A step kernel needs {equation.text!r} solved for {name}_t.")
-        rate = freeze(state.strong(equation.rate), fields) / partial(equation.stored, Jet(name))
-        row = {jet: partial(rate, jet) for jet in jets(rate) if jet.name in fields}
-        operator[name] = {jet: c.xreplace({item.symbol: settled(item) for item in jets(c)}) for jet, c in row.items()}
-    return operator
+    def operator(rate: LinearForm) -> LinearForm:
+        row = {jet: coefficient for jet, coefficient in rate.items() if jet.name in fields}
+        return {jet: c.xreplace({item.symbol: settled(item) for item in jets(c)}) for jet, c in row.items()}
+
+    return {name: operator(rate) for name, rate in frozen_rates(state).items()}
