@@ -116,9 +116,7 @@ def run(quick):
     yield from learning(quick)
 
     imports = wall_time("import scipy.linalg, scipy.optimize, scipy.interpolate", tries)
-    label = (
-        f"a fresh process to its first band, over importing SciPy's linalg, optimize, interpolate ({imports:.2g} s)"
-    )
+    label = f"a fresh process to its first band, over importing SciPy's linalg, optimize, interpolate ({imports:.2g} s)"
     yield Row(label, wall_time(FIRST_BAND, tries) / imports, "×", most=2)
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(2) as two:
         alone, both = (

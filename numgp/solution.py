@@ -7,13 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from numgp.errors import SolverError
-from numgp.files import archive
-from numgp.plotting import exports
 from numgp.posterior.result import Result
 
 
 class Solution(Result):
-    """A result that can also be drawn, exported and saved. Matplotlib is imported by the first picture."""
+    """A result that can also be drawn, exported and saved. The code for each is imported at its first use."""
 
     def plot(self, expression: str | None = None, /, **options: Any) -> Any:
         """Draw mean, band and data, and return the Matplotlib axes. See `numgp.plotting.plots.plot`."""
@@ -29,19 +27,27 @@ class Solution(Result):
 
     def to_xarray(self, **coordinates: Any) -> Any:
         """The mean and standard deviation of every field on a grid, as an `xarray.Dataset`."""
-        return exports.to_xarray(self, coordinates)
+        from numgp.plotting.exports import to_xarray
+
+        return to_xarray(self, coordinates)
 
     def to_arviz(self) -> Any:
         """The HMC draws of the uncertain parameters, for ArviZ."""
-        return exports.to_arviz(self)
+        from numgp.plotting.exports import to_arviz
+
+        return to_arviz(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, which `numgp.load` opens."""
+        from numgp.files import archive
+
         archive.save(Result(**vars(self)), path)
 
 
 def load(path: str | os.PathLike[str]) -> Solution:
     """Open a solution that `Solution.save` wrote."""
+    from numgp.files import archive
+
     return as_solution(lambda: archive.load(path))
 
 

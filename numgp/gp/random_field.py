@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy
 
 from numgp.arrays import Array, Points
 from numgp.splines import DEGREE, Axis, design_matrix
@@ -69,5 +69,5 @@ class RandomField:
         return self._warp(np.clip(score, SCORES[0], SCORES[-1]), order)
 
     @cached_property
-    def _warp(self) -> PchipInterpolator:
-        return PchipInterpolator(SCORES, self.quantiles)
+    def _warp(self) -> scipy.interpolate.PchipInterpolator:
+        return scipy.interpolate.PchipInterpolator(SCORES, self.quantiles)

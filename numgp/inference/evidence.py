@@ -47,7 +47,7 @@ class Hyperparameters:
     splines: ErrorSplines | None = None
     spectra: Array = field(default_factory=lambda: np.empty((0, 4)))
 
-    @property
+    @cached_property
     def amplitudes(self) -> Array:
         """level (1 + (j / corner)²)^(-slope / 2) for cosine j, as of a Matérn process, and the offset at j = 0."""
         offset, level, corner, slope = self.spectra.T[:, :, None]
@@ -141,8 +141,9 @@ class Evidence:
 
     def prior_scales(self, hyper: Hyperparameters) -> Array:
         """The prior standard deviation of each entry of g."""
-        tiles = (np.tile(scales, seen.shape[1]) for scales, (seen, _) in zip(hyper.amplitudes, self.seen, strict=True))
-        return np.concatenate([np.empty(0), *tiles])
+        if not self.seen:
+            return np.empty(0)
+        return hyper.amplitudes.repeat([seen.shape[1] for seen, _ in self.seen], axis=0).ravel()
 
     def _weights(self, hyper: Hyperparameters, square: Array) -> tuple[Array, Array, float]:
         """From YᵀΣ⁻¹Y: the Cholesky factor of the precision of g / scales, its whitened mean, and the misfit left."""

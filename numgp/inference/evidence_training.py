@@ -58,7 +58,7 @@ def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, 
     for _ in range(_TURNS):
         hyper = _with_best_shapes(evidence, _with_best_noises(evidence, hyper))
         previous, score = score, evidence.score(hyper)
-        if abs(previous - score) < _SETTLED:
+        if abs(previous - score) < _SETTLED or not (len(hyper.prior) and _learned(evidence)):
             break
     return hyper, score
 
@@ -74,7 +74,7 @@ def _with_best_noises(evidence: Evidence, hyper: Hyperparameters) -> Hyperparame
 
     # The unit of a learned noise is the spread of its readings.
     prior, score = Hyperprior.of_noises(np.ones(len(learned))), lambda theta: evidence.score(unpacked(theta))
-    return unpacked(learn(by_differences(score, 1e-4), prior, [np.log(hyper.noise[learned])], tolerance=0.02).theta)
+    return unpacked(learn(by_differences(score, 1e-4), prior, [np.log(hyper.noise[learned])]).theta)
 
 
 def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
@@ -90,7 +90,7 @@ def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparame
         return replace(hyper, kernels=kernels, spectra=np.exp(spectra).reshape(-1, 4))
 
     score = by_differences(lambda theta: evidence.score(unpacked(theta)), 2e-3)
-    return unpacked(learn(score, hyper.prior, [np.concatenate(starts)], tolerance=0.02).theta)
+    return unpacked(learn(score, hyper.prior, [np.concatenate(starts)]).theta)
 
 
 def _learned(evidence: Evidence) -> list[int]:

@@ -38,7 +38,7 @@ def with_model_error(dynamics: Dynamics, plain: Evidence, hyper: Hyperparameters
     readings, periodic = sum(item.count for item in sets), [name in dynamics.periodic for name in dynamics.space]
     budget = min(_MOST_WEIGHTS, readings, 1e8 / readings) / len(plain.blocks)
     places = [np.unique(np.concatenate([item.points[name] for item in sets])).size for name in dynamics.space]
-    best, best_score = (plain, hyper), train(plain, hyper)[1] - _CONVINCING
+    best, best_score = (plain, hyper), plain.score(hyper) - _CONVINCING
     last_score, last_counts = np.inf, list[int]()
     for intervals in (2**power for power in range(finest.bit_length())):
         counts = [

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdlib cimport free
 from libc.string cimport memset
 
-from numgp.splines.basis cimport MAX_WIDTH, add_scaled, first_spline, tabulate, zeros
+from numgp.splines.basis cimport MAX_WIDTH, add_scaled, evaluate_into, first_spline, tabulate, zeros
 from numgp.splines.table cimport wrapped
 
 cdef enum:
@@ -87,6 +87,10 @@ cdef class StepBlock:
         cdef Local* x = self.local
         self.times_seen += 1
         _lagrange(self.nodes, (time - self.start) / self.length, in_time, self.length**-in_time, shares)
+        if self.axes == 1 and chosen.shape[0] > self.splines:
+            self._add_along_line(shares, chosen, points[0], factors, out)
+            free(shares)
+            return
         for row in range(chosen.shape[0]):
             for axis in range(self.axes):
                 _locate(x + axis, points[axis, chosen[row]])
@@ -103,6 +107,26 @@ cdef class StepBlock:
                             weights + spline * columns, columns,
                         )
         free(shares)
+
+    cdef _add_along_line(
+        self, const double* shares, const Py_ssize_t[::1] chosen, const double[::1] places, const double[:] factors,
+        double[:, ::1] out,
+    ):
+        """Several times faster where neighbouring points share their intervals."""
+        cdef Py_ssize_t columns = self.values.shape[2], count = chosen.shape[0], row
+        cdef const double[::1] knots = self.mesh[0].knots
+        cdef double* x = zeros(count * (1 + columns))
+        cdef double* values = x + count
+        for row in range(self.splines):
+            self._mix(row, shares, self.weights + row * columns)
+        for row in range(count):
+            x[row] = places[chosen[row]]
+        evaluate_into(
+            knots, self.local[0].width - 1, self.weights, self.splines, columns, x, count, self.local[0].order, values
+        )
+        for row in range(count):
+            add_scaled(&out[row, 0], factors[chosen[row]], values + row * columns, columns)
+        free(x)
 
     cdef void _mix(self, Py_ssize_t spline, const double* shares, double* out) noexcept:
         cdef Py_ssize_t node, column

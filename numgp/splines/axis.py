@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.interpolate import BSpline
 
 from numgp.arrays import Array
-from numgp.splines.basis import MAX_DEGREE, evaluate, knots_edges_widths
+from numgp.splines.basis import MAX_DEGREE, evaluate, knots_edges_widths, local_values
 from numgp.splines.table import SplineTable, gauss_legendre
 
 DEGREE = 5
@@ -56,21 +55,14 @@ class Axis:
         low, high = self.breaks[[0, -1]]
         return low + (sites - low) % (high - low) if self.periodic else np.clip(sites, low, high)
 
-    @cached_property
-    def _interleaved(self) -> BSpline:
-        # Only degree + 1 splines are not zero at a point, so one call gives them all: column j sums those ≡ j.
-        width = self.degree + 1
-        return BSpline.construct_fast(self.knots, _cycle(self.knots.size - width, width), self.degree)
-
     def indices(self, x: Array) -> Array:
         """Which splines are not zero at each point, shape (n, degree + 1)."""
-        first = self.breaks[1:-1].searchsorted(x, side="right")
-        index = first[:, None] + _rotations(self.degree + 1)[first % (self.degree + 1)]
+        index = self.breaks[1:-1].searchsorted(x, side="right")[:, None] + np.arange(self.degree + 1)
         return index % self.size if self.periodic else index
 
     def values(self, x: Array, order: int = 0) -> Array:
         """The derivatives of the splines that `indices` names."""
-        return self._interleaved(x, nu=order) if order <= self.degree else np.zeros((x.size, self.degree + 1))
+        return local_values(self.knots, self.degree, np.ascontiguousarray(x, float), order)
 
     def scatter(self, indices: Array, values: Array) -> Any:
         """The (n, size) matrix with these local values; sparse if it is large."""
@@ -112,13 +104,3 @@ def gauss_rule(edges: Array, count: int) -> tuple[Array, Array]:
     nodes, weights = gauss_legendre(count)
     widths = (edges[1:] - edges[:-1])[:, None]
     return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel() / (edges[-1] - edges[0])
-
-
-@lru_cache(maxsize=256)
-def _cycle(count: int, width: int) -> Array:
-    return np.eye(width)[np.arange(count) % width]
-
-
-@lru_cache(maxsize=8)
-def _rotations(width: int) -> Array:
-    return (np.arange(width) - np.arange(width)[:, None]) % width

@@ -34,21 +34,32 @@ def evaluate(const double[::1] knots, int degree, const double[:, ::1] weights, 
     return result
 
 
+def local_values(const double[::1] knots, int degree, const double[::1] x, int order):
+    """A derivative of the splines that are not zero at each point, shape (points, degree + 1)."""
+    result = np.empty((x.shape[0], degree + 1))
+    cdef double[:, ::1] values = result
+    cdef double table[MAX_WIDTH * MAX_WIDTH]
+    cdef Py_ssize_t start = 0, first = 0
+    cdef int count, local, point
+    while start < x.shape[0]:
+        count = _tabulate_next(knots, degree, order, &x[start], x.shape[0] - start, &first, table)
+        for point in range(count):
+            for local in range(degree + 1):
+                values[start + point, local] = table[local * count + point]
+        start += count
+    return result
+
+
 cdef void evaluate_into(
     const double[::1] knots, int degree, const double* weights, Py_ssize_t size, Py_ssize_t columns, const double* x,
     Py_ssize_t points, int order, double* out,
 ) noexcept nogil:
-    """Add that derivative to `out`. Neighbours that share an interval are taken together."""
+    """Add what `evaluate` gives to `out`."""
     cdef double table[MAX_WIDTH * MAX_WIDTH]
     cdef Py_ssize_t start = 0, first = 0, spline
     cdef int count, local, point
     while start < points:
-        first, count = first_spline(&knots[degree], knots.shape[0] - 2 * degree, x[start], first), 1
-        while count < MAX_WIDTH and start + count < points:
-            if not knots[first + degree] <= x[start + count] < knots[first + degree + 1]:
-                break
-            count += 1
-        tabulate(&knots[first], degree, order, &x[start], count, table)
+        count = _tabulate_next(knots, degree, order, x + start, points - start, &first, table)
         for local in range(degree + 1):
             spline = first + local if first + local < size else (first + local) % size
             if columns == 1:
@@ -59,6 +70,18 @@ cdef void evaluate_into(
                     out + (start + point) * columns, table[local * count + point], weights + spline * columns, columns
                 )
         start += count
+
+
+cdef inline int _tabulate_next(
+    const double[::1] knots, int degree, int order, const double* x, Py_ssize_t points, Py_ssize_t* first, double* out
+) noexcept nogil:
+    """Tabulate the leading points that share an interval, and count them. `first` becomes its first spline."""
+    cdef int count = 1
+    first[0] = first_spline(&knots[degree], knots.shape[0] - 2 * degree, x[0], first[0])
+    while count < min(MAX_WIDTH, points) and knots[first[0] + degree] <= x[count] < knots[first[0] + degree + 1]:
+        count += 1
+    tabulate(&knots[first[0]], degree, order, x, count, out)
+    return count
 
 
 cdef void tabulate(const double* knots, int degree, int order, const double* x, int count, double* out) noexcept nogil:

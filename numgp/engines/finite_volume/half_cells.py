@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from numgp.arrays import Array
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch

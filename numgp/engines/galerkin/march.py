@@ -6,17 +6,19 @@ import math
 from bisect import bisect_right
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
 from numgp import progress
+from numgp.engines.active_latents import ActiveLatents
 from numgp.engines.base import MAX_STEPS, StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.first_weights import initial_weights
 from numgp.engines.galerkin.grid.adapter import GridStepper
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
-from numgp.engines.galerkin.history import ActiveLatents, History
+from numgp.engines.galerkin.history import History
 from numgp.engines.galerkin.line.assembly import LineForm
 from numgp.engines.galerkin.line.known_jets import KnownJets
 from numgp.engines.galerkin.line.line_stepper import LineStepper
@@ -201,8 +203,9 @@ class March:
         if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end
         self.time, ids = end, self.latents.ids
-        if end < self.inputs.span[1] and (shrunk := self.latents.shrink(self.history, self.system, end)):
-            self.history, link = shrunk
+        factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]
+        if end < self.inputs.span[1] and (link := self.latents.shrink(factors, oldest)) is not None:
+            self.history = self.history.linked(link)
             self.recorder.close_window(ids, link)
 
     def first_history(self) -> History:

@@ -136,7 +136,7 @@ cdef class StageMatrix:
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
     ) noexcept nogil:
-        """`a` is the tableau times the step, and `scale` the typical size of each block. Returns 0 unless singular."""
+        """`a` is the transposed tableau times the step, and `scale` the size of each block. 0 unless singular."""
         cdef int row, column, height = self.band.shape[1], info
         cdef Py_ssize_t index
         # Pivoting compares rows, so each is brought to the size one.
@@ -161,7 +161,7 @@ cdef class StageMatrix:
         cdef double reach = 0
         cdef int block, stage
         for stage in range(self.stages):
-            reach += fabs(a[self.stages - 1, stage])
+            reach += fabs(a[stage, self.stages - 1])
         memset(&out[0], 0, self.rows * sizeof(double))
         for block in range(self.factors.shape[0]):
             self.factors[block] = 1
@@ -194,24 +194,27 @@ cdef class StageMatrix:
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
     ) noexcept nogil:
         cdef Py_ssize_t size = self.table.size, spline, other, down = self.band.shape[1] - 1
-        cdef int offset, i, j, stages = self.stages
-        cdef double balance, slope
+        cdef Py_ssize_t next_stage = rates.bands.strides[0] // <Py_ssize_t>sizeof(double)
+        cdef const double* slopes
+        cdef const double* masses
         cdef double* entries
+        cdef double balance
+        cdef int offset, stage, stages = self.stages
         for spline in range(size):
+            slopes, masses = &rates.bands[0, row, column, spline, 0], &mass.bands[0, row, column, spline, 0]
             balance = self.balance[row * size + spline]
             for offset in range(mass.bands.shape[4]):
                 other = _neighbour(self.table, spline, offset)
                 if other < 0:
                     continue
                 entries = self._entry(row * size + spline, column * size + other)
-                for j in range(stages):
-                    slope = balance * rates.bands[j, row, column, spline, offset]
+                for stage in range(stages):
                     if self.evolves[row]:
-                        for i in range(stages):
-                            entries[j * down + i] -= a[i, j] * slope
-                        entries[j * down + j] += balance * mass.bands[0, row, column, spline, offset]
+                        add_scaled(entries, -balance * slopes[stage * next_stage + offset], &a[stage, 0], stages)
+                        entries[stage] += balance * masses[offset]
                     else:
-                        entries[j * down + j] -= slope
+                        entries[stage] -= balance * slopes[stage * next_stage + offset]
+                    entries += down
 
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil:
         """In F each block is measured by its scale, which keeps a condition that joins several free of their units."""

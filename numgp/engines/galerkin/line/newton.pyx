@@ -17,7 +17,8 @@ cdef class Newton:
     """Steps on the mesh that a table holds. It keeps the factorisation for as long as that stays exact.
 
     Every vector has the `size` weights and then the constraints, `rows` in all, and room for a larger mesh. `values`
-    (rows, stages, columns) is first the right side of the step, and then its tangent.
+    (rows, stages, columns) is first the right side of the step, and then its tangent. `a` is the transposed tableau
+    times the step.
     """
 
     def __init__(self, LineForm form, SplineTable table):
@@ -56,7 +57,7 @@ cdef class Newton:
             self.dt, self.is_factorised = dt, False
             for i in range(self.stages):
                 for j in range(self.stages):
-                    self.a[i, j] = dt * self.tableau[i, j]
+                    self.a[j, i] = dt * self.tableau[i, j]
 
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 nogil:
         cdef Py_ssize_t row, stage
@@ -232,7 +233,7 @@ cdef class Newton:
         for row in range(self.rows):
             if self.evolves[row]:
                 for other in range(self.stages):
-                    add_scaled(&out[row, other, first], self.a[other, stage], rates + row * columns, columns)
+                    add_scaled(&out[row, other, first], self.a[stage, other], rates + row * columns, columns)
             else:
                 add_scaled(&out[row, stage, first], 1, rates + row * columns, columns)
 
