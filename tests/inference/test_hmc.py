@@ -131,3 +131,18 @@ def test_diagnostics_equal_those_of_arviz(memory, length, offset, seed):
 def test_chains_that_never_move_have_not_mixed():
     draws = np.ones((4, 50, 1))
     assert (split_r_hat(draws)[0], effective_sample_size(draws)[0]) == (np.inf, 0)
+
+
+@pytest.mark.parametrize(("noise", "is_series"), [(0.005, True), (0.3, False)])
+def test_chains_take_a_series_only_where_it_is_true(noise, is_series):
+    prior, x = scipy.stats.lognorm(1.5), np.array([0.3, 0.5])
+    heat = ng.Problem("u_t = k*u_xx", domain={"x": (0, 1)}, boundary={"x": "u = 0"}, params={"k": prior})
+    values = np.sin(np.pi * x) * np.exp(-1.0)
+    seen = {"u": ng.Data(values, x=x, t=0.1, noise_std=noise)}
+    solution = ng.solve(heat, {"u": "sin(pi*x)"}, t_end=0.1, observations=seen, inference="hmc", model_error=False)
+
+    k = prior.ppf((np.arange(200_000) + 0.5) / 200_000)
+    weights = scipy.stats.norm.pdf(values, np.sin(np.pi * x) * np.exp(-0.1 * np.pi**2 * k[:, None]), noise).prod(axis=1)
+    ranks = np.interp(solution.chains["k"].ravel(), k, np.cumsum(weights) / weights.sum())
+    assert ("series" in repr(solution)) == is_series
+    assert scipy.stats.kstest(ranks, "uniform").statistic < 0.09
