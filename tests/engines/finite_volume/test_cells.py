@@ -181,7 +181,7 @@ def test_functions_and_data_that_move_are_coefficients_sources_and_side_values()
     stated = problem("u_t + a*u*u_x = s", {"x-": "u = left"}, **given)
     mean = on_cells(stated, {"u": STEP}, 0.8, points=100).predict("u", t=0.8, x=X).mean
     place = (0.8**2 + 0.8**4) / 2
-    truth, is_away = (X < place) + 0.64, np.abs(X - place) > 0.2
+    truth, is_away = (place > X) + 0.64, np.abs(X - place) > 0.2
     assert mean[is_away] == pytest.approx(truth[is_away], abs=1e-3)
     assert np.trapezoid(mean, X) == pytest.approx(1 + place + 2 * 0.64, abs=1e-3)
 
