@@ -17,7 +17,7 @@ from numgp import progress
 T = TypeVar("T")
 
 
-def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None) -> Generator[T, None, None]:
+def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None = None) -> Generator[T, None, None]:
     """The results in order, from the user's executor or else from a thread on each core.
 
     The threads live only as long as this call, so a process may fork afterwards. If the caller gives up, as at an
@@ -30,6 +30,9 @@ def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None) -> 
         finally:
             for future in futures:
                 future.cancel()
+        return
+    if len(tasks) == 1:
+        yield tasks[0]()
         return
     given_up = Event()
 

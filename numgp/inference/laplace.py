@@ -164,7 +164,7 @@ class GaussNewton:
 
         present = directions @ found.run.inputs.nominal
         candidates = scipy.special.ndtri(qmc.Sobol(len(directions), scramble=False).random(16) + 1 / 32)
-        *misfits, least = in_parallel([partial(misfit, scores) for scores in (*candidates, present)], None)
+        *misfits, least = in_parallel([partial(misfit, scores) for scores in (*candidates, present)])
         best = candidates[np.argmin(misfits)]
         if np.abs(best - present).max() < 0.2 or min(misfits) > least + 0.2 * self._readings:
             return None

@@ -42,7 +42,7 @@ def true_to_probes(
     omegas, (resolution, errors) = _probe_latents(posterior), engine.coarse(run)
     latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
     tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
-    probes = list(filter(None, in_parallel(tasks, None)))
+    probes = list(filter(None, in_parallel(tasks)))
     if len(probes) < len(latents):
         return None
     points, jets = _probe_points(run), [Jet(name) for name in dynamics.states if name in dynamics.fields]

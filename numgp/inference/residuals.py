@@ -51,7 +51,7 @@ class QuadraticResiduals:
         """H is from the Jacobians at ± each column of `root`. None if a run fails there."""
         try:
             (residuals, jacobian), *others = in_parallel(
-                [partial(model, centre + move) for move in (0 * centre, *root.T, *-root.T)], None
+                [partial(model, centre + move) for move in (0 * centre, *root.T, *-root.T)]
             )
         except (Stopped, InputError) as failure:
             if isinstance(failure, Stopped) and failure.is_final:

@@ -11,10 +11,8 @@ To first order in ω that is still m + F ω.
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -25,6 +23,7 @@ from numgp.posterior.trajectory import groups
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
+from numgp.threads import in_parallel
 
 _INTERVALS = 64
 # A slope counts as a front from about this many spreads of the field over the length of the domain.
@@ -52,7 +51,9 @@ def shifted_draws(
         x, edges = (np.ascontiguousarray(each, float) for each in (places[chosen], axis.edges))
         moves = omega @ displacements(axis, fields).T
         shared = chosen, factor, x, edges, axis.periodic, series, slope, order
-        _in_shares(lambda rows: add_shifted(draws[rows], *shared, latents[rows], moves[rows]), len(omega), x.size)
+        size = math.ceil(len(omega) / max(1, len(omega) * x.size // _SHARE))
+        shares = (slice(start, start + size) for start in range(0, len(omega), size))
+        list(in_parallel([partial(add_shifted, draws[rows], *shared, latents[rows], moves[rows]) for rows in shares]))
 
     for (_, chosen), time, index in zip(groups(labels), times, trajectory.locate(times), strict=True):
         step = trajectory.polynomials[index]
@@ -61,16 +62,6 @@ def shifted_draws(
             share = (-1) ** (in_time - k) * math.comb(in_time, k)
             add(share / gap**in_time, step, time + gap * (k - in_time / 2), chosen)
     return draws
-
-
-def _in_shares(work: Callable[[slice], None], draws: int, places: int) -> None:
-    """Share some draws between the cores. The shares, and so the result, depend on the size of the work alone."""
-    size = math.ceil(draws / max(1, draws * places // _SHARE))
-    first, *others = (slice(start, start + size) for start in range(0, draws, size))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        done = pool.map(work, others)
-        work(first)
-        list(done)
 
 
 def displacements(axis: Axis, fields: Sequence[Array]) -> Array:

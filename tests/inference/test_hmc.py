@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special
 
+import numgp as ng
 from numgp.errors import InputError, SolverError
 from numgp.inference.diagnostics import effective_sample_size, split_r_hat
 from numgp.inference.hmc import sample_hmc
