@@ -17,7 +17,7 @@ class BuildExtensions(build_ext):
     def build_extensions(self) -> None:
         # Some Pythons are built with -O2, at which GCC leaves most loops unvectorised. MSVC's default is its best.
         for extension in self.extensions if self.compiler.compiler_type != "msvc" else ():
-            extension.extra_compile_args = ["-O3", "-g0"]
+            extension.extra_compile_args = ["-O3", "-g0", "-fno-math-errno"]
         self.parallel = True
         super().build_extensions()
 

@@ -53,7 +53,15 @@ class RandomField:
     def __call__(self, points: Points, by: Sequence[str] = (), latents: Array | None = None) -> Array:
         """A derivative at p points: (p,) with the latents at zero or at one vector, (n, p) for n rows of them."""
         weights = self.mean if latents is None else (self.factor @ latents.T).T + self.mean
-        return self.value((self.basis(points, by) @ weights.T).T)
+        return self.value(self.combine(weights.T, points, by).T)
+
+    def combine(self, weights: Array, points: Points, by: Sequence[str] = ()) -> Array:
+        """A derivative of B times weights, (weights,) or (weights, k), at p points."""
+        if len(self.axes) != 1:
+            return self.basis(points, by) @ weights
+        (name,), (axis,) = self.coordinates, self.axes
+        values = axis.evaluate(weights.reshape(len(weights), -1), points[name], by.count(name))
+        return values.reshape(len(values), *weights.shape[1:])
 
     def basis(self, points: Points, by: Sequence[str] = ()) -> Any:
         """A derivative of B, shape (p, weights)."""

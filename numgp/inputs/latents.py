@@ -115,7 +115,7 @@ class Inputs:
             return self.functions[jet.name].derivative(points, jet.by, self.box)
         item, arrays = self.random[jet.name], np.broadcast_arrays(*points.values())
         flat = {name: array.ravel() for name, array in zip(points, arrays, strict=True)}
-        values = item.value((item.basis(flat, jet.by) @ self.weights[jet.name]).T)
+        values = item.value(item.combine(self.weights[jet.name], flat, jet.by).T)
         return values.reshape(*values.shape[:-1], *arrays[0].shape)
 
     def evaluate(self, expressions: Sequence[Expr], points: Points) -> Array:

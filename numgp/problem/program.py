@@ -16,8 +16,6 @@ from numgp.problem.symbols import Jet, partial
 from numgp.problem.tape import either, is_less
 
 _CALLS: dict[type, np.ufunc] = {
-    sympy.Add: np.add,
-    sympy.Mul: np.multiply,
     sympy.Pow: np.power,
     sympy.exp: np.exp,
     sympy.log: np.log,
@@ -96,10 +94,16 @@ class Program:
         elif node.is_Pow and node.exp.is_Number and float(node.exp) == 3:
             base = self._compile(node.base, seen)
             cell = self._call(np.multiply, self._call(np.square, base), base)
-        elif node.is_Add or node.is_Mul:
+        elif node.is_Add:
+            cell = self._compile(node.args[0], seen)
+            for term in node.args[1:]:
+                is_subtracted = term.is_Mul and term.args[0] == -1
+                operand = self._compile(sympy.Mul(*term.args[1:]) if is_subtracted else term, seen)
+                cell = self._call(np.subtract if is_subtracted else np.add, cell, operand)
+        elif node.is_Mul:
             cell, *others = (self._compile(argument, seen) for argument in node.args)
             for other in others:
-                cell = self._call(_CALLS[node.func], cell, other)
+                cell = self._call(np.multiply, cell, other)
         else:
             cell = self._call(_CALLS[node.func], *(self._compile(argument, seen) for argument in node.args))
         seen[node] = cell
