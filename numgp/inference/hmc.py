@@ -25,7 +25,7 @@ LogDensity = Callable[[Array], tuple[float, Array]]
 
 WARMUP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.25)
 """The windows of warm-up. The mass matrix is renewed after each but the last, which tunes only the step."""
-TARGET_ACCEPTANCE = 0.85
+TARGET_ACCEPTANCE = 0.9  # with one or two kicks a trajectory, lower rates leave chains stuck in skewed tails
 LARGEST_STEP = 2.4  # the longest trajectory of a normal target; near half a turn, kicks would add up
 MOST_STEPS = 64
 MOST_BATCHES = 20

@@ -54,7 +54,7 @@ def test_an_interrupt_stops_the_threads_and_keeps_the_run_before_them():
     def source(t):
         if threading.current_thread() is not main:
             calls.append(t)
-            if len(calls) == 1:
+            if len(calls) == 500:
                 signal.pthread_kill(main.ident, signal.SIGINT)
         return 0 * t
 
