@@ -1,6 +1,7 @@
 """The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network.
 
-Run as `python -m benchmarks.roads`. Times are by the wall clock, the least of several tries.
+Run as `python -m benchmarks.roads`. Times are the least of several tries, by the wall clock and in
+processor seconds.
 """
 
 import time
@@ -82,12 +83,17 @@ def _std_error(std, members):
 
 
 def _timed(function, tries):
+    """The seconds by the wall clock and of the processors, and the result."""
     seconds = []
     for _ in range(tries):
-        before = time.perf_counter()
+        before = time.perf_counter(), time.process_time()
         result = function()
-        seconds.append(time.perf_counter() - before)
-    return min(seconds), result
+        seconds.append(np.subtract((time.perf_counter(), time.process_time()), before))
+    return np.min(seconds, axis=0), result
+
+
+def _both(pair, style):
+    return f"{pair[0]:{style}} ({pair[1]:{style}})"
 
 
 def _peak_bytes(function):
@@ -102,18 +108,19 @@ def main():
     x = (np.arange(500) + 0.5) / 500
     peer = small = np.inf
     for _ in range(5):
-        peer = min(peer, _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 2)[0])
+        peer = np.minimum(peer, _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 2)[0])
         seconds, (solution, *_) = _timed(lambda: band(4, x), 2)
-        small = min(small, seconds)
+        small = np.minimum(small, seconds)
     sampling, (errors, held, _) = _timed(lambda: against_monte_carlo(solution), 1)
-    print(f"one Godunov solve, 500 cells a road: {peer:.3f} s")
-    print(f"the band on 4 roads: {small:.3f} s, or {small / peer:.1f} Godunov solves")
-    print(f"Monte Carlo, 500 solves in batches: {sampling:.1f} s, or {sampling / small:.1f} times the band")
+    print("by the wall clock (and in processor time)")
+    print(f"one Godunov solve, 500 cells a road: {_both(peer, '.3f')} s")
+    print(f"the band on 4 roads: {_both(small, '.3f')} s, or {_both(small / peer, '.1f')} Godunov solves")
+    print(f"500 solves in batches: {_both(sampling, '.1f')} s, or {_both(sampling / small, '.1f')} times the band")
     print(f"std error by road: {errors.round(3)}; members within the 95% intervals: {held.round(3)}")
 
     large, _ = _timed(lambda: band(40, x), 3)
     few, many = (_peak_bytes(partial(band, roads, x)) for roads in (4, 40))
-    print(f"40 roads: {large:.2f} s, or {large / small:.1f} times 4 roads")
+    print(f"40 roads: {_both(large, '.2f')} s, or {_both(large / small, '.1f')} times 4 roads")
     print(f"their arrays peak at {many / 1e9:.2f} GB, or {many / few:.1f} times 4 roads")
 
 
