@@ -9,15 +9,16 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from numgp.arrays import Array
+from numgp.gp.compression import MOST_ROWS
 from numgp.gp.process import grid, through_values
 from numgp.gp.random_field import RandomField
-from numgp.gp.readings import MOST_ROWS, Readings
+from numgp.gp.readings import Readings
 from numgp.splines import DEGREE
 
 
 def is_exact_grid(readings: Readings, box: Array) -> bool:
     """Whether tidy readings are many exact values of f, on a uniform grid that fills the box."""
-    if readings.noise_std is None or readings.noise_std.any() or len(readings) <= MOST_ROWS / 2:
+    if not readings.is_exact or len(readings) <= MOST_ROWS / 2:
         return False
     lines = [np.unique(line) for line in readings.points.T]
     if list(readings.terms) != [(0,) * len(box)] or math.prod(map(len, lines)) != len(readings):

@@ -81,14 +81,14 @@ def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, 
     """
     axes, most = len(box), _MOST_NODES[len(box)]
     intervals = np.full(axes, _FIRST_INTERVALS[axes])
-    gauge = _Gauge(np.ptp(box, axis=1), slopes, EXACT * spread)
+    norm = _SplineNorm(np.ptp(box, axis=1), slopes, EXACT * spread)
     while True:
         mean, cov, prior_variance = moments(intervals)
         # The covariance is a difference of terms of the prior's size, and has their rounding errors.
         rounding = 2e-7 * math.sqrt(prior_variance)
         values = np.column_stack([mean, _pivoted_factor(cov, rounding)]).reshape(*(intervals + DEGREE), -1)
-        weights = gauge.principal(_interpolated(values))
-        enough = gauge.fewest(weights, exact, rounding)
+        weights = norm.principal(_interpolated(values))
+        enough = norm.fewest(weights, exact, rounding)
         # Only a clearly coarser mesh that agrees shows that this one has converged.
         unsure = enough > _CLEARLY_COARSER * intervals
         room = (most / np.prod(intervals + DEGREE)) ** (1 / max(unsure.sum(), 1))
@@ -100,9 +100,9 @@ def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, 
 
 def through_values(values: Array, box: Array, spread: float) -> RandomField:
     """The process whose mean (to `EXACT`) and factor have these values (n_1, ..., n_d, 1 + rank) at the nodes."""
-    gauge = _Gauge(np.ptp(box, axis=1), False, EXACT * spread)
-    weights = gauge.principal(_interpolated(values))
-    return _coarsened(weights, box, gauge.fewest(weights, exact=True))
+    norm = _SplineNorm(np.ptp(box, axis=1), False, EXACT * spread)
+    weights = norm.principal(_interpolated(values))
+    return _coarsened(weights, box, norm.fewest(weights, exact=True))
 
 
 def _interpolated(values: Array) -> Array:
@@ -126,7 +126,7 @@ def _pivoted_factor(cov: Array, rounding: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _Gauge:
+class _SplineNorm:
     """Measures splines on a uniform mesh. Weights have shape (n_1, ..., n_d, 1 + rank): the mean, then the factor."""
 
     widths: Array

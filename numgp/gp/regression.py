@@ -1,30 +1,32 @@
-"""From noisy readings of a function to a Gaussian process on splines."""
+"""The one regression: from readings of a function to its posterior, as a mixture of processes or on splines."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gp.dense import Design, Fit, Mixture, Model, prior_cov
+from numgp.gp.banded import markov_process
+from numgp.gp.compression import FEW, MOST_ROWS, Statistics, as_rows, compress
+from numgp.gp.function_model import FunctionModel
+from numgp.gp.gaussian_model import OFFSET_STD, default_kernels, train_family
 from numgp.gp.grids import grid_process, is_exact_grid
+from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.mixture import Mixture, prior_cov
 from numgp.gp.process import Moments, grid, spline_process
 from numgp.gp.random_field import RandomField
-from numgp.gp.readings import FEW, Readings, as_rows, compress, tidy, trend
-from numgp.gp.records import markov_process
-from numgp.kernels import Kernel, Matern, SquaredExponential, as_kernel
+from numgp.gp.readings import Readings, tidy, trend
+from numgp.gp.training import Mode
+from numgp.kernels import Kernel, as_kernel
 from numgp.splines import DEGREE
 
-__all__ = ["Readings", "Regression", "regress", "regress_record"]
+__all__ = ["Readings", "Regression", "RegressionTask", "flat_spread", "regress", "regress_record"]
 
-# Log evidence that it takes to leave the squared exponential, and to drop a boundary condition.
-# The first is multiplied by the number of axes squared, since roughness costs so many more knots there.
-_ROUGHER = 1.5
-_DISAGREEMENT = 6.0
-_TREND_STD = 3.0  # in spreads of the field
+_DISAGREEMENT = 6.0  # the log evidence that it takes to drop a boundary condition: chance gives it once in 2000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,103 @@ class Regression:
     process: RandomField
     kernel: Kernel
     noise_std: tuple[float | Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionTask:
+    """Tidy readings and conditions on a (d, 2) box, less the least-squares weights `centre` of the `free` functions in
+    `trend`. What is left varies by `spread`. The evidence chooses among the `kernels`."""
+
+    box: Array
+    sets: Sequence[Readings]
+    sides: Sequence[Readings]
+    kernels: Sequence[Kernel]
+    free: Array
+    centre: Array
+    spread: float
+
+    @classmethod
+    def of(
+        cls,
+        sets: Sequence[Readings],
+        box: Array,
+        kernels: Sequence[Kernel],
+        sides: Sequence[Readings] = (),
+        slopes: bool = False,
+    ) -> RegressionTask:
+        free = np.array([bool(kernels[0].roles), *[slopes] * len(box)])
+        centre = _trend_through(sets, box, free)
+        sets, sides = ([_less_trend(one, box, centre) for one in group] for group in (sets, sides))
+        return cls(box, sets, sides, kernels, free, centre, _spread(sets, box, centre))
+
+    def train(self) -> tuple[FunctionModel, Mode]:
+        """The kernel and the conditions that the evidence supports, preferring the first kernel and every condition."""
+        fit = self._best(self.sides)
+        if not self.sides:
+            return fit
+        # Dropping the conditions is worth a search only where a glance says that it could pay.
+        (model, mode), loose = fit, self._model(fit[0].kernels[0], [])
+        if loose.best_of([*loose.scan(), mode.theta]).score > mode.score - _DISAGREEMENT / 4:
+            return fit
+        model, unbound = self._best([])
+        if mode.score < unbound.score + _DISAGREEMENT:
+            return fit
+        kept: list[Readings] = []
+        mode = unbound
+        for side in self.sides if len(self.sides) > 1 else []:
+            other = self._model(model.kernels[0], [*kept, side])
+            if (trial := other.train([mode.theta])).score < mode.score + _DISAGREEMENT / 2:
+                model, mode, kept = other, trial, [*kept, side]
+        return model, mode
+
+    def posterior(self) -> Mixture:
+        return Mixture.of(*self.train(), self.centre)
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether the dense solver takes all that the readings say: they are few, or splines resolve them."""
+        return not any(part.lost for part in self._statistics) and self._rows <= MOST_ROWS
+
+    def check_exact_values(self) -> None:
+        """Refuse exact readings that are mostly finer detail than splines can follow."""
+        parts = [part for one in self.sets for part in _by_exactness(one)]
+        for part, statistics in zip(parts, self._statistics, strict=True):
+            if part.is_exact and statistics.lost > 0.1 * self.spread:
+                raise InputError(
+                    f"Expected exact values that {MOST_ROWS} splines can follow, or a uniform grid of them that fills "
+                    f"the domain; received {len(part)} with finer detail. Put them on such a grid, or leave noise_std "
+                    "to be learned."
+                )
+
+    def _best(self, kept: Sequence[Readings]) -> tuple[FunctionModel, Mode]:
+        models = [self._model(kernel, kept) for kernel in self.kernels]
+        chosen, mode = train_family(models, len(self.box))
+        return models[chosen], mode
+
+    @cached_property
+    def _statistics(self) -> list[Statistics]:
+        parts = [part for one in self.sets for part in _by_exactness(one)]
+        return [compress(part, self.box, self.spread, finest=not self.kernels[0].roles) for part in parts]
+
+    @property
+    def _rows(self) -> int:
+        return sum(len(part.values) for part in self._statistics)
+
+    def _model(self, kernel: Kernel, kept: Sequence[Readings]) -> FunctionModel:
+        box, extent = self.box, self._extent
+        size = max(self.spread, _root_mean_square([*self.sets, *kept], box))
+        gains = np.array([np.median(one.gain(box)) for one in self.sets if one.noise_std is None])
+        hyperprior = Hyperprior.of_kernel(kernel, extent, size, self._rows) + Hyperprior.of_noises(size * gains)
+        conditions, trend_std = [as_rows(side) for side in kept], OFFSET_STD * size * self.free
+        return FunctionModel.stack(
+            kernel.scaled_to(extent, size), hyperprior, conditions, self._statistics, box, trend_std, size
+        )
+
+    @cached_property
+    def _extent(self) -> Array:
+        """The stretch of each axis by which length scales are judged: that of the readings, if there are enough."""
+        lines = [np.unique(line) for line in np.vstack([one.points for one in self.sets]).T]
+        return np.array([line[[0, -1]] if len(line) > 4 else side for line, side in zip(lines, self.box, strict=True)])
 
 
 def regress(
@@ -60,43 +159,29 @@ def regress(
     if len(box) == 1:
         sides = [side.select(np.array([row])) for side in sides for row in range(len(side))]
     order = max((sum(orders) for one in sets + sides for orders in one.terms), default=0)
-    roughest = Matern(nu=max(smoothness + slopes, order + 1, 2) + 0.5)
-    kernels = [SquaredExponential(), roughest] if kernel is None else [as_kernel(kernel)]
+    kernels = default_kernels(max(smoothness + slopes, order + 1)) if kernel is None else [as_kernel(kernel)]
     kernels = [one.periodic_on(box, periodic) for one in kernels]
     if not sets:
         prior = kernels[0].scaled_to(box, 1.0)
         return Regression(_prior_process(prior, sides, box, slopes), prior, tuple(np.zeros(0) for _ in readings))
 
-    free = np.array([bool(kernels[0].roles), *[slopes] * len(box)])
-    centre = _trend_through(sets, box, free)
-    sets, sides = ([_less_trend(one, box, centre) for one in group] for group in (sets, sides))
-    extent = _extent(box, sets)
-    spread = _spread(sets, box, centre)
-    if kernel is None and not slopes and len(readings) == 1 and is_exact_grid(sets[0], box):
-        process = _plus_trend(grid_process(sets[0], box, periodic, spread), box, centre)
-        return Regression(
-            process, roughest.periodic_on(box, periodic).scaled_to(box, spread), (np.zeros(len(readings[0])),)
-        )
-    rows = [compress(part, box, spread, finest=not kernels[0].roles) for one in sets for part in _by_exactness(one)]
-    gains = np.array([np.median(one.gain(box)) for one in sets if one.noise_std is None])
-
-    def model(kernel: Kernel, kept: Sequence[Readings]) -> Model:
-        size = max(spread, _root_mean_square([*sets, *kept], box))
-        design = Design.stack([as_rows(side) for side in kept], rows, box, _TREND_STD * size * free)
-        return Model(design, kernel, extent, size, size * gains)
-
-    fit = _best_fit(model, kernels, sides)
-    mixture = Mixture(fit)
+    task = RegressionTask.of(sets, box, kernels, sides, slopes)
+    if kernel is None and not slopes and len(readings) == 1 and is_exact_grid(task.sets[0], box):
+        process = _plus_trend(grid_process(task.sets[0], box, periodic, task.spread), box, task.centre)
+        return Regression(process, kernels[-1].scaled_to(box, task.spread), (np.zeros(len(readings[0])),))
+    task.check_exact_values()
+    model, mode = task.train()
+    mixture = Mixture.of(model, mode, task.centre)
     learned = iter(mixture.noise_std.tolist())
     noise_std = tuple(
         np.asarray(one.noise_std) if one.noise_std is not None else next(learned) if len(one) else 0.0
         for one in readings
     )
     floating = slopes and not any(one.of_trend(box)[:, 0].any() for one in sets + sides)
-    exact = all(one.noise_std is not None and not one.noise_std.any() for one in sets)
+    exact = all(one.is_exact for one in sets)
     moments = _without_constant(mixture.moments) if floating else mixture.moments
-    process = spline_process(moments, box, fit.model.spread, exact=exact, slopes=slopes)
-    return Regression(_plus_trend(process, box, centre), fit.model.kernel_at(fit.theta), noise_std)
+    process = spline_process(moments, box, model.spread, exact=exact, slopes=slopes)
+    return Regression(_plus_trend(process, box, task.centre), mixture.kernel, noise_std)
 
 
 def regress_record(readings: Readings, interval: tuple[float, float]) -> Regression:
@@ -115,47 +200,13 @@ def regress_record(readings: Readings, interval: tuple[float, float]) -> Regress
     return Regression(replace(process, mean=process.mean + centre[0]), kernel, (given,))
 
 
-def _best_fit(
-    model: Callable[[Kernel, Sequence[Readings]], Model], kernels: Sequence[Kernel], sides: Sequence[Readings]
-) -> Fit:
-    """The kernel and the conditions that the evidence supports, preferring the first kernel and every condition."""
-
-    def best(kept: Sequence[Readings]) -> Fit:
-        fit = model(kernels[0], kept).scan().trained()
-        for kernel in kernels[1:]:
-            rough = model(kernel, kept)
-            glance = rough.best_of(rough.moved(fit.theta, lengthscale=[1.3, 2, 3, 6], amplitude=[1.2], noise=[1, 0.7]))
-            to_beat = fit.score - _ROUGHER * len(rough.design.box) ** 2
-            if glance.score < to_beat + len(rough.design.values) / 50:
-                trained = glance.trained()
-                fit = trained if trained.score < to_beat else fit
-        return fit
-
-    fit = best(sides)
-    if not sides:
-        return fit
-    # Dropping the conditions is worth a search only where a glance says that it could pay.
-    loose = model(fit.model.kernel, [])
-    if min(loose.scan().score, loose.best_of(fit.theta).score) > fit.score - _DISAGREEMENT / 4:
-        return fit
-    unbound = best([])
-    if fit.score < unbound.score + _DISAGREEMENT:
-        return fit
-    kept: list[Readings] = []
-    fit = unbound
-    for side in sides if len(sides) > 1 else []:
-        trial = model(fit.model.kernel, [*kept, side]).best_of(fit.theta).trained()
-        if trial.score < fit.score + _DISAGREEMENT / 2:
-            fit, kept = trial, [*kept, side]
-    return fit
-
-
 def _prior_process(kernel: Kernel, sides: Sequence[Readings], box: Array, slopes: bool) -> RandomField:
     spread = float(np.sqrt(kernel.diagonal(box.T).max()))
     if sides:
-        design = Design.stack([as_rows(side) for side in sides], [], box, np.zeros(1 + len(box)))
-        moments = Mixture(Fit(Model(design, kernel.fixed(), box, spread, np.zeros(0)), np.zeros(0), 0.0)).moments
-        return spline_process(moments, box, spread, exact=False, slopes=slopes)
+        conditions, no_trend = [as_rows(side) for side in sides], np.zeros(1 + len(box))
+        model = FunctionModel.stack(kernel.fixed(), Hyperprior.joint([]), conditions, [], box, no_trend, spread)
+        mixture = Mixture.of(model, Mode(np.zeros(0), 0.0), no_trend)
+        return spline_process(mixture.moments, box, spread, exact=False, slopes=slopes)
 
     def unconditioned(intervals: Array) -> tuple[Array, Array, float]:
         cov = prior_cov(kernel, kernel.parameters[None], np.ones(1), box, intervals)
@@ -188,12 +239,6 @@ def _by_exactness(readings: Readings) -> list[Readings]:
     return [readings.select(rows) for rows in (readings.noise_std == 0, readings.noise_std > 0) if rows.any()]
 
 
-def _extent(box: Array, sets: Sequence[Readings]) -> Array:
-    """The stretch of each axis by which length scales are judged: that of the readings, if there are enough."""
-    lines = [np.unique(line) for line in np.vstack([one.points for one in sets]).T]
-    return np.array([line[[0, -1]] if len(line) > 4 else side for line, side in zip(lines, box, strict=True)])
-
-
 def _trend_through(sets: Sequence[Readings], box: Array, free: Array) -> Array:
     """The least-squares weights (1 + d,) of the free functions in `trend`."""
     design = np.vstack([one.of_trend(box) * free / one.gain(box)[:, None] for one in sets])
@@ -218,7 +263,10 @@ def _root_mean_square(sets: Sequence[Readings], box: Array) -> float:
 def _spread(sets: Sequence[Readings], box: Array, centre: Array) -> float:
     """How much the field varies about its trend: as much as the readings do, and no less than their given noise."""
     noises = [float(np.median(one.noise_std / one.gain(box))) for one in sets if one.noise_std is not None]
-    level = float(np.abs(centre).max())
-    # Equal readings have no scale of their own. Three or more are taken to mean a constant; fewer, to say little.
-    flat = (1e-9 * level or 1e-30) if min(map(len, sets)) >= 3 else (level or 1.0)
+    flat = flat_spread(float(np.abs(centre).max()), min(map(len, sets)))
     return max([_root_mean_square(sets, box), *noises]) or flat
+
+
+def flat_spread(level: float, count: int) -> float:
+    """Equal readings have no scale of their own. Three or more are taken to mean a constant; fewer, to say little."""
+    return (1e-9 * level or 1e-30) if count >= 3 else (level or 1.0)

@@ -45,31 +45,33 @@ def whiten(lower: Array, values: Array) -> Array:
     return lapack.dtrtrs(lower, values, lower=True)[0]
 
 
-def negative_log_likelihood(cov: Array, residual: Array, given: int = 0) -> Any:
+def negative_log_likelihood(cov: Array, residual: Array, given: int = 0, unfitted: int | None = None) -> Any:
     """-log p(r[given:] | r[:given]) for r ~ N(0, cov). Autograd differentiates it in cov (n, n) and r (n,).
 
-    With cov = L L^T and z = L^-1 r, it is the sum over i >= given of z_i^2 / 2 + log(sqrt(2 pi) L_ii).
+    With cov = L L^T and z = L^-1 r, it is the sum over i >= given of log(sqrt(2 pi) L_ii), plus that over
+    i >= unfitted of z_i^2 / 2. `unfitted` is `given` unless it is named.
     """
-    return _likelihood(cov, residual, cholesky(getval(cov)), given)
+    return _likelihood(cov, residual, cholesky(getval(cov)), given, given if unfitted is None else unfitted)
 
 
-def factored_likelihood(lower: Array, residual: Array, given: int) -> float:
+def factored_likelihood(lower: Array, residual: Array, given: int, unfitted: int) -> float:
     """`negative_log_likelihood` from L, with no autograd."""
-    white = whiten(lower, residual)[given:]
-    return (white @ white + len(white) * math.log(2 * math.pi)) / 2 + np.log(lower.diagonal()[given:]).sum()
+    white = whiten(lower, residual)[unfitted:]
+    return white @ white / 2 + np.log(math.sqrt(2 * math.pi) * lower.diagonal()[given:]).sum()
 
 
 @primitive
-def _likelihood(cov: Array, residual: Array, lower: Array, given: int) -> float:
-    return factored_likelihood(lower, residual, given)
+def _likelihood(cov: Array, residual: Array, lower: Array, given: int, unfitted: int) -> float:
+    return factored_likelihood(lower, residual, given, unfitted)
 
 
 def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], __: Any) -> Callable[[float], Any]:
-    """With W the rows of L^-1 past `given`, a = W^T W r and b the rest of cov^-1 r: (W^T W - a (a + 2 b)^T) / 2, a."""
-    _, residual, lower, given = args
+    """With W the rows of L^-1 past `given`, a the part of cov^-1 r that those past `unfitted` make, and b its rest:
+    (W^T W - a (a + 2 b)^T) / 2, and a."""
+    _, residual, lower, given, unfitted = args
     inverse = lapack.dtrtri(lower, lower=True)[0]
     white, rows = inverse @ residual, inverse[given:]
-    own, rest = white[given:] @ rows, white[:given] @ inverse[:given]
+    own, rest = white[unfitted:] @ inverse[unfitted:], white[:unfitted] @ inverse[:unfitted]
     outer = np.outer(own, own / 2 + rest)
     gradients = (rows.T @ rows - outer - outer.T) / 2, own
     return lambda g: tuple(g * gradients[argnum] for argnum in argnums)
@@ -109,10 +111,13 @@ def learn(
     def objective(theta: Array) -> Any:
         return likelihood(theta) + hyperprior.penalty(theta)
 
-    # An error in a period adds up over its cycles, so the likelihood is far sharper in it than in the others.
-    units = np.where(hyperprior.roles == "period", 0.02, 1.0)
-    modes = (_descend(objective, start, hyperprior.bounds, units, tolerance) for start in chosen)
+    modes = (_descend(objective, start, hyperprior.bounds, _units(hyperprior), tolerance) for start in chosen)
     return min(modes, key=lambda mode: mode.score)
+
+
+def _units(hyperprior: Hyperprior) -> Array:
+    # An error in a period adds up over its cycles, so the likelihood is far sharper in it than in the others.
+    return np.where(hyperprior.roles == "period", 0.02, 1.0)
 
 
 def best_starts(batch: Objectives, hyperprior: Hyperprior, starts: Iterable[Array], count: int = 1) -> list[Array]:
@@ -154,7 +159,14 @@ def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -
     """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first."""
     # Many rows are dear to average over, and leave little doubt about the hyperparameters.
     count = 32 if rows <= 60 else 20 if rows <= 300 else 1
-    return importance_points(lambda thetas: batch(thetas) + hyperprior.penalty(thetas), mode, hyperprior.bounds, count)
+    units = _units(hyperprior)
+    points, weights = importance_points(
+        lambda z: batch(z * units) + hyperprior.penalty(z * units),
+        mode / units,
+        hyperprior.bounds / units[:, None],
+        count,
+    )
+    return points * units, weights
 
 
 def train(

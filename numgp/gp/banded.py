@@ -1,4 +1,4 @@
-"""Long records of a function of time, at a cost linear in their length.
+"""The banded solver, for long records of a function of time, at a cost linear in their length.
 
 The weights w of a uniform spline are a Markov chain, (1 - rho S)^q w = white noise with S the shift by one knot.
 That is the discrete Matérn process with nu = q - 1/2, and its precision is banded, as is that of the posterior.
@@ -9,21 +9,24 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
-from scipy.optimize import minimize
 
 from numgp.arrays import Array
+from numgp.gp.gaussian_model import GaussianModel, preferred
+from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.process import EXACT
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
+from numgp.gp.training import by_differences
 from numgp.kernels import Kernel, Matern
 from numgp.splines import DEGREE
 
-_ORDERS = (4, 2)
-_WORTH = 3.0  # Log evidence that it takes to add knots, or to lower the order.
+_ORDERS = (4, 2)  # the family: no chain is a squared exponential, so nu = 7/2 is the smooth member
+_WORTH = 3.0  # Log evidence that it takes to add knots.
 _MOST_KNOTS = 400_000
 _TAIL = 1e-3  # A column of the factor ends where it falls below this share of the std.
 
@@ -37,7 +40,7 @@ class _Mesh:
             step = (end - start) / round((end - start) / step)
         first = math.floor(min(times[0] - start, 0) / step + 1e-9)
         last = math.ceil((max(times[-1], end) - start) / step - 1e-9)
-        self.knots = start + step * np.arange(first - DEGREE, last + DEGREE + 1)
+        self.step, self.knots = step, start + step * np.arange(first - DEGREE, last + DEGREE + 1)
         design = white.of_splines([self.knots])
         self.count, self.size = design.shape
         self.normal = design.T @ design
@@ -87,50 +90,63 @@ def _innovations(size: int, order: int, memory: float) -> Array:
 
 @dataclass(frozen=True)
 class _Chain:
-    """The posterior N(weights, noise^2 (U^T U)^-1) under one chain. The lower `score`, the better the evidence."""
+    """The posterior N(weights, noise^2 (U^T U)^-1) under one chain, and the readings' negative log likelihood."""
 
     mesh: _Mesh
-    order: int
-    memory: float
-    amplitude: float
+    kernel: Matern
     noise: float
     upper: Array
     weights: Array
     score: float
 
 
-def _condition(mesh: _Mesh, order: int, memory: float, ratio: float, floor: float, learn: bool) -> _Chain:
-    """The chain whose std is `ratio` times the noise. The noise is `floor`, or if learned the likeliest above it."""
-    size, count = mesh.size, mesh.count
-    white = _innovations(size, order, memory) / ratio
-    precision = np.zeros_like(mesh.bands)
-    for k in range(order + 1):
-        for j in range(k + 1):
-            precision[DEGREE - k + j, k - j : size - j] += white[j, k:] * white[k, k:]
-    upper, weights = mesh.solve(precision)
-    shocks = np.sum([white[k] * np.roll(weights, k) for k in range(order + 1)], axis=0)
-    energy = mesh.misfit(weights) + shocks @ shocks
-    noise = max(math.sqrt(energy / count), floor) if learn else floor
-    score = energy / (2 * noise**2) + count * math.log(noise) + np.log(upper[-1] / white[0]).sum()
-    return _Chain(mesh, order, memory, ratio * noise, noise, upper, weights, score)
+@dataclass(frozen=True, eq=False)
+class BandedModel(GaussianModel):
+    """A Matérn chain on a mesh, for a field of spread 1 that is read with about this `noise`.
 
+    theta holds the length scale and the amplitude. With a `floor`, the noise is learned: a common factor of it and of
+    the amplitude takes its likeliest value, in closed form, but leaves the noise above the floor.
+    """
 
-def _train(mesh: _Mesh, order: int, noise: float, floor: float, learn: bool) -> _Chain:
-    """The likeliest chain for a field of spread 1, given a guess of the noise."""
+    mesh: _Mesh
+    order: int
+    noise: float
+    floor: float | None
 
-    def chain(theta: Array) -> _Chain:
-        return _condition(mesh, order, math.exp(theta[0]), math.exp(theta[1]), floor, learn)
+    @classmethod
+    def of(cls, mesh: _Mesh, order: int, noise: float, floor: float | None) -> BandedModel:
+        kernel, box = Matern(nu=order - 0.5), mesh.knots[None, [DEGREE, -DEGREE - 1]]
+        # A memory of more knots would make the prior's precision singular in floating point.
+        lengths = math.sqrt(2 * kernel.nu) * mesh.step * np.array([0.2, 10 ** (6 / order) / 2])
+        prior = replace(Hyperprior.of_kernel(kernel, box, 1.0), bounds=np.log([lengths, (1e-3, 1e2)]))
+        return cls((kernel,), prior, mesh, order, noise, floor)
 
-    def objective(theta: Array) -> float:
-        found = chain(theta)
-        return found.score + math.log(found.amplitude) ** 2 / 2
+    @property
+    def rows(self) -> int:
+        return self.mesh.size
 
-    # A longer memory would make the prior's precision singular in floating point.
-    bounds = np.log([(0.2, 10 ** (6 / order) / 2), (1e-3 / noise, 1e2 / noise)])
-    memories = np.linspace(bounds[0, 0], bounds[0, 1], 5, endpoint=False) + 0.1
-    start = min((np.array([memory, -math.log(noise)]) for memory in memories), key=objective)
-    options = {"initial_simplex": start + np.array([[0, 0], [0.4, 0], [0, -0.5]]), "xatol": 0.1, "fatol": 0.2}
-    return chain(minimize(objective, start, method="Nelder-Mead", bounds=bounds, options=options).x)
+    def likelihood(self, theta: Array) -> Any:
+        return by_differences(lambda theta: self.condition(theta).score)(theta)
+
+    def scan(self) -> Array:
+        shortest, longest = self.hyperprior.bounds[0]
+        return np.column_stack([np.linspace(shortest, longest, 5, endpoint=False) + 0.1, np.zeros(5)])
+
+    def condition(self, theta: Array) -> _Chain:
+        mesh, order, (length, amplitude) = self.mesh, self.order, np.exp(theta)
+        size, count, ratio = mesh.size, mesh.count, amplitude / self.noise
+        white = _innovations(size, order, length / (math.sqrt(2 * order - 1) * mesh.step)) / ratio
+        precision = np.zeros_like(mesh.bands)
+        for k in range(order + 1):
+            for j in range(k + 1):
+                precision[DEGREE - k + j, k - j : size - j] += white[j, k:] * white[k, k:]
+        upper, weights = mesh.solve(precision)
+        shocks = np.sum([white[k] * np.roll(weights, k) for k in range(order + 1)], axis=0)
+        energy = mesh.misfit(weights) + shocks @ shocks
+        noise = self.noise if self.floor is None else max(math.sqrt(energy / count), self.floor)
+        score = energy / (2 * noise**2) + count * math.log(noise) + np.log(upper[-1] / white[0]).sum()
+        kernel = Matern(nu=order - 0.5, lengthscale=length, amplitude=ratio * noise)
+        return _Chain(mesh, kernel, noise, upper, weights, score)
 
 
 def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomField, Kernel, float]:
@@ -161,8 +177,10 @@ def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomF
     @cache
     def best_at(rung: int) -> _Chain:
         mesh = _Mesh(white, box[0], steps[rung])
-        chains = [_train(mesh, order, noise, floor, learn) for order in _ORDERS]
-        return min(chains, key=lambda chain: chain.score + _WORTH * (chain is not chains[0]))
+        models = [BandedModel.of(mesh, order, noise, floor if learn else None) for order in _ORDERS]
+        modes = [model.train() for model in models]
+        chosen = preferred([mode.score for mode in modes], 1)
+        return models[chosen].condition(modes[chosen].theta)
 
     def enough(rung: int) -> float:
         """The score to which fewer knots are held. The bias that it admits is a small part of the band."""
@@ -179,8 +197,7 @@ def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomF
     knots, restriction = _clamp(chain.mesh.knots, *box[0])
     factor = sparse.csc_array(restriction @ _sparse_inverse(chain.upper)) * (spread * chain.noise)
     factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
-    nu, step = chain.order - 0.5, np.diff(chain.mesh.knots).mean()
-    kernel = Matern(nu=nu, lengthscale=math.sqrt(2 * nu) * chain.memory * step, amplitude=spread * chain.amplitude)
+    kernel = chain.kernel.with_parameters(chain.kernel.parameters + np.log([1, spread]))
     return (
         RandomField.on_knots((knots,), spread * (restriction @ chain.weights), factor),
         kernel,

@@ -1,0 +1,122 @@
+"""The dense model of one function that is read through its derivatives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy import sparse
+
+from numgp.arrays import Array, Orders
+from numgp.gp.compression import Statistics
+from numgp.gp.dense import DenseModel, Functionals, Noise
+from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.readings import trend
+from numgp.kernels import Kernel
+
+_BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Derivatives(Functionals):
+    """D^orders f at `sites[orders]`, where f is a process plus the functions in `trend` on the box.
+
+    `trend_std` (1 + d,) is the prior standard deviation of their weights.
+    """
+
+    box: Array
+    sites: Mapping[Orders, Array]
+    trend_std: Array
+
+    @cached_property
+    def trends(self) -> Array:
+        """The functionals (m, 1 + d) of the trend."""
+        return np.vstack([self.trend_at(points, orders) for orders, points in self.sites.items()])
+
+    @cached_property
+    def _trend_covariance(self) -> Array:
+        return self.trends @ self.trends.T
+
+    def covariance(self, kernels: Sequence[Kernel]) -> Array:
+        return self._assemble(kernels[0])
+
+    def covariances(self, kernels: Sequence[Kernel], thetas: Array) -> Iterator[Array]:
+        for batch in batches(thetas, len(self.trends) ** 2):
+            yield from self._assemble(partial(kernels[0].for_each, batch))
+
+    def crosses(self, kernel: Kernel, thetas: Array, points: Array, by: Orders) -> Iterator[Array]:
+        """For each row of thetas, the covariance (m, p) with D^by f at the points."""
+        of_trend = self.trends @ self.trend_at(points, by).T
+        for batch in batches(thetas, of_trend.size):
+            parts = [kernel.for_each(batch, x, points, orders, by) for orders, x in self.sites.items()]
+            yield from np.hstack(parts) + of_trend
+
+    def trend_at(self, points: Array, by: Orders) -> Array:
+        """D^by of the trend (p, 1 + d), for standard normal weights."""
+        return trend(points, self.box, by) * self.trend_std
+
+    def _assemble(self, block: Callable[..., Array]) -> Array:
+        """The covariance for a kernel, or for a stack of them."""
+        groups = list(self.sites.items())
+        blocks: list[list[Array]] = [[] for _ in groups]
+        for (i, (orders, x)), (j, (orders2, x2)) in itertools.product(enumerate(groups), repeat=2):
+            blocks[i].append(anp.swapaxes(blocks[j][i], -1, -2) if j < i else block(x, x2, orders, orders2))
+        if len(groups) == 1:
+            return blocks[0][0] + self._trend_covariance
+        return anp.concatenate([anp.concatenate(row, axis=-1) for row in blocks], axis=-2) + self._trend_covariance
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionModel(DenseModel):
+    """The dense model of one function, whose typical size is `spread`."""
+
+    functionals: Derivatives
+    spread: float = 1.0
+
+    @classmethod
+    def stack(
+        cls,
+        kernel: Kernel,
+        hyperprior: Hyperprior,
+        conditions: Sequence[Statistics],
+        readings: Sequence[Statistics],
+        box: Array,
+        trend_std: Array,
+        spread: float,
+    ) -> FunctionModel:
+        parts = [*conditions, *readings]
+        starts = np.cumsum([0, *(len(part.values) for part in parts)])
+        sites, columns = {}, []
+        for orders in sorted({orders for part in parts for orders in part.sites}):
+            users = [(part, start) for part, start in zip(parts, starts, strict=False) if orders in part.sites]
+            sites[orders] = np.vstack([part.sites[orders] for part, _ in users])
+            for part, start in users:
+                block = part.mix[orders]
+                columns.append(np.zeros((starts[-1], len(part.sites[orders]))))
+                columns[-1][start : start + len(part.values)] = np.diag(block) if block.ndim == 1 else block
+        mix: Any = np.hstack(columns)
+        if np.array_equal(mix, np.eye(len(mix))):
+            mix = None
+        elif np.count_nonzero(mix) < mix.size / 200:  # Below this share, sparse products are the quicker.
+            mix = sparse.csc_array(mix)
+        learned = [part for part in parts if part.learned]
+        shares = [np.concatenate([part.variance * (part is owner) for part in parts]) for owner in learned]
+        noise = Noise(
+            np.concatenate([part.variance * (not part.learned) for part in parts]),
+            np.reshape(shares, (len(learned), starts[-1])).T,
+            np.array([part.leftover for part in learned]),
+            np.array([part.misfit for part in learned]),
+        )
+        values, functionals = np.concatenate([part.values for part in parts]), Derivatives(box, sites, trend_std)
+        return cls((kernel,), hyperprior, functionals, values, noise, mix, starts[len(conditions)], spread=spread)
+
+
+def batches(rows: Array, entries_each: int) -> list[Array]:
+    """The rows in groups whose kernel matrices are made at once."""
+    size = max(_BATCH // max(entries_each, 1), 1)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,112 @@
+"""The solver for outputs that are read at the same places: one eigendecomposition serves them all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.tracer import getval, isbox
+
+from numgp.arrays import Array
+from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
+from numgp.gp.hyperprior import Hyperprior
+from numgp.kernels import Kernel
+
+# Of the noise's variance to the kernel's: from the jitter of exact data to readings that are all noise.
+_RATIOS = np.exp(np.arange(-27.5, 6, 0.5))
+_SIZES = Hyperprior.of_sizes("amplitude", [1.0]) + Hyperprior.of_noises([1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class VectorReadings:
+    """Values (n, k) at places x (n, d). Reading i of output j has the noise `pattern[i] * noise[j]`; NaN learns it."""
+
+    box: Array
+    x: Array
+    values: Array
+    pattern: Array
+    noise: Array
+
+    def subset(self, count: int) -> VectorReadings:
+        rows = np.random.default_rng(0).permutation(len(self.x))[:count]
+        return replace(self, x=self.x[rows], values=self.values[rows], pattern=self.pattern[rows])
+
+    def column(self, index: int) -> VectorReadings:
+        return replace(self, values=self.values[:, [index]], noise=self.noise[[index]])
+
+
+@dataclass(frozen=True, eq=False)
+class SharedModel(GaussianModel):
+    """Output j is its mean reading plus a_j (g_j + offset), where all g_j have the one kernel, of amplitude 1.
+
+    theta holds the kernel's parameters alone: each output's amplitude and noise are summed over in the likelihood.
+    """
+
+    readings: VectorReadings
+
+    @classmethod
+    def of(cls, readings: VectorReadings, kernel: Kernel) -> SharedModel:
+        """For a kernel with one free amplitude."""
+        prior = Hyperprior.of_kernel(kernel, readings.box, 1.0, len(readings.x))
+        pinned = prior.roles == "amplitude"
+        prior = replace(prior, start=prior.start * ~pinned, bounds=prior.bounds * ~pinned[:, None])
+        return cls((kernel.scaled_to(readings.box, 1.0),), prior, readings)
+
+    @property
+    def rows(self) -> int:
+        return self.readings.values.size
+
+    def likelihood(self, theta: Array) -> Any:
+        cov = self.kernels_at(theta)[0](self.readings.x, self.readings.x)
+        spectrum = Spectrum(self.readings, getval(cov))
+        score = spectrum.scores.sum()
+        return score + anp.sum(spectrum.slope() * (cov - getval(cov))) if isbox(cov) else score
+
+    def spectrum(self, theta: Array) -> Spectrum:
+        return Spectrum(self.readings, self.kernels_at(theta)[0](self.readings.x, self.readings.x))
+
+
+class Spectrum:
+    """With K + offset = U Λ Uᵀ, output j has the covariance a_j² U (Λ + r_j) Uᵀ, so one U serves every a and r.
+
+    r is summed over a grid. a² is the given noise over r, or else takes its most likely value. `scores` holds the
+    negative log evidence of each output.
+    """
+
+    def __init__(self, readings: VectorReadings, cov: Array) -> None:
+        count, self.readings, self.pattern = len(cov), readings, readings.pattern[:, None]
+        self.levels = readings.values.mean(axis=0)
+        self.spreads = readings.values.std(axis=0) + 1e-12 * np.abs(self.levels) + 1e-50
+        eigenvalues, self.vectors = np.linalg.eigh((cov + OFFSET_STD**2) / self.pattern / self.pattern.T)
+        self.eigenvalues = np.maximum(eigenvalues, 0)[:, None]
+        self.rotated = self.vectors.T @ ((readings.values - self.levels) / self.spreads / self.pattern)
+        self.inverses = 1 / (self.eigenvalues + _RATIOS)
+        misfits = self.rotated.T**2 @ self.inverses + 1e-30
+        noise = (readings.noise / self.spreads)[:, None]
+        self.variances = np.where(noise > 0, np.minimum(noise, 1e50) ** 2 / _RATIOS, misfits / max(count - 3, 1))
+        scores = (misfits / self.variances + count * np.log(self.variances) - np.log(self.inverses).sum(axis=0)) / 2
+        log_noises = np.where(np.isnan(noise), np.log(self.variances * _RATIOS) / 2, _SIZES.centres[1])
+        scores += _SIZES.penalty(np.stack([np.log(self.variances) / 2, log_noises], axis=-1))
+        scores = np.where((noise == 0) & (np.arange(len(_RATIOS)) > 0), np.inf, scores)
+        least = scores.min(axis=1, keepdims=True)
+        shares = np.exp(least - scores)
+        self.shares = shares / shares.sum(axis=1, keepdims=True)
+        self.scores = least[:, 0] - np.log(shares.sum(axis=1)) + count * np.log(self.spreads)
+
+    def slope(self) -> Array:
+        """The derivative of the sum of the scores by K."""
+        j, r = np.nonzero(self.shares > 1e-4)
+        solved = self.rotated[:, j] * self.inverses[:, r] * np.sqrt(self.shares[j, r] / self.variances[j, r])
+        inner = np.diag(self.inverses @ self.shares.sum(axis=0)) - solved @ solved.T
+        return (self.vectors / self.pattern) @ inner @ (self.vectors / self.pattern).T / 2
+
+    def condition(self) -> tuple[Array, Array, Array, Array]:
+        """Each output's a and r (k,); and (n, k) the weights K⁻¹ y, and each reading predicted from the others."""
+        variances = np.exp(np.sum(self.shares * np.log(self.variances), axis=1))
+        ratios = np.maximum(np.sum(self.shares * self.variances * _RATIOS, axis=1) / variances, _RATIOS[0])
+        vectors, inverses = self.vectors / self.pattern, 1 / (self.eigenvalues + ratios)
+        weights = vectors @ (self.rotated * inverses) * self.spreads
+        left_out = self.readings.values - weights / (vectors**2 @ inverses)
+        return self.spreads * np.sqrt(variances), ratios, weights, left_out
