@@ -12,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 import numgp as ng
 from demos import diffusivity, fisher, travelling_wave
+from numgp.collocation.search import search
 from numgp.collocation.statement import read_statement
+from numgp.collocation.summary import collocation_result
 from numgp.collocation.symmetry import read_generators
-from numgp.fit import as_result, search
 from numgp.problem.data import as_seed
 
 
@@ -37,7 +38,7 @@ def row(name, sizes, seeds, fit, exact, unit):
 def by_collocation(points, seed):
     statement = read_statement({}, fisher.PROBLEM, None)
     generators = read_generators([fisher.SYMMETRY], statement)
-    return as_result(search(statement, generators, points, as_seed(seed), canonical=False), {}, "laplace")
+    return collocation_result(search(statement, generators, points, as_seed(seed), canonical=False), {}, "laplace")
 
 
 def fisher_study(seeds):

@@ -8,13 +8,14 @@ import numpy as np
 
 from numgp.arrays import Array, Points
 from numgp.collocation.design import interior
+from numgp.collocation.field_regression import independent_fields, quick_task
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import magnitude
-from numgp.collocation.vectors import Table, as_table, regress
 from numgp.errors import InputError
+from numgp.gp.gaussian_model import default_kernels
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Posterior
-from numgp.posterior.multi_output import Component, MultiOutput
+from numgp.posterior.multi_output import MultiOutput
 from numgp.problem.parser import Relation
 from numgp.problem.symbols import Jet, is_affine, jets, names, partial
 
@@ -22,11 +23,16 @@ Moments = Callable[[Sequence[Jet], Points], tuple[Array, Array]]
 """The mean and the standard deviation of jets at points, each of shape (jets, p)."""
 
 _PROBES = 128
-_MOST_READINGS = 300
 
 
-def drawn_moments(posterior: Posterior) -> Moments:
+def marginals(posterior: Posterior) -> Moments:
     def moments(wanted: Sequence[Jet], points: Points) -> tuple[Array, Array]:
+        if isinstance(posterior, MultiOutput):
+            return posterior.typical(wanted, points)
+        if posterior.is_gaussian(wanted):
+            ones = np.ones(len(next(iter(points.values()))))
+            means, variances = posterior.moments([{jet: ones} for jet in wanted], points)
+            return means, np.sqrt(np.abs(variances))
         draws = posterior.draw(wanted, points, 64, None)
         return draws.mean(axis=1), draws.std(axis=1)
 
@@ -120,12 +126,5 @@ def read_places(statement: Statement, fields: Sequence[str]) -> Points:
 
 
 def _regression(statement: Statement, fields: Sequence[str]) -> Moments:
-    mixtures = {}
-    for name in fields:
-        readings, table = statement.readings_of(name), as_table(statement, [name])
-        assert readings is not None
-        if table is None:
-            x, box = np.column_stack([*readings.points.values()]), np.array([*statement.box.values()])
-            table = Table(box, x, readings.values[:, None], np.ones(len(x)), np.array([np.nan]))
-        mixtures[name] = (Component(regress(table.some(_MOST_READINGS))[0].outputs, 0, 1.0),)
-    return MultiOutput(statement.widths, mixtures).typical
+    mixtures = {name: quick_task(statement, name, default_kernels()).posterior() for name in fields}
+    return marginals(independent_fields(statement.box, mixtures))

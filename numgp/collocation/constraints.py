@@ -9,21 +9,23 @@ import numpy as np
 import sympy
 
 from numgp.arrays import Array
-from numgp.collocation.agreement import check_agreement, check_exact_readings, drawn_moments
+from numgp.collocation.agreement import Moments, check_agreement, check_exact_readings
 from numgp.collocation.design import interior
+from numgp.collocation.field_regression import as_readings
+from numgp.collocation.refinement import MAX_ROWS
 from numgp.collocation.shape import check_linear, shape_constrained
 from numgp.collocation.statement import Statement
-from numgp.collocation.vectors import MAX_PLACES, as_table, mixture, on_one_kernel
-from numgp.collocation.warping import latent_readings, warp
+from numgp.collocation.vectors import MAX_PLACES, vector_readings
 from numgp.errors import InputError
-from numgp.posterior.ansatz import coordinate_values, evaluate, to_tree
+from numgp.gp.gaussian_model import default_kernels
+from numgp.gp.regression import RegressionTask
+from numgp.gp.shared import VectorReadings
+from numgp.posterior.ansatz import to_tree
 from numgp.posterior.distribution import Posterior
-from numgp.posterior.multi_output import MultiOutput
-from numgp.posterior.projected import Constraints, Projected
-from numgp.posterior.warped import Warped
+from numgp.posterior.projected import Constraints, Projected, square_factors
 from numgp.problem.parser import Relation
 from numgp.problem.potentials import potentials
-from numgp.problem.symbols import TIME, Jet, Magnitude, is_affine, jets, names, partial
+from numgp.problem.symbols import TIME, Jet, Magnitude, is_affine, jets, names, partial, solved_for
 
 Group = tuple[Relation, ...]
 """Constraints that are linked by the fields they hold."""
@@ -33,15 +35,15 @@ Group = tuple[Relation, ...]
 class Plan:
     """The `statement` for the Gaussian fit, and the groups of constraints onto which its draws are then projected:
     as `whole` functions, or `pointwise`. `coupled` says that conditions on derivatives tie the values together.
-    In a plain `regression` nothing does, and each field is fitted to its own readings. `warps` holds the bounds of
-    the fields that are warped instead.
+    In a plain `regression` nothing does: it holds each field's own task, or the readings of them all as one vector.
+    `warps` holds the bounds of the fields that are warped instead.
     """
 
     statement: Statement
     whole: tuple[Group, ...]
     pointwise: tuple[Group, ...]
     coupled: bool
-    regression: bool
+    regression: Mapping[str, RegressionTask] | VectorReadings | None
     warps: Mapping[str, tuple[float, float]]
 
     @property
@@ -63,7 +65,7 @@ def quoted(relations: Sequence[Relation]) -> str:
     return " and ".join(dict.fromkeys(repr(each.text) for each in relations))
 
 
-def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
+def plan_constraints(statement: Statement, symmetric: bool, warped: bool) -> Plan:
     """Sort the relations by their form. What cannot be made to hold, or contradicts itself, is refused."""
     equations = [each for each in statement.relations if each.is_equation]
     inequalities = [part for each in statement.relations if not each.is_equation for part in _without_abs(each)]
@@ -86,10 +88,11 @@ def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
     if not coupled and all(_needs_no_points(statement, each) for each in curved):
         left = []
 
-    plain = bool(inequalities or sums or curved) and not (coupled or left) and _is_regression(statement, sums)
+    regression = None if coupled or left else _regression(statement, sums, curved, inequalities)
+    plain = regression is not None
 
     warps, whole, pointwise = {}, [], []
-    for group in _linked(statement, [*inequalities, *sums, *curved]):
+    for group in linked(statement, [*inequalities, *sums, *curved]):
         fields, limits = statement.fields_in(*group), [each for each in group if not each.is_equation]
         bent = [each for each in group if each in curved]
         if warped and limits:
@@ -123,57 +126,16 @@ def plan(statement: Statement, symmetric: bool, warped: bool) -> Plan:
         _check_consistent(statement, group)
     built = [*sums, *(each for flow in flows for each in flow.relations if not left)]
     check_agreement(statement, (inequalities if warps else []) if plain else built)
-    return Plan(statement, tuple(whole), tuple(pointwise), coupled, plain, warps)
+    return Plan(statement, tuple(whole), tuple(pointwise), coupled, regression, warps)
 
 
-def regression(plan: Plan) -> tuple[Posterior, dict[str, float], dict[str, str]]:
-    """The constrained posterior of a plain regression, the noise of each field, and what was chosen."""
-    formulas, noise = {}, {}
-    statement, groups = plan.statement, plan.whole + plan.pointwise
-    equations = [each for group in groups for each in group if each.is_equation]
-    kernels, table = list(statement.kernels.values()), as_table(statement, statement.fields)
-    vector = len(groups) == 1 and statement.fields_in(*groups[0]) == statement.fields
-    if table and vector and {*equations} - {*statement.sums} and kernels == kernels[:1] * len(statement.fields):
-        unknowns, sizes = [*map(Jet, statement.fields)], np.mean(table.values**2, axis=0)
-        squared = np.any([_squares(each.residual, unknowns) > 0 for each in equations], axis=0)
-        sizes[~squared] = sizes[~squared].sum() if squared.any() else sizes
-        mirror = {jet.symbol: -jet.symbol for jet in unknowns}
-        even = all(sympy.expand(each.residual - each.residual.xreplace(mirror)) == 0 for each in groups[0])
-        constraints = _constraints(statement, groups[0], np.sqrt(sizes))
-        shared, notes = on_one_kernel(statement, table, constraints, even and len(unknowns) == 6 and not squared.all())
-    else:
-        order = max((len(jet.by) for group in groups for each in group for jet in jets(each.residual)), default=0)
-        tables = {name: each for name in statement.fields if (each := as_table(statement, [name]))}
-        for name, bounds in plan.warps.items():
-            formula = warp(name, *bounds, tables[name].values)
-            tables[name], noise[name] = latent_readings(tables[name], name, formula, statement.kernels.get(name))
-            formulas[name] = to_tree(formula)
-        mixtures = {name: mixture(each, statement.kernels.get(name), order) for name, each in tables.items()}
-        shared, notes = MultiOutput(statement.widths, mixtures), {}
-    users: dict[str, list[str]] = {}
-    for name, (first, *others) in shared.mixtures.items():
-        users.setdefault(repr(first.outputs.kernel) + f" and {len(others)} more" * bool(others), []).append(name)
-    notes["kernel"] = "; ".join(f"{', '.join(fields)} {kernel}" for kernel, fields in users.items())
-    widening = {
-        name: _widening(statement, shared, each)
-        for each in _linked(statement, equations)
-        for name in statement.fields_in(*each)
-    }
-    posterior = imposed(replace(shared, widening=widening), plan)
-    noise = {name: shared.noise_std(name) for name in statement.fields} | noise
-    if (noisier := _noisier(plan, posterior, noise)) is not None:
-        return regression(replace(plan, statement=noisier))
-    return Warped(posterior, formulas) if formulas else posterior, noise, notes
-
-
-def imposed(posterior: Posterior, plan: Plan) -> Posterior:
-    """The posterior whose draws meet the constraints that the fit has left."""
+def impose(posterior: Posterior, plan: Plan, moments: Moments) -> Posterior:
+    """The posterior whose draws meet the constraints that the fit has left. `moments` are its own, roughly."""
     statement = plan.statement
-    moments = posterior.typical if isinstance(posterior, MultiOutput) else drawn_moments(posterior)
 
-    def projected(posterior: Posterior, group: Group) -> Projected:
+    def project(posterior: Posterior, group: Group) -> Projected:
         stds = moments([*map(Jet, statement.fields_in(*group))], interior(statement.box, 32))[1]
-        constraints = _constraints(statement, group, np.sqrt(np.mean(stds**2, axis=1)))
+        constraints = pointwise_constraints(statement, group, np.sqrt(np.mean(stds**2, axis=1)))
         return Projected(posterior, constraints, statement.widths)
 
     relations = [each for group in plan.whole + plan.pointwise for each in group]
@@ -181,89 +143,69 @@ def imposed(posterior: Posterior, plan: Plan) -> Posterior:
     # Under equations a move of one field moves the others, so all must move at once.
     for group in [sum(plan.whole, ())] if plan.coupled and plan.whole else plan.whole:
         if plan.regression and (sums := tuple(each for each in group if each.is_equation)):
-            posterior = projected(posterior, sums)
+            posterior = project(posterior, sums)
         posterior = shape_constrained(posterior, statement, group, _ranges(group), plan.coupled)
     for group in plan.pointwise:
-        posterior = projected(posterior, group)
+        posterior = project(posterior, group)
     return posterior
-
-
-def _noisier(plan: Plan, posterior: Posterior, noise: Mapping[str, float]) -> Statement | None:
-    """The statement with a larger noise, if a shape leaves more of the readings unexplained than the learned one."""
-    statement, readings = plan.statement, []
-    for each in statement.readings:
-        name = each.expression.name
-        if each.noise_std is None and name in statement.fields_in(*sum(plan.whole, ())):
-            left = np.sqrt(
-                np.mean((posterior.draw([Jet(name)], each.points, 16, None)[0].mean(axis=0) - each.values) ** 2)
-            )
-            each = replace(each, noise_std=np.full(len(each.values), 1.1 * left)) if left > 1.1 * noise[name] else each
-        readings.append(each)
-    changed = any(new is not old for new, old in zip(readings, statement.readings, strict=True))
-    return replace(statement, readings=tuple(readings)) if changed else None
 
 
 def _needs_no_points(statement: Statement, equation: Relation) -> bool:
     """Whether a projection alone serves. If the equation gives a field outright, it must also fill that one's gaps."""
     fields = statement.fields_in(equation)
     outright = any(partial(equation.residual, Jet(name)).is_Number for name in fields)
-    return as_table(statement, fields) is not None if outright else all(map(statement.readings_of, fields))
+    return vector_readings(statement, fields) is not None if outright else all(map(statement.readings_of, fields))
 
 
-def _is_regression(statement: Statement, sums: Sequence[Relation]) -> bool:
-    """Whether every field, and nothing else, is read, with the fields of a sum at the same places."""
-    if statement.sides or statement.periodic or statement.params or len(statement.readings) != len(statement.fields):
-        return False
-    groups = [
-        *([name] for name in statement.fields),
-        *(statement.fields_in(*each) for each in _linked(statement, sums)),
-    ]
-    tables = (as_table(statement, each) for each in groups)
+def _regression(
+    statement: Statement, sums: Sequence[Relation], curved: Sequence[Relation], limits: Sequence[Relation]
+) -> Mapping[str, RegressionTask] | VectorReadings | None:
+    """What there is to regress, if every field and nothing else is read, with those of a sum at the same places."""
+    readings = {name: each for name in statement.fields if (each := statement.readings_of(name))}
+    if statement.sides or statement.periodic or statement.params:
+        return None
+    if not len(statement.fields) == len(readings) == len(statement.readings):
+        return None
+    if not all(_at_common_places(statement, statement.fields_in(*group)) for group in linked(statement, sums)):
+        return None
+    groups, given = linked(statement, [*limits, *sums, *curved]), list(statement.kernels.values())
+    is_vector = curved and len(groups) == 1 and statement.fields_in(*groups[0]) == statement.fields
+    if is_vector and given == given[:1] * len(readings) and (vector := _at_common_places(statement, statement.fields)):
+        return vector
+    if max(len(each.values) for each in readings.values()) > MAX_ROWS:
+        return None
+    order = max((len(jet.by) for each in limits for jet in jets(each.residual)), default=0)
+    box, tasks = np.array([*statement.box.values()]), {}
+    for name, each in readings.items():
+        kernels = [statement.kernels[name]] if name in statement.kernels else default_kernels(order)
+        tasks[name] = RegressionTask.of([as_readings(each)], box, kernels)
+    return tasks if all(task.is_lossless for task in tasks.values()) else None
+
+
+def _at_common_places(statement: Statement, fields: Sequence[str]) -> VectorReadings | None:
+    """The readings of fields at common places, if they can tell each field's level, amplitude and noise apart."""
+    readings = vector_readings(statement, fields)
     trainable = all(each.roles.count("amplitude") == 1 for each in statement.kernels.values())
-    return trainable and all(table and 3 < len(table.x) <= MAX_PLACES for table in tables)
+    return readings if readings and trainable and 3 < len(readings.x) <= MAX_PLACES else None
 
 
-def _widening(statement: Statement, shared: MultiOutput, equations: Group) -> float:
-    """Readings that already meet m equations, as normalised ones do, have all their noise in the other k - m
-    directions. A noise learned for k fields is too small for those, by up to √(k / (k - m))."""
-    fields = statement.fields_in(*equations)
-    table = as_table(statement, fields)
-    if table is None or not np.isnan(table.noise).all() or len(equations) >= len(fields):
-        return 1.0
-    values = coordinate_values(dict(zip(statement.box, table.x.T, strict=True)))
-    values |= dict(zip(map(Jet, fields), table.values.T, strict=True))
-    noises, across = np.array([shared.noise_std(name) for name in fields]), 0.0
-    for each in equations:
-        formulas = [each.residual, *(partial(each.residual, Jet(name)) for name in fields)]
-        miss, *slopes = evaluate(formulas, values, (len(table.x),))
-        across += min(1.0, 2 * np.sum(miss**2) / (np.sum(noises**2 @ np.square(slopes)) + 1e-300))
-    return float(np.sqrt((len(fields) - across) / (len(fields) - len(equations))))
-
-
-def _constraints(statement: Statement, group: Group, scales: Array) -> Constraints:
+def pointwise_constraints(statement: Statement, group: Group, scales: Array) -> Constraints:
     """The fields of a sum of squares pool their scales, so that a vector is projected along itself."""
     fields = statement.fields_in(*group)
     scales = np.maximum(scales, 1e-40)
     for each in group:
-        squares = _squares(each.residual, [*map(Jet, fields)])
+        squares = square_factors(each.residual, [*map(Jet, fields)])
         if (held := squares > 0).any():
             scales[held] = np.sqrt(np.mean((squares * scales**2)[held]) / squares[held])
     trees, kinds = tuple(to_tree(each.residual) for each in group), np.array([each.is_equation for each in group])
     return Constraints(tuple(each.text for each in group), trees, kinds, fields, scales)
 
 
-def _squares(residual: sympy.Expr, unknowns: Sequence[Jet]) -> Array:
-    """The size of the constant factor of each unknown's square, or 0."""
-    inner = [each.base for each in residual.atoms(sympy.Pow) if each.exp in (0.5, sympy.S.Half)]
-    curvatures = [partial(partial(inner[0] if len(inner) == 1 else residual, jet), jet) for jet in unknowns]
-    return np.array([abs(float(each)) if each.is_Number else 0.0 for each in curvatures])
-
-
 def _check_consistent(statement: Statement, group: Group) -> None:
     """Refuse constraints on values that have no point in common, by projecting a few points near the readings."""
     readings = [statement.readings_of(name) for name in statement.fields_in(*group)]
     sizes = np.array([(np.sqrt(np.mean(each.values**2)) or 1.0) if each else 1.0 for each in readings])
-    constraints = _constraints(statement, group, sizes)
+    constraints = pointwise_constraints(statement, group, sizes)
     if not constraints.is_curved and all(jet.name in statement.box for jet in constraints.others):
         places = {Jet(axis): x for axis, x in interior(statement.box, 32).items()}
         constraints.nearest(np.zeros((len(sizes), 32)), places)
@@ -289,10 +231,9 @@ def _without_abs(relation: Relation) -> Iterator[Relation]:
 def _limit(relation: Relation) -> tuple[Jet, bool, float] | None:
     """The jet, whether it is bounded below, and by what, if the relation is a constant bound on one."""
     jet, *others = jets(relation.residual)
-    slope = partial(relation.residual, jet)
-    if relation.is_equation or others or not (is_affine(relation.residual, [jet]) and slope.is_Number and slope):
+    if relation.is_equation or others or (limit := solved_for(relation.residual, jet)) is None:
         return None
-    return jet, bool(slope > 0), float(-relation.residual.subs(jet.symbol, 0) / slope) + 0.0
+    return jet, bool(partial(relation.residual, jet) > 0), float(limit) + 0.0
 
 
 def _ranges(relations: Sequence[Relation]) -> dict[Jet, tuple[float, float]]:
@@ -314,7 +255,7 @@ def _sums(statement: Statement, equations: Sequence[Relation]) -> list[Relation]
     sums = [each for each in equations if is_affine(each.residual, unknowns)]
     sums = [each for each in sums if all(partial(each.residual, jet).is_Number for jet in unknowns)]
     kept: list[Relation] = []
-    for group in _linked(statement, sums):
+    for group in linked(statement, sums):
         held = [*map(Jet, statement.fields_in(*group))]
         matrix = np.array([[float(partial(each.residual, jet)) for jet in held] for each in group])
         offsets = sympy.Matrix([each.residual.subs({jet.symbol: 0 for jet in held}) for each in group])
@@ -330,7 +271,7 @@ def _sums(statement: Statement, equations: Sequence[Relation]) -> list[Relation]
     return kept
 
 
-def _linked(statement: Statement, relations: Sequence[Relation]) -> list[Group]:
+def linked(statement: Statement, relations: Sequence[Relation]) -> list[Group]:
     groups: list[Group] = []
     for relation in relations:
         joined = [each for each in groups if {*statement.fields_in(*each)} & names(relation.residual)]

@@ -9,25 +9,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import scipy.fft
 import sympy
+from scipy.sparse import csc_array
 from sympy import Expr
 
-from numgp.arrays import Array, Points
-from numgp.collocation.statement import Box, Statement
+from numgp.arrays import Array, Box, Points
+from numgp.collocation.field_regression import quick_task
+from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import Canonical
-from numgp.collocation.vectors import as_table, regress
 from numgp.errors import InputError
-from numgp.gp import regression
-from numgp.gp.process import clamped_knots
+from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.random_field import RandomField
+from numgp.inputs.measurements import measured_field
 from numgp.inputs.tables import tabulate
-from numgp.kernels import Kernel
+from numgp.kernels import Kernel, SquaredExponential
 from numgp.posterior.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
-from numgp.posterior.prior import Measured, Prior, Process
+from numgp.posterior.prior import Prior, Process, Source
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
 from numgp.problem.problem import Condition
-from numgp.problem.symbols import TIME, Jet, jets, names, partial
-from numgp.splines import DEGREE
+from numgp.problem.symbols import TIME, Jet, jets, names, partial, solved_for
 
 Values = Mapping[tuple[str, int], Expr]
 """A field's value on some sides, each named by its axis and end."""
@@ -54,7 +54,7 @@ class Draft:
     box: Box
     formulas: dict[str, Expr] = field(default_factory=dict)
     terms: dict[str, Term] = field(default_factory=dict)
-    sources: dict[str, Process | Measured] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
     tables: dict[str, RandomField] = field(default_factory=dict)
 
     def call(self, source: str, arguments: Sequence[Expr]) -> Expr:
@@ -88,16 +88,22 @@ def parameter_functions(statement: Statement) -> Draft:
         axes = statement.scope.inputs[name]
         if isinstance(value, Uncertain) or not set(axes) <= set(statement.box):
             continue
-        box = np.array([statement.box[axis] for axis in axes])
-        periodic = [axis in statement.periodic for axis in axes]
         if isinstance(value, PythonFunction):
             draft.tables[name] = tabulate(value, statement.box)
             if not axes:
                 draft.formulas[name] = sympy.Float(draft.tables[name].mean.item())
                 continue
         elif isinstance(value, Data):
-            draft.sources[name] = _measured(value, axes, box, periodic)
+            measured = measured_field(name, value, statement.box, statement.periodic)[0]
+            draft.sources[name], axes = (
+                replace(measured, factor=csc_array(measured.factor).toarray()),
+                measured.coordinates,
+            )
         elif isinstance(value, UnknownFunction):
+            box, periodic = (
+                np.array([statement.box[axis] for axis in axes]),
+                [axis in statement.periodic for axis in axes],
+            )
             draft.sources[name] = Process(value.kernel.periodic_on(box, periodic), box)
         draft.formulas[name] = draft.call(name, [Jet(axis).symbol for axis in axes])
     return draft
@@ -115,12 +121,12 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     periodic = [axis in statement.periodic for axis in box]
     values, exact, rough = _sort_sides(statement, known.prior())
 
-    def process(source: str, name: str, guided: bool = False) -> Expr:
-        kernel = statement.kernels.get(name) or (_guided(statement, name, default) if guided else default)
+    def process(source: str, name: str, unset: Kernel = default) -> Expr:
+        kernel = statement.kernels.get(name, unset)
         draft.sources[source] = Process(kernel.periodic_on(extent, periodic), extent)
         return draft.call(source, arguments)
 
-    made = _flows(statement, draft, process) | _summands(statement, known, process)
+    made = _flows(statement, draft, process, default) | _summands(statement, known, process)
     draft.formulas |= made
     exact += tuple(
         side for side in statement.sides if side not in exact + rough and names(side.relation.residual) & {*made}
@@ -142,7 +148,7 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     return Construction(prior, tuple(side for side in statement.sides if side not in rough), rough, draft.ansatz())
 
 
-def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr]) -> dict[str, Expr]:
+def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr], default: Kernel) -> dict[str, Expr]:
     """Derivatives of potentials, plus an uncertain constant, so that a uniform stream costs the potential nothing."""
     formulas = {}
     for potential in statement.potentials:
@@ -151,29 +157,30 @@ def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr]) -> 
         latents, several = {}, len(indices) > 1
         for index in indices:
             # Each potential follows the kernel of one field that it makes, and the three of a curl follow one each.
-            makes = [name for name in fields if any(each == index for _, each, _ in potential.table[name])]
-            latents[index] = process(
-                f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", makes[index % 2], several
-            )
+            name = [name for name in fields if any(each == index for _, each, _ in potential.table[name])][index % 2]
+            kernel = _with_length_scales_of(statement, name, default) if several else default
+            latents[index] = process(f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", name, kernel)
         for name, parts in potential.table.items():
             level, spread = _level(statement, name)
-            ones = np.ones(DEGREE + 1)
-            knots = clamped_knots(np.array([[-1.0, 1.0]]), [1])
-            draft.sources[f"level of {name}"] = Measured(knots, level * ones, 2 * spread * ones[:, None])
-            formulas[name] = draft.call(f"level of {name}", [sympy.S.Zero])
+            draft.sources[f"level of {name}"] = RandomField(
+                (), (), np.array([level]), np.array([[OFFSET_STD * spread]])
+            )
+            formulas[name] = draft.call(f"level of {name}", [])
             for factor, index, axis in parts:
                 formulas[name] += factor * Jet(latents[index].name, (str(list(statement.box).index(axis)),)).symbol
     return formulas
 
 
-def _guided(statement: Statement, name: str, kernel: Kernel) -> Kernel:
-    """The kernel with the length scales of a regression of the field. From equal ones, training seldom finds the
-    potentials of a flow whose components each ignore an axis."""
-    table = as_table(statement, [name])
-    if table is None:
+def _with_length_scales_of(statement: Statement, name: str, kernel: Kernel) -> Kernel:
+    """The kernel of one potential of a curl, starting from the length scales of a regression of a field that it makes.
+
+    Many sets of potentials give the same flow. From equal length scales, training seldom finds the set that is
+    simplest where each component ignores an axis.
+    """
+    if name in statement.kernels or not statement.readings_of(name):
         return kernel
-    lengths = regress(table.some(200), nus=())[0].outputs.kernel.lengthscale  # type: ignore[attr-defined]
-    return replace(kernel, lengthscale=lengths)  # type: ignore[call-arg]
+    model, mode = quick_task(statement, name, [SquaredExponential()]).train()
+    return replace(kernel, lengthscale=np.exp(mode.theta[model.hyperprior.roles == "lengthscale"]))  # type: ignore[call-arg]
 
 
 def _summands(statement: Statement, known: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:
@@ -262,8 +269,8 @@ def _sort_sides(
     for side in statement.sides:
         residual = side.relation.residual
         unknown = [jet for jet in jets(residual) if jet.name in statement.fields]
-        if len(unknown) == 1 and not unknown[0].by and (slope := partial(residual, unknown[0])).is_Number and slope:
-            value = -residual.xreplace({unknown[0].symbol: sympy.S.Zero}) / slope
+        is_value = len(unknown) == 1 and not unknown[0].by and partial(residual, unknown[0]).is_Number
+        if is_value and (value := solved_for(residual, unknown[0])) is not None:
             value = value.xreplace({jet.symbol: known.ansatz.expression(jet) for jet in jets(value)})
             if not any(map(known.is_random, jets(value))):
                 samples = np.array([sample(value, lines(axis, {side.axis: side.end})) for axis in box])
@@ -299,14 +306,3 @@ def _extent(arguments: Sequence[Expr], box: Box) -> Array:
     grid = np.meshgrid(*(np.linspace(*ends, 9) for ends in box.values()))
     values = evaluate(arguments, coordinate_values(dict(zip(box, grid, strict=True))), grid[0].shape)
     return np.array([(each.min(), each.max()) for each in values])
-
-
-def _measured(data: Data, axes: Sequence[str], box: Array, periodic: Sequence[bool]) -> Measured:
-    points = np.column_stack([data.coordinates[axis] for axis in axes])
-    readings = regression.Readings(points, {(0,) * len(axes): 1.0}, data.values, data.noise)
-    if tuple(axes) == (TIME,):
-        process = regression.regress_record(readings, tuple(box[0])).process
-    else:
-        process = regression.regress([readings], box, periodic=periodic, smoothness=2).process
-    factor = process.factor if isinstance(process.factor, np.ndarray) else process.factor.toarray()
-    return Measured(process.knots, process.mean, factor)

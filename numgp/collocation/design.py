@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from numgp.arrays import Array, Points
-from numgp.collocation.statement import Box
+from numgp.arrays import Array, Box, Points
 
 
 def interior(box: Box, count: int, seed: int = 0) -> Points:

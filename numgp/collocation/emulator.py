@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from numgp.arrays import Array
+from numgp.gp.hyperprior import Hyperprior
 
 _NUGGET = 1e-9  # keeps nodes that nearly coincide from amplifying rounding
 
@@ -60,8 +61,9 @@ def _warped(x: Array, bounded: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """x -> the log density -|r(x)|² / 2 - rest(x) - |(x - mean) / std|² / 2, and its gradient.
+    """x -> the log density -|r(x)|² / 2 - rest(x) + log p(x), and its gradient.
 
+    x holds standard normal scores, and then the logarithms of the noises that have the `noise_prior`.
     The whitened residuals r are interpolated, and not their norm: they stay nearly linear across a narrow ridge.
     `residuals` (m, k) and `rest` (m,) hold the coefficients of the basis functions.
     """
@@ -69,8 +71,7 @@ class Emulator:
     interpolation: Interpolation
     residuals: Array
     rest: Array
-    mean: Array
-    std: Array
+    noise_prior: Hyperprior
 
     def log_likelihood(self, x: Array) -> float:
         values = self.interpolation.basis(x)
@@ -80,6 +81,9 @@ class Emulator:
         # A tiny imaginary step gives the derivatives of the basis to rounding.
         basis = self.interpolation.basis(x + 1e-30j * np.eye(len(x)))
         values, slopes = basis[0].real, basis.imag * 1e30
-        residuals, scores = values @ self.residuals, (x - self.mean) / self.std
-        value = (residuals @ residuals + scores @ scores) / 2 + values @ self.rest
-        return -float(value), -slopes @ (self.residuals @ residuals + self.rest) - scores / self.std
+        residuals, (scores, log_noises) = values @ self.residuals, np.split(x, [len(x) - len(self.noise_prior)])
+        value = (
+            (residuals @ residuals + scores @ scores) / 2 + values @ self.rest + self.noise_prior.penalty(log_noises)
+        )
+        of_prior = np.append(scores, self.noise_prior.penalty_slope(log_noises))
+        return -float(value), -slopes @ (self.residuals @ residuals + self.rest) - of_prior

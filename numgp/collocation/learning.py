@@ -10,147 +10,148 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.collocation.hyperparameters import Hyperparameters, hyperparameters
-from numgp.collocation.model import Linear, Model, Setting, Share, State
+from numgp.collocation.conditions import CollocationModel, LinearConditions, State
+from numgp.collocation.hyperparameters import HyperparameterSpace, Setting
+from numgp.collocation.scales import hyperparameter_space
 from numgp.errors import SolverError
-from numgp.gp.training import importance_points, train
-from numgp.posterior.fitted import SCORES, Fitted, Scalars
+from numgp.gp.dense import Criterion, DenseModel
+from numgp.gp.gaussian_model import FEW_ROWS
+from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.training import learn
+from numgp.posterior.fitted import Fitted
+from numgp.posterior.scalars import KernelExpansion, LaplaceScalars
 
 _ROUNDS = 8
-_FEW = 20
 _TOLERANCE = 0.01  # in log probability
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The hyperparameters theta, the scalars' normal scores and a root of their covariance, and the posterior of the
-    latent functions given all these. `score` is the negative log posterior density that training reached, with
-    this `share` of the constraints' likelihood. `hedge` is a further standard deviation of each score, for the part of
-    a model error that would pass for a change in that scalar, and so moves no field."""
+    latent functions given all these. `score` is the negative log posterior density that training reached.
+    `confounding` is a further standard deviation of each score, which moves no field."""
 
-    space: Hyperparameters
+    space: HyperparameterSpace
     theta: Array
     scores: Array
     root: Array
     fitted: Fitted
-    share: Share = "misfit"
     converged: bool = True
     score: float = np.inf
-    hedge: Array | None = None
+    confounding: Array | None = None
 
     @property
     def setting(self) -> Setting:
-        return self.space.setting(self.theta, self.scores)
+        return Setting(self.space, self.theta, self.scores)
+
+    def linearise(self, model: CollocationModel, state: State | None = None) -> LinearConditions:
+        """The model about a state, which is this estimate's mean unless given."""
+        return model.linearise(self.space.prior, self.scores, model.state(self.fitted) if state is None else state)
 
 
-def first_estimate(model: Model, share: Share, scores: Array | None = None) -> Estimate:
+@dataclass(frozen=True, eq=False)
+class TrainingObjective:
+    """The negative log likelihood of the hyperparameters, with the `sparseness` of so many collocation points."""
+
+    gaussian: DenseModel
+    space: HyperparameterSpace
+    points: int
+
+    @classmethod
+    def of(cls, model: CollocationModel, space: HyperparameterSpace, linear: LinearConditions) -> TrainingObjective:
+        return cls(linear.gaussian_model(space, model.criterion), space, model.collocation_points * bool(linear.given))
+
+    def __call__(self, theta: Array) -> Any:
+        return self.gaussian.likelihood(theta) + self.space.sparseness(theta, self.points)
+
+    def batch(self, thetas: Array) -> Array:
+        return self.gaussian.likelihoods(thetas) + [self.space.sparseness(theta, self.points) for theta in thetas]
+
+
+def first_estimate(model: CollocationModel, scores: Array | None = None) -> Estimate:
     """Learn from scratch. Regression on what is observed gives the first point of linearisation."""
     count = len(model.scalars)
     search = scores is None
     scores = np.zeros(count) if scores is None else scores
-    space = hyperparameters(model, scores)
-    estimate = Estimate(space, space.start, scores, 0.1 * np.eye(count), Fitted(space.prior), share)
+    space = hyperparameter_space(model, scores)
+    estimate = Estimate(space, space.hyperprior.start, scores, 0.1 * np.eye(count), Fitted(space.prior))
     observed = model.with_sites([site for site in model.sites if not site.interior])
     if len(observed.sites) < len(model.sites) and (not model.is_linear or (count and search)):
         if model.has_readings:
-            estimate = _trained(observed, estimate, observed.state(estimate.fitted), starts=1)
-        estimate = solved(observed, estimate)
+            estimate = _train(observed, estimate, observed.state(estimate.fitted), runs=1)
+        estimate = find_mode(observed, estimate)
     if count and search and model.has_readings:
-        estimate = _scanned(model, estimate)
+        estimate = _scan_scalars(model, estimate)
     if not (model.is_linear or model.has_readings):
-        estimate = solved(model, estimate)
-    cheap = sum(site.count * len(site.expressions) for site in model.sites) < 150 and not count
-    return improved(model, estimate, starts=2 if cheap else 1)
+        estimate = find_mode(model, estimate)
+    cheap = sum(site.count * len(site.expressions) for site in model.sites) <= FEW_ROWS and not count
+    return improve(model, estimate, runs=2 if cheap else 1)
 
 
-def improved(model: Model, estimate: Estimate, starts: int = 1) -> Estimate:
-    """Train on the linearised model, move the scalars, and solve again, until that gains little.
+def improve(model: CollocationModel, estimate: Estimate, runs: int = 1) -> Estimate:
+    """Train on the linearised model, move the scalars, and find the mode again, until that gains little.
 
-    The first round of training has several `starts`: the best of a scan, and of where the estimate is.
+    The first round of training has several `runs`: from the best of a scan, and of where the estimate is.
     """
     for _ in range(_ROUNDS):
         before, state = estimate, model.state(estimate.fitted)
-        estimate = solved(model, with_scalars(model, _trained(model, estimate, state, starts), state))
+        estimate = find_mode(model, with_scalars(model, _train(model, estimate, state, runs), state))
         moved = np.linalg.solve(estimate.root, estimate.scores - before.scores)
         calm = model.is_linear or np.abs(estimate.theta - before.theta).max(initial=0) < 0.15
-        if (calm and np.abs(moved).max(initial=0) < 0.5) or (not starts and abs(estimate.score - before.score) < 0.5):
+        if (calm and np.abs(moved).max(initial=0) < 0.5) or (not runs and abs(estimate.score - before.score) < 0.5):
             break
-        starts = 0
+        runs = 0
     return estimate
 
 
-def solved(model: Model, estimate: Estimate) -> Estimate:
+def find_mode(model: CollocationModel, estimate: Estimate) -> Estimate:
+    """The estimate with the latent functions at their mode, for its hyperparameters and scalars."""
     fitted, converged = model.gauss_newton(estimate.setting, model.state(estimate.fitted))
     return replace(estimate, fitted=fitted, converged=converged)
 
 
-def hyperparameter_objective(model: Model, estimate: Estimate, linear: Linear) -> Callable[[Array], Any]:
-    """theta -> its negative log posterior density on the linearised model. Autograd differentiates it."""
-    space, points = estimate.space, model.collocation_points if linear.given else 0
-
-    def objective(theta: Array) -> Any:
-        score = linear.score(space.setting(theta, estimate.scores), estimate.share)
-        return score + space.penalty(theta) + space.sparseness(theta, points)
-
-    return objective
-
-
-def widened(model: Model, estimate: Estimate) -> Estimate:
-    """The estimate at the posterior mean, not the mode, which for few readings has too little noise."""
-    linear = model.linearise(estimate.setting, model.state(estimate.fitted))
-    noises = estimate.space.roles == "noise"
-    if not (
-        noises.any() and linear.targets.any() and len(linear.targets) - linear.given <= _FEW and linear.given < 300
-    ):
-        return estimate
-    objective = hyperparameter_objective(model, estimate, linear)
-    points, weights = importance_points(
-        lambda thetas: np.array([*map(objective, thetas)]), estimate.theta, estimate.space.bounds, 32
-    )
-    mean = np.where(noises, np.log(weights @ np.exp(2 * points)) / 2, weights @ points)
-    return solved(model, replace(estimate, theta=mean))
-
-
-def _trained(model: Model, estimate: Estimate, state: State, starts: int) -> Estimate:
-    space, linear = estimate.space, model.linearise(estimate.setting, state)
+def _train(model: CollocationModel, estimate: Estimate, state: State, runs: int) -> Estimate:
+    """With no `runs`, training only goes on from where the estimate is."""
+    linear = estimate.linearise(model, state)
     if not linear.targets.any():
         return replace(estimate, score=0.0)
-    objective = hyperparameter_objective(model, estimate, linear)
-    begin = [estimate.theta]
-    if starts and len(estimate.theta):
-        ranked, begin = sorted([estimate.theta, *space.candidates(objective)], key=objective), []
-        shape = space.roles != "noise"
-        for theta in ranked:
-            if len(begin) < starts and not any(np.array_equal(theta[shape], other[shape]) for other in begin):
-                begin.append(theta)
+    objective = TrainingObjective.of(model, estimate.space, linear)
+    hyperprior, starts = estimate.space.hyperprior, [estimate.theta]
+    if runs and len(estimate.theta):
+        starts += list(objective.gaussian.scan())
+    if runs > 1 and objective.points and model.criterion is not Criterion.JOINT:
+        # Given equations, a prior keeps only a part of its variance for the readings.
+        starts += [hyperprior.ladder(start, amplitude=[3])[0] for start in starts]
     # Among hundreds of exact constraints a few units of log probability mean little, and each step costs much.
-    theta, score = train(objective, begin, space.bounds, tolerance=max(_TOLERANCE, (linear.given - 200) / 100))
-    return replace(estimate, theta=theta, score=score)
+    tolerance = max(_TOLERANCE, (linear.given - 200) / 100)
+    mode = learn(objective, hyperprior, starts, batch=objective.batch, runs=runs or 1, tolerance=tolerance)
+    return replace(estimate, theta=mode.theta, score=mode.score)
 
 
-def readings_score(model: Model, estimate: Estimate) -> float:
-    """-log p(readings | constraints)."""
-    return model.linearise(estimate.setting, model.state(estimate.fitted)).score(estimate.setting, "none")
+def readings_score(model: CollocationModel, estimate: Estimate) -> float:
+    """-log p(readings | constraints), by which fits are compared."""
+    return estimate.linearise(model).score(estimate.setting, Criterion.CONDITIONAL)
 
 
-def scalar_objective(model: Model, estimate: Estimate, state: State) -> Callable[[Array], float]:
+def scalar_objective(model: CollocationModel, estimate: Estimate, state: State) -> Callable[[Array], float]:
     """z -> -log p(z | readings), at the estimate's hyperparameters.
 
     That the equations have a solution says nothing about a scalar in them, unless they are overdetermined.
     """
+    criterion = Criterion.CONDITIONAL_WITH_MISFIT if model.overdetermined else Criterion.CONDITIONAL
 
     def objective(scores: Array) -> float:
         setting = replace(estimate.setting, scores=scores)
         try:
-            linear = model.linearise(setting, state)
+            linear = model.linearise(estimate.space.prior, scores, state)
         except SolverError:
             return 1e30
-        return float(linear.score(setting, "misfit" if model.overdetermined else "none") + scores @ scores / 2)
+        return float(linear.score(setting, criterion) + scores @ scores / 2)
 
     return objective
 
 
-def _scanned(model: Model, estimate: Estimate) -> Estimate:
+def _scan_scalars(model: CollocationModel, estimate: Estimate) -> Estimate:
     """The best scores on a line through the prior of each scalar in turn."""
     objective, scores = scalar_objective(model, estimate, model.state(estimate.fitted)), estimate.scores
     for unit in np.eye(len(scores)):
@@ -158,7 +159,7 @@ def _scanned(model: Model, estimate: Estimate) -> Estimate:
     return replace(estimate, scores=scores)
 
 
-def with_scalars(model: Model, estimate: Estimate, state: State) -> Estimate:
+def with_scalars(model: CollocationModel, estimate: Estimate, state: State) -> Estimate:
     """Laplace's approximation for the scalars: Newton's method, with differences over one standard deviation."""
     scores, root = estimate.scores, estimate.root
     if not len(scores):
@@ -188,31 +189,32 @@ def with_scalars(model: Model, estimate: Estimate, state: State) -> Estimate:
     return replace(estimate, scores=scores, root=root)
 
 
-def posterior(model: Model, estimate: Estimate) -> Fitted:
+def laplace_posterior(model: CollocationModel, estimate: Estimate) -> Fitted:
     """The fit with the uncertainty of scalars and periods, which moves it along secants over a standard deviation."""
-    periods = np.flatnonzero(estimate.space.roles == "period")
+    space, theta, scores = estimate.space, estimate.theta, estimate.scores
+    periods = np.flatnonzero(space.hyperprior.roles == "period")
     if not (model.scalars or len(periods)):
         return estimate.fitted
-    state, theta, scores = model.state(estimate.fitted), estimate.theta, estimate.scores
-    steps = [(0 * theta, step) for step in estimate.root.T]
-    objective = hyperparameter_objective(model, estimate, model.linearise(estimate.setting, state))
+    state, steps = model.state(estimate.fitted), [(0 * theta, step) for step in estimate.root.T]
     for unit in np.eye(len(theta))[periods]:
-        std = 0.003
+        objective, std = TrainingObjective.of(model, space, estimate.linearise(model, state)), 0.003
         for _ in range(2):
-            curvature = objective(theta + std * unit) + objective(theta - std * unit) - 2 * objective(theta)
+            thetas = theta + np.outer([-std, 0, std], unit)
+            curvature = (objective.batch(thetas) + space.hyperprior.penalty(thetas)) @ [1, -2, 1]
             std = min(std / np.sqrt(max(curvature, 0.01)), 0.1)
         steps.append((std * unit, 0 * scores))
 
-    def moved(theta: Array, scores: Array) -> Fitted:
-        setting = estimate.space.setting(theta, scores)
-        return model.linearise(setting, state).condition(setting)
+    def mean_at(theta: Array, scores: Array) -> KernelExpansion:
+        return model.linearise(space.prior, scores, state).condition(Setting(space, theta, scores)).expansion
 
-    secants = tuple((moved(theta + a, scores + b), moved(theta - a, scores - b)) for a, b in steps)
+    secants = tuple((mean_at(theta + a, scores + b), mean_at(theta - a, scores - b)) for a, b in steps)
     root = np.hstack([estimate.root, np.zeros((len(scores), len(periods)))])
-    if estimate.hedge is not None:
-        root = np.hstack([root, np.diag(estimate.hedge)])
-        secants += ((Fitted(estimate.fitted.prior),) * 2,) * len(scores)
-    stds = np.linalg.norm(root, axis=1)
-    each = zip(model.scalars.values(), scores, stds, strict=True)
-    quantiles = np.array([prior.value(score + std * SCORES) for prior, score, std in each])
-    return replace(estimate.fitted, scalars=Scalars(tuple(model.scalars), quantiles, root / stds[:, None], secants))
+    if estimate.confounding is not None:
+        root = np.hstack([root, np.diag(estimate.confounding)])
+        secants += ((Fitted(estimate.fitted.prior).expansion,) * 2,) * len(scores)
+    fields = {}
+    for (name, prior), score, row in zip(model.scalars.items(), scores, root, strict=True):
+        # Quantiles of the posterior, and not of the prior, keep their resolution however narrow it is.
+        std = float(np.linalg.norm(row))
+        fields[name] = RandomField((), (), np.zeros(1), row[None] / std, prior.value(score + std * SCORES))
+    return replace(estimate.fitted, scalars=LaplaceScalars(fields, secants))

@@ -9,30 +9,31 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
+from numgp.collocation.conditions import CollocationModel, LearnedNoise, Site
 from numgp.collocation.construction import Construction
 from numgp.collocation.design import interior, on_side
 from numgp.collocation.learning import (
     Estimate,
+    find_mode,
     first_estimate,
-    improved,
-    posterior,
+    improve,
+    laplace_posterior,
     readings_score,
-    solved,
     with_scalars,
 )
-from numgp.collocation.model import Model, Share, Site
-from numgp.collocation.statement import Statement
+from numgp.collocation.statement import Statement, is_determined
 from numgp.collocation.symmetry import Generator, magnitude
 from numgp.errors import InputError
+from numgp.gp.dense import Criterion
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Rows
-from numgp.posterior.scalars import Draws
+from numgp.posterior.scalars import SampledScalars
 from numgp.problem.data import Data
 from numgp.problem.known import Uncertain
+from numgp.problem.problem import Condition
 from numgp.problem.symbols import Jet, jets, partial
 
 MAX_ROWS = 6000
@@ -44,7 +45,7 @@ _MOST_CHOSEN = 2500  # constraints, when the number of points is not given
 _SETTLED = 1e-3  # of a field's spread
 _PROBES = 199
 _USABLE = 0.03
-_COLLAPSE = 2.0  # in log probability of the readings
+_CHANCE = 2.0  # a difference in the log probability of the readings that chance gives
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +56,8 @@ class Outcome:
 
     collocation: Collocation
     points: int
-    model: Model
+    model: CollocationModel
     estimate: Estimate
-    reserve: tuple[Estimate, ...] = ()
     change: float | None = None
     left: float = 0.0
     settled: bool = True
@@ -65,11 +65,15 @@ class Outcome:
     notes: dict[str, str] = field(default_factory=dict)
     chains: dict[str, Array] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
-    draws: Draws | None = None
+    draws: SampledScalars | None = None
 
     @cached_property
     def posterior(self) -> Fitted:
-        return replace(self.estimate.fitted, scalars=self.draws) if self.draws else posterior(self.model, self.estimate)
+        return (
+            replace(self.estimate.fitted, scalars=self.draws)
+            if self.draws
+            else laplace_posterior(self.model, self.estimate)
+        )
 
     @cached_property
     def readings_score(self) -> float:
@@ -82,7 +86,7 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Collocation:
-    """A statement with its prior, and the generators whose invariant surface conditions the prior does not meet.
+    """A statement with its prior, and those `generators` of its `symmetries` that the prior does not meet.
 
     `errors` holds the unknown forcing of each relation, if the model is taken to be wrong.
     """
@@ -90,7 +94,7 @@ class Collocation:
     statement: Statement
     construction: Construction
     generators: Sequence[Generator]
-    symmetric: bool
+    symmetries: int
     seed: int
     errors: tuple[Expr, ...] = ()
 
@@ -101,12 +105,22 @@ class Collocation:
         return (*(residual - error for residual, error in pairs), *conditions)
 
     @cached_property
-    def _forced(self) -> bool:
-        """Whether there are side conditions or sources, so that the constraints say something by themselves."""
-        zero = {
-            jet.symbol: sympy.S.Zero for each in self._inside for jet in jets(each) if jet.name in self.statement.fields
-        }
-        return bool(self.statement.sides) or any(each.xreplace(zero) not in (0, sympy.nan) for each in self._inside)
+    def criterion(self) -> Criterion:
+        """The one choice of what training minimises, made from the statement alone.
+
+        Where the constraints leave nothing open, or there is nothing else, they are the best evidence on the kernel.
+        Elsewhere the joint likelihood is highest for a kernel that calls the open part noise.
+        """
+        has_readings = self.statement.readings or any(map(self._is_reading, self.statement.sides))
+        is_exact = not (self.errors or self.construction.rough)
+        if not has_readings or (is_exact and is_determined(self.statement, symmetries=self.symmetries)):
+            return Criterion.JOINT
+        return Criterion.CONDITIONAL_WITH_MISFIT
+
+    def _is_reading(self, side: Condition) -> bool:
+        """Whether a side condition holds only up to a noise or a slack."""
+        measured = (isinstance(self.statement.params.get(jet.name), Data) for jet in jets(side.relation.residual))
+        return side in self.construction.rough or any(measured)
 
     @property
     def first_points(self) -> int:
@@ -116,7 +130,7 @@ class Collocation:
     def needs_points(self) -> bool:
         return bool(self._inside or self.construction.exact or self.construction.rough)
 
-    def model(self, points: int, most_readings: int = MAX_ROWS) -> Model:
+    def model(self, points: int, most_readings: int = MAX_ROWS) -> CollocationModel:
         statement, box, sites = self.statement, self.statement.box, []
         if self._inside:
             inside = interior(box, points, self.seed)
@@ -124,24 +138,38 @@ class Collocation:
         for side in (*self.construction.exact, *self.construction.rough):
             name, rough = f"{side.relation.text!r} at {side.side!r}", side in self.construction.rough
             at = on_side(box, side.axis, side.end, points, self.seed)
-            measured = any(isinstance(statement.params.get(jet.name), Data) for jet in jets(side.relation.residual))
             sites.append(
-                Site(name, (side.relation.residual,), at, 0.0, name if rough else 0.0, not (rough or measured))
+                Site(
+                    name,
+                    (side.relation.residual,),
+                    at,
+                    0.0,
+                    LearnedNoise(name) if rough else 0.0,
+                    not self._is_reading(side),
+                )
             )
         total = sum(len(each.values) for each in statement.readings)
         for each in statement.readings:
-            noise = each.text if each.noise_std is None else each.noise_std
+            noise = LearnedNoise(each.text) if each.noise_std is None else each.noise_std
             site = Site(repr(each.text), (each.expression,), each.points, each.values, noise)
             kept = max(100, site.count * most_readings // total)
             sites.append(site.select(np.sort(np.random.default_rng(0).permutation(site.count)[:kept])))
         scalars = {name: value for name, value in statement.params.items() if isinstance(value, Uncertain)}
-        return Model(self.construction.prior, (), scalars, self.symmetric).with_sites(sites)
+        forcings = frozenset(error.name for error in self.errors if error != 0)
+        model = CollocationModel(self.construction.prior, (), scalars, self.criterion, bool(self.symmetries), forcings)
+        return model.with_sites(sites)
 
     def rows(self, points: int) -> int:
         """About how many constraints there are."""
         sides = (*self.construction.exact, *self.construction.rough)
         on_each = len(on_side(self.statement.box, sides[0].axis, 0, points)[sides[0].axis]) if sides else 0
         return points * len(self._inside) + on_each * len(sides)
+
+    def more_points(self, points: int) -> int:
+        """Up to four times the points, as far as a conditioning on them costs less than a training."""
+        return next(
+            (factor * points for factor in (4, 2) if self.rows(factor * points) <= _TRAINING_CONSTRAINTS), points
+        )
 
     def check_size(self, points: int | None) -> None:
         readings = sum(len(each.values) for each in self.statement.readings)
@@ -155,32 +183,23 @@ class Collocation:
     def glance(self) -> Outcome:
         """A cheap fit at the first number of points, which errs towards a wide band."""
         model = self.model(self.first_points, TRAINING_READINGS // 2)
-        return Outcome(self, self.first_points, model, first_estimate(model, "misfit" if model.has_readings else "all"))
+        return Outcome(self, self.first_points, model, first_estimate(model))
 
     def at(self, points: int, earlier: Outcome | None = None, scores: Array | None = None) -> Outcome:
-        """The fit at a number of points. Hyperparameters are trained on a part of a large model.
-
-        Sides and sources tell much about the kernel, so they call for the joint likelihood. The likelihood given the
-        constraints is kept in reserve, and takes over once it explains the readings clearly better.
-        """
+        """The fit at a number of points. Hyperparameters are trained on a part of a large model."""
         fewer = points
         while self.rows(fewer) > _TRAINING_CONSTRAINTS and fewer > self.first_points:
             fewer = (fewer + 1) // 2
         model, small = self.model(points), self.model(fewer, TRAINING_READINGS)
         if earlier is None:
-            shares: list[Share] = ["all"] if not small.has_readings or (self._forced and not self.errors) else []
-            shares += ["misfit"] if small.has_readings else []
-            estimate, *reserve = (first_estimate(small, share, scores) for share in shares)
+            estimate = first_estimate(small, scores)
         else:
-            estimate = improved(small, earlier.estimate if small.is_linear else solved(small, earlier.estimate))
-            reserve = [solved(small, each) for each in earlier.reserve]
-        if reserve and readings_score(small, estimate) > readings_score(small, reserve[0]) + _COLLAPSE:
-            estimate = reserve.pop() if earlier is None else improved(small, reserve.pop())
+            estimate = improve(small, earlier.estimate if small.is_linear else find_mode(small, earlier.estimate))
         if sum(site.count for site in small.sites) < sum(site.count for site in model.sites):
-            estimate = extended(model, estimate)
-        return Outcome(self, points, model, estimate, tuple(reserve))
+            estimate = extend(model, estimate)
+        return Outcome(self, points, model, estimate)
 
-    def refined(self, outcome: Outcome, report: Callable[[int], object], wary: bool = False) -> Outcome:
+    def refine(self, outcome: Outcome, report: Callable[[int], object], wary: bool = False) -> Outcome:
         """Double the points until that changes neither mean nor band. Only where it does is the kernel retrained.
 
         If `wary`, give up at the first sign that the equations are wrong.
@@ -190,9 +209,9 @@ class Collocation:
             coarse, points = outcome, 2 * outcome.points
             report(points)
             model = self.model(points)
-            outcome, done = self._compared(Outcome(self, points, model, extended(model, coarse.estimate)), coarse)
+            outcome, done = self._compare(Outcome(self, points, model, extend(model, coarse.estimate)), coarse)
             if self.rows(points) <= _TRAINING_CONSTRAINTS and not (done and self._explains_readings(outcome)):
-                outcome, done = self._compared(self.at(points, coarse), coarse)
+                outcome, done = self._compare(self.at(points, coarse), coarse)
                 done = done and self._explains_readings(outcome)
                 if wary and not done and _evades(outcome, coarse):
                     return replace(outcome, doubtful=True)
@@ -200,7 +219,7 @@ class Collocation:
                 break
         return outcome
 
-    def held(self, outcome: Outcome) -> Outcome:
+    def close_gaps(self, outcome: Outcome) -> Outcome:
         """At a given number of points, a kernel that does not slip between them, if the readings allow one.
 
         Training favours a kernel so short that the points say little. One that is trained on fewer of them cannot.
@@ -210,7 +229,7 @@ class Collocation:
         spread = _spread(outcome)
         left, fewer = self._left_between(outcome, spread), outcome.points // 2
         while left > _USABLE / 10 and fewer >= 4:
-            estimate = extended(outcome.model, self.at(fewer, scores=outcome.estimate.scores).estimate)
+            estimate = extend(outcome.model, self.at(fewer, scores=outcome.estimate.scores).estimate)
             other = Outcome(self, outcome.points, outcome.model, estimate)
             if not (estimate.converged and self._explains_readings(other)):
                 break
@@ -223,15 +242,15 @@ class Collocation:
         """Whether the fit does about as well as regression. Too few points force it to call fine detail noise."""
         if not (self._inside and self.statement.readings):
             return True
-        return outcome.readings_score < self._regression_score + 3 * _COLLAPSE
+        return outcome.readings_score < self._regression_score + 3 * _CHANCE
 
     @cached_property
     def _regression_score(self) -> float:
         model = self.model(self.first_points, TRAINING_READINGS)
         model = model.with_sites([site for site in model.sites if not site.interior])
-        return readings_score(model, first_estimate(model, "misfit", np.zeros(len(model.scalars))))
+        return readings_score(model, first_estimate(model, np.zeros(len(model.scalars))))
 
-    def _compared(self, fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
+    def _compare(self, fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
         """The finer outcome with its change, and whether there is no need to go on."""
         (mean, std, _), (coarse_mean, coarse_std, _) = fine.fields, coarse.fields
         change = np.sqrt(np.mean((mean - coarse_mean) ** 2, axis=1))
@@ -276,14 +295,14 @@ def _evades(fine: Outcome, coarse: Outcome) -> bool:
     That is how a fit slips between the points of a wrong equation.
     """
     gain = coarse.readings_score - fine.readings_score
-    shrinkage = (coarse.estimate.theta - fine.estimate.theta)[fine.estimate.space.roles == "lengthscale"]
-    return gain < -2 * _COLLAPSE or (gain < 5 * _COLLAPSE and shrinkage.max(initial=0) > 0.4)
+    shrinkage = (coarse.estimate.theta - fine.estimate.theta)[fine.estimate.space.hyperprior.roles == "lengthscale"]
+    return gain < -2 * _CHANCE or (gain < 5 * _CHANCE and shrinkage.max(initial=0) > 0.4)
 
 
-def extended(model: Model, estimate: Estimate) -> Estimate:
+def extend(model: CollocationModel, estimate: Estimate) -> Estimate:
     """The estimate on a larger model, with the same hyperparameters."""
-    estimate = solved(model, estimate)
-    return solved(model, with_scalars(model, estimate, model.state(estimate.fitted))) if model.scalars else estimate
+    estimate = find_mode(model, estimate)
+    return find_mode(model, with_scalars(model, estimate, model.state(estimate.fitted))) if model.scalars else estimate
 
 
 def moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:
@@ -303,7 +322,7 @@ def moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> 
 def conflict(outcome: Outcome) -> float:
     """How far the fit misses its exact conditions, as a share of what the conditions and readings ask of it."""
     model, estimate = outcome.model, outcome.estimate
-    linear, fitted = model.linearise(estimate.setting, model.state(estimate.fitted)), estimate.fitted
+    linear, fitted = estimate.linearise(model), estimate.fitted
     if len(linear.targets) != len(fitted.weights):
         return 0.0
     asked, missed, start = 0.0, 0.0, 0
@@ -312,7 +331,7 @@ def conflict(outcome: Outcome) -> float:
             part, size = slice(start, start + rows.count), np.sqrt(variance.mean()) or np.inf
             start += rows.count
             asked = max(asked, np.linalg.norm(linear.targets[part]) / size)
-            if not isinstance(noise, str):
+            if not isinstance(noise, LearnedNoise):
                 miss = fitted.noise_variance[part] * fitted.weights[part] * (np.asarray(noise) == 0)
                 missed = max(missed, np.linalg.norm(miss) / size)
     return missed / asked if asked > 1e-9 else 0.0

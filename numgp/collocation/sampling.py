@@ -12,21 +12,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
 from numgp.arrays import Array
+from numgp.collocation.conditions import CollocationModel, LearnedNoise, State
+from numgp.collocation.corrections import confounded_scores
 from numgp.collocation.emulator import Emulator, Interpolation, interpolation
+from numgp.collocation.hyperparameters import Setting
 from numgp.collocation.learning import Estimate
-from numgp.collocation.model import Model, State
 from numgp.collocation.refinement import Outcome
+from numgp.collocation.statement import Statement
 from numgp.errors import InputError, SolverError
-from numgp.gp.training import cholesky, whiten
-from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+from numgp.gp.training import whiten
+from numgp.inference.chains import chain_diagnostics, chain_summary
 from numgp.inference.hmc import Chains, sample_hmc
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.fitted import Fitted, unit_rows
-from numgp.posterior.scalars import Draws
+from numgp.posterior.scalars import KernelExpansion, SampledScalars
+from numgp.problem.known import Uncertain
 
 MAX_SCALARS = 12
 _ROUNDS = 16
@@ -49,10 +53,10 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class ScalarDensity:
     """The posterior of x at the estimate's kernels. `noises` marks the hyperparameters that x holds."""
 
-    model: Model
+    model: CollocationModel
     estimate: Estimate
     noises: Array
 
@@ -64,13 +68,12 @@ class Target:
         """The exact values at x, by Gauss–Newton steps from a state until the likelihood stands still."""
         model, theta = self.model, self.estimate.theta.copy()
         scores, theta[self.noises] = np.split(x, [len(model.scalars)])
-        setting, previous = self.estimate.space.setting(theta, scores), np.inf
+        setting, previous = Setting(self.estimate.space, theta, scores), np.inf
         for _ in range(_STEPS):
-            linear = model.linearise(setting, state)
-            cov, noise = linear.covariance(setting)
-            lower = cholesky(cov + np.diag(noise))
-            white = whiten(lower, linear.targets)
-            fitted = Fitted(setting.prior, linear.rows, noise, solve_triangular(lower, white, lower=True, trans="T"))
+            linear = model.linearise(setting.prior, scores, state)
+            conditioning = linear.factorise(setting)
+            lower, white = conditioning.lower, whiten(conditioning.lower, linear.targets)
+            fitted = Fitted(setting.prior, linear.rows, conditioning.noise_variance, conditioning.weights)
             residuals = white if model.overdetermined else white[linear.given :]
             node = Node(x, fitted, residuals, np.log(lower.diagonal()[linear.given :]).sum())
             if model.is_linear or abs(node.score - previous) < _AGREEMENT / 3:
@@ -79,58 +82,56 @@ class Target:
         return node
 
     def emulator(self, nodes: Sequence[Node]) -> Emulator:
-        space, count = self.estimate.space, len(self.model.scalars)
         bounded = [np.isfinite(prior.distribution.support()).all() for prior in self.model.scalars.values()]
         bounded += [False] * self.noises.sum()
         between = interpolation(np.array([node.x for node in nodes]), self.mode, np.array(bounded))
         # Only the norm of the residuals counts, so they are turned into as few as there are nodes.
         residuals = np.linalg.qr(np.array([node.residuals for node in nodes]).T)[1].T
         rest = np.array([node.rest - nodes[0].rest for node in nodes])
-        mean, std = np.append([0] * count, space.centre[self.noises]), np.append([1] * count, space.widths[self.noises])
-        return Emulator(between, between.inverse @ residuals, between.inverse @ rest, mean, std)
+        noise_prior = self.estimate.space.hyperprior.select(self.noises)
+        return Emulator(between, between.inverse @ residuals, between.inverse @ rest, noise_prior)
 
 
-def sampled(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
-    """The outcome with chains, and with draws from them in place of Laplace's approximation."""
-    model, estimate, space = outcome.model, outcome.estimate, outcome.estimate.space
-    if not ((model.has_readings or model.overdetermined) and 0 < len(model.scalars) <= MAX_SCALARS):
+def check_scalars(statement: Statement) -> None:
+    count = sum(isinstance(value, Uncertain) for value in statement.params.values())
+    if not 0 < count <= MAX_SCALARS:
         raise InputError(
-            f"inference='hmc' needs readings, and 1 to {MAX_SCALARS} parameters that are given as distributions, but "
-            f"got {len(model.scalars)} such parameters and {len(outcome.collocation.statement.readings)} data sets. "
+            f"inference='hmc' needs 1 to {MAX_SCALARS} parameters that are given as distributions, but got {count}. "
             "Use 'laplace'."
         )
+
+
+def with_chains(outcome: Outcome, seed: int, executor: Executor | None) -> Outcome:
+    """The outcome with chains, and with draws from them in place of Laplace's approximation."""
+    model, estimate, space = outcome.model, outcome.estimate, outcome.estimate.space
+    if not (model.has_readings or model.overdetermined):
+        raise InputError("inference='hmc' needs readings, but got none. Use 'laplace'.")
+    is_noise = space.hyperprior.roles == "noise"
     # A noise at its floor stands for exact readings.
-    target = Target(model, estimate, (space.roles == "noise") & (estimate.theta > space.bounds[:, 0] + 2))
-    names = np.array(space.noises)[target.noises[space.roles == "noise"]]
-    counts = [sum(site.count for site in model.sites if isinstance(site.noise, str) and site.noise == n) for n in names]
+    target = ScalarDensity(model, estimate, is_noise & (estimate.theta > space.hyperprior.bounds[:, 0] + 2))
+    learned = [site for site in model.sites if isinstance(site.noise, LearnedNoise)]
+    names = np.array(space.noises)[target.noises[is_noise]]
+    counts = [sum(site.count for site in learned if site.noise.name == name) for name in names]
     root = block_diag(estimate.root, np.diag((2.0 * np.array(counts)) ** -0.5))
     rng = np.random.default_rng(seed)
     chains, nodes, error = _chains(target, root, rng, executor)
 
-    scores = chains.draws[..., : len(model.scalars)]
-    if estimate.hedge is not None:
-        scores = scores + estimate.hedge * rng.standard_normal(scores.shape)
+    scores = confounded_scores(estimate, chains.draws[..., : len(model.scalars)], rng)
     values = np.stack([prior.value(scores[..., i]) for i, prior in enumerate(model.scalars.values())], axis=-1)
-    diagnostics = {
-        "r_hat": dict(zip(model.scalars, split_r_hat(values).tolist(), strict=True)),
-        "ess": dict(zip(model.scalars, effective_sample_size(values).tolist(), strict=True)),
-        "divergences": chains.divergences,
-        "gradients": chains.gradients,
-    }
+    by_name = {name: values[..., index] for index, name in enumerate(model.scalars)}
     notes = {
-        "inference": f"HMC, {chains.gradients} gradients, R-hat at most {chains.r_hat.max():.3f}, effective sample "
-        f"size at least {chains.ess.min():.0f}, {chains.divergences} divergences",
+        "inference": chain_summary(chains),
         "likelihood": f"interpolated between {len(nodes)} fits, to {error:.2g} in its logarithm",
     }
     draws = _draws(
         target, nodes, target.emulator(nodes).interpolation, np.concatenate(chains.draws), np.concatenate(values)
     )
-    by_name = {name: values[..., index] for index, name in enumerate(model.scalars)}
+    diagnostics = chain_diagnostics(chains, by_name)
     return replace(outcome, notes=outcome.notes | notes, chains=by_name, diagnostics=diagnostics, draws=draws)
 
 
 def _chains(
-    target: Target, root: Array, rng: np.random.Generator, executor: Executor | None
+    target: ScalarDensity, root: Array, rng: np.random.Generator, executor: Executor | None
 ) -> tuple[Chains, list[Node], float]:
     """Chains on an emulator that has passed its check; all nodes; and the error that the check found.
 
@@ -148,7 +149,7 @@ def _chains(
             )
             places, cost = np.concatenate(chains.draws), chains.gradients
         else:
-            places, cost = _explored(emulator, mode, root, rng)
+            places, cost = _explore(emulator, mode, root, rng)
         gradients += cost
         known = np.array([node.x for node in nodes])
         checks = [target.node(x, state) for x in _farthest(rng.permutation(places)[:200], known, root, 2 + 2 * dim)]
@@ -162,7 +163,7 @@ def _chains(
     )
 
 
-def _explored(emulator: Emulator, mode: Array, root: Array, rng: np.random.Generator) -> tuple[Array, int]:
+def _explore(emulator: Emulator, mode: Array, root: Array, rng: np.random.Generator) -> tuple[Array, int]:
     """The plausible places that short chains pass, mixed or not, and the gradients that this took."""
     visits = []
 
@@ -187,7 +188,9 @@ def _farthest(candidates: Array, known: Array, root: Array, count: int) -> Array
     return candidates[chosen]
 
 
-def _draws(target: Target, nodes: Sequence[Node], between: Interpolation, points: Array, values: Array) -> Draws:
+def _draws(
+    target: ScalarDensity, nodes: Sequence[Node], between: Interpolation, points: Array, values: Array
+) -> SampledScalars:
     """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the mode's."""
     central, rows, weights = nodes[0].fitted, [], []
     for latent, places in target.model.latent:
@@ -204,4 +207,9 @@ def _draws(target: Target, nodes: Sequence[Node], between: Interpolation, points
     # In order, so that stratified normal numbers give stratified draws.
     order = np.argsort(values[:, 0])
     shares = np.vstack([between.shares(part) for part in np.array_split(points[order], 1 + len(points) // 1000)])
-    return Draws(tuple(target.model.scalars), values[order], central.prior, tuple(rows), np.vstack(weights), shares)
+    return SampledScalars(
+        tuple(target.model.scalars),
+        values[order],
+        KernelExpansion(central.prior, tuple(rows), np.vstack(weights)),
+        shares,
+    )

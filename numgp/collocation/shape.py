@@ -18,7 +18,7 @@ from numgp.collocation.statement import Statement
 from numgp.errors import InputError
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Posterior
-from numgp.posterior.shape_constrained import ShapeConstrained, Splines
+from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.problem.known import PythonFunction
 from numgp.problem.parser import Relation
 from numgp.problem.symbols import Jet, is_affine, jets, partial
@@ -119,7 +119,7 @@ def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) 
 
 def _resolved(
     base: Posterior, statement: Statement, fields: Sequence[str], degree: int, fine: bool
-) -> tuple[Splines, Array, Array]:
+) -> tuple[SplineBasis, Array, Array]:
     """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
     pins = {}
     for name in fields:
@@ -137,7 +137,9 @@ def _resolved(
     band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
     for count in _INTERVALS[len(statement.box)]:
         breaks = {name: np.linspace(*ends, count + 1) for name, ends in statement.box.items()}
-        splines = Splines({name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()}, pins)
+        splines = SplineBasis(
+            {name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()}, pins
+        )
         weights = splines.weights(base, fields, _MEMBERS, None)
         values = np.array([(splines.matrix(probes) @ each).T for each in np.split(weights, len(fields))])
         errors = np.sqrt(np.mean((values - truth) ** 2, axis=(1, 2)))
@@ -147,7 +149,7 @@ def _resolved(
 
 
 def _conditions(
-    base: Posterior, statement: Statement, splines: Splines, fields: Sequence[str], relation: Relation
+    base: Posterior, statement: Statement, splines: SplineBasis, fields: Sequence[str], relation: Relation
 ) -> tuple[Array, Array]:
     """C and b such that C w - b are the weights of the relation's residual, on splines that hold it exactly."""
     unknowns, axes = _unknowns(statement, relation), {}
@@ -155,7 +157,7 @@ def _conditions(
         orders = [jet.by.count(name) for jet in unknowns]
         inner = np.repeat(axis.breaks[1:-1], 1 + max(orders) - min(orders))
         axes[name] = Axis(np.r_[axis.breaks[0], inner, axis.breaks[-1]], False, axis.degree - min(orders))
-    target = Splines(axes)
+    target = SplineBasis(axes)
     matrix = target.through(_operator(splines, fields, relation, unknowns, target.sites))
     rest = relation.residual.subs({jet.symbol: 0 for jet in unknowns})
     offsets = target.through(_known(base, rest, target.sites)[:, None])[:, 0]
@@ -167,7 +169,7 @@ def _conditions(
 
 
 def _operator(
-    splines: Splines, fields: Sequence[str], relation: Relation, unknowns: Sequence[Jet], points: Points
+    splines: SplineBasis, fields: Sequence[str], relation: Relation, unknowns: Sequence[Jet], points: Points
 ) -> Array:
     """The matrix that takes the weights of all fields to the linear part of the residual at the points."""
     matrix = np.zeros((len(next(iter(points.values()))), len(fields), splines.size))
@@ -186,7 +188,12 @@ def _known(base: Posterior, expression: Expr, points: Points) -> Array:
 
 
 def _spline_error(
-    base: Posterior, statement: Statement, splines: Splines, fields: Sequence[str], weights: Array, relation: Relation
+    base: Posterior,
+    statement: Statement,
+    splines: SplineBasis,
+    fields: Sequence[str],
+    weights: Array,
+    relation: Relation,
 ) -> float:
     """The most by which the splines miss the relation's residual, in any draw."""
     probes, unknowns = interior(statement.box, 512), _unknowns(statement, relation)
@@ -195,7 +202,7 @@ def _spline_error(
     return float(np.abs(_operator(splines, fields, relation, unknowns, probes) @ weights - truth.T).max())
 
 
-def _rough(splines: Splines, fields: Sequence[str], std: Array, sums: Sequence[Relation]) -> Array:
+def _rough(splines: SplineBasis, fields: Sequence[str], std: Array, sums: Sequence[Relation]) -> Array:
     """The covariance of independent moves of the weights, given that they keep the exact readings and the sums."""
     cov = np.diag(std**2)
     if not std.any():

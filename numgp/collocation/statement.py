@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Box, Points
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
 from numgp.problem.data import Data
-from numgp.problem.known import Parameter
+from numgp.problem.known import Parameter, UnknownFunction
 from numgp.problem.parser import Relation, Scope
 from numgp.problem.potentials import Potential
 from numgp.problem.problem import Condition, Problem, check_names
 from numgp.problem.symbols import TIME, Jet, jets, names
 
 MAX_COORDINATES = 4
-Box = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Readings:
+class ExpressionReadings:
     """The data for one expression, sorted by place."""
 
     text: str
@@ -47,7 +47,7 @@ class Statement:
     box: Box
     bounded: bool
     fields: tuple[str, ...]
-    readings: tuple[Readings, ...]
+    readings: tuple[ExpressionReadings, ...]
     relations: tuple[Relation, ...]
     sides: tuple[Condition, ...]
     periodic: frozenset[str]
@@ -65,12 +65,38 @@ class Statement:
         """Those at collocation points and those built in."""
         return (*self.relations, *self.sums, *(each for potential in self.potentials for each in potential.relations))
 
-    def readings_of(self, name: str) -> Readings | None:
+    @property
+    def has_noise(self) -> bool:
+        return any(each.noise_std is None or each.noise_std.any() for each in self.readings)
+
+    def readings_of(self, name: str) -> ExpressionReadings | None:
         """The readings of a field itself."""
         return next((each for each in self.readings if each.expression == Jet(name).symbol), None)
 
     def fields_in(self, *relations: Relation) -> tuple[str, ...]:
         return tuple(name for name in self.fields if any(name in names(each.residual) for each in relations))
+
+
+def is_determined(statement: Statement, symmetries: int) -> bool:
+    """Whether equations and sides leave nothing but scalars open, judged by counting.
+
+    There is an equation for each field and no unknown function. Each axis is periodic or has as many side conditions
+    as the equations have derivatives along it, but each symmetry excuses one axis. And zero is no solution, since
+    readings would then be of an eigenfunction, whose size is open.
+    """
+    fields, sides = statement.fields, statement.sides
+    if len(statement.equations) < len(fields) or any(isinstance(p, UnknownFunction) for p in statement.params.values()):
+        return False
+    held = [[jet for jet in jets(each.residual) if jet.name in fields] for each in statement.equations]
+    open_axes = sum(
+        sum(side.axis == axis for side in sides)
+        < sum(max((jet.by.count(axis) for jet in own), default=0) for own in held)
+        for axis in statement.box.keys() - statement.periodic
+    )
+    residuals = [each.residual for each in (*statement.equations, *(side.relation for side in sides))]
+    zero = {jet.symbol: sympy.S.Zero for each in residuals for jet in jets(each) if jet.name in fields}
+    is_forced = any(each.xreplace(zero) not in (0, sympy.nan) for each in residuals)
+    return is_forced and open_axes <= min(symmetries, len(statement.box) - 1)
 
 
 def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
@@ -130,11 +156,11 @@ def _bounding_box(data: Mapping[str, Data], known: Box) -> dict[str, tuple[float
     return box
 
 
-def _readings(text: str, expression: Expr, data: Data, box: Box) -> Readings:
+def _readings(text: str, expression: Expr, data: Data, box: Box) -> ExpressionReadings:
     points = data.points(box, text)
     order = np.lexsort([data.values, *points.T])
     noise = None if data.noise is None else data.noise[order]
-    return Readings(text, expression, dict(zip(box, points[order].T, strict=True)), data.values[order], noise)
+    return ExpressionReadings(text, expression, dict(zip(box, points[order].T, strict=True)), data.values[order], noise)
 
 
 def _kernels(kernel: Any, fields: tuple[str, ...]) -> dict[str, Kernel]:

@@ -10,9 +10,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Box
 from numgp.collocation.design import interior
-from numgp.collocation.statement import Box, Statement
+from numgp.collocation.statement import Statement
 from numgp.errors import InputError
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.prior import Prior

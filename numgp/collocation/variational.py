@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from numgp.arrays import Array
+from numgp.collocation.conditions import JITTER, CollocationModel, LearnedNoise, LinearConditions
 from numgp.collocation.learning import Estimate
-from numgp.collocation.model import JITTER, Linear, Model
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.fitted import Fitted, unit_rows
 from numgp.posterior.prior import Rows
@@ -19,7 +19,7 @@ _DRAWS = 64
 _STEPS = 12
 
 
-def variational(model: Model, estimate: Estimate) -> Estimate:
+def variational(model: CollocationModel, estimate: Estimate) -> Estimate:
     """The Gaussian q over the latent jets h at all points that maximises E_q log p(conditions | h) - KL(q, prior).
 
     With h = L v and v standard normal under the prior, a natural-gradient step of length one sets q's precision in
@@ -40,7 +40,7 @@ def variational(model: Model, estimate: Estimate) -> Estimate:
             draws = _draws(fitted, latent, places)
             mean = {jet: each.mean(axis=0) for jet, each in draws.items()}
             means += [(mean[jet], draws[jet].std(axis=0)) for jet in latent]
-            noise = setting.noise_std[site.noise] if isinstance(site.noise, str) else site.noise
+            noise = setting.noise_std[site.noise.name] if isinstance(site.noise, LearnedNoise) else site.noise
             for number, (residual, slopes) in enumerate(model.residuals(index, draws, setting.scores)):
                 if not (slopes and np.isfinite(residual).all()):
                     continue
@@ -58,7 +58,7 @@ def variational(model: Model, estimate: Estimate) -> Estimate:
         if previous is not None and np.all(np.abs(current - previous) <= 0.05 * spread + 1e-9 * np.abs(current)):
             break
         previous = current
-        fitted = Linear(tuple(rows), np.concatenate(targets), tuple(noises), 0).condition(setting)
+        fitted = LinearConditions(tuple(rows), np.concatenate(targets), tuple(noises), 0).condition(setting)
     return replace(estimate, fitted=fitted)
 
 

@@ -5,6 +5,7 @@ The readings are not warped themselves, so those on or beyond a bound are ordina
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,8 @@ from scipy.special import logsumexp, softmax
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.collocation.vectors import Table, conditioned, regress
+from numgp.gp.regression import Readings, RegressionTask
+from numgp.gp.training import cholesky, whiten
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import evaluate
 from numgp.problem.symbols import Jet
@@ -32,19 +34,23 @@ def warp(name: str, low: float, high: float, values: Array) -> Expr:
     return limit + sign * (float(np.sqrt(np.mean((values - limit) ** 2))) or 1.0) / 2 * sympy.log(1 + sympy.exp(latent))
 
 
-def latent_readings(table: Table, name: str, formula: Expr, kernel: Kernel | None) -> tuple[Table, float]:
-    """Gaussian readings of g that act as the readings of its warp do, and the noise of those.
+def latent_readings(
+    readings: Readings, name: str, formula: Expr, box: Array, kernels: Sequence[Kernel]
+) -> tuple[Readings, float]:
+    """Gaussian readings of g that act as the readings of its warp do, and the factor on the noise of those.
 
     Each is set so that, with what the others say of g at its place, it gives g the right mean and variance.
     """
-    count, spread = len(table.x), table.values.std() or 1.0
-    noises = spread * np.logspace(-2.5, 0, 30) if np.isnan(table.noise[0]) else table.noise
-    noise = 0.2 * spread if len(noises) > 1 else noises[0]
+    count, spread, values = len(readings), readings.values.std() or 1.0, readings.values[:, None]
+    if readings.noise_std is None:
+        pattern, noises, noise = np.ones(count), spread * np.logspace(-2.5, 0, 30), 0.2 * spread
+    else:
+        pattern, noises, noise = readings.noise_std, np.ones(1), 1.0
     mean, variance, sites = np.zeros((count, 1)), np.full((count, 1), 4.0), np.zeros((2, count, 1))
     for sweep in range(_SWEEPS):
         g = mean + np.sqrt(variance) * _SCORES
         (warped,) = evaluate([formula], {Jet(name): np.minimum(g, 700)}, g.shape)
-        misfits = ((table.values - warped) / table.pattern[:, None]) ** 2
+        misfits = ((values - warped) / pattern[:, None]) ** 2
         if sweep % _RETRAIN == 2:
             scores = [logsumexp(-(misfits / each**2 + _SCORES**2) / 2, axis=1).sum() for each in noises]
             noise = noises[np.argmax(scores - count * np.log(noises))]
@@ -54,9 +60,18 @@ def latent_readings(table: Table, name: str, formula: Expr, kernel: Kernel | Non
         precision = np.maximum(1 / tilted_variance - 1 / variance, 1 / _WIDEST_SITE)
         update = np.array([precision, tilted * (precision + 1 / variance) - mean / variance])
         sites = (sites + update) / 2 if sweep else update
-        latent = replace(table, values=sites[1] / sites[0], pattern=sites[0, :, 0] ** -0.5, noise=np.ones(1))
+        latent = replace(readings, values=(sites[1] / sites[0])[:, 0], noise_std=sites[0, :, 0] ** -0.5)
         if sweep % _RETRAIN == 0:
-            trained = regress(latent, kernel)[0].outputs.kernel
-        fit = conditioned(latent, trained)
-        mean, variance = fit.left_out, fit.left_out_variance
+            task = RegressionTask.of([latent], box, kernels)
+            model, mode = task.train()
+            cov = model.kernels_at(mode.theta)[0](latent.points, latent.points) + model.functionals.trend_std[0] ** 2
+        mean, variance = _left_out(cov, task.centre[0], latent.values, 1 / sites[0, :, 0])
     return latent, float(noise)
+
+
+def _left_out(cov: Array, level: float, values: Array, noise_variance: Array) -> tuple[Array, Array]:
+    """The mean and the variance (n, 1) of a process at each reading, given all the others."""
+    inverse = whiten(cholesky(cov + np.diag(noise_variance)), np.eye(len(cov)))
+    precisions = np.sum(inverse**2, axis=0)
+    mean = values - inverse.T @ (inverse @ (values - level)) / precisions
+    return mean[:, None], np.maximum(1 / precisions - noise_variance, 1e-12 * cov.diagonal())[:, None]

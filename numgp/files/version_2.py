@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numgp.gp.function_model import Derivatives
+from numgp.gp.mixture import Mixture
 from numgp.gp.random_field import RandomField
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset
@@ -14,18 +16,19 @@ from numgp.posterior.cell_trajectory import CellTrajectory, Partition
 from numgp.posterior.discrepancy import Discrepancy
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.ensemble import Ensemble
-from numgp.posterior.fitted import Fitted, Scalars
+from numgp.posterior.fitted import Fitted
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs
-from numgp.posterior.prior import Measured, Prior, Process, Rows
+from numgp.posterior.prior import Prior, Process, Rows
 from numgp.posterior.projected import Constraints, Projected
 from numgp.posterior.result import Result
 from numgp.posterior.ripple import Ripple
-from numgp.posterior.scalars import Draws
-from numgp.posterior.shape_constrained import ShapeConstrained, Splines
+from numgp.posterior.scalars import KernelExpansion, LaplaceScalars, SampledScalars
+from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.warped import Warped
+from numgp.posterior.widened import Widened
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
@@ -55,22 +58,25 @@ _TYPES: dict[str, tuple[type, str]] = {
     "partition": (Partition, "coordinate ranges counts periodic"),
     # Fits
     "fitted": (Fitted, "prior rows noise_variance weights scalars"),
-    "scalars": (Scalars, "names quantiles mixing secants"),
-    "draws": (Draws, "names table prior rows weights shares"),
+    "laplace scalars": (LaplaceScalars, "fields secants"),
+    "sampled scalars": (SampledScalars, "names table shifts shares"),
+    "kernel expansion": (KernelExpansion, "prior rows weights"),
     "prior": (Prior, "ansatz sources tables"),
     "process": (Process, "kernel box level level_std"),
-    "measured": (Measured, "knots weights factor"),
+    "mixture": (Mixture, "kernel thetas weights functionals mix values noise_variances noise_std centre"),
+    "derivatives": (Derivatives, "box sites trend_std"),
     "rows": (Rows, "count places forms"),
     "ansatz": (Ansatz, "formulas terms"),
     "term": (Term, "source inputs"),
     "projected": (Projected, "base constraints widths"),
     "constraints": (Constraints, "texts trees is_equation fields scales"),
-    "splines": (Splines, "axes pins"),
+    "spline basis": (SplineBasis, "axes pins"),
     "component": (Component, "outputs column probability"),
-    "outputs": (Outputs, "kernel box x pattern levels amplitudes ratios weights"),
+    "outputs": (Outputs, "kernel box x pattern levels amplitudes ratios weights offset"),
     "warped": (Warped, "base formulas"),
+    "widened": (Widened, "base factors"),
     "shape constrained": (ShapeConstrained, "base splines fields splined conditions limits moves carry texts ranges"),
-    "multi output": (MultiOutput, "widths mixtures widening products units"),
+    "multi output": (MultiOutput, "widths mixtures products units"),
     # Kernels
     "squared exponential": (SquaredExponential, "trainable lengthscale amplitude wrap"),
     "matern": (Matern, "trainable lengthscale amplitude wrap nu"),

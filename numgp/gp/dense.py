@@ -103,7 +103,7 @@ class DenseModel(GaussianModel):
         """Length scales down to the spacing of the rows, with much and little noise unless the leftover tell it."""
         prior, noise = self.hyperprior, self.noise
         prior = prior.starting_at(best_starts(self.likelihoods, prior, prior.period_scan())[0])
-        rungs = np.log2(self.rows) / max(np.count_nonzero(prior.roles == "lengthscale") // len(self.kernels), 1)
+        rungs = np.log2(self.rows) / max(np.count_nonzero(prior.roles == "lengthscale") // (len(self.kernels) or 1), 1)
         if not (noise.shares.shape[1] and noise.leftover.all()):
             return prior.scan(rungs)
         log_noise = np.log(noise.misfit / noise.leftover + 1e-200) / 2

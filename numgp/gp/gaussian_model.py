@@ -17,6 +17,9 @@ from numgp.kernels import Kernel, Matern, SquaredExponential
 OFFSET_STD = 3.0
 """The prior standard deviation of a field's unknown constant, in spreads: so wide that the readings decide."""
 
+FEW_ROWS = 150
+"""So few often leave two modes, one of which takes noise for detail; and a second run of training costs little."""
+
 _ROUGHER = 1.5  # log evidence, on one axis
 
 
@@ -65,7 +68,8 @@ class GaussianModel(ABC):
         starts = self.scan() if starts is None else starts
         # The likelihood grows with the rows, and so does the gain that is worth another step.
         tolerance = max(0.1, self.rows / 1000)
-        return learn(self.likelihood, self.hyperprior, starts, batch=self.likelihoods, tolerance=tolerance)
+        runs = 2 if self.rows <= FEW_ROWS else 1
+        return learn(self.likelihood, self.hyperprior, starts, batch=self.likelihoods, runs=runs, tolerance=tolerance)
 
     def average(self, mode: Mode) -> tuple[Array, Array]:
         """Hyperparameters (s, p) and weights (s,) that stand for their posterior, heaviest first."""

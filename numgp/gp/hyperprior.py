@@ -94,6 +94,13 @@ class Hyperprior:
         """-log p(theta) up to a constant, for theta (p,), which autograd differentiates, or for each row of (s, p)."""
         return _penalty(theta, self)
 
+    def penalty_slope(self, theta: Array) -> Array:
+        return _penalty_slope(theta, self)
+
+    def select(self, mask: Array) -> Hyperprior:
+        """The prior of some of the hyperparameters."""
+        return Hyperprior(*(getattr(self, field.name)[mask] for field in fields(self)))
+
     def clip(self, theta: Array) -> Array:
         return np.clip(theta, *self.bounds.T)
 
@@ -110,6 +117,10 @@ class Hyperprior:
         """Starts (s, p) for training: the given one; a faint field; and length scales that halve about `rungs` times
         from the width of the box. Each is tried with the starting noises times `noises`."""
         typical = np.where((self.roles == "period") | (self.roles == "noise"), self.start, self.centres)
+        if (is_length := self.roles == "lengthscale").any():
+            # Length scales that are given keep their ratios.
+            offsets = (self.start - self.centres)[is_length]
+            typical[is_length] += offsets - offsets.min()
         faint = self.ladder(typical, amplitude=[0.25], noise=[3 if len(noises) > 1 else 1])
         lengths = self.ladder(typical, lengthscale=0.5 ** np.arange(-1, rungs - 0.5), noise=noises)
         return np.vstack([self.ladder(self.start, noise=noises), faint, lengths])

@@ -16,7 +16,7 @@ from numgp.gp.process import grid, node_steps
 from numgp.gp.readings import trend
 from numgp.gp.training import Mode, cholesky, whiten
 from numgp.kernels.base import Blocks, Kernel
-from numgp.kernels.waves import waves
+from numgp.kernels.waves import WAVES, waves
 from numgp.splines import DEGREE
 
 
@@ -85,15 +85,15 @@ class Mixture:
     def features(self, x: Array) -> Callable[[Orders], Array]:
         """orders -> that derivative of features (n, m) whose inner products are near the covariance.
 
-        They are the heaviest member's random waves, conditioned by Matheron's rule, at the variance of E[k].
+        They are random waves of all members, conditioned by Matheron's rule under the heaviest.
         """
-        kernel, scale, at_sites = self._waves
+        kernel, at_sites = self._waves
         jet = waves(kernel, x)
 
         def derivative(orders: Orders) -> Array:
-            (cross,) = self.functionals.crosses(kernel, self.thetas[:1], x, orders)
+            (cross,) = self.functionals.crosses(self.kernel, self.thetas[:1], x, orders)
             prior = np.hstack([jet(orders), self.functionals.trend_at(x, orders), np.zeros((len(x), len(self.values)))])
-            return scale * (prior - self._mixed(cross).T @ at_sites)
+            return prior - self._mixed(cross).T @ at_sites
 
         return derivative
 
@@ -131,14 +131,14 @@ class Mixture:
         return solved if self.mix is None else solved @ self.mix
 
     @cached_property
-    def _waves(self) -> tuple[Kernel, float, Array]:
-        """The heaviest member's kernel, the factor on its size, and K⁻¹ times the values of each of its features."""
-        kernel, corner = self.kernel.with_parameters(self.thetas[0]), self.box[:, :1].T
+    def _waves(self) -> tuple[Kernel, Array]:
+        """The kernel with one member's parameters for each wave, and K⁻¹ times the values of each feature."""
+        members = np.searchsorted(np.cumsum(self.weights), (np.arange(WAVES) + 0.5) / WAVES)
+        kernel = self.kernel.with_parameters(self.thetas[members].T)
         own = np.vstack([waves(kernel, x)(orders) for orders, x in self.functionals.sites.items()])
         noise = np.diag(np.sqrt(self.noise_variances[0]))
         values = np.hstack([self._mixed(np.hstack([own, self.functionals.trends])), noise])
-        scale = np.sqrt(self.prior_variance(corner) / (kernel.diagonal(corner) + 1e-300)).item()
-        return kernel, scale, cho_solve((self._lowers[0], True), values)
+        return kernel, cho_solve((self._lowers[0], True), values)
 
 
 def _average(kernel: Kernel, thetas: Array, weights: Array, x: Array, x2: Array, *orders: Orders) -> Array:

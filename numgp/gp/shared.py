@@ -64,9 +64,6 @@ class SharedModel(GaussianModel):
         score = spectrum.scores.sum()
         return score + anp.sum(spectrum.slope() * (cov - getval(cov))) if isbox(cov) else score
 
-    def spectrum(self, theta: Array) -> Spectrum:
-        return Spectrum(self.readings, self.kernels_at(theta)[0](self.readings.x, self.readings.x))
-
 
 class Spectrum:
     """With K + offset = U Λ Uᵀ, output j has the covariance a_j² U (Λ + r_j) Uᵀ, so one U serves every a and r.

@@ -169,16 +169,6 @@ def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -
     return points * units, weights
 
 
-def train(
-    objective: Objective, starts: Iterable[Array], bounds: Array, *, tolerance: float = 1e-3
-) -> tuple[Array, float]:
-    """The least (theta, objective(theta)) that L-BFGS finds from the starts, within (p, 2) bounds."""
-    units = np.ones(len(bounds))
-    runs = (_descend(objective, np.clip(start, *np.transpose(bounds)), bounds, units, tolerance) for start in starts)
-    best = min(runs, key=lambda run: run.score)
-    return best.theta, best.score
-
-
 def _descend(objective: Objective, start: Array, bounds: Array, units: Array, tolerance: float) -> Mode:
     """L-BFGS-B on z, where theta = start + units z."""
     if not len(start):

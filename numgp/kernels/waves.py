@@ -19,12 +19,21 @@ Phase = Callable[[Orders], Array]
 def waves(kernel: Kernel, x: Array) -> Callable[[Orders], Array]:
     """orders -> that derivative of features (n, 2 WAVES) at x (n, d), whose inner products are near the kernel.
 
-    The waves are the same at every call. Parts of the kernel that are not stationary are left out.
+    The waves are the same at every call. Parts of the kernel that are not stationary are left out. A
+    hyperparameter may have one value for each wave, and the features then stand for the average kernel.
     """
     variances, phase = _spectrum(kernel, x, np.random.default_rng(0))
     wave = np.sqrt(variances / WAVES) * np.exp(1j * phase((0,) * x.shape[1]))
     jet = compose(lambda k: 1j**k * wave, phase)
     return lambda orders: np.hstack([jet(orders).real, jet(orders).imag])
+
+
+def _variance(kernel: Kernel) -> Array | float:
+    """That of the kernel's stationary part."""
+    if isinstance(kernel, (Sum, Product)):
+        first, second = _variance(kernel.first), _variance(kernel.second)
+        return first * second if isinstance(kernel, Product) else first + second
+    return kernel._value("amplitude") ** 2 if isinstance(kernel, Stationary) else 0.0
 
 
 def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array, Phase]:
@@ -33,7 +42,7 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
         (first, one), (second, other) = _spectrum(kernel.first, x, rng), _spectrum(kernel.second, x, rng)
         if isinstance(kernel, Product):
             variances = first * second
-            exact = first.mean() * second.mean()
+            exact = np.mean(_variance(kernel))
             return variances * exact / (variances.mean() or 1), lambda orders: one(orders) + other(orders)
         half = rng.permutation(WAVES) % 2 == 0
         first, second = (v * part * v.mean() / ((v * part).mean() or 1) for v, part in [(first, half), (second, ~half)])
@@ -54,7 +63,7 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
 
     def along(axis: int, order: int) -> Array:
         (a, b), at = frequencies[axis] / lengths[axis], x[:, axis, None]
-        if not periods[axis]:
+        if periods[axis] is None:
             return a * (at if order == 0 else np.full_like(at, order == 1))
         rate = 2 * np.pi / periods[axis]
         angle = rate * at + order * np.pi / 2

@@ -65,7 +65,8 @@ class Term:
     def places(self, points: Points) -> Array:
         """The arguments at p points, shape (p, inputs)."""
         count = len(next(iter(points.values())))
-        return np.reshape(evaluate(self.arguments, coordinate_values(points), (count,)), (-1, count)).T
+        values = evaluate(self.arguments, coordinate_values(points), (count,))
+        return np.reshape(values, (len(self.inputs), count)).T
 
     def orders(self, jet: Jet) -> Orders:
         return jet.orders([str(index) for index in range(len(self.inputs))])

@@ -5,55 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from numgp.arrays import Array, Points
+from numgp.gp.mixture import Mixture
+from numgp.gp.random_field import RandomField
 from numgp.gp.training import cholesky
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Form, Posterior, standard_normal
 from numgp.posterior.prior import Prior, Process, Rows
-from numgp.posterior.scalars import Draws
+from numgp.posterior.scalars import KernelExpansion, LaplaceScalars, SampledScalars
 from numgp.problem.symbols import Jet, is_affine, jets, partial
 
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
 
-SCORES = np.linspace(-8, 8, 1601)
 _ANCHORS = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Scalars:
-    """Uncertain scalars. With e standard normal, scalar i is `quantiles[i]` at the score `mixing[i] @ e`.
-
-    To first order, e_j moves the latent functions by half the difference between the two means in `secants[j]`.
-    """
-
-    names: tuple[str, ...] = ()
-    quantiles: Array = field(default_factory=lambda: np.zeros((0, len(SCORES))))
-    mixing: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    secants: tuple[tuple[Fitted, Fitted], ...] = ()
-    is_normal: ClassVar[bool] = True
-
-    @property
-    def count(self) -> int:
-        return len(self.secants)
-
-    def moves(self, normal: Array) -> Array:
-        """The factors (secants, n) of the `shifts`."""
-        return normal
-
-    def shifts(self, rows: Rows) -> Array:
-        halves = [(ahead._moved(rows) - behind._moved(rows)) / 2 for ahead, behind in self.secants]
-        return np.reshape(halves, (len(halves), len(rows))).T
-
-    def values(self, normal: Array) -> dict[Jet, Array]:
-        """Each scalar, shape (n, 1), for e of shape (secants, n)."""
-        each = zip(self.names, self.mixing @ normal, self.quantiles, strict=True)
-        return {Jet(name): np.interp(score, SCORES, table)[:, None] for name, score, table in each}
+_MIXTURE_ANCHORS = (192, 600)  # on one and on two axes, where fewer serve: each costs a kernel for every member
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +39,17 @@ class Fitted(Posterior):
     rows: tuple[Rows, ...] = ()
     noise_variance: Array = field(default_factory=lambda: np.zeros(0))
     weights: Array = field(default_factory=lambda: np.zeros(0))
-    scalars: Scalars | Draws = field(default_factory=Scalars)
+    scalars: LaplaceScalars | SampledScalars = field(default_factory=LaplaceScalars)
+
+    @property
+    def expansion(self) -> KernelExpansion:
+        return KernelExpansion(self.prior, self.rows, self.weights)
 
     def latent_mean(self, latent: Sequence[Jet], places: Mapping[str, Array]) -> dict[Jet, Array]:
         """The mean of latent jets, at places as `Ansatz.places` gives them."""
         values = {jet: self.prior.mean(jet, places) for jet in latent}
         if random := [jet for jet in latent if self.prior.is_random(jet)]:
-            shifts = self._moved(unit_rows(random, places))
+            shifts = self.expansion(unit_rows(random, places))
             for jet, shift in zip(random, shifts.reshape(len(random), -1), strict=True):
                 values[jet] = values[jet] + shift
         return values
@@ -96,7 +71,7 @@ class Fitted(Posterior):
 
     def covariance(self, forms: Sequence[Form], points: Points) -> Array:
         rows = [part for _, part in self._functionals(forms, points)]
-        shifts = np.vstack([self._shifts(part) for part in rows])
+        shifts = np.vstack([self.scalars.shifts(part) for part in rows])
         cov = self.latent_covariance(rows) + shifts @ shifts.T
         order = np.argsort(np.concatenate([np.repeat(range(len(forms)), part.count) for part in rows]), kind="stable")
         cov = cov[np.ix_(order, order)]
@@ -111,7 +86,7 @@ class Fitted(Posterior):
     def variance(self, rows: Rows, cross: Array | None = None) -> Array:
         """The variance of functionals. `cross` is their prior covariance with `self.rows`, if that is at hand."""
         white = self._whiten((self.prior.covariance([rows], self.rows) if cross is None else cross).T)
-        return self.prior.variance(rows) - np.sum(white**2, axis=0) + np.sum(self._shifts(rows) ** 2, axis=1)
+        return self.prior.variance(rows) - np.sum(white**2, axis=0) + np.sum(self.scalars.shifts(rows) ** 2, axis=1)
 
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """Matheron's rule, twice: a draw of random waves is conditioned on the rows, and then on exact posterior
@@ -120,8 +95,8 @@ class Fitted(Posterior):
         expressions = [ansatz.expression(jet) for jet in wanted]
         latent = ansatz.latent(expressions)
         random = [jet for jet in latent if self.prior.is_random(jet)]
-        anchors, kept, factor, white = self._anchors if random else ((), np.zeros(0, int), np.zeros(0), np.zeros(0))
-        leading = standard_normal(n, count + len(kept), None if seed is None else [seed, 0]).T
+        anchors, order, factor, white = self._anchors if random else ((), np.zeros(0, int), np.zeros(0), np.zeros(0))
+        leading = standard_normal(n, count + len(order), None if seed is None else [seed, 0]).T
         scalars = standard_normal(n, count, None if seed is None else [seed, 0]).T
 
         @cache
@@ -138,10 +113,10 @@ class Fitted(Posterior):
         if random:
             noise = np.sqrt(self.noise_variance)[:, None] * normal("", len(self.weights))
             seen = self._whiten(rough(self.rows) + noise)
-            missed = _solve(factor, rough(anchors)[kept] - white.T @ seen)
+            missed = _solve(factor, rough(anchors)[order] - white.T @ seen)
             on_anchors = np.zeros((sum(map(len, anchors)), n))
-            on_anchors[kept] = _solve(factor, leading[count:] - missed, "T")
-            on_rows = self.weights[:, None] - _solve(self._lower, seen + white @ on_anchors[kept], "T")
+            on_anchors[order] = _solve(factor, leading[count:] - missed, "T")
+            on_rows = self.weights[:, None] - _solve(self._lower, seen + white @ on_anchors[order], "T")
 
         parts = []
         for _, part in chunks(points):
@@ -151,7 +126,7 @@ class Fitted(Posterior):
                 rows = unit_rows(random, places)
                 change = rough([rows]) + self.prior.covariance([rows], self.rows) @ on_rows
                 change += self.prior.covariance([rows], anchors) @ on_anchors
-                change += self._shifts(rows) @ self.scalars.moves(scalars)
+                change += self.scalars.shifts(rows) @ self.scalars.moves(scalars)
                 for jet, each in zip(random, change.reshape(len(random), -1, n), strict=True):
                     values[jet] = values[jet] + each.T
             values |= coordinate_values(part) | self.scalars.values(scalars)
@@ -166,36 +141,32 @@ class Fitted(Posterior):
     def _whiten(self, values: Array) -> Array:
         return _solve(self._lower, values)
 
-    def _shifts(self, rows: Rows) -> Array:
-        return self.scalars.shifts(rows)
-
-    def _moved(self, rows: Rows) -> Array:
-        return self.prior.covariance([rows], self.rows) @ self.weights
-
     @cached_property
     def _anchors(self) -> tuple[tuple[Rows, ...], Array, Array, Array]:
-        """Values of each process in and around its box; those that are not redundant; the factor of their posterior
-        covariance; and their whitened covariance with the rows."""
-        from scipy.stats.qmc import Halton
-
-        anchors = []
-        for source, process in self.prior.sources.items():
-            names = [name for name, term in self.prior.ansatz.terms.items() if term.source == source]
-            if isinstance(process, Process) and names:
-                unit = 2 * Halton(len(process.box), scramble=False).random(_ANCHORS + 1)[1:] - 1
-                far = np.tan(1.55 * unit[: _ANCHORS // 8])
-                x = process.box.mean(axis=1) + 0.52 * np.ptp(process.box, axis=1) * np.vstack([unit, far])
-                anchors.append(unit_rows([Jet(names[0])], {names[0]: x}))
-        if not anchors:
+        """Values of each process in and around its box, none of them redundant; the order of their pivots; and in that
+        order the factor of their posterior covariance, and their whitened covariance with the rows."""
+        names, places, sizes = [], [], []
+        for name, source in self.prior.sources.items():
+            term = next((key for key, term in self.prior.ansatz.terms.items() if term.source == name), None)
+            if term and not isinstance(source, RandomField):
+                names.append(term)
+                places.append(_anchor_places(source))
+                sizes.append(source.prior_variance(places[-1]))
+        if not names:
             return (), np.zeros(0, int), np.zeros((0, 0)), np.zeros((len(self.weights), 0))
-        white = self._whiten(self.prior.covariance(anchors, self.rows).T)
-        prior = self.prior.covariance(anchors)
-        cov = prior - white.T @ white
+
+        def values_at(places: Sequence[Array]) -> tuple[Rows, ...]:
+            return tuple(unit_rows([Jet(name)], {name: x}) for name, x in zip(names, places, strict=True) if len(x))
+
+        white = self._whiten(self.prior.covariance(values_at(places), self.rows).T)
+        cov = self.prior.covariance(values_at(places)) - white.T @ white
         # The second part keeps the pivots above the rounding of that difference.
-        scale = np.sqrt(np.abs(cov.diagonal()) + 1e-8 * prior.diagonal())
+        scale = np.sqrt(np.abs(cov.diagonal()) + 1e-8 * np.concatenate(sizes))
         lower, pivots, rank, _ = lapack.dpstrf(cov / scale / scale[:, None], tol=1e-5, lower=True)
         kept = pivots[:rank] - 1
-        return tuple(anchors), kept, scale[kept, None] * np.tril(lower[:rank, :rank]), white[:, kept]
+        masks = np.split(np.isin(np.arange(len(cov)), kept), np.cumsum([len(x) for x in places])[:-1])
+        anchors = values_at([x[mask] for x, mask in zip(places, masks, strict=True)])
+        return anchors, kept.argsort().argsort(), scale[kept, None] * np.tril(lower[:rank, :rank]), white[:, kept]
 
     def _functionals(self, forms: Sequence[Form], points: Points) -> Iterator[tuple[Array, Rows]]:
         """Gaussian forms in the fields as their prior mean (forms, p) and their latent part, chunk by chunk."""
@@ -215,6 +186,18 @@ class Fitted(Posterior):
                     for each, slope in zip(random, slopes, strict=True):
                         total[each] = total.get(each, 0) + factor[chunk] * slope
             yield offsets, Rows(shape[0], places, tuple(factors))
+
+
+def _anchor_places(source: Process | Mixture) -> Array:
+    """Points that fill the box, and thin out to some 25 widths around it. A regression's band is narrowest, and
+    least like that of any one member, at its readings."""
+    from scipy.stats.qmc import Halton
+
+    box, is_mixture = source.box, isinstance(source, Mixture)
+    unit = 2 * Halton(len(box), scramble=False).random(_ANCHORS + 1)[1:] - 1
+    near = unit[: _MIXTURE_ANCHORS[len(box) - 1]] if is_mixture and len(box) < 3 else unit
+    x = box.mean(axis=1) + 0.52 * np.ptp(box, axis=1) * np.vstack([near, np.tan(1.55 * unit[: _ANCHORS // 8])])
+    return np.vstack([x, *source.functionals.sites.values()]) if isinstance(source, Mixture) else x
 
 
 def chunks(points: Points) -> Iterator[tuple[slice, Points]]:

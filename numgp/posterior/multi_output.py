@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +23,10 @@ _CHUNK = 2048
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """k processes, each `levels[j] + amplitudes[j] g` with g ~ GP(0, kernel + 1), read at the same n places x.
+    """k processes, each `levels[j] + amplitudes[j] g` with g ~ GP(0, kernel + offset), read at the same n places x.
 
-    The mean of output j is levels[j] + (kernel(., x) + 1) weights[:, j]. The noise of g at reading i has the variance
-    `ratios[j] * pattern[i]²`.
+    The mean of output j is levels[j] + (kernel(., x) + offset) weights[:, j]. The noise of g at reading i has the
+    variance `ratios[j] * pattern[i]²`.
     """
 
     kernel: Kernel
@@ -37,6 +37,7 @@ class Outputs:
     amplitudes: Array
     ratios: Array
     weights: Array
+    offset: float
 
     def mean(self, x: Array, orders: Orders | None = None) -> Array:
         """Shape (p, k)."""
@@ -46,7 +47,7 @@ class Outputs:
         """The standard deviation (p,) of one output."""
         lower = cholesky(self._covariance(self.x, self.x) + np.diag(self.ratios[output] * self.pattern**2))
         explained = np.sum(whiten(lower, self._covariance(x, self.x, orders).T) ** 2, axis=0)
-        prior = self.kernel.diagonal(x, orders, orders) + (not any(orders))
+        prior = self.kernel.diagonal(x, orders, orders) + self.offset * (not any(orders))
         return self.amplitudes[output] * np.sqrt(np.abs(prior - explained))
 
     def deviations(self, x: Array, orders: Orders, output: int, normal: Array) -> Array:
@@ -61,7 +62,7 @@ class Outputs:
         return len(self._features[0])
 
     def _covariance(self, x: Array, x2: Array, orders: Orders | None = None) -> Array:
-        return self.kernel(x, x2, orders) + (not any(orders or ()))
+        return self.kernel(x, x2, orders) + self.offset * (not any(orders or ()))
 
     @cached_property
     def _features(self) -> tuple[Array, Array, Array, Array]:
@@ -96,7 +97,7 @@ class Component:
 
 @dataclass(frozen=True, eq=False)
 class MultiOutput(Posterior):
-    """Independent fields, each a mixture of processes, the likeliest first. `widening` scales a field's band.
+    """Independent fields, each one process, or in files of version 1 a mixture of them with the likeliest first.
 
     With `products`, the outputs for the upper triangle of z zᵀ, where z holds the fields in `units`, the mean is
     recovered from theirs.
@@ -104,7 +105,6 @@ class MultiOutput(Posterior):
 
     widths: Mapping[str, float]
     mixtures: Mapping[str, tuple[Component, ...]]
-    widening: Mapping[str, float] = field(default_factory=dict)
     products: Outputs | None = None
     units: Array | None = None
 
@@ -118,7 +118,7 @@ class MultiOutput(Posterior):
             chosen = self._choices(jet.name, n, seed)
             for number, each in enumerate(self.mixtures[jet.name]):
                 rows = np.flatnonzero(chosen == number)
-                own = normal[rows, index :: len(fields)][:, : each.outputs.rank] * self.widening.get(jet.name, 1.0)
+                own = normal[rows, index :: len(fields)][:, : each.outputs.rank]
                 for part in _chunks(len(x)) if len(rows) else ():
                     deviations = each.outputs.deviations(x[part], orders, each.column, own)
                     values[rows, part] += each.mean(x[part], orders) + deviations

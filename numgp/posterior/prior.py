@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.gp.process import basis
+from numgp.gp.mixture import Mixture
 from numgp.gp.random_field import RandomField
 from numgp.kernels.base import Blocks, Kernel
 from numgp.kernels.waves import waves
 from numgp.posterior.ansatz import Ansatz
 from numgp.problem.symbols import Jet
+from numgp.splines import sparse_design
 
 Features = Callable[[Orders], Any]
 
@@ -29,6 +30,9 @@ class Process:
     box: Array
     level: float = 0.0
     level_std: float = 0.0
+
+    def prior_variance(self, x: Array) -> Array:
+        return self.kernel.diagonal(x) + self.level_std**2
 
     def mean(self, x: Array, orders: Orders) -> Array:
         return np.full(len(x), 0.0 if any(orders) else self.level)
@@ -44,23 +48,8 @@ class Process:
         return lambda orders: np.column_stack([jet(orders), np.full(len(x), 0.0 if any(orders) else self.level_std)])
 
 
-@dataclass(frozen=True, eq=False)
-class Measured:
-    """A function given as `Data`: B(x) (weights + factor z), with z standard normal."""
-
-    knots: tuple[Array, ...]
-    weights: Array
-    factor: Array
-
-    def mean(self, x: Array, orders: Orders) -> Array:
-        return basis(self.knots, x, orders) @ self.weights
-
-    def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
-        one, other = self.features(x), self.features(x2)
-        return lambda a, b: np.sum(one(a) * other(b), axis=1) if paired else one(a) @ other(b).T
-
-    def features(self, x: Array) -> Features:
-        return lambda orders: basis(self.knots, x, orders) @ self.factor
+Source = Process | Mixture | RandomField
+"""A latent function: a process that is yet to be conditioned, the posterior of a regression, or one on splines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +72,20 @@ class Prior:
     """The ansatz, and what its terms call: random `sources`, or known `tables`."""
 
     ansatz: Ansatz
-    sources: Mapping[str, Process | Measured]
+    sources: Mapping[str, Source]
     tables: Mapping[str, RandomField]
+
+    @property
+    def processes(self) -> dict[str, Process]:
+        return {name: source for name, source in self.sources.items() if isinstance(source, Process)}
+
+    def with_processes(self, processes: Mapping[str, Process]) -> Prior:
+        return replace(self, sources={**self.sources, **processes})
+
+    def with_kernels(self, kernels: Sequence[Kernel]) -> Prior:
+        """With one kernel for each of the `processes`."""
+        pairs = zip(self.processes.items(), kernels, strict=True)
+        return self.with_processes({name: replace(process, kernel=kernel) for (name, process), kernel in pairs})
 
     def source_of(self, jet: Jet) -> str:
         return self.ansatz.terms[jet.name].source
@@ -94,10 +95,8 @@ class Prior:
 
     def mean(self, jet: Jet, places: Mapping[str, Array]) -> Array:
         term, x = self.ansatz.terms[jet.name], places[jet.name]
-        if term.source in self.sources:
-            return self.sources[term.source].mean(x, term.orders(jet))
-        table = self.tables[term.source]
-        return table(dict(zip(table.coordinates, x.T, strict=True)), [table.coordinates[int(i)] for i in jet.by])
+        source, orders = self.sources.get(term.source) or self.tables[term.source], term.orders(jet)
+        return _basis(source, x, orders) @ source.mean if isinstance(source, RandomField) else source.mean(x, orders)
 
     def covariance(self, rows: Sequence[Rows], others: Sequence[Rows] | None = None) -> Array:
         """L L'^T k between two lists of functionals, or of one with itself. Autograd differentiates it."""
@@ -120,7 +119,7 @@ class Prior:
         """(form, form') -> their covariance. All forms share the kernel's derivatives."""
         terms = self.ansatz.terms
         blocks = {
-            (a, b): self.sources[terms[a].source].blocks(rows.places[a], others.places[b], paired)
+            (a, b): _blocks(self.sources[terms[a].source], rows.places[a], others.places[b], paired)
             for a, b in itertools.product(rows.places, others.places)
             if terms[a].source == terms[b].source and terms[a].source in self.sources
         }
@@ -146,12 +145,29 @@ class Prior:
         for name, x in rows.places.items():
             term = self.ansatz.terms[name]
             if term.source in self.sources:
-                features = self.sources[term.source].features(x)
+                features = _features(self.sources[term.source], x)
                 for total, form in zip(draws, rows.forms, strict=True):
                     parts = [c[:, None] * features(term.orders(jet)) for jet, c in form.items() if jet.name == name]
                     if parts:
                         total += sum(parts) @ normal(term.source, parts[0].shape[1])
         return draws.reshape(-1, n)
+
+
+def _basis(field: RandomField, x: Array, orders: Orders) -> Any:
+    return sparse_design(field.axes, x.T, orders) if field.axes else np.ones((len(x), 1))
+
+
+def _features(source: Source, x: Array) -> Features:
+    if isinstance(source, RandomField):
+        return lambda orders: _basis(source, x, orders) @ source.factor
+    return source.features(x)
+
+
+def _blocks(source: Source, x: Array, x2: Array, paired: bool) -> Blocks:
+    if not isinstance(source, RandomField):
+        return source.blocks(x, x2, paired)
+    one, other = _features(source, x), _features(source, x2)
+    return lambda a, b: np.sum(one(a) * other(b), axis=1) if paired else one(a) @ other(b).T
 
 
 def _joined(blocks: Sequence[Sequence[Array]]) -> Array:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import sympy
 from sympy import Expr
 
 from numgp.arrays import Array, Points
 from numgp.errors import InputError
 from numgp.posterior.ansatz import Tree, coordinate_values, evaluate, from_tree
 from numgp.posterior.distribution import Posterior
-from numgp.problem.symbols import Jet, is_affine, jets, partial
+from numgp.problem.symbols import Jet, is_affine, jets, partial, solved_for
 
 _STEPS = 150
 _BATCH = 50_000
@@ -53,6 +54,12 @@ class Constraints:
     def is_curved(self) -> bool:
         return not all(is_affine(each, self.unknowns) for each in self.residuals)
 
+    @property
+    def has_norm(self) -> Array:
+        """For each field, whether it stands in a sum of squares that an equation fixes."""
+        pairs = zip(self.residuals, self.is_equation, strict=True)
+        return np.any([is_equation & (square_factors(each, self.unknowns) > 0) for each, is_equation in pairs], axis=0)
+
     def nearest(self, values: Array, others: Mapping[Jet, Array]) -> Array:
         """Values (fields, ...) moved onto the constraints. `others` broadcast to the shape of one field."""
         moved = values.reshape(len(values), -1).copy()
@@ -68,8 +75,9 @@ class Constraints:
         found = []
         for residual, is_equation in zip(self.residuals, self.is_equation, strict=True):
             jet, *more = (jet for jet in self.unknowns if jet in jets(residual))
-            if not (is_equation or more) and is_affine(residual, [jet]) and (slope := partial(residual, jet)).is_Number:
-                found.append((self.unknowns.index(jet), math.copysign(1, slope), -residual.subs(jet.symbol, 0) / slope))
+            slope, limit = partial(residual, jet), solved_for(residual, jet)
+            if not (is_equation or more) and limit is not None and slope.is_Number:
+                found.append((self.unknowns.index(jet), math.copysign(1, slope), limit))
         return found
 
     def _move(self, z: Array, others: Mapping[Jet, Array]) -> None:
@@ -170,3 +178,10 @@ def mean_of(posterior: Posterior, wanted: Sequence[Jet], points: Points) -> Arra
         return posterior.moments([{jet: np.ones(count)} for jet in wanted], points)[0]
     parts = ({axis: x[start : start + 512] for axis, x in points.items()} for start in range(0, count, 512))
     return np.hstack([posterior.draw(wanted, part, posterior.members, None).mean(axis=1) for part in parts])
+
+
+def square_factors(residual: Expr, unknowns: Sequence[Jet]) -> Array:
+    """The size of the constant factor of each unknown's square, or 0."""
+    inner = [each.base for each in residual.atoms(sympy.Pow) if each.exp in (0.5, sympy.S.Half)]
+    curvatures = [partial(partial(inner[0] if len(inner) == 1 else residual, jet), jet) for jet in unknowns]
+    return np.array([abs(float(each)) if each.is_Number else 0.0 for each in curvatures])

@@ -22,7 +22,7 @@ _REMEMBERED = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Splines:
+class SplineBasis:
     """Tensor-product splines on a box, with one `Axis` for each coordinate. `pins` holds, by field, the places and
     values of exact readings, through which its draws are made to pass."""
 
@@ -69,7 +69,7 @@ class ShapeConstrained(Posterior):
     """
 
     base: Posterior
-    splines: Splines
+    splines: SplineBasis
     fields: tuple[str, ...]
     splined: bool
     conditions: Array

@@ -214,3 +214,26 @@ def test_bands_from_few_readings_hold_the_truth():
         u = ng.fit({"u": ng.Data(np.sin(6 * x) + 0.1 * rng.standard_normal(8), x=x)}).predict("u", x=LINE)
         held.append(np.abs(u.mean - np.sin(6 * LINE)) < 1.96 * u.std)
     assert np.mean(held) > 0.85
+
+
+def test_detail_in_crowded_readings_is_not_compressed_away():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 0.02, 100), rng.uniform(0.98, 1, 100))
+    solution = ng.fit({"u": ng.Data(rng.normal(np.sin(1000 * x), 0.05), x=x)})
+    assert solution.noise_std["u"] == pytest.approx(0.05, rel=0.2)
+
+
+def test_many_rough_exact_values_are_interpolated():
+    x, values = np.arange(200.0), np.random.default_rng(0).standard_normal(200)
+    np.testing.assert_allclose(
+        ng.fit({"u": ng.Data(values, x=x, noise_std=0)}).predict("u", x=x).mean, values, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("count", [30, 1500])
+def test_a_saved_regression_predicts_the_same(count, tmp_path):
+    x = np.linspace(0, 1, count)
+    solution = ng.fit({"u": ng.Data(np.random.default_rng(0).normal(np.sin(5 * x), 0.1), x=x)})
+    solution.save(tmp_path / "fit.npz")
+    u, again = (each.predict("u_x", x=2 * LINE) for each in (solution, ng.load(tmp_path / "fit.npz")))
+    np.testing.assert_allclose([again.mean, again.std, *again.sample(2)], [u.mean, u.std, *u.sample(2)], atol=1e-4)

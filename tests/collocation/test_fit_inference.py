@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import numgp as ng
+from demos import vessel
 from numgp.collocation.design import interior
 from numgp.collocation.emulator import Emulator, interpolation
+from numgp.gp.hyperprior import Hyperprior
 from numgp.kernels import SquaredExponential
 from numgp.problem.data import as_seed
 
@@ -94,7 +96,7 @@ def test_the_emulator_is_exact_for_quadratic_residuals(dim, seed):
     points, matrix, x = rng.normal(size=(30, dim)), rng.normal(size=(dim, 3)), rng.normal(size=dim)
     between = interpolation(points, points[0], np.zeros(dim, bool))
     residuals, rest = between.inverse @ (points @ matrix) ** 2, between.inverse @ points[:, 0]
-    value, gradient = Emulator(between, residuals, rest, np.zeros(dim), np.ones(dim))(x)
+    value, gradient = Emulator(between, residuals, rest, Hyperprior.joint([]))(x)
     assert value == pytest.approx(-np.sum((x @ matrix) ** 4) / 2 - x[0] - x @ x / 2, rel=1e-4, abs=1e-4)
     np.testing.assert_allclose(gradient, -2 * matrix @ (x @ matrix) ** 3 - np.eye(dim)[0] - x, rtol=1e-3, atol=1e-3)
 
@@ -136,7 +138,39 @@ def test_a_wrong_equation_leaves_noise_band_and_parameter_honest():
     assert abs(solution.params["k"].mean - 4) < 2.5 * solution.params["k"].std < 1
 
 
-def test_model_error_vanishes_when_the_equation_is_right():
-    (solution, errors), (_, without) = spring(0, points=32), spring(0, points=32, model_error=False)
+def test_model_error_vanishes_when_the_equation_is_right_and_only_then():
+    (solution, errors), (_, without) = spring(0), spring(0, model_error=False)
     assert "model error: none" in repr(solution)
     np.testing.assert_allclose(errors, without)
+    assert "is off by" in repr(spring(0.03)[0])
+
+
+def test_the_stiffness_of_the_vessel():
+    """The readings come from SciPy's integration along the vessel, at k3 = 80000. The prior's std is 2900."""
+    (x, t, *exact), (_, _, area, flow) = vessel.simulated(9, noise=0).T, vessel.simulated(9, noise=0.001).T
+    problem = ng.Problem(vessel.EQUATIONS, domain=vessel.DOMAIN, params=vessel.PARAMS)
+    solution = ng.fit({"A": ng.Data(area, x=x, t=t), "q": ng.Data(flow, x=x, t=t)}, problem, points=64)
+    k3 = solution.params["k3"]
+    assert abs(k3.mean - 80000) < 3 * k3.std < 1000
+    assert np.std(solution.predict("A", x=x, t=t).mean - exact[0]) < 0.0005
+
+
+def test_what_the_sides_leave_open_is_neither_noise_nor_an_error_of_the_equation():
+    def exact(x, t):
+        return np.sin(2 * (x - t)) + np.exp(-(((x - t + 0.6) / 0.15) ** 2))
+
+    rng = np.random.default_rng(0)
+    x, t = rng.uniform(0, 1, (2, 60))
+    no_inflow = ng.Problem("u_t + u_x = 0", domain={"x": (0, 1), "t": (0, 1)}, boundary={"t-": "u = sin(2*x)"})
+    solution = ng.fit({"u": ng.Data(rng.normal(exact(x, t), 0.03), x=x, t=t)}, no_inflow)
+    assert "model error: none" in repr(solution)
+    assert solution.noise_std["u"] == pytest.approx(0.03, rel=0.3)
+
+
+def test_noisy_readings_do_not_blur_what_the_sides_determine():
+    square, (x, y) = {"x": (0, 1), "y": (0, 1)}, T[:10].reshape(2, 5)
+    plate = ng.Problem(
+        "u_xx + u_yy = -2*pi**2*sin(pi*x)*sin(pi*y)", domain=square, boundary=dict.fromkeys("xy", "u = 0")
+    )
+    data = {"u": ng.Data(np.sin(np.pi * x) * np.sin(np.pi * y) + 0.03 * NOISE[:5], x=x, y=y)}
+    np.testing.assert_allclose(ng.fit(data, plate).predict("u", x=LINE, y=0.5).mean, np.sin(np.pi * LINE), atol=1e-6)

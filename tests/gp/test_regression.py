@@ -12,8 +12,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
 
 from numgp.errors import InputError
+from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.regression import Readings, regress, regress_record
-from numgp.gp.training import importance_points, negative_log_likelihood, train
+from numgp.gp.training import importance_points, learn, negative_log_likelihood
 from numgp.kernels import Matern, NeuralNetwork, Periodic, SquaredExponential
 
 LINE, SQUARE = np.array([[0.0, 1.0]]), np.array([[0.0, 1.0]] * 2)
@@ -78,7 +79,8 @@ def test_training_reaches_the_likelihood_of_scikit_learn():
         cov = kernel.with_parameters(theta[:2])(data.points, data.points) + anp.exp(2 * theta[2]) * np.eye(40)
         return negative_log_likelihood(cov, data.values)
 
-    _, value = train(objective, [np.full(3, -1.0), np.zeros(3)], np.array([[-7.0, 4.0]] * 3))
+    prior = Hyperprior.of_kernel(kernel, LINE, 1.0) + Hyperprior.of_noises([1.0])
+    value = learn(lambda theta: objective(theta) - prior.penalty(theta), prior, tolerance=1e-3).score
     theirs = GaussianProcessRegressor(1.0 * reference.Matern(0.3, nu=2.5) + reference.WhiteKernel(0.1))
     assert -value == pytest.approx(theirs.fit(data.points, data.values).log_marginal_likelihood_value_, abs=0.01)
 

@@ -1,4 +1,4 @@
-"""Conditions at points, their linearisation, the evidence, and Gauss–Newton."""
+"""Conditions at points, their linearisation into a Gaussian model, and Gauss–Newton."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
-from scipy.linalg import cho_solve
 from sympy import Expr
 
 from numgp.arrays import Array, Points
+from numgp.collocation.hyperparameters import HyperparameterSpace, Setting
 from numgp.errors import SolverError
-from numgp.gp.training import cholesky, negative_log_likelihood
+from numgp.gp.dense import Conditioning, Criterion, DenseModel, Functionals, Noise
+from numgp.kernels import Kernel
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Prior, Rows
@@ -23,20 +23,27 @@ from numgp.problem.known import Uncertain
 from numgp.problem.symbols import Jet, is_affine, jets, partial
 
 JITTER = 1e-11
-"""The share of its prior variance that each row gets as noise, so that exact conditions can be factorised."""
+"""The share of its prior variance that each row gets as noise, so that exact conditions can be factorised.
+That is ten times the share of readings, since rounding grows in the derivatives of a kernel."""
 
 _NEWTON_STEPS = 40
 _PART = 200  # points of one site: small blocks stay in the cache, and only those below the diagonal are computed
-Share = Literal["none", "misfit", "all"]
 State = Sequence[Mapping[Jet, Array]]
 """The values of the latent jets at each site."""
+
+
+@dataclass(frozen=True)
+class LearnedNoise:
+    """The noise of all sites that give this name."""
+
+    name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
     """expression = values + noise, for each of the expressions in the fields, at p points.
 
-    `noise` is a standard deviation, or the name under which it is learned. Sites that are `given` are constraints:
+    `noise` is a standard deviation, or a `LearnedNoise`. Sites that are `given` are constraints:
     the likelihood of the others is taken given them. `interior` marks the collocation points.
     """
 
@@ -61,16 +68,16 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
-    """What is learned: the prior with its kernels, the noises by name, and the normal score of each scalar."""
-
+class _RowFunctionals(Functionals):
     prior: Prior
-    noise_std: Mapping[str, Any]
-    scores: Array
+    rows: tuple[Rows, ...]
+
+    def covariance(self, kernels: Sequence[Kernel]) -> Array:
+        return self.prior.with_kernels(kernels).covariance(self.rows)
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class LinearConditions:
     """rows = targets + noise. The first `given` rows are constraints. `noises` is like `Site.noise`, for each Rows."""
 
     rows: tuple[Rows, ...]
@@ -78,52 +85,60 @@ class Linear:
     noises: tuple[Any, ...]
     given: int
 
-    def covariance(self, setting: Setting) -> tuple[Array, Array]:
-        """The prior covariance of the rows, and the variance of their noise."""
-        cov = setting.prior.covariance(self.rows)
-        stds = [setting.noise_std[noise] if isinstance(noise, str) else noise for noise in self.noises]
-        noise = anp.concatenate([std**2 * np.ones(len(rows)) for std, rows in zip(stds, self.rows, strict=True)])
-        noise = noise + JITTER * anp.diag(cov)
-        # A row that nothing can move, such as an exact reading on a known side, is left out in effect.
-        return cov, anp.where(noise > 0, noise, 1.0)
+    def gaussian_model(self, space: HyperparameterSpace, criterion: Criterion = Criterion.CONDITIONAL) -> DenseModel:
+        count, start = len(self.targets), 0
+        known, shares = np.zeros(count), np.zeros((count, len(space.noises)))
+        for rows, noise in zip(self.rows, self.noises, strict=True):
+            part, start = slice(start, start + len(rows)), start + len(rows)
+            if isinstance(noise, LearnedNoise):
+                shares[part, space.noises.index(noise.name)] = 1.0
+            else:
+                known[part] = noise**2
+        kernels, functionals = (
+            [each.kernel for each in space.prior.processes.values()],
+            _RowFunctionals(space.prior, self.rows),
+        )
+        return DenseModel(
+            tuple(kernels),
+            space.hyperprior,
+            functionals,
+            self.targets,
+            Noise(known, shares),
+            None,
+            self.given,
+            criterion,
+            JITTER,
+        )
 
-    def score(self, setting: Setting, share: Share) -> Any:
-        """-log p(readings | constraints), plus a share of -log p(constraints) = c^T K⁻¹ c / 2 + log det K / 2 + const.
+    def score(self, setting: Setting, criterion: Criterion) -> float:
+        """The negative log likelihood."""
+        return float(self.gaussian_model(setting.space, criterion).likelihoods(setting.theta[None])[0])
 
-        The share is "none", "all", or the first term ("misfit"). The determinant rewards a prior under which zero
-        residuals are no surprise, which may be the one that calls all readings noise. The misfit only asks that the
-        prior be able to solve the equations.
-        """
-        given, targets = self.given, self.targets
-        if not self.rows:
-            return 0.0
-        cov, noise = self.covariance(setting)
-        cov = cov + anp.diag(noise)
-        if share == "all":
-            return negative_log_likelihood(cov, targets)
-        if share == "none" or not targets[:given].any():
-            return negative_log_likelihood(cov, targets, given)
-        return negative_log_likelihood(cov, targets) - negative_log_likelihood(cov[:given, :given], np.zeros(given))
+    def factorise(self, setting: Setting) -> Conditioning:
+        return self.gaussian_model(setting.space).condition(setting.theta)
 
     def condition(self, setting: Setting) -> Fitted:
         if not self.rows:
             return Fitted(setting.prior)
-        cov, noise = self.covariance(setting)
-        cov[np.diag_indices(len(cov))] += noise
-        return Fitted(setting.prior, self.rows, noise, cho_solve((cholesky(cov), True), self.targets))
+        conditioning = self.factorise(setting)
+        return Fitted(setting.prior, self.rows, conditioning.noise_variance, conditioning.weights)
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """All conditions on one prior, constraints first. `prior` gives the ansatz; a `Setting` gives the kernels.
+class CollocationModel:
+    """All conditions on one prior, constraints first. `prior` gives the ansatz; a `Setting` gives the kernels, which
+    are trained by the `criterion`.
 
-    The constraints are `overdetermined` if they have a solution for some values of the scalars only.
+    The constraints are `overdetermined` if they have a solution for some values of the scalars only. `forcings`
+    names the processes that stand for the error of an equation.
     """
 
     prior: Prior
     sites: tuple[Site, ...]
     scalars: Mapping[str, Uncertain]
+    criterion: Criterion
     overdetermined: bool = False
+    forcings: frozenset[str] = frozenset()
 
     @property
     def has_readings(self) -> bool:
@@ -133,7 +148,7 @@ class Model:
     def collocation_points(self) -> int:
         return sum(site.count for site in self.sites if site.interior)
 
-    def with_sites(self, sites: Sequence[Site]) -> Model:
+    def with_sites(self, sites: Sequence[Site]) -> CollocationModel:
         ordered = sorted(sites, key=lambda site: not site.given)
         return replace(self, sites=tuple(part for site in ordered if site.expressions for part in site.split()))
 
@@ -188,29 +203,29 @@ class Model:
             results.append((value - site.values, {each: slope for each, slope in slopes.items() if slope.any()}))
         return results
 
-    def linearise(self, setting: Setting, state: State) -> Linear:
+    def linearise(self, prior: Prior, scores: Array, state: State) -> LinearConditions:
         """F(g) = values becomes F'(g0) (g - m) = F'(g0) (g0 - m) - (F(g0) - values), with m the prior mean."""
         rows, targets, noises, given = [], [np.zeros(0)], [], 0
         for index, (site, latent, (_, places)) in enumerate(zip(self.sites, state, self.latent, strict=True)):
             forms = []
-            for residual, slopes in self.residuals(index, latent, setting.scores):
+            for residual, slopes in self.residuals(index, latent, scores):
                 if not all(np.isfinite(each).all() for each in (residual, *slopes.values())):
                     raise SolverError(f"{site.name} is undefined at some points, for the values that the fit reached.")
                 if slopes or not site.given:
-                    moved = sum(c * (latent[jet] - setting.prior.mean(jet, places)) for jet, c in slopes.items())
+                    moved = sum(c * (latent[jet] - prior.mean(jet, places)) for jet, c in slopes.items())
                     forms.append(slopes)
                     targets.append(moved - residual)
             if forms:
                 rows.append(Rows(site.count, places, tuple(forms)))
                 noises.append(site.noise)
                 given += len(rows[-1]) * site.given
-        return Linear(tuple(rows), np.concatenate(targets), tuple(noises), given)
+        return LinearConditions(tuple(rows), np.concatenate(targets), tuple(noises), given)
 
     def gauss_newton(self, setting: Setting, state: State) -> tuple[Fitted, bool]:
         """The Laplace posterior, and whether the iteration converged. Each step is one conditioning."""
         if self.is_linear:
-            return self.linearise(setting, state).condition(setting), True
-        linear, damping, previous = self.linearise(setting, state), 1.0, np.inf
+            return self.linearise(setting.prior, setting.scores, state).condition(setting), True
+        linear, damping, previous = self.linearise(setting.prior, setting.scores, state), 1.0, np.inf
         for _ in range(_NEWTON_STEPS):
             fitted = linear.condition(setting)
             target = self.state(fitted)
@@ -223,7 +238,7 @@ class Model:
             for share in damping * 0.5 ** np.arange(12):
                 trial = [{j: a[j] + share * (b[j] - a[j]) for j in a} for a, b in zip(state, target, strict=True)]
                 try:
-                    linear, state = self.linearise(setting, trial), trial
+                    linear, state = self.linearise(setting.prior, setting.scores, trial), trial
                     break
                 except SolverError:
                     continue

@@ -1,0 +1,135 @@
+"""The choice of a fit's prior and of its points, and the verdict on what came of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from numgp.collocation.constraints import Plan
+from numgp.collocation.construction import construct, parameter_functions
+from numgp.collocation.corrections import with_corrections
+from numgp.collocation.design import interior
+from numgp.collocation.model_check import may_be_wrong, with_model_error
+from numgp.collocation.refinement import Collocation, Outcome, conflict
+from numgp.collocation.statement import Statement
+from numgp.collocation.symmetry import Canonical, Generator, canonical_form, check_prolongation, magnitude
+from numgp.errors import InputError
+from numgp.gp.gaussian_model import default_kernels, preferred
+from numgp.kernels import Kernel, RationalQuadratic
+from numgp.posterior.ansatz import coordinate_values, evaluate
+from numgp.problem.symbols import jets
+
+_CONFLICT = 0.05  # a miss of exact conditions that no jitter explains
+
+
+def search(
+    statement: Statement,
+    generators: Sequence[Generator],
+    points: int | None,
+    seed: int,
+    report: Callable[[int], object] = lambda points: None,
+    canonical: bool = True,
+    model_error: bool = False,
+) -> Outcome:
+    """Choose the prior and the number of points. Without `canonical`, every symmetry is imposed by collocation."""
+    known = parameter_functions(statement)
+    kernels = _kernel_family(statement)
+    plain = [Collocation(statement, construct(statement, known, each), (), 0, seed) for each in kernels]
+    candidates, scores = plain, None
+    if generators:
+        form = _canonical(statement, generators) if canonical else None
+        rest = [each for each in generators if not (form and each is form.generator)]
+        candidates = [
+            Collocation(statement, construct(statement, known, k, form), rest, len(generators), seed) for k in kernels
+        ]
+    candidates[0].check_size(points)
+    first = points or candidates[0].first_points
+    report(first)
+
+    if generators:
+        for generator in generators:
+            check_prolongation(generator, replace(statement, relations=statement.equations), known.prior())
+        free = replace(statement, kernels={})
+        without = Collocation(free, construct(free, known, kernels[0]), (), 0, seed)
+        outcome = without.glance()
+        _check_invariance(generators, outcome)
+        scores = outcome.estimate.scores
+
+    outcomes = [candidate.at(first, scores=scores) for candidate in candidates]
+    best = outcomes[preferred([each.estimate.score for each in outcomes], len(statement.box))]
+    refine = not points and best.collocation.needs_points
+    if statement.has_noise and not refine:
+        best = best.collocation.close_gaps(best)
+    if model_error and may_be_wrong(best.collocation):
+        best = with_model_error(best, refine, report)
+    elif refine:
+        best = best.collocation.refine(best, report)
+    return with_corrections(best, refine)
+
+
+def _kernel_family(statement: Statement) -> list[Kernel]:
+    """The kernels among which the evidence chooses. Collocation converges fast with a smooth one only."""
+    if statement.relations or len(statement.kernels) == len(statement.fields):
+        return [RationalQuadratic()]
+    expressions = [*(each.expression for each in statement.readings), *(s.relation.residual for s in statement.sides)]
+    order = max((len(jet.by) for each in expressions for jet in jets(each)), default=0)
+    return default_kernels(max(order + 1, 2) + bool(statement.potentials))
+
+
+def _canonical(statement: Statement, generators: Sequence[Generator]) -> Canonical | None:
+    """The first canonical form, unless a periodic side, a constraint or a kernel by axis rules them out."""
+    if statement.periodic or statement.potentials or statement.sums:
+        return None
+    try:
+        for kernel in statement.kernels.values():
+            kernel.diagonal(np.zeros((1, max(len(statement.box) - 1, 1))))
+    except (InputError, IndexError):
+        return None
+    return next(filter(None, (canonical_form(each, statement.box) for each in generators)), None)
+
+
+def _check_invariance(generators: Sequence[Generator], outcome: Outcome) -> None:
+    """Refuse a symmetry whose invariant surface condition is far outside the band of the fit without it."""
+    statement, fitted = outcome.collocation.statement, outcome.posterior
+    if not outcome.estimate.converged:
+        return
+    probes = interior(statement.box, 128)
+    for generator in generators:
+        for name in statement.fields:
+            condition = generator.characteristic(name)
+            wanted = [jet for jet in jets(condition) if jet.name not in statement.box]
+            values = coordinate_values(probes) | dict(zip(wanted, fitted.draw(wanted, probes, 64, None), strict=True))
+            miss, size = evaluate([condition, magnitude(condition)], values, (64, 128))
+            if np.mean(np.abs(miss.mean(axis=0)) > 5 * miss.std(axis=0) + 0.05 * size.mean()) > 0.1:
+                raise InputError(
+                    f"The data or the boundary values contradict {generator.name}: fitted without it, {name} is far "
+                    "from invariant. Check the generator's signs and factors, or leave it out."
+                )
+
+
+def failure(outcome: Outcome, plan: Plan) -> str | None:
+    """Why the outcome is no answer, if it is none. Exact readings that contradict the statement are refused."""
+    if not outcome.estimate.converged:
+        return (
+            f"Gauss–Newton did not converge at {outcome.points} points. Check that the problem has a smooth solution; "
+            "for fronts that move in time, use solve."
+        )
+    if (missed := conflict(outcome)) > _CONFLICT:
+        if not (plan.statement.relations or outcome.collocation.symmetries):
+            rivals = ", ".join(["each other", *plan.notes.values()])
+            raise InputError(
+                f"The exact readings contradict {rivals} or the sides. Leave out noise_std=0 to learn their noise."
+            )
+        return (
+            f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
+            f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error."
+        )
+    if not outcome.settled:
+        return (
+            f"The fit did not settle: going to {outcome.points} points moved it by {outcome.change:.0%}, and left "
+            f"{outcome.left:.0%} of the residuals between them. Check that equations, sides and exact readings agree "
+            "and that the solution is smooth; for fronts that move in time, use solve."
+        )
+    return None

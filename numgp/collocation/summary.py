@@ -1,0 +1,64 @@
+"""A fit as a result, with the lines that say what was chosen and learned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from numgp.collocation.plain import PlainFit
+from numgp.collocation.refinement import Outcome
+from numgp.collocation.statement import Statement
+from numgp.inputs.measurements import dataset
+from numgp.kernels import Kernel
+from numgp.posterior.distribution import Posterior
+from numgp.posterior.result import Result
+from numgp.problem.data import Data
+
+
+def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) -> Result:
+    learned = {each.text: fit.noise_std[each.expression.name] for each in statement.readings if each.noise_std is None}
+    return _result(statement, fit.posterior, data, learned, {"kernel": _kernel_line(fit.kernels), **fit.notes})
+
+
+def collocation_result(outcome: Outcome, data: Mapping[str, Data], inference: str) -> Result:
+    collocation, statement, learned = (
+        outcome.collocation,
+        outcome.collocation.statement,
+        outcome.estimate.setting.noise_std,
+    )
+    fitted = outcome.posterior
+    fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
+    processes = fitted.prior.processes
+    summary = {"inference": inference, "kernel": _kernel_line({name: each.kernel for name, each in processes.items()})}
+    if collocation.needs_points:
+        summary["points"] = str(outcome.points)
+    if outcome.change is not None:
+        summary["change at the last doubling"] = f"{outcome.change:.1e}"
+    if collocation.symmetries:
+        exact = any(len(processes[name].box) < len(statement.box) for name in statement.fields if name in processes)
+        summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"
+    if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
+        summary["sides that are not smooth"] = ", ".join(slack)
+    solution = _result(statement, fitted, data, learned, summary | outcome.notes)
+    return replace(solution, tables=fitted.prior.tables, chains=outcome.chains, diagnostics=outcome.diagnostics)
+
+
+def _result(
+    statement: Statement,
+    posterior: Posterior,
+    data: Mapping[str, Data],
+    learned: Mapping[str, float],
+    summary: Mapping[str, str],
+) -> Result:
+    datasets = {text: dataset(text, each, learned.get(text, 0.0)) for text, each in data.items()}
+    box = statement.box if statement.bounded else dict.fromkeys(statement.box, (-math.inf, math.inf))
+    scope = replace(statement.scope, coordinates=tuple(box))
+    return Result(posterior, scope, statement.fields, box, summary, datasets)
+
+
+def _kernel_line(kernels: Mapping[str, Kernel]) -> str:
+    users: dict[str, list[str]] = {}
+    for name, kernel in kernels.items():
+        users.setdefault(repr(kernel), []).append(name)
+    return "; ".join(f"{', '.join(names)} {kernel}" for kernel, names in users.items())
