@@ -25,10 +25,10 @@ LogDensity = Callable[[Array], tuple[float, Array]]
 
 WARMUP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.25)
 """The windows of warm-up. The mass matrix is renewed after each but the last, which tunes only the step."""
-TARGET_ACCEPTANCE = 0.9  # with one or two kicks a trajectory, lower rates leave chains stuck in skewed tails
+TARGET_ACCEPTANCE = 0.85
 LARGEST_STEP = 2.4  # the longest trajectory of a normal target; near half a turn, kicks would add up
 MOST_STEPS = 64
-MOST_BATCHES = 20
+MOST_BATCHES = 30
 DIVERGENT_ENERGY = 1000.0
 GOOD_R_HAT, WORST_R_HAT = 1.02, 1.05
 
@@ -92,7 +92,7 @@ def sample_hmc(
     """Sample a density, given its `mode` (dim,) and a guess of its `covariance` (dim, dim).
 
     Each chain adds batches of `draws` until the effective sample size is `min_ess` and R-hat at most 1.02. No batch
-    starts after the twentieth, or after `max_gradients`; if R-hat is then above 1.05, or the effective sample size
+    starts after the thirtieth, or after `max_gradients`; if R-hat is then above 1.05, or the effective sample size
     below a quarter of `min_ess`, SolverError is raised. A non-finite density or gradient rejects its trajectory.
     """
     if chains < 1 or draws < 10 or warmup < 20:
