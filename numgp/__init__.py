@@ -1,5 +1,6 @@
 """Numerical Gaussian processes: time-dependent PDEs from noisy data, with error bars."""
 
+import gc
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -61,7 +62,16 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'numgp' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"numgp.{name}")
+    # The imports make many objects and no garbage, and searching them for some takes a sixth of their time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        found = getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"numgp.{name}")
+    finally:
+        if was_collecting:
+            gc.enable()
+    globals()[name] = found
+    return found
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 
 from numgp.arrays import Array
 from numgp.gp.compression import MOST_ROWS
@@ -49,7 +49,9 @@ def grid_process(readings: Readings, box: Array, periodic: Sequence[bool], sprea
                 line = np.append(line, line[0] + np.ptp(box[axis]))
                 values = values.take(np.arange(len(line)), axis, mode="wrap")
             degree = 3 if axis == cubic_axis else DEGREE
-            spline = make_interp_spline(line, values, degree, bc_type="periodic" if closed else None, axis=axis)
+            spline = scipy.interpolate.make_interp_spline(
+                line, values, degree, bc_type="periodic" if closed else None, axis=axis
+            )
             values = spline(grid(box[[axis]], intervals[[axis]])[:, 0])
         return values
 
