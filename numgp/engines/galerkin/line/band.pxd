@@ -34,14 +34,13 @@ cdef class StageMatrix:
     cdef double[:, ::1] band, work
 
     cdef void lay_out(self) noexcept nogil
-    cdef reserve(self, Py_ssize_t columns)
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
     ) noexcept nogil
     cdef void magnitudes(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
     ) noexcept nogil
-    cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil
+    cdef int solve(self, double[:, :, ::1] values, int first) except -1 nogil
     cdef void _add_blocks(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
     ) noexcept nogil

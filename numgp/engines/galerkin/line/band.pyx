@@ -9,6 +9,7 @@ that the boundary data take the place of those; F is the constraints' Jacobian o
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs
 from libc.string cimport memset
 from scipy.linalg.cython_lapack cimport dgbtrf, dgbtrs
@@ -17,6 +18,10 @@ from numgp.splines.basis cimport add_scaled, folded
 from numgp.splines.table cimport wrapped
 
 import numpy as np
+
+# In unknowns times the half width. From here on a solve takes milliseconds, so fewer columns go through it at once, and
+# it listens for an interrupt after each.
+cdef Py_ssize_t LONG_WORK = 1_000_000
 
 
 @cython.final
@@ -109,7 +114,8 @@ cdef class StageMatrix:
         at_ends = terms.most_at_an_end + (inside if table.periodic else blocks * min(terms.orders, table.width))
         self.half = stages * max(inside, at_ends) - 1
         self.places, self.pivots = np.empty(room, np.intc), np.empty(room * stages, np.intc)
-        self.band, self.work = np.empty((room * stages, 3 * self.half + 1)), np.empty((1, room * stages))
+        self.band = np.empty((room * stages, 3 * self.half + 1))
+        self.work = np.empty((min(max(32 * LONG_WORK // (room * stages * self.half), 1), 32), room * stages))
         self.balance, self.sizes, self.factors = np.empty(room), np.empty(room), np.empty(blocks)
 
     cdef void lay_out(self) noexcept nogil:
@@ -127,11 +133,6 @@ cdef class StageMatrix:
                 self.places[block * size + spline] = (
                     counts[0] + block + blocks * (folded(spline, size) if self.table.periodic else spline)
                 )
-
-    cdef reserve(self, Py_ssize_t columns):
-        """Make room to solve for so many columns at once."""
-        if columns > self.work.shape[0]:
-            self.work = np.empty((columns, self.work.shape[1]))
 
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
@@ -170,25 +171,31 @@ cdef class StageMatrix:
             self.factors[block] = reach if self.evolves[block] else 1
         rates.add_magnitudes(self.stages - 1, self.factors, sizes, out)
 
-    cdef void solve(self, double[:, :, ::1] values, int first) noexcept nogil:
+    cdef int solve(self, double[:, :, ::1] values, int first) except -1 nogil:
         """Turn r (rows, stages, columns) into x and λ, in the columns from `first` on."""
-        cdef int count = values.shape[2] - first, height = self.band.shape[1], length = self.work.shape[1]
-        cdef int stage, column, info
+        cdef int height = self.band.shape[1], length = self.work.shape[1], count, stage, column, info
         cdef Py_ssize_t row, place
-        for row in range(self.rows):
-            for stage in range(self.stages):
-                place = self.places[row] * self.stages + stage
-                for column in range(count):
-                    self.work[column, place] = self.balance[row] * values[row, stage, first + column]
-        dgbtrs(
-            "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
-            &self.work[0, 0], &length, &info,
-        )
-        for row in range(self.rows):
-            for stage in range(self.stages):
-                place = self.places[row] * self.stages + stage
-                for column in range(count):
-                    values[row, stage, first + column] = self.work[column, place]
+        while first < values.shape[2]:
+            count = min(values.shape[2] - first, self.work.shape[0])
+            for row in range(self.rows):
+                for stage in range(self.stages):
+                    place = self.places[row] * self.stages + stage
+                    for column in range(count):
+                        self.work[column, place] = self.balance[row] * values[row, stage, first + column]
+            dgbtrs(
+                "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
+                &self.work[0, 0], &length, &info,
+            )
+            for row in range(self.rows):
+                for stage in range(self.stages):
+                    place = self.places[row] * self.stages + stage
+                    for column in range(count):
+                        values[row, stage, first + column] = self.work[column, place]
+            first += count
+            if self.order * self.half > LONG_WORK:
+                with gil:
+                    PyErr_CheckSignals()
+        return 0
 
     cdef void _add_blocks(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column

@@ -44,5 +44,5 @@ cdef class Newton:
     cdef void _move(self, double share) noexcept nogil
     cdef int _measure(self, const double[:, :, :] states, Precision precision) except -1 nogil
     cdef double _excess(self) noexcept nogil
-    cdef bint _is_rounding(self) noexcept nogil
-    cdef void _rounding(self) noexcept nogil
+    cdef bint _is_rounding(self) except -1 nogil
+    cdef int _rounding(self) except -1 nogil

@@ -52,7 +52,6 @@ cdef class Newton:
             self.residual, self.noise = np.empty((2, room, self.stages, 1))
         if self.values is None or width != self.values.shape[2]:
             self.values, self.changes = np.empty((room, self.stages, width)), np.empty((room, width - 1))
-            self.matrix.reserve(width)
         if dt != self.dt:
             self.dt, self.is_factorised = dt, False
             for i in range(self.stages):
@@ -295,7 +294,7 @@ cdef class Newton:
                 worst = max(worst, self.moved[block] / max(self.allowed[block], 1e-300))
         return worst
 
-    cdef bint _is_rounding(self) noexcept nogil:
+    cdef bint _is_rounding(self) except -1 nogil:
         """Whether the last change is no more than rounding explains."""
         cdef Py_ssize_t block, row, stage, splines = self.table.size
         cdef double largest
@@ -308,7 +307,7 @@ cdef class Newton:
             self.allowed[block] += 10 * largest
         return self._excess() <= 1
 
-    cdef void _rounding(self) noexcept nogil:
+    cdef int _rounding(self) except -1 nogil:
         """Into `noise`: the change that errors of ten units in the last place of each term would cause."""
         cdef Py_ssize_t row, stage
         cdef unsigned int bits = 1
@@ -322,7 +321,7 @@ cdef class Newton:
                 bits = 1664525u * bits + 1013904223u
                 units = 0 if row >= self.size else 10 if bits >> 31 else -10
                 self.noise[row, stage, 0] = units * DBL_EPSILON * self.vector[row]
-        self.matrix.solve(self.noise, 0)
+        return self.matrix.solve(self.noise, 0)
 
 
 cdef void _block_scales(const double[:, ::1] weights, Py_ssize_t splines, double[::1] scale) noexcept nogil:
