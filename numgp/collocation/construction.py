@@ -33,7 +33,7 @@ Values = Mapping[tuple[str, int], Expr]
 """A field's value on some sides, each named by its axis and end."""
 
 _SAMPLES = 128
-_ROUGH = 1e-6
+_ROUGH = 1e-6  # of the range of side values: a larger tail of their series is a kink, and not rounding
 
 
 @dataclass(frozen=True)

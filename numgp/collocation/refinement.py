@@ -39,12 +39,12 @@ from numgp.problem.symbols import Jet, jets, partial
 MAX_ROWS = 6000
 """Readings and conditions together. Their covariance matrix takes 290 MB."""
 
-_TRAINING_CONSTRAINTS = 600
+_TRAINING_CONSTRAINTS = 600  # With the readings below, a step of training takes about a second.
 TRAINING_READINGS = 800
 _MOST_CHOSEN = 2500  # constraints, when the number of points is not given
 _SETTLED = 1e-3  # of a field's spread
 _PROBES = 199
-_USABLE = 0.03
+_USABLE = 0.03  # of a spread, or of the terms of an equation: an error that would show in a plot
 _CHANCE = 2.0  # a difference in the log probability of the readings that chance gives
 
 

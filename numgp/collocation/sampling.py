@@ -32,7 +32,7 @@ from numgp.posterior.fitted import Fitted, unit_rows
 from numgp.posterior.scalars import KernelExpansion, SampledScalars
 from numgp.problem.known import Uncertain
 
-MAX_SCALARS = 12
+MAX_SCALARS = 12  # The emulator's first nodes, each a whole fit, grow with the square of their number.
 _ROUNDS = 16
 _AGREEMENT = 0.15  # the standard deviation of the emulator's error at outlying places, in log probability
 _STEPS = 8

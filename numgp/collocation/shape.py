@@ -24,7 +24,7 @@ from numgp.problem.parser import Relation
 from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.splines import Axis
 
-_INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}
+_INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}  # to about 1000 splines
 _MEMBERS = 512
 _ROUGH = 3.0  # a weight's own move, in standard deviations of its posterior
 

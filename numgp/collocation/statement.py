@@ -21,7 +21,7 @@ from numgp.problem.potentials import Potential
 from numgp.problem.problem import Condition, Problem, check_names
 from numgp.problem.symbols import TIME, Jet, jets, names
 
-MAX_COORDINATES = 4
+MAX_COORDINATES = 4  # No affordable number of collocation points fills more.
 
 
 @dataclass(frozen=True)

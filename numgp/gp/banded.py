@@ -27,7 +27,7 @@ from numgp.splines import DEGREE
 
 _ORDERS = (4, 2)  # the family: no chain is a squared exponential, so nu = 7/2 is the smooth member
 _WORTH = 3.0  # Log evidence that it takes to add knots.
-_MOST_KNOTS = 400_000
+_MOST_KNOTS = 400_000  # which bounds the memory of the factor
 _TAIL = 1e-3  # A column of the factor ends where it falls below this share of the std.
 
 

@@ -19,7 +19,7 @@ from numgp.gp.training import cholesky
 from numgp.splines import DEGREE
 
 FEW = 120
-"""Up to this many readings are used as they are."""
+"""Up to this many readings are used as they are, since the search for a mesh would cost more than it saves."""
 
 MOST_ROWS = 1100
 """Training on more rows than this takes tens of seconds."""

@@ -23,10 +23,10 @@ Moments = Callable[[Array], tuple[Array, Array, float]]
 """intervals -> mean (G,), covariance (G, G) and prior variance on grid(box, intervals)."""
 
 _TOLERANCE = 2e-3  # of the band
-_DROPPED_VARIANCE = 1e-5
-_CLEARLY_COARSER = 0.85
+_DROPPED_VARIANCE = 1e-5  # of the total: its root is about the tolerance above
+_CLEARLY_COARSER = 0.85  # A mesh that is nearer to the finest agrees with it whether or not that has converged.
 _FIRST_INTERVALS = {1: 48, 2: 19, 3: 4}
-_MOST_NODES = {1: 1100, 2: 1700, 3: 2200}
+_MOST_NODES = {1: 1100, 2: 1700, 3: 2200}  # Their covariance is factorised in under a second.
 
 
 def clamped_knots(box: Array, intervals: Iterable[int]) -> tuple[Array, ...]:
