@@ -94,7 +94,7 @@ def parameter_functions(statement: Statement) -> Draft:
                 draft.formulas[name] = sympy.Float(draft.tables[name].mean.item())
                 continue
         elif isinstance(value, Data):
-            measured = measured_field(name, value, statement.box, statement.periodic)[0]
+            measured = measured_field(name, value, _holding(statement, value), statement.periodic)[0]
             draft.sources[name], axes = (
                 replace(measured, factor=csc_array(measured.factor).toarray()),
                 measured.coordinates,
@@ -306,3 +306,12 @@ def _extent(arguments: Sequence[Expr], box: Box) -> Array:
     grid = np.meshgrid(*(np.linspace(*ends, 9) for ends in box.values()))
     values = evaluate(arguments, coordinate_values(dict(zip(box, grid, strict=True))), grid[0].shape)
     return np.array([(each.min(), each.max()) for each in values])
+
+
+def _holding(statement: Statement, data: Data) -> Box:
+    """The box of a fit, widened to hold a parameter's readings. It is often only the extent of some other readings."""
+    box = dict(statement.box)
+    for axis, places in data.coordinates.items():
+        if axis not in statement.periodic:
+            box[axis] = min(box[axis][0], places.min()), max(box[axis][1], places.max())
+    return box

@@ -237,3 +237,10 @@ def test_a_saved_regression_predicts_the_same(count, tmp_path):
     solution.save(tmp_path / "fit.npz")
     u, again = (each.predict("u_x", x=2 * LINE) for each in (solution, ng.load(tmp_path / "fit.npz")))
     np.testing.assert_allclose([again.mean, again.std, *again.sample(2)], [u.mean, u.std, *u.sample(2)], atol=1e-4)
+
+
+def test_a_measured_source_may_reach_beyond_the_domain():
+    x = np.linspace(-0.5, 1.5, 41)
+    source = ng.Data(np.pi**2 * np.sin(np.pi * x), x=x, noise_std=0.01)
+    problem = ng.Problem("-u_xx = f", domain={"x": (0, 1)}, boundary={"x": "u = 0"}, params={"f": source})
+    assert ng.fit({}, problem).predict("u", x=0.5).mean == pytest.approx(1, abs=3e-3)
