@@ -12,13 +12,13 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array, Orders, Points
-from numgp.problem.program import _CALLS, Program
+from numgp.problem.program import UFUNCS, Program
 from numgp.problem.symbols import Jet, jets, partial
 
 Tree = Any
 """An expression that can be saved: a number, a symbol's name, or (function name, *arguments)."""
 
-_HEADS = {head.__name__: head for head in _CALLS}
+_HEADS = {head.__name__: head for head in UFUNCS}
 
 
 def to_tree(expression: Expr) -> Tree:

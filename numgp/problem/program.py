@@ -15,7 +15,9 @@ from numgp.problem import symbols
 from numgp.problem.symbols import Jet, partial
 from numgp.problem.tape import either, is_less
 
-_CALLS: dict[type, np.ufunc] = {
+UFUNCS: dict[type, np.ufunc] = {
+    sympy.Add: np.add,
+    sympy.Mul: np.multiply,
     sympy.Pow: np.power,
     sympy.exp: np.exp,
     sympy.log: np.log,
@@ -103,9 +105,9 @@ class Program:
         elif node.is_Mul:
             cell, *others = (self._compile(argument, seen) for argument in node.args)
             for other in others:
-                cell = self._call(np.multiply, cell, other)
+                cell = self._call(UFUNCS[node.func], cell, other)
         else:
-            cell = self._call(_CALLS[node.func], *(self._compile(argument, seen) for argument in node.args))
+            cell = self._call(UFUNCS[node.func], *(self._compile(argument, seen) for argument in node.args))
         seen[node] = cell
         return cell
 
