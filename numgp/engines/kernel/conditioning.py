@@ -61,7 +61,7 @@ def data_covariance(prior: StepPrior, data: StepData) -> Any:
     return blocks * (1 + JITTER * np.eye(data.mean.size)) + anp.diag(noise_std**2)
 
 
-def marginal_likelihood(cov: Array, data: StepData) -> Any:
+def training_objective(cov: Array, data: StepData) -> Any:
     """½ μᵀ K⁻¹ μ + ½ tr(K⁻¹ Σ) + ½ log |2π K|, less the same for the conditions alone.
 
     That is -log p(artificial data | conditions), averaged over y. Without the trace, a mean that is smoother than its
@@ -72,9 +72,8 @@ def marginal_likelihood(cov: Array, data: StepData) -> Any:
         factor = data.factor[:count]
         return anp.sum(factor * anp.linalg.solve(cov[:count, :count], factor)) if factor.any() else 0.0
 
-    return (
-        negative_log_likelihood(cov, data.mean, data.conditions) + (trace(data.mean.size) - trace(data.conditions)) / 2
-    )
+    at_mean = negative_log_likelihood(cov, data.mean, data.conditions)
+    return at_mean + (trace(data.mean.size) - trace(data.conditions)) / 2
 
 
 def trained(prior: StepPrior, data: StepData, box: Array, spreads: Mapping[str, float], sites: int) -> StepPrior:
@@ -95,7 +94,7 @@ def trained(prior: StepPrior, data: StepData, box: Array, spreads: Mapping[str, 
         return StepPrior(moved, anp.exp(theta[ends[-1] :]))
 
     def likelihood(theta: Array) -> Any:
-        return marginal_likelihood(data_covariance(prior_at(theta), data), data)
+        return training_objective(data_covariance(prior_at(theta), data), data)
 
     if prior.noise_std is None:
         # Artificial data are values of a smooth function, so their noise is far below that of readings.

@@ -33,9 +33,9 @@ from numgp.problem.evolution import Evolution
 from numgp.problem.symbols import TIME, Jet
 from numgp.schemes import Multistep
 
-# The artificial data for a field unless they are given, by the number of axes: a step then takes a second at most.
+# The artificial data for a field unless they are given, by the number of axes. The cost grows with their cube.
 _POINTS = {1: 50, 2: 64, 3: 125}
-# With more data in a step, its training takes minutes and gigabytes.
+# Training holds dozens of arrays as large as K, and each has 72 MB with so many data.
 _MOST_DATA = 3000
 # Unless dt is given: the fewest steps, and how many stand for one of the reference run, whose order is far higher.
 _FEWEST_STEPS, _STEPS_FOR_ONE = 50, 4
@@ -99,9 +99,6 @@ class KernelEngine(Engine[KernelResolution]):
         assert isinstance(reference, Trajectory)
         return Checked(run, Difference(run.trajectory, reference), size)
 
-    def check(self, inputs: Inputs) -> None:
-        self.galerkin.check(inputs)
-
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, KernelRun)
         assert run.prior.noise_std is not None
@@ -128,7 +125,8 @@ class KernelEngine(Engine[KernelResolution]):
     def _distance(self, run: Run, reference: Trajectory | Stopped) -> float:
         """The largest root-mean-square difference in a state, relative to its spread over space and time."""
         if isinstance(reference, Stopped):
-            raise Stopped(StepFailure(str(reference.cause)), reference.time, run)
+            cause = StepFailure(f"in the Galerkin run that measures its error, {reference.cause}")
+            raise Stopped(cause, reference.time, run)
         times = run.trajectory.times[:: -max(1, run.trajectory.times.size // _COMPARED_TIMES)][::-1]
         own, true = (self._states(trajectory, times) for trajectory in (run.trajectory, reference))
         largest, spreads = np.abs(true).max(), true.std(axis=(1, 2))
