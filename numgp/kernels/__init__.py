@@ -1,7 +1,7 @@
 """Covariance functions, with their derivatives in both arguments."""
 
 from numgp.kernels.base import Custom, Kernel, Product, Sum, as_kernel
-from numgp.kernels.network import NeuralNetwork
+from numgp.kernels.neural_network import NeuralNetwork
 from numgp.kernels.stationary import Matern, Periodic, RationalQuadratic, SquaredExponential
 
 __all__ = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from threading import Lock
 from typing import TypeGuard
 
 import numpy as np
@@ -47,6 +48,8 @@ _MARGIN = 10
 _UNSTABLE = 100
 # Runs are compared at so many times, and points in all.
 _COMPARED_TIMES, _COMPARED_POINTS = 50, 400
+# Autograd numbers its traces with one counter for all threads.
+_ONE_AT_A_TIME = Lock()
 
 
 class KernelEngine(Engine[KernelResolution]):
@@ -87,7 +90,8 @@ class KernelEngine(Engine[KernelResolution]):
         return KernelResolution(goal, self.scheme, dt, self.points)
 
     def run(self, inputs: Inputs, resolution: KernelResolution) -> KernelRun:
-        return Stepping(self.ivp, inputs, resolution).run()
+        with _ONE_AT_A_TIME:
+            return Stepping(self.ivp, inputs, resolution).run()
 
     def error(self, run: Run) -> Checked:
         """The reference is made finer until its own error is small beside the one it measures, or is within rtol."""
