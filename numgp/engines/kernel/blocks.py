@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,16 @@ class PointOutputs:
 
 
 def at_points(
-    sets: Sequence[tuple[Output, Array]], inputs: Inputs, time: float, ids: Array = NO_LATENTS
+    sets: Sequence[tuple[Output, Array]],
+    inputs: Inputs,
+    time: float,
+    ids: Array = NO_LATENTS,
+    levels: Mapping[str, float] = MappingProxyType({}),
 ) -> PointOutputs:
-    """Outputs at their points (n_i, d), one below the other, for the step that ends at `time` and the latents `ids`."""
+    """Outputs at their points (n_i, d), one below the other, for the step that ends at `time` and the latents `ids`.
+
+    `levels` are the constant means of priors, and else zero.
+    """
     space, ends = [name for name in inputs.box if name != TIME], np.cumsum([len(x) for _, x in sets])
     shape = (ends[-1], 1 + max((term.copy for output, _ in sets for term in output), default=0))
     factors: dict[str, dict[Orders, Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(shape)))
@@ -60,6 +68,7 @@ def at_points(
                 known[rows, 1 + own] += values[:, None] * _deviations(inputs, term.jet, points(term.lag), ids[own])
             else:
                 factors[term.jet.name][term.jet.orders(space)][rows, term.copy] += values
+                known[rows, 0] += 0.0 if term.jet.by else values * levels.get(term.jet.name, 0.0)
     distinct, index = np.unique(np.vstack([x for _, x in sets]), axis=0, return_inverse=True)
     return PointOutputs(distinct, index.ravel(), factors, known)
 

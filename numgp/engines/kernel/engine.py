@@ -31,7 +31,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Trajectory, unit
 from numgp.problem.evolution import Evolution
-from numgp.problem.symbols import TIME, Jet
+from numgp.problem.symbols import TIME, Diff, Jet, jets
 from numgp.schemes import Multistep
 
 # The artificial data for a field unless they are given, by the number of axes. The cost grows with their cube.
@@ -60,7 +60,7 @@ class KernelEngine(Engine[KernelResolution]):
     def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
         super().__init__(ivp, options)
         assert isinstance(ivp.dynamics, Evolution)
-        self.evolution = ivp.dynamics
+        self.evolution, scope = ivp.dynamics, ivp.dynamics.scope
         # Of the schemes that damp what they cannot follow, this is the cheapest that does not also damp a wave away.
         self.scheme = scheme = options.scheme or schemes.radau(3)
         fallback = max(options.points.values(), default=_POINTS[len(ivp.dynamics.space)])
@@ -77,6 +77,14 @@ class KernelEngine(Engine[KernelResolution]):
                 f"and sides have {size}. Take fewer points, or a scheme with fewer stages."
             )
         self.galerkin = GalerkinEngine(ivp, Options())
+        fluxes = (flux.args[0] for item in ivp.dynamics.equations.values() for flux in item.rate.atoms(Diff))
+        held = {name for flux in fluxes for jet in jets(flux) for name in (jet.name, *scope.inputs.get(jet.name, ()))}
+        for name, rules in zip(ivp.dynamics.space, self.galerkin.problem.breakpoints.mesh_rules, strict=True):
+            if name in held and (rules.layers.size > 2 or rules.seam):
+                raise InputError(
+                    f"A coefficient inside diff jumps along {name}. The solution has a kink there, which no kernel "
+                    "holds. Leave out propagate='frozen'."
+                )
 
     def resolve(self, goal: Goal) -> KernelResolution:
         reference = self._rough_reference

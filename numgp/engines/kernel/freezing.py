@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import sympy
 from sympy import Expr
@@ -48,9 +48,24 @@ def freeze(expression: Expr, unknowns: Collection[str]) -> Expr:
     return expression.xreplace(frozen)
 
 
-def linear_form(expression: Expr, unknowns: Collection[str], random: Collection[str]) -> LinearForm:
-    """An expression with its coefficients frozen. A product θ u with a `random` input becomes θ̄ u + δθ μ."""
-    linear, held = freeze(expression, unknowns), [jet for jet in jets(expression) if jet.name in unknowns]
+def tangent(expression: Expr, unknowns: Collection[str]) -> Expr:
+    """f(u) → f(μ) + f'(μ) (u - μ), for a condition. No factor dt makes that settle from step to step if it is frozen."""
+    held = [jet for jet in jets(expression) if jet.name in unknowns]
+    if is_affine(expression, held):
+        return expression
+    frozen = {jet.symbol: frozen_jet(jet).symbol for jet in held}
+    changes = (partial(expression, jet).xreplace(frozen) * (jet.symbol - frozen[jet.symbol]) for jet in held)
+    return sympy.Add(expression.xreplace(frozen), *changes)
+
+
+def linear_form(
+    expression: Expr,
+    unknowns: Collection[str],
+    random: Collection[str],
+    linearise: Callable[[Expr, Collection[str]], Expr] = freeze,
+) -> LinearForm:
+    """An expression made linear. A product θ u with a `random` input becomes θ̄ u + δθ μ."""
+    linear, held = linearise(expression, unknowns), [jet for jet in jets(expression) if jet.name in unknowns]
     at_mean = expression.xreplace({jet.symbol: frozen_jet(jet).symbol for jet in held})
     form = {jet: partial(linear, jet) for jet in held}
     form[ONE] = linear.xreplace({jet.symbol: sympy.S.Zero for jet in held})

@@ -20,7 +20,7 @@ from numgp.engines.kernel.conditioning import (
     posterior_mean,
     trained,
 )
-from numgp.engines.kernel.freezing import frozen_jet, frozen_rates, linear_form
+from numgp.engines.kernel.freezing import frozen_jet, frozen_rates, linear_form, tangent
 from numgp.engines.kernel.outputs import STREAM, Output, StepOutputs
 from numgp.engines.kernel.states import State, grid, nodes, refined
 from numgp.gp.random_field import RandomField
@@ -29,6 +29,9 @@ from numgp.inputs.latents import Inputs
 from numgp.problem.evolution import Evolution
 from numgp.problem.symbols import Jet
 from numgp.schemes import Scheme
+
+# Of a field's level. A field that is constant to rounding must still be free to move.
+_LEAST_SPREAD = 1e-6
 
 
 class FrozenStep:
@@ -41,7 +44,7 @@ class FrozenStep:
         self.outputs = outputs = StepOutputs(evolution, frozen_rates(evolution, random), scheme, dt)
 
         def at_levels(residual: Expr) -> list[Output]:
-            form = linear_form(evolution.strong(residual), evolution.unknowns, random)
+            form = linear_form(evolution.strong(residual), evolution.unknowns, random, tangent)
             return [outputs.apply(form, level) for level in outputs.levels]
 
         steady = {name: equation.rate for name, equation in evolution.equations.items() if not equation.evolves}
@@ -81,12 +84,14 @@ class FrozenStep:
         That has further columns, for latents of its own. The prior is returned as it was trained.
         """
         inputs, fields = self._with_frozen(inputs, past[0]), self.outputs.levels[-1].fields
-        data = self._data(past, sites, inputs, time, ids)
-        prior = trained(prior, data, self.box, self._spreads(past[0], inputs.duration), max(self.points.values()))
+        levels = {name: level for name, level in past[0].levels.items() if name not in self.evolution.flow}
+        data = self._data(past, sites, inputs, time, ids, levels)
+        spreads = self._spreads(past[0], levels, inputs.duration)
+        prior = trained(prior, data, self.box, spreads, max(self.points.values()))
         lower = cholesky(data_covariance(prior, data))
 
         def predicted(x: Array) -> tuple[PointOutputs, Array, Array]:
-            new = at_points([(output, x) for output in fields.values()], inputs, time, ids)
+            new = at_points([(output, x) for output in fields.values()], inputs, time, ids, levels)
             q = covariance(prior.kernels, data.rows, new)
             return new, q, (new.known[:, 0] + posterior_mean(q, lower, data.mean))[:, None]
 
@@ -110,12 +115,18 @@ class FrozenStep:
         return inputs.with_random({name: RandomField.known(space, state.mesh, mean) for name, mean in means.items()})
 
     def _data(
-        self, past: Sequence[State], sites: Mapping[str, Array], inputs: Inputs, time: float, ids: Array
+        self,
+        past: Sequence[State],
+        sites: Mapping[str, Array],
+        inputs: Inputs,
+        time: float,
+        ids: Array,
+        levels: Mapping[str, float],
     ) -> StepData:
         """Zeros for the residuals of the conditions, and then the past states at the sites."""
         old, states = self.outputs.old, list(self.evolution.states)
         inside = [*self.constraints, *((name, output) for name, _, output in old)]
-        rows = at_points([*self.sides, *((output, sites[name]) for name, output in inside)], inputs, time, ids)
+        rows = at_points([*self.sides, *((output, sites[name]) for name, output in inside)], inputs, time, ids, levels)
         values, artificial = -rows.known, np.vstack([past[lag - 1].at(name, sites[name]) for name, lag, _ in old])
         values[-len(artificial) :] += artificial
         numbers = np.concatenate([np.full(len(sites[name]), states.index(name)) for name, _, _ in old])
@@ -128,9 +139,13 @@ class FrozenStep:
         lines = [low + (high - low) * (np.arange(count) + 0.5) / count for low, high in self.box]
         return grid([*lines[:axis], self.box[axis, end : end + 1], *lines[axis + 1 :]])
 
-    def _spreads(self, state: State, duration: float) -> dict[str, float]:
-        """The typical size of each prior: that of its field, with the band. A field at rest borrows one."""
-        sizes = {name: _typical(weights) for name, weights in state.weights.items()}
+    def _spreads(self, state: State, levels: Mapping[str, float], duration: float) -> dict[str, float]:
+        """The typical size of each prior: that of its field about the level, with the band. One at rest borrows."""
+        sizes = {
+            name: math.hypot(_typical(weights[:, :1] - levels.get(name, 0.0)), _typical(weights[:, 1:]))
+            for name, weights in state.weights.items()
+        }
+        sizes = {name: max(size, _LEAST_SPREAD * abs(levels.get(name, 0.0))) for name, size in sizes.items()}
         for name, rate in self.evolution.velocities.items():
             sizes[name], sizes[rate] = sizes[name] or sizes[rate] * duration, sizes[rate] or sizes[name] / duration
         spreads = {name: size or max(sizes.values()) or 1.0 for name, size in sizes.items()}

@@ -15,7 +15,7 @@ from numgp.posterior.trajectory import Mesh
 from numgp.posterior.windows import padded
 from numgp.splines import Axis, along, design_matrix
 
-# The share of a field's largest value by which splines may miss it: a hundred steps add up to the default rtol.
+# The share of a field's range by which splines may miss it: a hundred steps add up to the default rtol.
 _TOLERANCE = 1e-6
 # k - qᵀ K⁻¹ q is dense among the splines of all fields. With these it takes about as long as a step's training.
 _MOST_SPLINES, _MOST_IN_ALL = 800, 2400
@@ -40,6 +40,11 @@ class State:
     @property
     def width(self) -> int:
         return max(columns.shape[1] for columns in self.weights.values())
+
+    @property
+    def levels(self) -> dict[str, float]:
+        """Of each field's mean, the value nearest to zero."""
+        return {name: float(np.clip(0.0, w[:, 0].min(), w[:, 0].max())) for name, w in self.weights.items()}
 
     def at(self, name: str, x: Array) -> Array:
         """The columns of a field at points (n, d)."""
@@ -87,7 +92,8 @@ def refined(mesh: Mesh, means: Callable[[Array], Mapping[str, Array]], allowed: 
         between = grid([_middles(axis) for axis in mesh])
         count, values = len(between), means(np.vstack([between, nodes(mesh)]))
         state = State.through(mesh, {name: column[count:] for name, column in values.items()})
-        limits = {name: max(allowed.get(name, 0.0), _TOLERANCE * np.abs(v).max()) or 1.0 for name, v in values.items()}
+        ranges = {name: np.ptp(v) + _TOLERANCE * np.abs(v).max() for name, v in values.items()}
+        limits = {name: max(allowed.get(name, 0.0), _TOLERANCE * size) or 1.0 for name, size in ranges.items()}
         misses = [np.abs(state.at(name, between) - v[:count]) / limits[name] for name, v in values.items()]
         errors = np.max(misses, axis=0).reshape([axis.widths.size for axis in mesh])
         # The error of one interval spreads to its neighbours, so only the worst are halved at a time.

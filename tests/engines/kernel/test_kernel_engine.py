@@ -162,6 +162,21 @@ def test_defaults():
     assert relative_error(solution.predict("u", t=0.77, x=X).mean, np.sin(2 * PI * (X - 0.77))) < 1e-3
 
 
+@pytest.mark.parametrize("condition", ["u_x + u**4 = 17", "u**3 = 8"])
+def test_a_nonlinear_side_settles(condition):
+    sides = {"x-": "u = 1", "x+": condition}
+    problem = ng.Problem("u_t = u_xx", domain=UNIT, boundary=sides)
+    solution = ng.solve(problem, {"u": "1 + x + 0.5*sin(pi*x)"}, t_end=1, **SMALL)
+    assert solution.predict("u", t=1, x=X).mean == pytest.approx(1 + X, abs=2e-3)
+
+
+def test_a_small_change_on_a_large_level():
+    problem = ng.Problem("u_t = 0.1*u_xx", domain=UNIT, boundary={"x": "u = 1e5"})
+    solution = ng.solve(problem, {"u": "1e5 + sin(pi*x)"}, t_end=0.5, **SMALL)
+    exact = np.exp(-0.05 * PI**2) * np.sin(PI * X)
+    assert solution.predict("u", t=0.5, x=X).mean - 1e5 == pytest.approx(exact, abs=1e-3)
+
+
 def test_a_field_without_a_time_derivative():
     problem = ng.Problem(["u_t = -v", "v - v_xx = u"], domain={"x": (0, 2 * PI)}, boundary={"x": "periodic"})
     solution = ng.solve(problem, {"u": "sin(x)"}, t_end=0.32, scheme="bdf-2", **SMALL)
@@ -240,6 +255,7 @@ READING = {"u": ng.Data([0.5], x=[0.5], t=[0.1], noise_std=0.1)}
     [
         (ng.Problem("u_t + u*u_x = 0", **RING), {}, "shock"),
         (ng.Problem("u_t - u_xxt + u_x = 0", **RING), {}, "solved for u_t"),
+        (heat("u_t = diff(where(x < 0.5, 1, 3)*u_x, x)"), {}, "jumps"),
         (ng.Problem(["u_t = -v", "v - v_xx = u"], **RING), {"scheme": "adams-moulton-3"}, "no time derivative"),
         (ng.Problem("u_t = u_xx", domain=UNIT), {}, "condition"),
         (heat(), {"kernel": ng.kernels.Matern(nu=1.5)}, "smoother kernel"),
