@@ -68,6 +68,9 @@ def __getattr__(name: str) -> Any:
     try:
         found = getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"numgp.{name}")
     finally:
+        # This pair moves them to the oldest generation unsearched.
+        gc.freeze()
+        gc.unfreeze()
         if was_collecting:
             gc.enable()
     globals()[name] = found

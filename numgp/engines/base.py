@@ -159,9 +159,7 @@ class Engine(ABC, Generic[R]):
             try:
                 outcomes.append(as_member(self.values(inputs.at(row), resolution)))
             except Stopped as stop:
-                if stop.is_final:
-                    raise Stopped(stop.cause, stop.time, None) from None
-                outcomes.append(Stopped(stop.cause, stop.time, stop.run and as_member(stop.run)))
+                outcomes.append(stopped_member(stop))
         return outcomes
 
     def values(self, inputs: Inputs, resolution: R) -> Run:
@@ -203,6 +201,13 @@ def as_member(run: Run) -> Run:
     """A run at one vector of latents as a run of one member."""
     trajectory = run.trajectory if run.trajectory.width == 1 else run.trajectory.first_column()
     return replace(run, inputs=run.inputs.at(run.inputs.nominal[None]), trajectory=trajectory, windows=())
+
+
+def stopped_member(stop: Stopped) -> Stopped:
+    """The same for one that has stopped. A final stop is raised."""
+    if stop.is_final:
+        raise Stopped(stop.cause, stop.time, None) from None
+    return Stopped(stop.cause, stop.time, stop.run and as_member(stop.run))
 
 
 def value_range(values: Sequence[float] | Array, style: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import sympy
+import sympy.tensor.tensor  # SymPy loads it at the first sum; here it falls in the pause of the garbage collector.
 from sympy import Expr, Symbol
 
 from numgp.arrays import Orders

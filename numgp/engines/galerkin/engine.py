@@ -21,13 +21,14 @@ from numgp.engines.base import (
     StepFailure,
     Stopped,
     as_member,
+    stopped_member,
     unless_stopped,
     value_range,
 )
 from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.breakpoints import find_breakpoints
 from numgp.engines.galerkin.first_weights import check_divergence
-from numgp.engines.galerkin.march import Derivative, March, march
+from numgp.engines.galerkin.march import Derivative, March, march, march_together
 from numgp.engines.galerkin.mesh_control import (
     AdaptiveMeshes,
     CountedMeshes,
@@ -81,6 +82,13 @@ class GalerkinEngine(Engine[SplineResolution]):
 
     def values(self, inputs: Inputs, resolution: SplineResolution) -> SplineRun:
         return march(self.problem, inputs, resolution, Derivative.NONE)
+
+    def members(self, inputs: Inputs, resolution: SplineResolution) -> list[Run | Stopped]:
+        if len(self.ivp.dynamics.space) > 1:
+            # There each run holds a large factorisation, and gains nothing from company.
+            return super().members(inputs, resolution)
+        outcomes = march_together(self.problem, [inputs.at(row) for row in inputs.nominal], resolution, Derivative.NONE)
+        return [stopped_member(item) if isinstance(item, Stopped) else as_member(item) for item in outcomes]
 
     def error(self, run: Run) -> Checked:
         assert isinstance(run, SplineRun)

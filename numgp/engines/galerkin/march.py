@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 
 from numgp import progress
 from numgp.engines.active_latents import ActiveLatents
-from numgp.engines.base import MAX_STEPS, StepFailure, Stopped
+from numgp.engines.base import StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.first_weights import initial_weights
 from numgp.engines.galerkin.grid.adapter import GridStepper
@@ -30,7 +31,7 @@ from numgp.engines.galerkin.step_control import AdaptiveSteps, step_control
 from numgp.engines.galerkin.step_formula import formula_of, lets_stiff_modes_ring, radau_above
 from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import System
-from numgp.engines.galerkin.trials import Trials
+from numgp.engines.galerkin.trials import Trials, take
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
@@ -38,6 +39,8 @@ from numgp.problem.symbols import names
 
 # The share of a run in which a sudden start may settle.
 _SETTLING = 1e-3
+# Each may quarter an interval, so these reach the narrowest from any mesh.
+_MOST_REFINEMENTS = 12
 
 
 class Derivative(Enum):
@@ -50,12 +53,30 @@ class Derivative(Enum):
 
 def march(problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, derivative: Derivative) -> SplineRun:
     """Run from the start to the end."""
+    (outcome,) = march_together(problem, [inputs], resolution, derivative)
+    if isinstance(outcome, Stopped):
+        raise outcome
+    return outcome
+
+
+def march_together(
+    problem: WeakProblem, inputs: Sequence[Inputs], resolution: SplineResolution, derivative: Derivative
+) -> list[SplineRun | Stopped]:
+    """Independent runs, each with its own steps and meshes. Their trials are taken in rounds."""
     # Overflow is an ordinary way for a trial step to fail, and the step tests its own results.
     with np.errstate(all="ignore"):
         try:
-            return March(problem, inputs, resolution, derivative).run()
+            going = marches = [March(problem, item, resolution, derivative) for item in inputs]
         except StepFailure as failure:
-            raise Stopped(failure, inputs.span[0], None) from None
+            raise Stopped(failure, inputs[0].span[0], None) from None
+        try:
+            while going := [item for item in going if item.advance()]:
+                take([item.trials for item in going])
+                progress.advance_to(going[0].time)
+        except KeyboardInterrupt as interrupt:
+            for item in going:
+                item.cause = interrupt
+        return [item.outcome() for item in marches]
 
 
 def stepper_for(system: System, inputs: Inputs) -> Stepper:
@@ -66,11 +87,13 @@ def stepper_for(system: System, inputs: Inputs) -> Stepper:
 
 
 class March:
+    """One run. Its next trial goes from `time` to `end`. If it stops short, it has a `cause`."""
+
     def __init__(
         self, problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, derivative: Derivative
     ) -> None:
         self.problem, self.system, self.inputs, self.resolution = problem, problem.system, inputs, resolution
-        self.time = self.calm_since = inputs.span[0]
+        self.time = self.end = self.calm_since = inputs.span[0]
         system, scheme, seen = problem.system, resolution.scheme, problem.breakpoints.in_time
         # A step that stays the same keeps its factorisation.
         inertia = (1.3 if len(system.evolution.space) == 1 else 2.0) if system.has_fixed_operator else 1.0
@@ -93,6 +116,9 @@ class March:
         self.settling = _SETTLING * inputs.duration
         self.start: History | None = None
         self.history: History | None = None
+        self.tried: StepPolynomial | None = None
+        self.cause: BaseException | None = None
+        self.refinements = 0
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
         lifetimes = inputs.lifetimes(set().union(*map(names, system.integrands)))
         self.latents = ActiveLatents(lifetimes if derivative is Derivative.WHOLE else lifetimes[:0])
@@ -102,20 +128,21 @@ class March:
     def columns(self) -> Columns | None:
         return Columns(self.latents.ids) if self.has_columns else None
 
-    def run(self) -> SplineRun:
-        end, milestone, taken = self.inputs.span[1], self.time, 0
+    def advance(self) -> bool:
+        """Judge the trial that has been taken, and prepare the next. Return whether there is one."""
         try:
-            mesh = self.first_mesh()
-            while self.time < end:
-                mesh, taken = self.advance(mesh), taken + 1
-                progress.advance_to(self.time)
-                if taken % 1000 == 0 and isinstance(self.steps, AdaptiveSteps):
-                    if taken + 1000 * (end - self.time) / (self.time - milestone) > MAX_STEPS:
-                        raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
-                    milestone = self.time
-        except (StepFailure, KeyboardInterrupt) as cause:
-            raise Stopped(cause, self.time, self.recorder.finish(self.latents.ids, self.scale.overall())) from None
+            mesh = self.judge() if self.stepper.mesh else self.first_mesh()
+            if self.time < self.inputs.span[1]:
+                self.prepare(mesh)
+                return True
+        except StepFailure as failure:
+            self.cause = failure
+        return False
+
+    def outcome(self) -> SplineRun | Stopped:
         run = self.recorder.finish(self.latents.ids, self.scale.overall())
+        if self.cause:
+            return Stopped(self.cause, self.time, run)
         assert run is not None
         return run
 
@@ -140,51 +167,13 @@ class March:
             self.start = History(self.stepper.mesh, [0.0], watched[:, None], None)
         return self.stepper.mesh
 
-    def advance(self, mesh: Mesh) -> Mesh:
-        """Take one step, shorter or on a finer mesh until it is good. Return the mesh for the next."""
-        steps, meshes, stepper, trials, refinements, polynomial = (
-            self.steps,
-            self.meshes,
-            self.stepper,
-            self.trials,
-            0,
-            None,
-        )
-        while True:
-            dt, end = steps.propose(self.time)
-            if (mesh := meshes.planned(end - dt / 2) or mesh) is not stepper.mesh:
-                stepper.use(mesh)
-            self.latents.admit(end)
-            try:
-                polynomial = self.attempt(dt, polynomial)
-            except StepFailure:
-                if steps.shorten(0.3):
-                    continue
-                raise
-            # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
-            leeway = max(1.0, (self.settling / (end - self.calm_since)) ** 0.5)
-            excess, errors = trials.excess, meshes.errors(mesh, stepper.errors)
-            finer = meshes.finer(mesh, errors, leeway) if refinements < 12 else None
-            if (excess > leeway or finer) and self.history is None:
-                self.scale.allow_rounding(stepper.rounding())
-            factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
-            if finer:
-                mesh, refinements = finer, refinements + 1
-            if excess > leeway and not steps.shorten(factor):
-                if self.time - self.calm_since > 10 * dt:
-                    raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
-                # The start is more sudden than these times can tell. The check of the run will say if that matters.
-                excess, factor = leeway, 1.0
-            if excess <= leeway and not finer:
-                break
-        steps.advance(factor)
-        self.scale.record(dt)
-        self.accept(trials.history, polynomial, end)
-        return meshes.next(mesh, errors, leeway)
-
-    def attempt(self, dt: float, tried: StepPolynomial | None) -> StepPolynomial:
-        """One step on the stepper's mesh. Newton's method starts from what was `tried`, or else from the guide."""
-        formula, columns, guide = self.formula, self.columns, self.resolution.guide
+    def prepare(self, mesh: Mesh) -> None:
+        """A trial on this mesh. Newton's method starts from what was `tried`, or else from the guide."""
+        dt, self.end = self.steps.propose(self.time)
+        if (mesh := self.meshes.planned(self.end - dt / 2) or mesh) is not self.stepper.mesh:
+            self.stepper.use(mesh)
+        self.latents.admit(self.end)
+        formula, columns, guide, tried = self.formula, self.columns, self.resolution.guide, self.tried
         history = (
             self.history.with_columns(1 + columns.count if columns else 1) if self.history else self.first_history()
         )
@@ -194,7 +183,35 @@ class March:
         if lacks_history or (self.rings and self.time + dt - self.calm_since < self.settling):
             formula = formula_of(radau_above(self.resolution.scheme.order))
         start = guide.step_at(self.time + dt / 2) if guide and not tried else tried
-        return self.trials.attempt(history, formula, self.time, dt, columns, start, tried is None)
+        self.trials.prepare(history, formula, self.time, dt, columns, start, tried is None)
+
+    def judge(self) -> Mesh:
+        """Accept the trial, or ask for a shorter step or a finer mesh. Return the mesh for the next trial."""
+        steps, meshes, trials, mesh = self.steps, self.meshes, self.trials, self.stepper.mesh
+        if trials.failure:
+            if steps.shorten(0.3):
+                return mesh
+            raise trials.failure
+        self.tried = polynomial = trials.polynomial
+        # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
+        leeway = max(1.0, (self.settling / (self.end - self.calm_since)) ** 0.5)
+        excess, errors = trials.excess, meshes.errors(mesh, self.stepper.errors)
+        finer = meshes.finer(mesh, errors, leeway) if self.refinements < _MOST_REFINEMENTS else None
+        if (excess > leeway or finer) and self.history is None:
+            self.scale.allow_rounding(self.stepper.rounding())
+        factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
+        if excess > leeway and not steps.shorten(factor):
+            if self.time - self.calm_since > 10 * polynomial.step:
+                raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
+            # The start is more sudden than these times can tell. The check of the run will say if that matters.
+            excess, factor = leeway, 1.0
+        if excess > leeway or finer:
+            self.refinements += bool(finer)
+            return finer or mesh
+        steps.advance(factor)
+        self.scale.record(polynomial.step)
+        self.accept(trials.history, polynomial, self.end)
+        return meshes.next(mesh, errors, leeway)
 
     def accept(self, history: History, polynomial: StepPolynomial, end: float) -> None:
         self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.bands)
@@ -202,7 +219,7 @@ class March:
         gap = self.jumps[bisect_right(self.jumps, end)] - end
         if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end
-        self.time, ids = end, self.latents.ids
+        self.time, self.tried, self.refinements, ids = end, None, 0, self.latents.ids
         factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]
         if end < self.inputs.span[1] and (link := self.latents.shrink(factors, oldest)) is not None:
             self.history = self.history.linked(link)

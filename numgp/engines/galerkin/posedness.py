@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -74,8 +75,9 @@ def check_posedness(sample: Sample, duration: float) -> bool:
 
 def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Entry]:
     system, space = sample.form.system, sample.form.space
-    size = int(np.prod(space.shape(region)))
-    picks = np.unique(np.linspace(0, size - 1, 4 * _POINTS if region == space.volume else _POINTS).astype(int))
+    shape = (*space.shape(region), 1)
+    count = min(math.prod(shape), 4 * _POINTS if region == space.volume else _POINTS)
+    picks = np.arange(count) * (math.prod(shape) - 1) // max(count - 1, 1)
     for part in (system.stored, system.rate):
         for term, held, program in zip(part.items, part.unknowns, part.by_unknown, strict=True):
             if term.region == space.volume and term.row in blocks:
@@ -83,12 +85,10 @@ def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Ent
                     held, program(sample[region]), program(sample[space.volume]), strict=True
                 ):
                     if system.index[jet.name] in blocks:
-                        values = np.broadcast_to(slope, (*space.shape(region), 1)).ravel()[picks] * (-1) ** sum(
-                            term.test
-                        )
+                        values = np.full(shape, slope).ravel()[picks] * (-1) ** sum(term.test)
                         if part is system.rate:
                             values = np.where(np.abs(values) < _VANISHING * np.abs(inside).max(), 0.0, values)
-                        powers = tuple(np.add(term.test, jet.orders(system.blocks.coordinates)).tolist())
+                        powers = tuple(map(sum, zip(term.test, jet.orders(system.blocks.coordinates), strict=True)))
                         yield _Entry(
                             part is system.stored,
                             blocks.index(term.row),
@@ -116,20 +116,20 @@ def _needed(
     entries: list[_Entry], evolves: Array, rate: float, axis: int, end: int, lengths: Array
 ) -> tuple[int, int, set[int]]:
     """The fewest and the most conditions that points of a side can take, and the blocks that diffuse across it."""
+    waves = [(1 if other == axis else 1j) / length for other, length in enumerate(lengths.tolist())]
+    factors = [(rate if entry.is_mass else -1) * math.prod(map(pow, waves, entry.powers)) for entry in entries]
 
-    def determinant(values: list[float]) -> Array:
+    def determinant(values: Sequence[float]) -> Array:
         matrix = np.zeros((len(evolves), len(evolves), 1 + max(entry.powers[axis] for entry in entries)), complex)
-        for entry, value in zip(entries, values, strict=True):
-            waves = np.where(np.arange(len(lengths)) == axis, 1, 1j) / lengths
-            matrix[entry.row, entry.column, entry.powers[axis]] += (
-                (rate if entry.is_mass else -1) * value * np.prod(waves**entry.powers)
-            )
-        return np.trim_zeros(_determinant(matrix), "b")
+        for entry, factor, value in zip(entries, factors, values, strict=True):
+            matrix[entry.row, entry.column, entry.powers[axis]] += factor * value
+        coefficients = _determinant(matrix)
+        return coefficients[: 1 + coefficients.nonzero()[0].max(initial=-1)]
 
-    fullest = len(determinant(list(np.sqrt(2 + np.arange(len(entries)))))) - 1
+    fullest = len(determinant([math.sqrt(2 + number) for number in range(len(entries))])) - 1
     fewest, most = [], []
-    for values in np.unique([entry.values for entry in entries], axis=1).T:
-        roots = np.roots(determinant(list(values))[::-1])
+    for values in set(zip(*(entry.values.tolist() for entry in entries), strict=True)):
+        roots = np.roots(determinant(values)[::-1])
         fewest.append(int(np.sum(roots.real * (2 * end - 1) > 0)))
         most.append(fewest[-1] + fullest - len(roots))
     diffusing = {e.row for e in entries if e.row == e.column and e.powers[axis] >= 2 and e.values.all()}

@@ -100,6 +100,7 @@ class AdaptiveSteps:
         # Each stop lies just before its jump, so that no stage sees both sides.
         self._stops = [*(seen.jumps - self._shortest).tolist(), span[1]]
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
+        self._taken, self._covered, self._milestone = 0, 0.0, 0.0
 
     def _shortest_at(self, time: float) -> float:
         return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * math.ulp(time))
@@ -126,5 +127,10 @@ class AdaptiveSteps:
         return was_longer
 
     def advance(self, factor: float) -> None:
+        self._taken, self._covered = self._taken + 1, self._covered + self._step
+        if self._taken % 1000 == 0:
+            left, pace, self._milestone = self._duration - self._covered, self._covered - self._milestone, self._covered
+            if self._taken + 1000 * left / pace > MAX_STEPS:
+                raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
         if not 1 / self._inertia**0.5 <= factor <= self._inertia:
             self._step = self._step * min(factor, 4.0)

@@ -1,4 +1,5 @@
 from numgp.arrays import Array
+from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.history import History
 from numgp.engines.galerkin.step_formula import StepFormula
@@ -8,6 +9,8 @@ from numgp.posterior.spline_trajectory import StepPolynomial
 
 class Trials:
     history: History
+    polynomial: StepPolynomial
+    failure: StepFailure | None
     order: int
     def __init__(
         self,
@@ -25,7 +28,7 @@ class Trials:
     def excess(self) -> float: ...
     def begin(self, watched: Array, time: float) -> None: ...
     def completed(self, states: Array, time: float, columns: Columns | None) -> Array: ...
-    def attempt(
+    def prepare(
         self,
         history: History,
         formula: StepFormula,
@@ -34,4 +37,6 @@ class Trials:
         columns: Columns | None,
         guide: StepPolynomial | None,
         is_first: bool,
-    ) -> StepPolynomial: ...
+    ) -> None: ...
+
+def take(runs: list[Trials]) -> None: ...

@@ -1,6 +1,8 @@
 """A trial of one step, from the history to the estimates of its errors. The GIL is let go once for all of it."""
 
 cimport cython
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport fabs
 
 from numgp.engines.galerkin.error_scale cimport MAX_BLOCKS, ErrorScale
@@ -8,6 +10,7 @@ from numgp.engines.galerkin.stepper cimport Precision, Stepper, Transfer
 
 import numpy as np
 
+from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.history import History
 from numgp.engines.galerkin.step_formula import CONSISTENCY
 from numgp.posterior.spline_trajectory import StepPolynomial
@@ -16,9 +19,25 @@ from numgp.posterior.spline_trajectory import StepPolynomial
 cdef double NEWTON_SHARE = 0.1
 
 
+def take(list runs):
+    """Take the step that each of these `Trials` has prepared. Threads lose much time whenever they swap the GIL."""
+    cdef PyObject** items = PySequence_Fast_ITEMS(runs)
+    cdef Py_ssize_t done = 0, count = len(runs)
+    while done < count:
+        try:
+            with nogil:
+                while done < count:
+                    done += 1
+                    (<Trials>items[done - 1])._take()
+        except StepFailure as failure:
+            (<Trials>items[done - 1]).failure = failure
+
+
 @cython.final
 cdef class Trials:
-    """Tries steps on the mesh that the `stepper` uses. After each, `history` is the past on that mesh.
+    """Tries steps on the mesh that the `stepper` uses. Each is prepared, and then taken by `take`.
+
+    It leaves a `polynomial` or else a `failure`, and the past on that mesh as its `history`.
 
     Newton's method follows `rtol`. The user's step is exempt from that, so nothing tells how small its error is: it
     `is_rigid`, and is solved nearly to `rounding`.
@@ -30,8 +49,18 @@ cdef class Trials:
     cdef double absolute[MAX_BLOCKS]
     cdef bint is_linear, is_rigid, judges_steps, judges_meshes
     cdef double[:, ::1] norms
-    cdef readonly object history
+    cdef readonly object history, polynomial, failure
     cdef readonly int order
+    # Of the step that is prepared. Its polynomial has `values` at `nodes`, of which the first `memory` are past states.
+    cdef const double[:, :, :] past
+    cdef double[:, :, ::1] stages, values
+    cdef double[:, :, :] guess
+    cdef double[:, :] error
+    cdef const double[::1] c, nodes
+    cdef Transfer moved_history, moved_guess
+    cdef Extension earlier, predictor
+    cdef int memory
+    cdef bint is_first
 
     def __init__(self, stepper, scale, *, rtol, rounding, is_linear, is_rigid, judges_steps, judges_meshes):
         self.stepper, self.scale, self.rtol, self.rounding = stepper, scale, rtol, rounding
@@ -65,62 +94,58 @@ cdef class Trials:
         self.stepper.step(states, result, precision)
         return result
 
-    def attempt(self, history, formula, double time, double dt, columns, guide, bint is_first):
-        """The polynomial of a step. Newton's method starts from a `guide`: that of an earlier try or run, or None."""
+    def prepare(self, history, formula, double time, double dt, columns, guide, bint is_first):
+        """Make room for a step. Newton's method starts from a `guide`: the polynomial of a try or a run, or None."""
         cdef Stepper stepper = self.stepper
-        cdef Transfer moved_history = None, moved_guess = None
+        self.moved_history = self.moved_guess = self.predictor = self.failure = None
         last = history.last
         if history.mesh is not stepper.mesh:
             old, states = history, self._room(history.states)
             last = last and StepPolynomial(stepper.mesh, last.start, last.step, last.nodes, self._room(last.values))
             history = History(stepper.mesh, old.lags, states, last)
-            moved_history = Transfer(old.mesh, old.states, states, last and old.last.values, last and last.values)
-        cdef const double[:, :, :] past = history.states
-        room = np.zeros((stepper.size, len(formula.c), past.shape[2]))
-        cdef double[:, :, ::1] stages = room
-        cdef double[:, :, :] guess = stages[:, :, :1]
-        cdef Extension earlier = Extension(last, time, dt) if last else None, predictor = None
+            self.moved_history = Transfer(old.mesh, old.states, states, last and old.last.values, last and last.values)
+        self.history, self.past, self.c, self.is_first = history, history.states, formula.c, is_first
+        self.stages = room = np.zeros((stepper.size, self.c.shape[0], self.past.shape[2]))
+        self.guess, self.earlier = self.stages[:, :, :1], Extension(last, time, dt) if last else None
         if guide is not None and not self.is_linear:
-            predictor = Extension(guide, time, dt)
+            self.predictor = Extension(guide, time, dt)
             if guide.mesh is not stepper.mesh:
-                guess = there = np.zeros((len(guide.values), stages.shape[1], 1))
-                moved_guess = Transfer(guide.mesh, there, room[:, :, :1])
+                self.guess = there = np.zeros((len(guide.values), self.c.shape[0], 1))
+                self.moved_guess = Transfer(guide.mesh, there, room[:, :, :1])
 
-        cdef int memory = min(formula.memory, past.shape[1]), dense = len(formula.dense_nodes), node
-        shares = [-history.lags[node] / dt for node in reversed(range(memory))] + formula.dense_nodes
-        polynomial = StepPolynomial(
-            stepper.mesh, time, dt, np.array(shares), np.empty((stepper.size, memory + dense, past.shape[2]))
-        )
-        cdef double[:, :, ::1] values = polynomial.values
-        cdef const double[::1] nodes = polynomial.nodes, c = formula.c
-        cdef int watched = min(past.shape[2], 2)
-        cdef double[:, :] error = np.zeros((stepper.size, watched))
-        self.history = history
+        self.memory = min(formula.memory, self.past.shape[1])
+        shares = [-history.lags[node] / dt for node in reversed(range(self.memory))] + formula.dense_nodes
+        self.nodes = nodes = np.array(shares)
+        self.values = values = np.empty((stepper.size, len(shares), self.past.shape[2]))
+        self.polynomial = StepPolynomial(stepper.mesh, time, dt, nodes, values)
+        self.error = np.zeros((stepper.size, min(self.past.shape[2], 2)))
         self.scale.look_up(time + dt)
         stepper.prepare(formula, time, dt, columns)
-        with nogil:
-            if moved_history is not None:
-                stepper.transfer(moved_history)
-            if predictor is not None:
-                predictor.predict(c, 1, guess)
-            elif earlier is not None and not (self.is_linear or self.is_rigid):
-                earlier.predict(c, max(1, earlier.nodes.shape[0] // 2), guess)
-            else:
-                _repeat(past[:, 0, 0], stages[:, :, 0])
-            if moved_guess is not None:
-                stepper.transfer(moved_guess)
-            stepper.step(past, stages, self._precision())
-            _join(past[:, :memory], stages[:, stages.shape[1] - dense :], values)
 
-            stepper.find_moments(values[:, values.shape[1] - 1, :watched], self.scale.moments)
-            if is_first:
-                self.scale.anticipate()
-            if self.judges_steps:
-                self.order = _interpolation_error(nodes, values, earlier, error)
-                stepper.find_norms(error, self.norms)
-            if self.judges_meshes:
-                stepper.find_errors(values[:, memory:, :watched], self.scale.in_space)
-        return polynomial
+    cdef int _take(self) except -1 nogil:
+        cdef Py_ssize_t nodes = self.nodes.shape[0], watched = self.error.shape[1]
+        if self.moved_history is not None:
+            self.stepper.transfer(self.moved_history)
+        if self.predictor is not None:
+            self.predictor.predict(self.c, 1, self.guess)
+        elif self.earlier is not None and not (self.is_linear or self.is_rigid):
+            self.earlier.predict(self.c, max(1, self.earlier.nodes.shape[0] // 2), self.guess)
+        else:
+            _repeat(self.past[:, 0, 0], self.stages[:, :, 0])
+        if self.moved_guess is not None:
+            self.stepper.transfer(self.moved_guess)
+        self.stepper.step(self.past, self.stages, self._precision())
+        _join(self.past[:, : self.memory], self.stages[:, self.c.shape[0] + self.memory - nodes :], self.values)
+
+        self.stepper.find_moments(self.values[:, nodes - 1, :watched], self.scale.moments)
+        if self.is_first:
+            self.scale.anticipate()
+        if self.judges_steps:
+            self.order = _interpolation_error(self.nodes, self.values, self.earlier, self.error)
+            self.stepper.find_norms(self.error, self.norms)
+        if self.judges_meshes:
+            self.stepper.find_errors(self.values[:, self.memory :, :watched], self.scale.in_space)
+        return 0
 
     cdef _room(self, columns):
         return np.empty((self.stepper.size, *columns.shape[1:]))

@@ -41,8 +41,8 @@ cdef class StageMatrix:
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
     ) noexcept nogil
     cdef int solve(self, double[:, :, ::1] values, int first) except -1 nogil
-    cdef void _add_blocks(
-        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
+    cdef inline void _add_blocks(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column, int stages
     ) noexcept nogil
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil
     cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil

@@ -149,8 +149,15 @@ cdef class StageMatrix:
         memset(&self.band[0, 0], 0, self.order * self.band.strides[0])
         for row in range(scale.shape[0]):
             for column in range(scale.shape[0]):
-                if mass.coupled[row, column]:
-                    self._add_blocks(mass, rates, a, row, column)
+                if not mass.coupled[row, column]:
+                    continue
+                # With a constant, the loops over the stages unroll.
+                if self.stages == 3:
+                    self._add_blocks(mass, rates, a, row, column, 3)
+                elif self.stages == 4:
+                    self._add_blocks(mass, rates, a, row, column, 4)
+                else:
+                    self._add_blocks(mass, rates, a, row, column, self.stages)
         self._add_constraints(rates, scale)
         dgbtrf(&self.order, &self.order, &self.half, &self.half, &self.band[0, 0], &height, &self.pivots[0], &info)
         return info
@@ -197,16 +204,18 @@ cdef class StageMatrix:
                     PyErr_CheckSignals()
         return 0
 
-    cdef void _add_blocks(
-        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column
+    cdef inline void _add_blocks(
+        self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column, int stages
     ) noexcept nogil:
         cdef Py_ssize_t size = self.table.size, spline, other, down = self.band.shape[1] - 1
         cdef Py_ssize_t next_stage = rates.bands.strides[0] // <Py_ssize_t>sizeof(double)
+        cdef const double* tableau = &a[0, 0]
         cdef const double* slopes
         cdef const double* masses
         cdef double* entries
         cdef double balance
-        cdef int offset, stage, stages = self.stages
+        cdef bint evolves = self.evolves[row]
+        cdef int offset, stage
         for spline in range(size):
             slopes, masses = &rates.bands[0, row, column, spline, 0], &mass.bands[0, row, column, spline, 0]
             balance = self.balance[row * size + spline]
@@ -216,8 +225,8 @@ cdef class StageMatrix:
                     continue
                 entries = self._entry(row * size + spline, column * size + other)
                 for stage in range(stages):
-                    if self.evolves[row]:
-                        add_scaled(entries, -balance * slopes[stage * next_stage + offset], &a[stage, 0], stages)
+                    if evolves:
+                        add_scaled(entries, -balance * slopes[stage * next_stage + offset], tableau + stage * stages, stages)
                         entries[stage] += balance * masses[offset]
                     else:
                         entries[stage] -= balance * slopes[stage * next_stage + offset]
