@@ -12,8 +12,7 @@ import scipy
 
 from benchmarks.harness import show
 
-SPEED = ["burgers", "planar"]
-NAMES = [*SPEED, "scale", "calibration", "inference", "time_schemes"]
+NAMES = ["speed", "burgers", "planar", "scale", "calibration", "inference", "time_schemes"]
 
 
 def hardware():
@@ -34,7 +33,7 @@ def rewritten(page, name, text):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", default=SPEED, help=f"of {', '.join(NAMES)}; by default the first two")
+    parser.add_argument("names", nargs="*", default=NAMES[:1], help=f"of {', '.join(NAMES)}; by default the first")
     parser.add_argument("--quick", action="store_true", help="small sizes; prints the tables and writes nothing")
     arguments, docs = parser.parse_args(), Path(__file__).resolve().parents[1] / "docs"
     if unknown := set(arguments.names) - set(NAMES):

@@ -15,9 +15,11 @@ import numpy as np
 
 import numgp as ng
 from benchmarks.cases import BURGERS
-from benchmarks.harness import Row, main
+from benchmarks.harness import Row
 
 X = np.linspace(-1, 1, 401)
+RELEASED = (0.69, 0.444)
+"""The two ratios of release 0.1.0, by this program."""
 
 
 def readme_solution():
@@ -74,10 +76,8 @@ def movie(quick):
             for _ in range(tries)
         ]
     labels = ["the README's movie, with importing Matplotlib", "the README's movie, once Matplotlib is imported"]
-    for label, ours, peer in zip(labels, *np.min(runs, axis=0), strict=True):
+    for label, released, ours, peer in zip(labels, RELEASED, *np.min(runs, axis=0), strict=True):
         yield Row(label, ours, "s")
-        yield Row("the same, over a plain Matplotlib animation of curves that are given", ours / peer)
-
-
-if __name__ == "__main__":
-    main(movie)
+        yield Row(
+            "the same, over a plain Matplotlib animation of curves that are given", ours / peer, "×", most=released / 3
+        )

@@ -1,10 +1,5 @@
-"""The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network.
+"""The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network."""
 
-Run as `python -m benchmarks.roads`. Times are the least of several tries, by the wall clock and in
-processor seconds.
-"""
-
-import time
 import tracemalloc
 from functools import partial
 
@@ -12,6 +7,10 @@ import numpy as np
 from scipy.stats import qmc
 
 import numgp as ng
+from benchmarks.harness import Row, timed
+
+RELEASED = 22
+"""The Godunov solves that release 0.1.0 takes for the band."""
 
 SPLIT = np.array([[0.4, 0.3], [0.6, 0.7]])
 INFLOW = np.array([0.3, 0.4])
@@ -82,20 +81,6 @@ def _std_error(std, members):
     return np.linalg.norm(std - members.std(axis=0), axis=1) / np.linalg.norm(members.std(axis=0), axis=1)
 
 
-def _timed(function, tries):
-    """The seconds by the wall clock and of the processors, and the result."""
-    seconds = []
-    for _ in range(tries):
-        before = time.perf_counter(), time.process_time()
-        result = function()
-        seconds.append(np.subtract((time.perf_counter(), time.process_time()), before))
-    return np.min(seconds, axis=0), result
-
-
-def _both(pair, style):
-    return f"{pair[0]:{style}} ({pair[1]:{style}})"
-
-
 def _peak_bytes(function):
     tracemalloc.start()
     function()
@@ -104,25 +89,16 @@ def _peak_bytes(function):
     return peak
 
 
-def main():
-    x = (np.arange(500) + 0.5) / 500
-    peer = small = np.inf
-    for _ in range(5):
-        peer = np.minimum(peer, _timed(lambda: godunov(np.array([start(x) for start in STARTS])), 2)[0])
-        seconds, (solution, *_) = _timed(lambda: band(4, x), 2)
-        small = np.minimum(small, seconds)
-    sampling, (errors, held, _) = _timed(lambda: against_monte_carlo(solution), 1)
-    print("by the wall clock (and in processor time)")
-    print(f"one Godunov solve, 500 cells a road: {_both(peer, '.3f')} s")
-    print(f"the band on 4 roads: {_both(small, '.3f')} s, or {_both(small / peer, '.1f')} Godunov solves")
-    print(f"500 solves in batches: {_both(sampling, '.1f')} s, or {_both(sampling / small, '.1f')} times the band")
-    print(f"std error by road: {errors.round(3)}; members within the 95% intervals: {held.round(3)}")
-
-    large, _ = _timed(lambda: band(40, x), 3)
+def junction(quick):
+    x, tries = (np.arange(500) + 0.5) / 500, 1 if quick else 8
+    peer, _ = timed(lambda: godunov(np.array([start(x) for start in STARTS])), tries)
+    small, (solution, *_) = timed(lambda: band(4, x), tries)
+    label = f"the noisy junction ({small:.2g} s), over one Godunov solve on 500 cells a road"
+    yield Row(label, small / peer, "×", most=RELEASED / 3)
+    sampling, (errors, held, _) = timed(lambda: against_monte_carlo(solution, 16 if quick else 500), 1)
+    yield Row("… 500 such solves in batches, over it", sampling / small, "×")
+    yield Row("… its std error against those, on the worst road", errors.max())
+    yield Row("… their share in its 95% intervals, on the worst road", held.min(), "%", least=0.9)
     few, many = (_peak_bytes(partial(band, roads, x)) for roads in (4, 40))
-    print(f"40 roads: {_both(large, '.2f')} s, or {_both(large / small, '.1f')} times 4 roads")
-    print(f"their arrays peak at {many / 1e9:.2f} GB, or {many / few:.1f} times 4 roads")
-
-
-if __name__ == "__main__":
-    main()
+    yield Row("… ten times the roads: time", timed(lambda: band(40, x), min(tries, 3))[0] / small, "×", most=12)
+    yield Row("… ten times the roads: memory", many / few, "×", most=12)

@@ -1,4 +1,4 @@
-"""The price of a band, in plain solves and beside least squares; a fresh process; and two cores against one.
+"""The price of a band, in plain solves and beside least squares; a fresh process; two cores; a movie; a junction.
 
 Every time of numgp includes reading the equation, training and prediction.
 """
@@ -15,7 +15,9 @@ from benchmarks import monte_carlo
 from benchmarks.burgers import TIMES, X, cost_at, lsoda_runs, work
 from benchmarks.cases import BURGERS
 from benchmarks.harness import Row, main, timed, wall_time
+from benchmarks.movie import movie
 from benchmarks.peers import Neumann, burgers_ensemble, cole_hopf, reaction_diffusion
+from benchmarks.roads import junction
 
 PLAIN_ERROR = 1e-6
 """A plain solve is the fastest LSODA run of Burgers' equation that is so accurate."""
@@ -105,7 +107,7 @@ def learning(quick):
 
 def run(quick):
     exact, tries = cole_hopf(X, TIMES[:, None]), 1 if quick else 5
-    error, seconds = work(exact_mean, exact, tries)
+    error, seconds = work(exact_mean, exact, 3 * tries)
     target = min(error, PLAIN_ERROR)
     runs = [run for order in (4, 6) for run in lsoda_runs(order, exact, target, 0.02 if quick else 0.3)]
     plain, equal = cost_at(runs, PLAIN_ERROR), cost_at(runs, error)
@@ -124,6 +126,8 @@ def run(quick):
             for pool in (one, two)
         )
     yield Row("an ensemble on two cores, over one", both / alone, "×", most=0.65)
+    yield from movie(quick)
+    yield from junction(quick)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,11 @@ from numgp.gp.compression import Statistics
 from numgp.gp.dense import DenseModel, Functionals, Noise
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.readings import trend
+from numgp.gp.training import WithSlope, central_differences
 from numgp.kernels import Kernel
 
 _BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
+_SMALL = 8_000  # entries times hyperparameters: up to here, autograd's overhead outweighs a stencil of kernel matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,10 @@ class FunctionModel(DenseModel):
 
     functionals: Derivatives
     spread: float = 1.0
+
+    def with_slope(self) -> WithSlope | None:
+        is_small = len(self.hyperprior) * len(self.functionals.trends) ** 2 <= _SMALL
+        return central_differences(self.likelihoods, self.hyperprior) if is_small else None
 
     @classmethod
     def stack(

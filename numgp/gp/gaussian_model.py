@@ -11,7 +11,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.training import Mode, average, learn, one_by_one
+from numgp.gp.training import Mode, WithSlope, average, learn, one_by_one
 from numgp.kernels import Kernel, Matern, SquaredExponential
 
 OFFSET_STD = 3.0
@@ -47,6 +47,10 @@ class GaussianModel(ABC):
         """`likelihood` at each row of thetas."""
         return one_by_one(self.likelihood)(thetas)
 
+    def with_slope(self) -> WithSlope | None:
+        """`likelihood` with its gradient, if there is a quicker way than autograd."""
+        return None
+
     def scan(self) -> Iterable[Array] | None:
         """Starts for training, or None for those of the hyperprior."""
         return None
@@ -69,7 +73,8 @@ class GaussianModel(ABC):
         # The likelihood grows with the rows, and so does the gain that is worth another step.
         tolerance = max(0.1, self.rows / 1000)
         runs = 2 if self.rows <= FEW_ROWS else 1
-        return learn(self.likelihood, self.hyperprior, starts, batch=self.likelihoods, runs=runs, tolerance=tolerance)
+        cheaper: dict[str, Any] = {"batch": self.likelihoods, "with_slope": self.with_slope()}
+        return learn(self.likelihood, self.hyperprior, starts, runs=runs, tolerance=tolerance, **cheaper)
 
     def average(self, mode: Mode) -> tuple[Array, Array]:
         """Hyperparameters (s, p) and weights (s,) that stand for their posterior, heaviest first."""

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from autograd.extend import defvjp, primitive
 
 from numgp.arrays import Array
 from numgp.kernels import Kernel, RationalQuadratic
@@ -91,11 +90,13 @@ class Hyperprior:
         return np.array([SCALES[role] for role in self.roles])
 
     def penalty(self, theta: Array) -> Any:
-        """-log p(theta) up to a constant, for theta (p,), which autograd differentiates, or for each row of (s, p)."""
-        return _penalty(theta, self)
+        """-log p(theta) up to a constant, for theta (p,) or for each row of (s, p)."""
+        student = (_TAILS + 1) / 2 * np.log1p(((theta - self.centres) / self.scales) ** 2 / _TAILS)
+        return (student + np.exp(2 * (self.floors - theta))).sum(axis=-1)
 
     def penalty_slope(self, theta: Array) -> Array:
-        return _penalty_slope(theta, self)
+        offset = theta - self.centres
+        return (_TAILS + 1) * offset / (_TAILS * self.scales**2 + offset**2) - 2 * np.exp(2 * (self.floors - theta))
 
     def select(self, mask: Array) -> Hyperprior:
         """The prior of some of the hyperparameters."""
@@ -129,17 +130,3 @@ class Hyperprior:
         """The start with the periods that were not given at even frequencies, so close that none is missed."""
         is_open = (self.roles == "period") & (self.bounds[:, 0] < self.centres - np.log(_MOST_CYCLES))
         return self.start - np.log(np.arange(0.6, _MOST_CYCLES, 0.08) if is_open.any() else [1.0])[:, None] * is_open
-
-
-@primitive
-def _penalty(theta: Array, prior: Hyperprior) -> Any:
-    student = (_TAILS + 1) / 2 * np.log1p(((theta - prior.centres) / prior.scales) ** 2 / _TAILS)
-    return (student + np.exp(2 * (prior.floors - theta))).sum(axis=-1)
-
-
-def _penalty_slope(theta: Array, prior: Hyperprior) -> Array:
-    offset = theta - prior.centres
-    return (_TAILS + 1) * offset / (_TAILS * prior.scales**2 + offset**2) - 2 * np.exp(2 * (prior.floors - theta))
-
-
-defvjp(_penalty, lambda _, theta, prior: lambda g: g * _penalty_slope(theta, prior))

@@ -25,6 +25,9 @@ Objective = Callable[[Array], Any]
 Objectives = Callable[[Array], Array]
 """The same for each row of thetas (s, p) at once."""
 
+WithSlope = Callable[[Array], tuple[float, Array]]
+"""The same with its gradient."""
+
 JITTER = 1e-12
 """The share of its own variance that is added to each value, so that exact data can be factorised."""
 
@@ -94,22 +97,25 @@ def learn(
     starts: Iterable[Array] | None = None,
     *,
     batch: Objectives | None = None,
+    with_slope: WithSlope | None = None,
     runs: int = 1,
     tolerance: float = 0.1,
 ) -> Mode:
     """The mode of the hyperparameters' posterior, by L-BFGS from the `runs` best of the starts.
 
     `likelihood` is -log p(readings | theta), for autograd; `by_differences` makes any function such a one. `batch`
-    gives the same more cheaply for many thetas. The starts are `hyperprior.scan()` unless given, and a single one,
-    such as the last time step's mode, is taken as it is. A run ends when a step gains less than about `tolerance`.
+    gives the same more cheaply for many thetas, and `with_slope` with its gradient. The starts are `hyperprior.scan()`
+    unless given, and a single one, such as the last time step's mode, is taken as it is. A run ends when a step gains
+    less than about `tolerance`.
     """
     batch = batch or one_by_one(likelihood)
     if starts is None:
         starts = hyperprior.starting_at(best_starts(batch, hyperprior, hyperprior.period_scan())[0]).scan()
     chosen = best_starts(batch, hyperprior, starts, runs)
 
-    def objective(theta: Array) -> Any:
-        return likelihood(theta) + hyperprior.penalty(theta)
+    def objective(theta: Array) -> tuple[float, Array]:
+        value, slope = (with_slope or value_and_grad(likelihood))(theta) if len(theta) else (likelihood(theta), theta)
+        return float(value + hyperprior.penalty(theta)), slope + hyperprior.penalty_slope(theta)
 
     modes = (_descend(objective, start, hyperprior.bounds, _units(hyperprior), tolerance) for start in chosen)
     return min(modes, key=lambda mode: mode.score)
@@ -135,6 +141,18 @@ def best_starts(batch: Objectives, hyperprior: Hyperprior, starts: Iterable[Arra
 
 def one_by_one(likelihood: Objective) -> Objectives:
     return lambda thetas: np.array([float(likelihood(theta)) for theta in thetas])
+
+
+def central_differences(batch: Objectives, hyperprior: Hyperprior) -> WithSlope:
+    """From one batch. The step is wide, so as not to be upset by the rounding that exact data bring."""
+    steps = 0.01 * _units(hyperprior)
+    stencil = np.vstack([np.diag(steps), np.zeros(len(steps)), -np.diag(steps)[::-1]])
+
+    def with_slope(theta: Array) -> tuple[float, Array]:
+        values = batch(theta + stencil)
+        return values[len(steps)], (values - values[::-1])[: len(steps)] / (2 * steps)
+
+    return with_slope
 
 
 def by_differences(likelihood: Callable[[Array], float], step: float = 1e-3) -> Objective:
@@ -169,12 +187,11 @@ def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -
     return points * units, weights
 
 
-def _descend(objective: Objective, start: Array, bounds: Array, units: Array, tolerance: float) -> Mode:
+def _descend(evaluate: WithSlope, start: Array, bounds: Array, units: Array, tolerance: float) -> Mode:
     """L-BFGS-B on z, where theta = start + units z."""
-    if not len(start):
-        return Mode(start, float(objective(start)))
-    evaluate = value_and_grad(objective)
     first, slope = evaluate(start)
+    if not len(start):
+        return Mode(start, first)
     # L-BFGS-B's first step is the gradient itself, and its tests are relative to the value, which depends on units.
     scale = max(1.0, 2 * float(np.linalg.norm(slope * units)))
 
