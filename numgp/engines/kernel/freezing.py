@@ -49,7 +49,7 @@ def freeze(expression: Expr, unknowns: Collection[str]) -> Expr:
 
 
 def tangent(expression: Expr, unknowns: Collection[str]) -> Expr:
-    """f(u) → f(μ) + f'(μ) (u - μ), for a condition. No factor dt makes that settle from step to step if it is frozen."""
+    """f(u) → f(μ) + f'(μ) (u - μ), for a condition. Frozen, it would not settle from step to step."""
     held = [jet for jet in jets(expression) if jet.name in unknowns]
     if is_affine(expression, held):
         return expression
