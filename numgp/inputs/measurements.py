@@ -17,12 +17,16 @@ from numgp.problem.symbols import TIME
 
 @dataclass(frozen=True)
 class Dataset:
-    """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given."""
+    """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given.
+
+    `outliers` are the places in `values` of the readings that are more likely wild than not.
+    """
 
     expression: str
     values: Array
     coordinates: Mapping[str, Array]
     noise_std: float | Array
+    outliers: tuple[int, ...] = ()
 
 
 def dataset(expression: str, data: Data, noise_std: float | Array, more: Mapping[str, float] | None = None) -> Dataset:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
+
+import numpy as np
 
 from numgp.arrays import Array, Points
 from numgp.posterior.distribution import Form
@@ -16,8 +18,11 @@ from numgp.problem.symbols import Jet
 class DiscretisationError(ABC):
     """It takes `count` variables. If it `is_linear` in them, it leaves the mean of balanced draws alone."""
 
-    count: ClassVar[int]
     is_linear: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
 
     @abstractmethod
     def draw(self, batches: Sequence[Trajectory], members: Array, jet: Jet, points: Points, scores: Array) -> Array:
@@ -38,15 +43,21 @@ class Difference(DiscretisationError):
 
     run: Trajectory
     reference: Trajectory
+    scales: Mapping[str, float] = field(default_factory=dict)
 
-    count: ClassVar[int] = 1
     is_linear: ClassVar[bool] = True
 
+    @property
+    def count(self) -> int:
+        return 1
+
     def at(self, form: Form, points: Points) -> Array:
-        return self.reference.mean(form, points) - self.run.mean(form, points)
+        """The factor of a form's error, shape (p, count)."""
+        return np.column_stack([self.reference.mean(form, points) - self.run.mean(form, points)])
 
     def draw(self, batches: Sequence[Trajectory], members: Array, jet: Jet, points: Points, scores: Array) -> Array:
-        return member_values(batches, members, jet, points) + scores * self.at(unit(jet, points), points)
+        return member_values(batches, members, jet, points) + scores @ self.at(unit(jet, points), points).T
 
     def kept(self, times: Array) -> Difference:
-        return Difference(*(item if item.kept_only else item.kept(times) for item in (self.run, self.reference)))
+        run, reference = (item if item.kept_only else item.kept(times) for item in (self.run, self.reference))
+        return replace(self, run=run, reference=reference)

@@ -31,7 +31,7 @@ class Linearised(Posterior):
     """One run with its derivative: a Gaussian, or with `shifts` that Gaussian read as a shift of the fronts.
 
     The factor is in the latents of the `windows`, which are deviations from those of the `inputs`. The `error` of the
-    discretisation is one more column of it. Draws are held within the `bounds`. `discrepancies` are the model error,
+    discretisation adds more columns to it. Draws are held within the `bounds`. `discrepancies` are the model error,
     if observations have shown one. With `bends`, the fields are linear in each scalar itself, and not in its normal
     score.
     """
@@ -72,8 +72,8 @@ class Linearised(Posterior):
 
     @property
     def extra(self) -> int:
-        """How many latents there are beside the chain: the model error's, and one for the discretisation's."""
-        return latent_count(self.discrepancies) + 1
+        """How many latents there are beside the chain: the model error's, and then the discretisation's."""
+        return latent_count(self.discrepancies) + (self.error.count if self.error else 1)
 
     def linear(self, form: Form, points: Points) -> tuple[Array, Pieces]:
         """The mean and the factor of a form of the run, with each scalar as its normal score."""
@@ -93,7 +93,9 @@ class Linearised(Posterior):
         """What model error and discretisation error add to a form: a mean, and a factor in the `extra` latents."""
         fields = self._of_fields(form)
         offset, factor = summed(self.discrepancies, self.trajectory.blocks, fields, points)
-        error = self.error.at(fields, points) if self.error and fields else np.zeros_like(offset)
+        error = np.zeros((offset.size, self.extra - factor.shape[1]))
+        if self.error and fields:
+            error = self.error.at(fields, points)
         return offset, np.column_stack([factor, error])
 
     def gaussian(self, form: Form, points: Points) -> tuple[Array, Pieces, Array]:
