@@ -11,6 +11,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.files import version_1_fits
+from numgp.files.version_1_ripple import Ripple
 from numgp.gp.random_field import RandomField
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset
@@ -21,7 +22,6 @@ from numgp.posterior.distribution import standard_normal
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
-from numgp.posterior.ripple import Ripple
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial, inner_sites
 from numgp.posterior.trajectory import BlockLayout, Mesh
 from numgp.posterior.windows import LatentWindow
@@ -106,7 +106,7 @@ def _cells(
         _inputs(processes, latents.shape[1], latents),
         standard_normal(max(len(latents), _CELL_DRAWS), Ripple.count, None),
         bounds,
-        error and Ripple(partition, bounds, error.times, error.values, error.extremes, error.lag),
+        error and Ripple(partition, bounds, error.times, error.lag, error.values, error.extremes),
     )
     lengths = {name: high for name, (_, high) in partition.ranges.items()}
     roads = None if junctions is None else RoadMap(lengths, junctions, next(iter(bounds.values()))[1])

@@ -6,17 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from numgp.files import version_2_fits
+from numgp.files.version_1_ripple import Ripple
 from numgp.gp.random_field import RandomField
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
+from numgp.posterior.cell_error import Displacement
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
 from numgp.posterior.discrepancy import Discrepancy
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
-from numgp.posterior.ripple import Ripple
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
@@ -40,7 +41,8 @@ _TYPES: dict[str, tuple[type, str]] = {
     "latent window": (LatentWindow, "ids link shift root"),
     "discrepancy": (Discrepancy, "block mesh clock seen unseen amplitudes mean root"),
     "difference": (Difference, "run reference scales"),
-    "ripple": (Ripple, "partition bounds times values extremes lag"),
+    "displacement": (Displacement, "partition bounds times lag shifts levels is_closed"),
+    "ripple": (Ripple, "partition bounds times lag values extremes"),
     "spline trajectory": (SplineTrajectory, "blocks polynomials ends kept_only"),
     "step polynomial": (StepPolynomial, "mesh start step nodes values window sites"),
     "block layout": (BlockLayout, "coordinates uniform outputs"),

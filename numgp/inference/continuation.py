@@ -14,12 +14,12 @@ from numgp.gp.random_field import SCORES, RandomField
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.inputs.start import start_of
+from numgp.posterior.cell_error import CellError
 from numgp.posterior.cell_trajectory import CellTrajectory
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
-from numgp.posterior.ripple import Ripple
 from numgp.posterior.trajectory import Mesh, unit
 from numgp.problem.dynamics import Dynamics
 from numgp.problem.known import Uncertain
@@ -109,18 +109,18 @@ def _gaussian_columns(posterior: Linearised) -> Columns:
 def _member_columns(posterior: Posterior, shared: Mapping[str, RandomField], members: int) -> tuple[int, Columns]:
     """The number of members, and their deviations from the mean. A last column, zero in every member, is the lag.
 
-    An error that is no part of a run, as a ripple is not, is left out of the members and carried as that lag.
+    The error of cells is no part of a run. It is left out of the members and carried as that lag.
     """
-    ripple = None
-    if isinstance(posterior, Ensemble) and isinstance(posterior.error, Ripple):
-        ripple, members, posterior = posterior.error, posterior.runs, replace(posterior, error=None)
+    error = None
+    if isinstance(posterior, Ensemble) and isinstance(posterior.error, CellError):
+        error, members, posterior = posterior.error, posterior.runs, replace(posterior, error=None)
 
     def columns(jet: Jet, points: Points) -> Array:
         draws = posterior.draw([jet], points, members, None)[0]
         if jet.name in shared and (quantiles := shared[jet.name].quantiles) is not None:
             draws = np.interp(draws, quantiles, SCORES)
         mean = draws.mean(axis=0)
-        lag = ripple.last_lag(jet.name, points) if ripple and jet.name not in shared else 0 * mean
+        lag = error.last_lag(jet.name, points) if error and jet.name not in shared else 0 * mean
         return np.column_stack([mean, (draws - mean).T / np.sqrt(members), lag])
 
     return members, columns

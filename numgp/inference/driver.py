@@ -149,7 +149,6 @@ class Driver:
 
     def _of_members(self, members: Members, discrepancies: tuple[Discrepancy, ...], extras: Array | None) -> Result:
         ensemble, stop = members.ensemble(self.engine.ivp, discrepancies, extras), members.stop
-        ensemble = replace(ensemble, error=ensemble.error and ensemble.error.beside(ensemble.batches))
         result = self._report(Answer(ensemble, members.runs[0], members.pilot.size, stop.time if stop else math.inf))
         if stop:
             raise SolverError(f"The run stopped at t = {stop.time:.12g}: {stop.cause}.", result)

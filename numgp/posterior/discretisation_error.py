@@ -28,10 +28,6 @@ class DiscretisationError(ABC):
     def draw(self, batches: Sequence[Trajectory], members: Array, jet: Jet, points: Points, scores: Array) -> Array:
         """A jet in these members, each with the error that its row of scores (members, count) gives it."""
 
-    def beside(self, batches: Sequence[Trajectory]) -> DiscretisationError:
-        """What the error adds to the spread of these members."""
-        return self
-
     def kept(self, times: Array) -> DiscretisationError:
         """The error for a solution that keeps only these times."""
         return self

@@ -25,10 +25,13 @@ def integral(prediction, x):
 
 
 @pytest.mark.parametrize("propagate", ["tangent", "ensemble"])
-def test_what_passes_a_shock_is_as_uncertain_as_its_speed(propagate):
+def test_what_passes_a_shock_is_as_uncertain_as_its_speed(propagate, without_error):
     solution = ng.solve(SHOCK, STEP, t_end=1, points=100, propagate=propagate)
     assert propagate in repr(solution)
-    assert integral(solution.predict("u", t=1, x=X), X) == pytest.approx((1.5, 0.05), rel=0.02)
+    runs, whole = (integral(item.predict("u", t=1, x=X), X) for item in (without_error(solution), solution))
+    assert runs == pytest.approx((1.5, 0.05), rel=0.02)
+    # The error of cells moves the shock by less than a cell, which is 0.02 wide.
+    assert whole[1] < np.hypot(0.05, 0.02)
 
 
 @pytest.mark.parametrize("options", [{}, {"propagate": "tangent"}, {"inference": "hmc"}], ids=str)
@@ -62,9 +65,9 @@ def test_a_network_takes_a_tangent_and_an_executor():
     np.testing.assert_allclose(tangent.std[:4], serial.std[:4], rtol=0.15)
 
 
-def test_a_parameter_stays_tied_to_its_shock_when_a_run_is_continued():
+def test_a_parameter_stays_tied_to_its_shock_when_a_run_is_continued(without_error):
     solution = ng.solve(SHOCK, ng.solve(SHOCK, STEP, t_end=0.4, points=100), t_end=1, points=100)
-    held = np.trapezoid(solution.predict("u", t=1, x=X).sample(50), X)
+    held = np.trapezoid(without_error(solution).predict("u", t=1, x=X).sample(50), X)
     np.testing.assert_allclose(held, 1 + solution.params["c"].sample(50) / 2, atol=1e-3)
 
 

@@ -30,12 +30,14 @@ class CellModel:
     """A problem on one axis, and its `flow`. `forcing` are the formulas at whose jumps in time a step must end.
 
     `check_sides` refuses averages (cells, members) at a time if a side lacks a value for what enters there.
+    Nothing enters or leaves a model that `is_closed`.
     """
 
     ivp: InitialValueProblem
     forcing: Sequence[Expr]
     flow: Callable[[Partition, Inputs], Flow]
     check_sides: Callable[[Partition, Inputs, Array, float], None] | None = None
+    is_closed: bool = False
     _rules: dict[tuple[str, int], tuple[Array, Array, Array]] = field(default_factory=dict, init=False)
 
     @property

@@ -14,7 +14,7 @@ from numgp.engines.finite_volume import batches, scheme
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch, run_probed
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
 from numgp.engines.finite_volume.godunov import Godunov
-from numgp.engines.finite_volume.half_cells import repeated, ripple_of
+from numgp.engines.finite_volume.half_cells import displacement_of, repeated
 from numgp.engines.finite_volume.law import conservation_law
 from numgp.engines.finite_volume.roads.network import Network
 from numgp.engines.finite_volume.roads.road_model import traffic_model
@@ -147,7 +147,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 resolution = self._schedule(goal, partition, distance, runs)
                 continue
             try:
-                ripple, sizes = ripple_of(model, run, probes)
+                displacement, sizes = displacement_of(model, run, probes)
             except Stopped as stop:
                 raise Stopped(stop.cause, inputs.span[1] if stop.is_final else stop.time, run) from None
             except KeyboardInterrupt as interrupt:
@@ -156,11 +156,11 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             wanted = goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR)
             affordable = math.sqrt(_MOST_WORK / (2 if goal.rtol else 3) / _work(partition, distance, runs))
             if options.points or options.dt or error <= wanted or affordable < 1.5:
-                return Pilot(resolution, [run], ripple, error)
+                return Pilot(resolution, [run], displacement, error)
             factor = min(max(1.1 * error / wanted, 1.5), 4, affordable)
             partition = model.partition(round(factor * partition.widths.size / len(model.ranges), -1))
             resolution = self._schedule(goal, partition, distance, runs)
-            del run, probes, ripple
+            del run, probes, displacement
 
     @cached_property
     def _nominal_distance(self) -> float:
@@ -186,9 +186,12 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
         cells, ratios = run.trajectory, []
         frames = cells.frames[:: max(1, len(cells.knots) // 10)]
-        for part in [slice(None)] if self.is_network else list(cells.partition.slices.values()):
+        parts = list(cells.partition.slices.values())
+        if self.is_network:
+            parts, errors = [slice(None)], np.average(errors, weights=[part.stop - part.start for part in parts])
+        for part, error in zip(parts, np.atleast_1d(errors), strict=True):
             spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), 1e-300)
-            ratios.append([errors[part].mean() / spread, frames[:, part].std(axis=2).mean() / spread])
+            ratios.append([error / spread, frames[:, part].std(axis=2).mean() / spread])
         error, band = np.max(ratios, axis=0)
         return float(error), float(band)
 

@@ -7,6 +7,7 @@ def gaps(
     shares: Array,
     fine: tuple[Array, Array],
     coarse: tuple[Array, Array],
+    reach: int,
     periodic: bool,
-    is_joined: bool,
-) -> tuple[Array, Array, Array, Array]: ...
+    sag: float,
+) -> tuple[Array, Array, Array, float, Array]: ...

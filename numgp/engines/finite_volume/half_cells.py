@@ -12,11 +12,16 @@ from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun,
 from numgp.engines.finite_volume.cell_model import CellModel
 from numgp.engines.finite_volume.gaps import gaps
 from numgp.inputs.latents import Inputs
-from numgp.posterior.cell_trajectory import Partition, locate
-from numgp.posterior.ripple import Ripple
+from numgp.posterior.cell_error import Displacement
+from numgp.posterior.cell_trajectory import locate
 
-# In a fan and at a contact, the error falls more slowly than the cells' width, so it exceeds the difference.
-_CAUTION = 1.5
+# At a shock or a fan the error is the difference, and at a contact 1.7 times that, as it falls with the width to the
+# power ⅔. With a standard deviation of so many differences, the first is the median error, and the second a usual one.
+_DEVIATIONS = 1.5
+# To each side, cells spread a shock over a fixed number, and a contact over more: so many times ∛steps.
+_SHOCK_CELLS, _CONTACT_CELLS = 4, 1.5
+# Of a field's size. A smaller rise across a cell is rounding.
+_ROUNDING = 1e-13
 
 
 def repeated(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
@@ -28,35 +33,38 @@ def repeated(model: CellModel, inputs: Inputs, resolution: CellResolution) -> Ce
     return run_batch(model, inputs.at(latents), replace(resolution, partition=halved, dt=None))
 
 
-def ripple_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Ripple, Array]:
-    """The error of a batch, and its mean size in each cell. `probes` are the first members at every check.
+def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Displacement, Array]:
+    """The error of a batch, and its mean size in each field. `probes` are the first members at every check.
 
-    It is the difference to those members repeated on half the cells, and between frames that to their own state.
+    Those members are repeated on half the cells. The area between the two curves, over the height that they climb
+    nearby, is how far one lies beside the other. What no shift explains, as at a peak, is an error of the level.
+    Only the error that the members share is taken: the part in which they differ is in their spread already.
     """
     fine, checks, stored = run.resolution.partition, run.resolution.checks, np.flatnonzero(run.resolution.stored)
     coarse = repeated(model, run.inputs, replace(run.resolution, stored=np.ones(checks.size, bool), fewest=1))
     index, shares = locate(checks[stored], checks)
-    values, extremes, sizes, lag = gaps(
-        probes,
-        coarse.trajectory.frames,
-        stored[index[:, None] + [0, 1]],
-        shares,
-        _stencil(fine, fine),
-        _stencil(coarse.resolution.partition, fine),
-        fine.periodic,
-        not run.trajectory.kept_only,
-    )
-    # A difference passes through zero where the error need not.
-    mode = "wrap" if fine.periodic else "nearest"
-    for part in fine.slices.values():
-        for array in (values, extremes):
-            widest = scipy.ndimage.maximum_filter1d(array[:, part], 5, axis=1, mode=mode)
-            average = scipy.ndimage.uniform_filter1d(array[:, part], 9, axis=1, mode=mode)
-            array[:, part] = _CAUTION * (widest + average.clip(0)) / 2
-    return Ripple(fine, model.ivp.dynamics.bounds, checks, values, extremes, lag), sizes
-
-
-def _stencil(source: Partition, target: Partition) -> tuple[Array, Array]:
-    """The three cells of `source` that make its curve at each centre of `target`, and their weights."""
-    cells, weights = zip(*(source.stencil(name, target.centres(name)) for name in target.ranges), strict=True)
-    return np.vstack(cells), np.vstack(weights)
+    # Between frames a front travels up to a cell a step, and a straight line misses by ⅛ of the second difference.
+    travel, sag = (0, 0.0) if run.trajectory.kept_only else (run.steps // (stored.size - 1), 1 / 8)
+    smear = round(_SHOCK_CELLS + _CONTACT_CELLS * run.steps ** (1 / 3))
+    shifts, levels = np.empty((2, checks.size, fine.widths.size))
+    sizes, lag, mode = np.empty(len(fine.ranges)), np.empty(fine.widths.size), "wrap" if fine.periodic else "reflect"
+    for number, (name, part) in enumerate(fine.slices.items()):
+        reach = min(smear + travel, fine.counts[name])
+        areas, rises, rests, sizes[number], lag[part] = gaps(
+            probes,
+            coarse.trajectory.frames,
+            stored[index[:, None] + [0, 1]],
+            shares,
+            fine.stencil(name, fine.centres(name)),
+            coarse.resolution.partition.stencil(name, fine.centres(name)),
+            reach,
+            fine.periodic,
+            sag,
+        )
+        for _ in range(2):
+            areas, rises = scipy.ndimage.uniform_filter1d([areas, rises], smear // 2 * 2 + 1, mode=mode)
+        flat = _ROUNDING * max(np.abs(probes[-1, part]).max(), rises.max()) or 1.0
+        shifts[:, part] = (_DEVIATIONS * areas / (np.abs(rises) + flat)).clip(0, reach / 2)
+        # A curve rests on three cells, so a coarse one is blind to where a peak lies within five.
+        levels[:, part] = scipy.ndimage.maximum_filter1d(rests, 5, mode=mode)
+    return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes

@@ -71,6 +71,44 @@ def test_entropy_solutions_lie_in_the_band(equation, boundary, start, exact):
         assert error < 0.01 and coverage > 0.95
 
 
+@pytest.mark.parametrize(
+    ("stated", "field", "states", "start", "place"),
+    [
+        (problem(BURGERS, {"x-": "u = 1"}), "u", (1, 0), 0, 0.2),
+        (problem("u_t + diff(exp(u - 300), x) = 0", {"x-": "u = 301"}), "u", (301, 299), -0.5, 0.4 * np.sinh(1) - 0.5),
+        (ng.RoadNetwork({"a": 2}, inflow={"a": 60}, flux="rho*(1 - rho/150)"), "a", (60, 75), 1, 1.04),
+    ],
+    ids=["plain", "offset", "road"],
+)
+def test_draws_of_a_shock_are_shocks_in_slightly_other_places(stated, field, states, start, place):
+    solution = on_cells(stated, {field: f"where(x < {start}, {states[0]}, {states[1]})"}, 0.4, points=400)
+    x = np.linspace(*solution.box["x"], 4001)
+    heights = (solution.predict(field, t=0.4, x=x).sample(64) - states[1]) / (states[0] - states[1])
+    assert np.diff(heights).max() < 1e-7
+    assert heights[:, [0, -1]] == pytest.approx(np.tile([1, 0], (64, 1)), abs=1e-7)
+    places, cell = x[(heights < 0.5).argmax(axis=1)], 0.005
+    assert 0.3 * cell < places.std() < 2 * cell
+    assert places.mean() == pytest.approx(place, abs=0.5 * cell)
+
+
+@pytest.mark.parametrize(
+    ("stated", "start", "exact"),
+    [
+        (problem(BURGERS, {"x-": "u = 1"}), STEP, lambda x, t: x < t / 2),
+        (problem(BURGERS), "where(x < 0, -0.5, 0.8)", lambda x, t: np.clip(x / t, -0.5, 0.8)),
+        (problem("u_t + u_x = -u", {"x": "periodic"}), "abs(x) < 0.4", lambda x, t: np.exp(-t) * (abs(x - t) < 0.4)),
+    ],
+    ids=["shock", "fan", "contacts that decay"],
+)
+def test_the_default_band_holds_the_truth_and_is_as_wide_as_its_error_asks(stated, start, exact):
+    """The 95% interval of a normal error is 4.9 times as wide as its mean size."""
+    solution = on_cells(stated, {"u": start}, 0.3)
+    for t in (0.1234, 0.3):
+        error, coverage = error_and_coverage(solution, exact, t)
+        assert coverage > 0.95
+        assert np.diff(solution.predict("u", t=t, x=X).interval(), axis=0).mean() < 2 * 4.9 * error
+
+
 def test_a_jump_that_enters_through_a_side_is_found_on_the_way():
     solution = on_cells(problem("u_t + (2 + x)*u_x = 0", {"x-": "u = where(t > 0.1, 1, 0)"}), {"u": 0}, 0.5)
     error, coverage = error_and_coverage(solution, lambda x, t: t - np.log(2 + x) > 0.1, 0.5)

@@ -24,4 +24,6 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
             network.diagram.check_density(inputs.evaluate([value], upstream), f"The inflow of road {road!r}")
     for item in filter(is_curve_of_cells, inputs.random.values()):
         network.diagram.check_density(item.mean, "The end of the earlier solution")
-    return CellModel(ivp, list(network.inflow.values()), partial(Traffic, network))
+    ends = sum(len(junction.incoming) for junction in network.junctions)
+    is_closed = not network.inflow and ends == len(network.fields)
+    return CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), is_closed=is_closed)

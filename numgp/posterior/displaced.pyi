@@ -1,0 +1,3 @@
+from numgp.arrays import Array
+
+def displaced(averages: Array, shifts: Array, levels: Array, scores: Array, periodic: bool) -> Array: ...

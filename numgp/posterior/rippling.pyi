@@ -1,6 +1,0 @@
-from numgp.arrays import Array
-
-def rippled(
-    averages: Array, sizes: Array, extremes: Array, scores: Array, bounds: tuple[float, float], periodic: bool
-) -> Array: ...
-def moments(frames: Array, index: Array, share: Array, centre: Array) -> Array: ...
