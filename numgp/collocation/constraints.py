@@ -18,7 +18,7 @@ from numgp.collocation.statement import Statement
 from numgp.collocation.vectors import MAX_PLACES, vector_readings
 from numgp.errors import InputError
 from numgp.gp.gaussian_model import default_kernels
-from numgp.gp.regression import RegressionTask
+from numgp.gp.regression import RobustTask
 from numgp.gp.shared import VectorReadings
 from numgp.posterior.ansatz import to_tree
 from numgp.posterior.distribution import Posterior
@@ -43,7 +43,7 @@ class Plan:
     whole: tuple[Group, ...]
     pointwise: tuple[Group, ...]
     coupled: bool
-    regression: Mapping[str, RegressionTask] | VectorReadings | None
+    regression: Mapping[str, RobustTask] | VectorReadings | None
     warps: Mapping[str, tuple[float, float]]
 
     @property
@@ -159,7 +159,7 @@ def _needs_no_points(statement: Statement, equation: Relation) -> bool:
 
 def _regression(
     statement: Statement, sums: Sequence[Relation], curved: Sequence[Relation], limits: Sequence[Relation]
-) -> Mapping[str, RegressionTask] | VectorReadings | None:
+) -> Mapping[str, RobustTask] | VectorReadings | None:
     """What there is to regress, if every field and nothing else is read, with those of a sum at the same places."""
     readings = {name: each for name in statement.fields if (each := statement.readings_of(name))}
     if statement.sides or statement.periodic or statement.params:
@@ -178,8 +178,8 @@ def _regression(
     box, tasks = np.array([*statement.box.values()]), {}
     for name, each in readings.items():
         kernels = [statement.kernels[name]] if name in statement.kernels else default_kernels(order)
-        tasks[name] = RegressionTask.of([as_readings(each)], box, kernels)
-    return tasks if all(task.is_lossless for task in tasks.values()) else None
+        tasks[name] = RobustTask([as_readings(each)], box, kernels)
+    return tasks if all(task.first.is_lossless for task in tasks.values()) else None
 
 
 def _at_common_places(statement: Statement, fields: Sequence[str]) -> VectorReadings | None:

@@ -15,6 +15,7 @@ from numgp.collocation.refinement import TRAINING_READINGS, Outcome, extend, mom
 from numgp.collocation.statement import Statement
 from numgp.collocation.vectors import vector_readings
 from numgp.gp.dense import Criterion
+from numgp.gp.readings import Readings
 from numgp.gp.training import negative_log_likelihood
 from numgp.kernels import Kernel
 from numgp.kernels.stationary import Stationary
@@ -130,15 +131,18 @@ def confounded_scores(estimate: Estimate, scores: Array, rng: np.random.Generato
     return scores if estimate.confounding is None else scores + estimate.confounding * rng.standard_normal(scores.shape)
 
 
-def noise_under_shape(statement: Statement, posterior: Posterior, name: str, noise_std: float) -> float | None:
+def noise_under_shape(
+    readings: Readings, statement: Statement, posterior: Posterior, name: str, noise_std: float
+) -> float | None:
     """A larger noise, if a shape leaves more of a field's readings unexplained than the learned one does.
 
     The noise is learned without the shape, where wiggles that the shape forbids pass for signal.
     """
-    readings = statement.readings_of(name)
-    if readings is None or readings.noise_std is not None:
+    if readings.noise_std is not None:
         return None
-    mean = posterior.draw([Jet(name)], readings.points, 16, None)[0].mean(axis=0)
+    mean = posterior.draw([Jet(name)], dict(zip(statement.box, readings.points.T, strict=True)), 16, None)[0].mean(
+        axis=0
+    )
     left = float(np.sqrt(np.mean((mean - readings.values) ** 2)))
     return _SAME_NOISE * left if left > _SAME_NOISE * noise_std else None
 

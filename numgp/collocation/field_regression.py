@@ -10,7 +10,7 @@ from numgp.arrays import Box
 from numgp.collocation.statement import ExpressionReadings, Statement
 from numgp.gp.mixture import Mixture
 from numgp.gp.readings import Readings, tidy
-from numgp.gp.regression import RegressionTask
+from numgp.gp.regression import RegressionTask, RobustTask
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import Ansatz, Term
 from numgp.posterior.fitted import Fitted
@@ -22,16 +22,16 @@ _QUICK = 300  # readings, on which training takes a fraction of a second
 def as_readings(readings: ExpressionReadings) -> Readings:
     """Readings of a field itself, in the form that regression takes."""
     points = np.column_stack(list(readings.points.values()))
-    return tidy(Readings(points, {(0,) * points.shape[1]: 1.0}, readings.values, readings.noise_std))
+    return Readings(points, {(0,) * points.shape[1]: 1.0}, readings.values, readings.noise_std)
 
 
 def quick_task(statement: Statement, name: str, kernels: Sequence[Kernel]) -> RegressionTask:
     """The regression of a field on some of its readings, for a check or a start."""
     own = statement.readings_of(name)
     assert own is not None
-    readings = as_readings(own)
+    readings = tidy(as_readings(own))
     some = readings.select(np.random.default_rng(0).permutation(len(readings))[:_QUICK])
-    return RegressionTask.of([some], np.array([*statement.box.values()]), kernels)
+    return RobustTask([some], np.array([*statement.box.values()]), kernels).first
 
 
 def independent_fields(box: Box, mixtures: Mapping[str, Mixture]) -> Fitted:

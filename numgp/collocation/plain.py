@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from numgp.arrays import Array
 from numgp.collocation.agreement import marginals
 from numgp.collocation.constraints import Plan, impose, linked, pointwise_constraints
 from numgp.collocation.corrections import band_factor, noise_under_shape
 from numgp.collocation.field_regression import as_readings, independent_fields
 from numgp.collocation.vectors import on_one_kernel
 from numgp.collocation.warping import latent_readings, warp
+from numgp.gp.mixture import Mixture
+from numgp.gp.readings import tidy
 from numgp.gp.regression import RegressionTask
 from numgp.gp.shared import VectorReadings
 from numgp.kernels import Kernel
@@ -24,11 +27,13 @@ from numgp.posterior.widened import widen
 
 @dataclass(frozen=True, eq=False)
 class PlainFit:
-    """The posterior; by field the trained kernel and the noise, where that was learned; and lines for the summary."""
+    """The posterior; by field the trained kernel, the noise where that was learned, and the mask of the outliers; and
+    lines for the summary."""
 
     posterior: Posterior
     kernels: Mapping[str, Kernel]
     noise_std: Mapping[str, float]
+    wild: Mapping[str, Array]
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -36,38 +41,53 @@ def plain_fit(plan: Plan) -> PlainFit:
     assert plan.regression is not None
     if isinstance(plan.regression, VectorReadings):
         return _constrain(_fit_vector(plan, plan.regression), plan)
-    statement, tasks, formulas = plan.statement, dict(plan.regression), {}
+    statement, tasks, mixtures, wild, formulas = plan.statement, {}, {}, {}, {}
     noise_std: dict[str, float] = {}
-    readings = {name: as_readings(each) for name in tasks if (each := statement.readings_of(name))}
+    for name, robust in plan.regression.items():
+        tasks[name], model, mode, (wild[name],) = robust.train()
+        mixtures[name] = Mixture.of(model, mode, tasks[name].centre)
+    readings = {
+        name: tidy(as_readings(each).select(~wild[name])) for name in tasks if (each := statement.readings_of(name))
+    }
 
     def fit_fields() -> PlainFit:
-        mixtures = {name: task.posterior() for name, task in tasks.items()}
         learned = {name: each.noise_std.item() for name, each in mixtures.items() if len(each.noise_std)}
         kernels = {name: each.kernel for name, each in mixtures.items()}
-        return _constrain(PlainFit(independent_fields(statement.box, mixtures), kernels, learned | noise_std), plan)
+        return _constrain(
+            PlainFit(independent_fields(statement.box, mixtures), kernels, learned | noise_std, wild), plan
+        )
 
     for name, bounds in plan.warps.items():
         box, kernels, formula = tasks[name].box, tasks[name].kernels, warp(name, *bounds, readings[name].values)
         latent, noise_std[name] = latent_readings(readings[name], name, formula, box, kernels)
-        tasks[name], formulas[name] = RegressionTask.of([latent], box, kernels), to_tree(formula)
+        mixtures[name], formulas[name] = RegressionTask.of([latent], box, kernels).posterior(), to_tree(formula)
     fit, has_changed = fit_fields(), False
     for name in statement.fields_in(*sum(plan.whole, ())):
-        if name in fit.noise_std and (larger := noise_under_shape(statement, fit.posterior, name, fit.noise_std[name])):
+        if name in fit.noise_std and (
+            larger := noise_under_shape(readings[name], statement, fit.posterior, name, fit.noise_std[name])
+        ):
             noisier = replace(readings[name], noise_std=np.full(len(readings[name]), larger))
-            tasks[name] = RegressionTask.of([noisier], tasks[name].box, tasks[name].kernels)
+            mixtures[name] = RegressionTask.of([noisier], tasks[name].box, tasks[name].kernels).posterior()
             noise_std[name], has_changed = larger, True
     fit = fit_fields() if has_changed else fit
     return replace(fit, posterior=Warped(fit.posterior, formulas)) if formulas else fit
 
 
 def _fit_vector(plan: Plan, readings: VectorReadings) -> PlainFit:
-    statement, (group,), squares = plan.statement, plan.pointwise, np.mean(readings.values**2, axis=0)
+    statement, (group,) = plan.statement, plan.pointwise
+    squares = np.mean(readings.values**2, axis=0, where=~np.transpose([each.glaring for each in readings.suspects]))
     has_norm = pointwise_constraints(statement, group, np.sqrt(squares)).has_norm
     # Beside a vector of fixed length, the other fields are one vector too, and so share a unit.
     squares[~has_norm] = squares[~has_norm].sum() if has_norm.any() else squares
-    outputs, notes = on_one_kernel(statement, readings, pointwise_constraints(statement, group, np.sqrt(squares)))
+    outputs, wild, notes = on_one_kernel(statement, readings, pointwise_constraints(statement, group, np.sqrt(squares)))
     kernels = {name: mixture[0].outputs.kernel for name, mixture in outputs.mixtures.items()}
-    return PlainFit(outputs, kernels, {name: outputs.noise_std(name) for name in statement.fields}, notes)
+    return PlainFit(
+        outputs,
+        kernels,
+        {name: outputs.noise_std(name) for name in statement.fields},
+        dict(zip(statement.fields, wild, strict=True)),
+        notes,
+    )
 
 
 def _constrain(fit: PlainFit, plan: Plan) -> PlainFit:

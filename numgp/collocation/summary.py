@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from numgp.arrays import Array
 from numgp.collocation.plain import PlainFit
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
@@ -18,7 +19,8 @@ from numgp.problem.data import Data
 
 def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) -> Result:
     learned = {each.text: fit.noise_std[each.expression.name] for each in statement.readings if each.noise_std is None}
-    return _result(statement, fit.posterior, data, learned, {"kernel": _kernel_line(fit.kernels), **fit.notes})
+    wild = {each.text: fit.wild[each.expression.name] for each in statement.readings}
+    return _result(statement, fit.posterior, data, learned, wild, {"kernel": _kernel_line(fit.kernels), **fit.notes})
 
 
 def collocation_result(outcome: Outcome, data: Mapping[str, Data], inference: str) -> Result:
@@ -40,7 +42,7 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], inference: st
         summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"
     if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
         summary["sides that are not smooth"] = ", ".join(slack)
-    solution = _result(statement, fitted, data, learned, summary | outcome.notes)
+    solution = _result(statement, fitted, data, learned, {}, summary | outcome.notes)
     return replace(solution, tables=fitted.prior.tables, chains=outcome.chains, diagnostics=outcome.diagnostics)
 
 
@@ -49,9 +51,10 @@ def _result(
     posterior: Posterior,
     data: Mapping[str, Data],
     learned: Mapping[str, float],
+    wild: Mapping[str, Array],
     summary: Mapping[str, str],
 ) -> Result:
-    datasets = {text: dataset(text, each, learned.get(text, 0.0)) for text, each in data.items()}
+    datasets = {text: dataset(text, each, learned.get(text, 0.0), wild=wild.get(text)) for text, each in data.items()}
     box = statement.box if statement.bounded else dict.fromkeys(statement.box, (-math.inf, math.inf))
     scope = replace(statement.scope, coordinates=tuple(box))
     return Result(posterior, scope, statement.fields, box, summary, datasets)

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from numgp.arrays import Array
 from numgp.collocation.statement import Statement
 from numgp.gp.gaussian_model import OFFSET_STD, default_kernels, train_family
+from numgp.gp.outliers import Forecast, without_outliers
 from numgp.gp.shared import SharedModel, Spectrum, VectorReadings
 from numgp.kernels import Kernel
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs, lifted, recovered
@@ -29,11 +30,16 @@ _CLEAR = 3.0  # a gain in log evidence, at odds of 20 to 1
 
 @dataclass(frozen=True, eq=False)
 class _VectorFit:
-    """The outputs, the negative log evidence of each, and the prediction (n, k) of each reading from all others."""
+    """The outputs, their solver, and the prediction (n, k) of each reading from all others."""
 
     outputs: Outputs
-    scores: Array
+    spectrum: Spectrum
     left_out: Array
+
+    @property
+    def scores(self) -> Array:
+        """The negative log evidence of each output."""
+        return self.spectrum.scores
 
 
 def vector_readings(statement: Statement, fields: Sequence[str]) -> VectorReadings | None:
@@ -53,18 +59,24 @@ def vector_readings(statement: Statement, fields: Sequence[str]) -> VectorReadin
 
 def on_one_kernel(
     statement: Statement, readings: VectorReadings, constraints: Constraints
-) -> tuple[MultiOutput, dict[str, str]]:
-    """The posterior of a vector's entries, before their projection, and what was chosen.
+) -> tuple[MultiOutput, list[Array], dict[str, str]]:
+    """The posterior of a vector's entries, before their projection; the outliers of each; and what was chosen.
 
     The mean comes from the lift to products if that predicts left-out readings clearly better. The band is that of
     the fields: the 21 products of a line are not 21 independent readings.
     """
     kernels, notes, units = list(statement.kernels.values())[:1] or default_kernels(), {}, constraints.scales
-    common = _regress(readings, kernels)
+    turned = None
     if _is_line(constraints) and (signs := _signs(readings, units)).min() < 0:
         turned = replace(readings, values=readings.values * signs[:, None])
-        if (other := _regress(turned, kernels)).scores.sum() < common.scores.sum() - 10 * _CLEAR:
-            readings, common, notes = turned, other, {"readings with the opposite sign": str(np.sum(signs < 0))}
+    common, wild = _regress_sound(turned or readings, kernels)
+    if turned is not None:
+        plain_score = _regress(readings.select(~np.any(wild, axis=0)), kernels).scores.sum()
+        if common.scores.sum() < plain_score - 10 * _CLEAR:
+            readings, notes = turned, {"readings with the opposite sign": str(np.sum(signs < 0))}
+        else:
+            common, wild = _regress_sound(readings, kernels)
+    readings = readings.select(~np.any(wild, axis=0))
     components, left_out = [Component(common.outputs, j, 1.0) for j in range(len(units))], common.left_out.copy()
     for column in _misfits(readings, common.outputs.kernel):
         own = _retrain(readings.column(column), common.outputs.kernel)
@@ -82,7 +94,18 @@ def on_one_kernel(
     better = lift < _BETTER * plain
     notes["mean"] = f"recovered from {len(noise)} products" if better else "of the fields themselves"
     mixtures = {name: (each,) for name, each in zip(statement.fields, components, strict=True)}
-    return MultiOutput(statement.widths, mixtures, products.outputs if better else None, units), notes
+    return MultiOutput(statement.widths, mixtures, products.outputs if better else None, units), wild, notes
+
+
+def _regress_sound(readings: VectorReadings, kernels: Sequence[Kernel]) -> tuple[_VectorFit, list[Array]]:
+    """The fit without the vectors that have a wild entry, and the mask of the wild readings of each field."""
+
+    def fit(wild: list[Array]) -> tuple[_VectorFit, list[Forecast]]:
+        places = np.any(wild, axis=0)
+        fitted = _regress(readings.select(~places), kernels)
+        return fitted, fitted.spectrum.forecasts(fitted.outputs.kernel, readings, places)
+
+    return without_outliers(readings.suspects, fit)
 
 
 def _regress(readings: VectorReadings, kernels: Sequence[Kernel]) -> _VectorFit:
@@ -104,7 +127,7 @@ def _condition(readings: VectorReadings, kernel: Kernel) -> _VectorFit:
     outputs = Outputs(
         kernel, readings.box, readings.x, readings.pattern, spectrum.levels, amplitudes, ratios, weights, OFFSET_STD**2
     )
-    return _VectorFit(outputs, spectrum.scores, left_out)
+    return _VectorFit(outputs, spectrum, left_out)
 
 
 def _misfits(readings: VectorReadings, kernel: Kernel) -> list[int]:

@@ -14,13 +14,15 @@ from scipy import sparse
 
 from numgp.arrays import Array, Orders
 from numgp.gp.compression import Statistics
-from numgp.gp.dense import DenseModel, Functionals, Noise
+from numgp.gp.dense import Conditioning, DenseModel, Functionals, Noise
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.readings import trend
-from numgp.gp.training import WithSlope, central_differences
+from numgp.gp.outliers import Forecast
+from numgp.gp.readings import Readings, trend
+from numgp.gp.training import WithSlope, central_differences, whiten
 from numgp.kernels import Kernel
 
 _BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
+_JUDGED = 2200  # readings, those missed most, whose variance is computed. Among more, each has little leverage.
 _SMALL = 8_000  # entries times hyperparameters: up to here, autograd's overhead outweighs a stencil of kernel matrices
 
 
@@ -83,6 +85,34 @@ class FunctionModel(DenseModel):
     def with_slope(self) -> WithSlope | None:
         is_small = len(self.hyperprior) * len(self.functionals.trends) ** 2 <= _SMALL
         return central_differences(self.likelihoods, self.hyperprior) if is_small else None
+
+    def forecasts(self, theta: Array, sets: Sequence[Readings], wild: Sequence[Array]) -> list[Forecast]:
+        """Of the sets of readings that the model holds but for the `wild` ones, at the hyperparameters theta."""
+        (kernel,), fitted = self.kernels_at(theta), self.condition(theta)
+        learned = iter(np.exp(theta[self.kernel_parameters :]))
+        noises = [next(learned) if one.noise_std is None else one.noise_std for one in sets]
+        return [self._forecast(kernel, fitted, *each) for each in zip(sets, noises, wild, strict=True)]
+
+    def _forecast(
+        self, kernel: Kernel, fitted: Conditioning, readings: Readings, noise_std: Array, wild: Array
+    ) -> Forecast:
+        def crosses(rows: Array) -> Iterator[Array]:
+            for part in batches(rows, len(self.functionals.trends)):
+                each = (self.functionals.crosses(kernel, kernel.parameters[None], x[part], by) for by, _ in terms)
+                yield np.sum([c[part] * next(cross) for (_, c), cross in zip(terms, each, strict=True)], axis=0)
+
+        x, terms = readings.points, [(orders, np.asarray(c)) for orders, c in readings.terms.items()]
+        weights = fitted.weights if self.mix is None else fitted.weights @ self.mix
+        residual = readings.values - np.concatenate([weights @ q for q in crosses(np.arange(len(x)))])
+        prior = np.sum((readings.of_trend(self.functionals.box) * self.functionals.trend_std) ** 2, axis=1)
+        prior += sum(c * c2 * kernel.diagonal(x, orders, orders2) for orders, c in terms for orders2, c2 in terms)
+        noise_variance = noise_std**2 + self.jitter * prior
+        worst = np.argsort(-np.abs(residual) / np.sqrt(noise_variance + 1e-300))[:_JUDGED]
+        white = (whiten(fitted.lower, q if self.mix is None else self.mix @ q) for q in crosses(worst))
+        known = prior[worst] - np.concatenate([np.sum(each**2, axis=0) for each in white])
+        variance = np.full(len(x), np.median(known))
+        variance[worst] = known
+        return Forecast.of_posterior(residual, variance, noise_variance, wild)
 
     @classmethod
     def stack(

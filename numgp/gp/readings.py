@@ -69,6 +69,10 @@ def trend(points: Array, box: Array, orders: Orders = ()) -> Array:
 
 def tidy(readings: Readings) -> Readings:
     """The readings in an order of their own, so that the given one cannot matter, and each exact one only once."""
+    return readings.select(tidy_rows(readings))
+
+
+def tidy_rows(readings: Readings) -> Array:
     readings = readings.select(np.arange(len(readings)))
     what = np.column_stack([readings.points, *readings.terms.values()])
     noise_std = np.ones(len(readings)) if readings.noise_std is None else readings.noise_std
@@ -80,4 +84,4 @@ def tidy(readings: Readings) -> Readings:
             f"The readings contradict each other: expected one exact value at {readings.points[order[index]].tolist()}"
             f", received {values[index]:g} and {values[index + 1]:g}. Give their noise_std, or None to learn it."
         )
-    return readings.select(order[np.append(True, ~repeated)])
+    return order[np.append(True, ~repeated)]

@@ -17,25 +17,28 @@ from numgp.gp.gaussian_model import OFFSET_STD, default_kernels, train_family
 from numgp.gp.grids import grid_process, is_exact_grid
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.mixture import Mixture, prior_cov
-from numgp.gp.process import Moments, grid, spline_process
+from numgp.gp.outliers import Forecast, Suspects, without_outliers
+from numgp.gp.process import EXACT, Moments, grid, spline_process
 from numgp.gp.random_field import RandomField
-from numgp.gp.readings import Readings, tidy, trend
+from numgp.gp.readings import Readings, tidy, tidy_rows, trend
 from numgp.gp.training import Mode
 from numgp.kernels import Kernel, as_kernel
 from numgp.splines import DEGREE
 
-__all__ = ["Readings", "Regression", "RegressionTask", "flat_spread", "regress", "regress_record"]
+__all__ = ["Readings", "Regression", "RegressionTask", "RobustTask", "flat_spread", "regress", "regress_record"]
 
 _DISAGREEMENT = 6.0  # the log evidence that it takes to drop a boundary condition: chance gives it once in 2000
+_PART = 10_000  # readings of a record whose factor is held at once
 
 
 @dataclass(frozen=True)
 class Regression:
-    """The posterior, the trained kernel, and the noise of each set of readings, learned or given."""
+    """The posterior, the trained kernel, and of each set of readings the noise, learned or given, and the outliers."""
 
     process: RandomField
     kernel: Kernel
     noise_std: tuple[float | Array, ...]
+    wild: tuple[Array, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +138,42 @@ class RegressionTask:
         return np.array([line[[0, -1]] if len(line) > 4 else side for line, side in zip(lines, self.box, strict=True)])
 
 
+class RobustTask:
+    """A regression on readings in any order, some of which may be wild. `first` is that without the glaring ones."""
+
+    def __init__(
+        self,
+        readings: Sequence[Readings],
+        box: Array,
+        kernels: Sequence[Kernel],
+        sides: Sequence[Readings] = (),
+        slopes: bool = False,
+    ) -> None:
+        self._readings, self._rows = readings, [tidy_rows(one) for one in readings]
+        self._sets = [one.select(rows) for one, rows in zip(readings, self._rows, strict=True)]
+        self._suspects = [Suspects(one.values, one.points, one.noise_std) for one in self._sets]
+        self._setting = box, kernels, sides, slopes
+        self.first = self._without([each.glaring for each in self._suspects])
+
+    def train(self) -> tuple[RegressionTask, FunctionModel, Mode, list[Array]]:
+        """The regression on the sound readings, its model and mode, and the masks of the others in the given order."""
+        (task, model, mode), wild = without_outliers(self._suspects, self._fit)
+        pairs = zip(self._readings, self._rows, wild, strict=True)
+        return task, model, mode, [np.isin(np.arange(len(one)), rows[mask]) for one, rows, mask in pairs]
+
+    def _without(self, wild: Sequence[Array]) -> RegressionTask:
+        return RegressionTask.of(
+            [one.select(~mask) for one, mask in zip(self._sets, wild, strict=True)], *self._setting
+        )
+
+    def _fit(self, wild: list[Array]) -> tuple[tuple[RegressionTask, FunctionModel, Mode], list[Forecast]]:
+        is_first = all(np.array_equal(each.glaring, mask) for each, mask in zip(self._suspects, wild, strict=True))
+        task = self.first if is_first else self._without(wild)
+        model, mode = task.train()
+        sets = [_less_trend(one, task.box, task.centre) for one in self._sets]
+        return (task, model, mode), model.forecasts(mode.theta, sets, wild)
+
+
 def regress(
     readings: Sequence[Readings],
     box: Array,
@@ -154,24 +193,27 @@ def regress(
     box = np.asarray(box, float)
     if len(box) > 3:
         raise InputError(f"Expected readings along at most 3 axes, received {len(box)}.")
-    sets = [tidy(_wrapped(one, box, periodic)) for one in readings if len(one)]
+    sets = [(_wrapped(one, box, periodic)) for one in readings if len(one)]
     sides = [tidy(replace(one, noise_std=np.zeros(len(one)))) for one in conditions if len(one)]
     if len(box) == 1:
         sides = [side.select(np.array([row])) for side in sides for row in range(len(side))]
     order = max((sum(orders) for one in sets + sides for orders in one.terms), default=0)
     kernels = default_kernels(max(smoothness + slopes, order + 1)) if kernel is None else [as_kernel(kernel)]
     kernels = [one.periodic_on(box, periodic) for one in kernels]
+    none = tuple(np.zeros(len(one), bool) for one in readings)
     if not sets:
         prior = kernels[0].scaled_to(box, 1.0)
-        return Regression(_prior_process(prior, sides, box, slopes), prior, tuple(np.zeros(0) for _ in readings))
+        return Regression(_prior_process(prior, sides, box, slopes), prior, (0.0,) * len(readings), none)
 
-    task = RegressionTask.of(sets, box, kernels, sides, slopes)
+    robust = RobustTask(sets, box, kernels, sides, slopes)
+    task = robust.first
     if kernel is None and not slopes and len(readings) == 1 and is_exact_grid(task.sets[0], box):
         process = _plus_trend(grid_process(task.sets[0], box, periodic, task.spread), box, task.centre)
-        return Regression(process, kernels[-1].scaled_to(box, task.spread), (np.zeros(len(readings[0])),))
+        return Regression(process, kernels[-1].scaled_to(box, task.spread), (np.zeros(len(readings[0])),), none)
     task.check_exact_values()
-    model, mode = task.train()
+    task, model, mode, masks = robust.train()
     mixture = Mixture.of(model, mode, task.centre)
+    wild = tuple(masks.pop(0) if len(empty) else empty for empty in none)
     learned = iter(mixture.noise_std.tolist())
     noise_std = tuple(
         np.asarray(one.noise_std) if one.noise_std is not None else next(learned) if len(one) else 0.0
@@ -181,7 +223,7 @@ def regress(
     exact = all(one.is_exact for one in sets)
     moments = _without_constant(mixture.moments) if floating else mixture.moments
     process = spline_process(moments, box, model.spread, exact=exact, slopes=slopes)
-    return Regression(_plus_trend(process, box, task.centre), mixture.kernel, noise_std)
+    return Regression(_plus_trend(process, box, task.centre), mixture.kernel, noise_std, wild)
 
 
 def regress_record(readings: Readings, interval: tuple[float, float]) -> Regression:
@@ -192,12 +234,27 @@ def regress_record(readings: Readings, interval: tuple[float, float]) -> Regress
     box = np.array([interval], float)
     if len(readings) <= FEW:
         return regress([readings], box, smoothness=2)
-    record = tidy(readings)
-    centre = _trend_through([record], box, np.array([True, False]))
-    record = _less_trend(record, box, centre)
-    process, kernel, noise_std = markov_process(record, box, _spread([record], box, centre))
-    given = noise_std if readings.noise_std is None else np.asarray(readings.noise_std)
-    return Regression(replace(process, mean=process.mean + centre[0]), kernel, (given,))
+    rows = tidy_rows(readings)
+    record = readings.select(rows)
+
+    def fit(wild: list[Array]) -> tuple[Regression, list[Forecast]]:
+        sound = record.select(~wild[0])
+        centre = _trend_through([sound], box, np.array([True, False]))
+        sound = _less_trend(sound, box, centre)
+        process, kernel, learned = markov_process(sound, box, _spread([sound], box, centre))
+        process, design = replace(process, mean=process.mean + centre[0]), record.of_splines(process.knots)
+        variance = np.concatenate([(design[part] @ process.factor).power(2).sum(axis=1) for part in _parts(record)])
+        noise = learned if record.noise_std is None else np.maximum(record.noise_std, EXACT * sound.values.std())
+        forecast = Forecast.of_posterior(record.values - design @ process.mean, variance, noise**2, wild[0])
+        noise_std = learned if readings.noise_std is None else np.asarray(readings.noise_std)
+        mask = np.isin(np.arange(len(readings)), rows[wild[0]])
+        return Regression(process, kernel, (noise_std,), (mask,)), [forecast]
+
+    return without_outliers([Suspects(record.values, record.points, record.noise_std)], fit)[0]
+
+
+def _parts(record: Readings) -> list[slice]:
+    return [slice(start, start + _PART) for start in range(0, len(record), _PART)]
 
 
 def _prior_process(kernel: Kernel, sides: Sequence[Readings], box: Array, slopes: bool) -> RandomField:

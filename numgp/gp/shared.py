@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import autograd.numpy as anp
@@ -12,6 +13,7 @@ from autograd.tracer import getval, isbox
 from numgp.arrays import Array
 from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
 from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.outliers import Forecast, Suspects
 from numgp.kernels import Kernel
 
 # Of the noise's variance to the kernel's: from the jitter of exact data to readings that are all noise.
@@ -30,11 +32,18 @@ class VectorReadings:
     noise: Array
 
     def subset(self, count: int) -> VectorReadings:
-        rows = np.random.default_rng(0).permutation(len(self.x))[:count]
+        return self.select(np.random.default_rng(0).permutation(len(self.x))[:count])
+
+    def select(self, rows: Array) -> VectorReadings:
         return replace(self, x=self.x[rows], values=self.values[rows], pattern=self.pattern[rows])
 
     def column(self, index: int) -> VectorReadings:
         return replace(self, values=self.values[:, [index]], noise=self.noise[[index]])
+
+    @cached_property
+    def suspects(self) -> list[Suspects]:
+        pairs = zip(self.values.T, self.noise, strict=True)
+        return [Suspects(values, self.x, None if np.isnan(noise) else noise * self.pattern) for values, noise in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +116,13 @@ class Spectrum:
         weights = vectors @ (self.rotated * inverses) * self.spreads
         left_out = self.readings.values - weights / (vectors**2 @ inverses)
         return self.spreads * np.sqrt(variances), ratios, weights, left_out
+
+    def forecasts(self, kernel: Kernel, readings: VectorReadings, wild: Array) -> list[Forecast]:
+        """Of each output of the readings, which are those of the spectrum and more at the `wild` places."""
+        amplitudes, ratios, weights, _ = self.condition()
+        cross = kernel(readings.x, self.readings.x) + OFFSET_STD**2
+        explained = (cross @ (self.vectors / self.pattern)) ** 2 @ (1 / (self.eigenvalues + ratios))
+        variances = amplitudes**2 * (kernel.diagonal(readings.x)[:, None] + OFFSET_STD**2 - explained)
+        noises = amplitudes**2 * ratios * readings.pattern[:, None] ** 2
+        residuals = readings.values - self.levels - cross @ weights
+        return [Forecast.of_posterior(*each, wild) for each in zip(residuals.T, variances.T, noises.T, strict=True)]

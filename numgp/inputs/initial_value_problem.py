@@ -78,9 +78,9 @@ def with_parameters(ivp: InitialValueProblem, is_observed: bool) -> InitialValue
                 regress([], box, kernel=item.kernel, periodic=periodic).process, coordinates=item.coordinates
             )
         elif isinstance(item, Data):
-            made, noise_std = measured_field(name, item, inputs.box, dynamics.periodic)
+            made, noise_std, wild = measured_field(name, item, inputs.box, dynamics.periodic)
             expression, place = dynamics.side_values.get(name, (name, {}))
-            datasets[name] = dataset(expression, item, noise_std, place)
+            datasets[name] = dataset(expression, item, noise_std, place, wild)
         else:
             continue
         inputs = inputs.with_random({name: made})

@@ -14,6 +14,8 @@ from numgp.gp.regression import Readings, regress, regress_record
 from numgp.problem.data import Data
 from numgp.problem.symbols import TIME
 
+_NAMED = 8  # outliers, which fill two lines
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -28,15 +30,35 @@ class Dataset:
     noise_std: float | Array
     outliers: tuple[int, ...] = ()
 
+    def name_outliers(self) -> str:
+        """Their number, and the value and the place of the first few."""
+        named = [
+            f"{self.values[row]:.6g} at " + " ".join(f"{axis}={at[row]:.6g}" for axis, at in self.coordinates.items())
+            for row in self.outliers[:_NAMED]
+        ]
+        return (
+            f"{len(self.outliers)} of {len(self.values)} ({', '.join(named)}{', ...' * (len(self.outliers) > _NAMED)})"
+        )
 
-def dataset(expression: str, data: Data, noise_std: float | Array, more: Mapping[str, float] | None = None) -> Dataset:
-    """Readings for a solution to keep, with the noise as it was given, or else as it was learned."""
+
+def dataset(
+    expression: str,
+    data: Data,
+    noise_std: float | Array,
+    more: Mapping[str, float] | None = None,
+    wild: Array | None = None,
+) -> Dataset:
+    """Readings for a solution to keep, with the noise as it was given or else learned, and the mask of outliers."""
     coordinates = {name: np.full(data.values.size, value) for name, value in (more or {}).items()} | data.coordinates
-    return Dataset(expression, data.values, coordinates, float(noise_std) if data.noise_std is None else data.noise_std)
+    noise_std = float(noise_std) if data.noise_std is None else data.noise_std
+    outliers = () if wild is None else tuple(np.flatnonzero(wild).tolist())
+    return Dataset(expression, data.values, coordinates, noise_std, outliers)
 
 
-def measured_field(name: str, data: Data, box: Box, periodic: Collection[str]) -> tuple[RandomField, float | Array]:
-    """The posterior of a parameter that is given as readings on some coordinates of the box, and their noise."""
+def measured_field(
+    name: str, data: Data, box: Box, periodic: Collection[str]
+) -> tuple[RandomField, float | Array, Array]:
+    """The posterior of a parameter that is read on some coordinates of the box, the noise, and the outliers."""
     own = {axis: box[axis] for axis in box if axis in data.coordinates}
     if TIME in own:
         own[TIME] = _record_span(name, data, own[TIME])
@@ -46,7 +68,7 @@ def measured_field(name: str, data: Data, box: Box, periodic: Collection[str]) -
     else:
         wraps = [axis in periodic for axis in own]
         regression = regress([readings], np.array(list(own.values())), periodic=wraps, smoothness=2)
-    return replace(regression.process, coordinates=tuple(own)), regression.noise_std[0]
+    return replace(regression.process, coordinates=tuple(own)), regression.noise_std[0], regression.wild[0]
 
 
 def _record_span(name: str, data: Data, run: tuple[float, float]) -> tuple[float, float]:

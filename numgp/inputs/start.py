@@ -112,10 +112,12 @@ def _with_regression(
         smoothness=min(dynamics.order + is_stream, 3),
     )
     source, start, datasets = start_of("stream" if is_stream else first), dict(ivp.start), dict(ivp.datasets)
-    for (name, (sign, orders)), noise_std in zip(states.items(), regression.noise_std, strict=True):
+    for index, (name, (sign, orders)) in enumerate(states.items()):
         start[name] = sign * source.derivative(*np.repeat(list(reach), orders).tolist()).symbol
         if name in measured:
-            datasets[name] = dataset(name, measured[name], noise_std, {TIME: time})
+            datasets[name] = dataset(
+                name, measured[name], regression.noise_std[index], {TIME: time}, regression.wild[index]
+            )
     inputs = inputs.with_random({source.name: replace(regression.process, coordinates=tuple(reach))})
     trained = {**ivp.trained, "stream" if is_stream else first: regression.kernel}
     return replace(ivp, inputs=inputs, start=start, datasets=datasets, trained=trained)

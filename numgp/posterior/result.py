@@ -82,6 +82,8 @@ class Result:
         lines = dict(self.summary)
         if self.datasets:
             lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in self.noise_std.items())
+        if wild := [f"{name} {each.name_outliers()}" for name, each in self.datasets.items() if each.outliers]:
+            lines["outliers"] = "; ".join(wild)
         if params := self.params:
             lines["parameters"] = ", ".join(f"{name} {p.mean:.6g} ± {p.std:.2g}" for name, p in params.items())
         return "\n".join(

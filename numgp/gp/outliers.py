@@ -1,0 +1,294 @@
+"""Wild readings: the mixture likelihood of every noisy `Data`, and the search for the likeliest set of them.
+
+A reading is sound, the truth plus Gaussian noise, or with probability ε wild: Cauchy about the median of its set, with
+the set's spread, whatever the truth. ε is 0 with probability 0.9 and else Beta(1, 9), and is integrated out. Exact
+readings are never wild, nor are three or more neighbours that stray to the same side, each with a value of its own.
+
+The posterior is reported given the likeliest set of wild readings. They say nothing of the truth, so it is the Gaussian
+posterior of the others, and for clean data that of all. A model therefore only has to leave readings out:
+
+    def fit(wild):  # one mask for each set; scales and hyperpriors too are read from the other readings
+        model = ...
+        return model, [Forecast.of_posterior(values - mean, variance, noise_std**2, mask), ...]
+
+    model, wild = without_outliers([Suspects(values, points, noise_std), ...], fit)
+
+`fit` is called once if nothing stands out. A model that is dear to train can start from `Suspects.glaring`, which
+needs no model, and let `fit` solve only its linearisation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from scipy.special import betaln
+
+from numgp.arrays import Array
+
+Model = TypeVar("Model")
+
+_CLEAN = 0.9  # the prior probability that a set holds no wild reading
+_SOUND_TO_WILD = 9  # the prior odds within a set that may hold some
+_FEWEST = 5  # readings: among fewer, no majority says what is normal
+_NEIGHBOURS = 16  # They give a local scale to a fifth.
+_WINDOW = 11  # readings, whose median withstands five wild ones in a row
+_GLARING = 8.0  # median deviations, or 5.4 standard ones
+_FIELD_TAILS = 4  # degrees of freedom of a field's own error, as in the hyperprior: a kernel is only roughly right
+_WITNESSES = 3  # Two wild readings often meet by chance.
+_ROUNDS = 3  # of finding suspects. Each unmasks those that the last ones hid.
+_QUARTILE = 0.6745  # of the standard normal
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """Each reading (n,) less its prediction from the other sound ones, and the variances of prediction and noise."""
+
+    residual: Array
+    variance: Array
+    noise_variance: Array
+
+    @classmethod
+    def of_posterior(cls, residual: Array, variance: Array, noise_variance: Array | float, wild: Array) -> Forecast:
+        """From the posterior given the readings that are not `wild`: all less its mean, and its variance at them."""
+        noise_variance = np.broadcast_to(noise_variance, residual.shape)
+        leverage = np.divide(variance, noise_variance, out=np.zeros(len(wild)), where=~wild & (noise_variance > 0))
+        # Where a reading alone decides the posterior, rounding hides what the others say.
+        rest = np.maximum(1 - leverage, 1e-6)
+        return cls(residual / rest, np.maximum(variance, 0) / rest, noise_variance)
+
+    @cached_property
+    def std(self) -> Array:
+        return np.sqrt(self.variance + self.noise_variance) + 1e-150
+
+    @cached_property
+    def scores(self) -> Array:
+        """The size of the residuals, in standard deviations. It is capped so that squares stay finite."""
+        return np.minimum(np.abs(self.residual), 1e100 * self.std) / self.std
+
+
+@dataclass(frozen=True, eq=False)
+class Suspects:
+    """One set of readings: `values` (n,) at `points` (n, d), with the noise (n,) if that is given."""
+
+    values: Array
+    points: Array
+    noise_std: Array | None
+
+    @cached_property
+    def glaring(self) -> Array:
+        """Which readings stand out from their neighbours, unsupported. It takes no model, and may hold sound ones."""
+        lone = self._hampel[0]
+        if not self._eligible.any():
+            return lone
+        # Unlike a trained kernel, a local polynomial cannot turn rough to explain a wild reading.
+        weights = 1.0 * ~lone
+        for _ in range(_ROUNDS):
+            residual, sizes = self._off_polynomial(np.where(lone, 0.0, self.values - _middle(self.values)), weights)
+            scores = np.where(lone, 0.0, sizes) / np.maximum(self._scale(sizes), self._noise + 1e-150)
+            if scores.max() < self._usual:
+                return lone
+            weights = ~lone / (1 + np.minimum(scores / 2.5, 1e3) ** 4)
+        return lone | self._unbacked(residual, scores > self._usual + 1)
+
+    def doubtful(self, forecast: Forecast, wild: Array) -> Array:
+        """Further readings that are worth leaving out for a trial: the worst of each neighbourhood that is missed."""
+        scores = np.where(wild | ~self._is_noisy, 0.0, forecast.scores)
+        if scores.max(initial=0) < self._usual:
+            return np.zeros(len(scores), bool)
+        is_worst = scores >= scores[self._neighbours[:, : self._adjacent]].max(axis=1)
+        stands_out = scores > self._usual * np.maximum(1.2 * self._scale(scores), 1)
+        return self._unbacked(forecast.residual, is_worst & stands_out)
+
+    def likeliest(self, forecast: Forecast, wild: Array) -> Array:
+        """The likeliest set of wild readings among those that were left out."""
+        if not wild.any():
+            return wild
+        rows = np.flatnonzero(wild & ~self._supported(forecast.residual, wild | (forecast.scores > 3)))
+        gains = self._log_wild(forecast, wild)[rows] - self._log_sound(forecast, wild, rows)
+        order, count = np.argsort(-gains), int(np.count_nonzero(self._is_noisy))
+        totals = np.append(0, np.cumsum(gains[order])) + _log_prior(np.arange(len(rows) + 1), count)
+        return np.isin(np.arange(len(wild)), rows[order[: np.argmax(totals)]])
+
+    def _log_wild(self, forecast: Forecast, wild: Array) -> Array:
+        centre, spread = np.median(self.values), max(self.values[~wild].std(), np.median(forecast.std))
+        return np.log(spread / np.pi) - 2 * np.log(np.hypot(spread, self.values - centre))
+
+    def _log_sound(self, forecast: Forecast, wild: Array, rows: Array) -> Array:
+        """The density of a sound reading given the others. Student's stands for the average over hyperparameters.
+
+        Where the model misses the sound neighbours too, as at a step or where the noise is larger, its scale is theirs.
+        """
+        around = self._neighbours[rows]
+        sound = ~wild[around]
+        means = np.cumsum(sound * forecast.scores[around] ** 2, axis=1) / np.maximum(np.cumsum(sound, axis=1), 1)
+        excess = means - 2 * np.sqrt(2 / np.arange(1, around.shape[1] + 1))  # over what chance adds to a mean square
+        scale = np.sqrt(excess[:, min(2 * self._adjacent, around.shape[1]) - 1 :].max(axis=1, initial=1.0))
+        std = forecast.std[rows]
+        share = forecast.variance[rows] / std**2
+        tails = 1 / (share**2 / _FIELD_TAILS + (1 - share) ** 2 / np.count_nonzero(~wild))  # by Satterthwaite's rule
+        misfit = (tails + 1) / 2 * np.log1p((forecast.scores[rows] / scale) ** 2 / tails)
+        return -misfit - np.log(scale * std * np.sqrt(tails)) - betaln(0.5, tails / 2)
+
+    @cached_property
+    def _is_noisy(self) -> Array:
+        noisy = np.ones(len(self.values), bool) if self.noise_std is None else self.noise_std > 0
+        return noisy & (len(noisy) >= _FEWEST)
+
+    @cached_property
+    def _eligible(self) -> Array:
+        return self._is_noisy & ~self._hampel[1]
+
+    @property
+    def _noise(self) -> Array | float:
+        return 0.0 if self.noise_std is None else self.noise_std
+
+    @property
+    def _usual(self) -> float:
+        """The largest of so many Gaussian scores is seldom above this."""
+        return math.sqrt(2 * math.log(len(self.values) + 1)) + 0.4
+
+    @cached_property
+    def _places(self) -> Array:
+        """The points, without the axes along which they do not vary."""
+        varies = np.ptp(self.points, axis=0) > 0
+        return self.points[:, varies if varies.any() else [0]]
+
+    @cached_property
+    def _ranks(self) -> Array:
+        """The places by their order along each axis, in a unit box: neighbours then lie on all sides of a reading."""
+        ranks = np.column_stack([np.unique(line, return_inverse=True)[1] for line in self._places.T])
+        return ranks / (ranks.max(axis=0) + 1)
+
+    @property
+    def _adjacent(self) -> int:
+        """About how many neighbours touch a reading."""
+        return 2 * self._places.shape[1]
+
+    @cached_property
+    def _neighbours(self) -> Array:
+        """The nearest other readings (n, k), nearest first."""
+        count = len(self.points)
+        nearest = KDTree(self._ranks).query(self._ranks, k=min(_NEIGHBOURS + 1, count))[1]
+        # Among readings at one place, the first need not be the reading itself.
+        return np.where(nearest == np.arange(count)[:, None], nearest[:, :1], nearest)[:, 1:]
+
+    @cached_property
+    def _hampel(self) -> tuple[Array, Array]:
+        """Of the readings that stand out, by Hampel's filter: the lone ones, and those that support each other."""
+        values, none = self.values, np.zeros(len(self.values), bool)
+        if not self._is_noisy.any():
+            return none, none
+        floor = _QUARTILE * self._noise
+        window = np.column_stack([values, values[self._neighbours[:, : _WINDOW - 1]]])
+        centres = _middle(window)
+        deviations = _middle(np.abs(window - centres[:, None]))
+        residual = values - centres
+        stands_out = np.abs(residual) > _GLARING * np.maximum(np.maximum(deviations, _middle(deviations)), floor)
+        # A logger may be stuck for longer than the window.
+        distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+        far = values - _middle(distinct)
+        is_stuck = (counts[which] > 1) & (np.abs(far) > _GLARING * _middle(np.abs(distinct - _middle(distinct))))
+        is_stuck &= (2 * counts[which] < len(values)) & (len(distinct) >= _FEWEST)
+        if not (stands_out := (stands_out | is_stuck) & self._is_noisy).any():
+            return none, none
+        residual = np.where(is_stuck, far, residual)
+        supported = self._supported(residual, stands_out | (np.abs(residual) > _GLARING / 2 * deviations))
+        return stands_out & ~supported, supported
+
+    def _scale(self, sizes: Array) -> Array:
+        """The standard deviation that most residuals of these sizes show, about each reading or else in all."""
+        return np.maximum(_middle(sizes[self._neighbours]), _middle(sizes)) / _QUARTILE
+
+    @cached_property
+    def _monomials(self) -> Array:
+        """(n, k, terms) at the neighbours of each reading, about it: quadratic on a line or a plane, else linear."""
+        axes = self._places.shape[1]
+        offsets = self._places[self._neighbours[:, : _WINDOW - 1 if axes == 1 else None]] - self._places[:, None]
+        offsets /= np.abs(offsets).max(axis=1, keepdims=True) + 1e-300
+        squares = [offsets[..., i:] * offsets[..., i, None] for i in range(axes if axes < 3 else 0)]
+        return np.concatenate([np.ones_like(offsets[..., :1]), offsets, *squares], axis=-1)
+
+    def _off_polynomial(self, values: Array, weights: Array) -> tuple[Array, Array]:
+        """Each value less the weighted least-squares polynomial of its neighbours, and its size as of noise alone."""
+        monomials = self._monomials
+        around, identity = self._neighbours[:, : monomials.shape[1]], np.eye(monomials.shape[2])
+        weighted = monomials * weights[around][..., None]
+        normal = weighted.swapaxes(1, 2) @ monomials + 1e-9 * identity
+        shares = (weighted @ np.linalg.solve(normal, identity[None, :, :1]))[..., 0]
+        residual = values - np.sum(shares * values[around], axis=1)
+        return residual, np.abs(residual) / np.sqrt(1 + np.sum(shares**2, axis=1))
+
+    def _unbacked(self, residual: Array, missed: Array) -> Array:
+        """Those of the missed readings that have no support, and whose value no neighbours share as beside a step."""
+        gaps = np.abs(self.values[self._neighbours[:, : 2 * self._adjacent]] - self.values[:, None])
+        sharing = np.count_nonzero(gaps < np.abs(residual)[:, None] / 5, axis=1)
+        return missed & self._eligible & (sharing < _WITNESSES - 1) & ~self._supported(residual, missed)
+
+    def _supported(self, residual: Array, strays: Array) -> Array:
+        """Which of the stray readings lie in a group that strays to one side, and is too large for chance."""
+        count, values = len(strays), self.values
+        if np.count_nonzero(strays) < _WITNESSES:
+            return np.zeros(count, bool)
+        rows, sizes = np.flatnonzero(strays), np.abs(residual)
+        own, others = np.broadcast_arrays(rows[:, None], self._neighbours[rows])
+        offsets = self._ranks[others] - self._ranks[own]
+        products = offsets @ offsets.swapaxes(1, 2)
+        # Two readings touch if no third lies in the ball between them.
+        touch = np.all(products <= (1 + 1e-6) * np.einsum("ikk->ik", products)[:, None], axis=2)
+        linked = touch & strays[others] & (np.sign(residual[own]) == np.sign(residual[others]))
+        # A neighbour that strays by less than a tenth as much says nothing for a reading.
+        linked &= (sizes[own] < 10 * sizes[others]) & (sizes[others] < 10 * sizes[own])
+        graph = sparse.coo_array((np.ones(linked.sum()), (own[linked], others[linked])), shape=(count, count))
+        groups = connected_components(graph, directed=False)[1]
+        # Noise would part equal values, so they count once, unless the other readings show no noise either.
+        has_noise = np.mean(values == values[self._neighbours[:, 0]]) < 0.9
+        distinct = np.unique(np.column_stack([groups, values]), axis=0)[:, 0].astype(int) if has_noise else groups
+        witnesses = np.bincount(distinct)[groups]
+        lone = np.count_nonzero(strays & (witnesses < _WITNESSES))
+        by_chance = lone * min(lone / count * touch.sum(axis=1).mean() / 2, 1.0) ** (witnesses - 1.0)
+        return strays & (witnesses >= _WITNESSES) & (by_chance < 1 - _CLEAN)
+
+
+def without_outliers(
+    sets: Sequence[Suspects], fit: Callable[[list[Array]], tuple[Model, Sequence[Forecast]]]
+) -> tuple[Model, list[Array]]:
+    """The model of the sound readings, and for each set the mask of the wild ones.
+
+    Wild readings hide each other, so all that are in doubt are left out first. Then those return that the rest explain.
+    """
+    wild = [each.glaring for each in sets]
+    model, forecasts = fit(wild)
+    clean = None if any(mask.any() for mask in wild) else model
+    for _ in range(_ROUNDS):
+        more = [each.doubtful(forecast, mask) for each, forecast, mask in zip(sets, forecasts, wild, strict=True)]
+        if not any(mask.any() for mask in more):
+            break
+        wild = [mask | further for mask, further in zip(wild, more, strict=True)]
+        model, forecasts = fit(wild)
+    while True:
+        fewer = [each.likeliest(forecast, mask) for each, forecast, mask in zip(sets, forecasts, wild, strict=True)]
+        if all(map(np.array_equal, fewer, wild)):
+            return model, wild
+        if clean is not None and not any(mask.any() for mask in fewer):
+            return clean, fewer
+        wild = fewer
+        model, forecasts = fit(wild)
+
+
+def _log_prior(wild: Array, count: int) -> Array:
+    """The log probability that so many given readings are wild, and the rest of the `count` sound."""
+    some = math.log(1 - _CLEAN) + betaln(1 + wild, _SOUND_TO_WILD + count - wild) - betaln(1, _SOUND_TO_WILD)
+    return np.where(wild > 0, some, np.logaddexp(some, math.log(_CLEAN)))
+
+
+def _middle(values: Array) -> Array:
+    """The upper median along the last axis. `np.median` costs ten times as much on a few readings."""
+    return np.sort(values)[..., values.shape[-1] // 2]
