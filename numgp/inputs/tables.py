@@ -9,7 +9,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.gp.random_field import RandomField
 from numgp.problem.known import PythonFunction
-from numgp.problem.survey import survey
+from numgp.problem.survey import sampled_survey
 from numgp.splines import DEGREE, Axis, along
 
 _TOLERANCES = (1e-9, 1e-7, 1e-5, 1e-3, 1e-1, 1.0)
@@ -20,7 +20,7 @@ def tabulate(function: PythonFunction, domain: Mapping[str, Sequence[float]]) ->
     """The function on the domain, with its jumps, as finely as a bounded number of samples allows."""
     box = {name: domain[name] for name in function.coordinates}
     for tolerance in _TOLERANCES:
-        surveys = [survey(function, box, name, tolerance) for name in box]
+        surveys = [sampled_survey(function, box, name, tolerance) for name in box]
         axes = tuple(Axis(np.sort(np.append(_halved(seen.breaks), np.repeat(seen.jumps, DEGREE)))) for seen in surveys)
         if np.prod([axis.quadrature[0].size for axis in axes]) <= _MAX_SAMPLES:
             break

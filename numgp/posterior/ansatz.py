@@ -13,12 +13,13 @@ from sympy import Expr
 
 from numgp.arrays import Array, Orders, Points
 from numgp.problem.program import UFUNCS, Program
-from numgp.problem.symbols import Jet, jets, partial
+from numgp.problem.symbols import Atan2, Erfc, Jet, jets, partial
 
 Tree = Any
 """An expression that can be saved: a number, a symbol's name, or (function name, *arguments)."""
 
-_HEADS = {head.__name__: head for head in UFUNCS}
+_HEADS = {head.__name__: head for head in UFUNCS} | {"erfc": Erfc, "atan2": Atan2}
+"""Files of version 1 have SymPy's names for these two."""
 
 
 def to_tree(expression: Expr) -> Tree:

@@ -14,22 +14,41 @@ from sympy import Expr
 
 from numgp.errors import InputError
 from numgp.problem.program import Program
-from numgp.problem.symbols import Diff, Floor, Jet, Larger, Less, Magnitude, Sign, Where, expand_derivatives, jet_of
+from numgp.problem.symbols import (
+    Atan2,
+    Diff,
+    Erfc,
+    Exp,
+    Floor,
+    Jet,
+    Larger,
+    Less,
+    Magnitude,
+    Power,
+    Sign,
+    Where,
+    expand_derivatives,
+    jet_of,
+)
 
 MAX_TOKENS = 5000
 MAX_NESTING = 40
 MAX_DERIVATIVES = 6
 
+# Up to this power, the factors of a product stay finite one by one in any units within 1e±30.
+_HIGHEST_PLAIN_POWER = 10
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _LOOKALIKES = str.maketrans("\u2212\u00d7\u00b7", "-**")
-_UNARY = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc")
+_UNARY = ("log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf")
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     **{name: (1, getattr(sympy, name)) for name in _UNARY},
     **{prefix + name: (1, getattr(sympy, "a" + name)) for name in _INVERSES for prefix in ("a", "arc")},
-    **dict.fromkeys(("atan2", "arctan2"), (2, sympy.atan2)),
+    **dict.fromkeys(("atan2", "arctan2"), (2, Atan2)),
     **dict.fromkeys(("max", "maximum"), (2, Larger)),
     **dict.fromkeys(("min", "minimum"), (2, lambda a, b: -Larger(-a, -b))),
+    "exp": (1, Exp),
+    "erfc": (1, Erfc),
     "ln": (1, sympy.log),
     "log10": (1, lambda a: sympy.log(a) / math.log(10)),
     "sech": (1, lambda a: 1 / sympy.cosh(a)),
@@ -37,14 +56,14 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "sign": (1, Sign),
     "floor": (1, Floor),
     "mod": (2, lambda a, b: a - b * Floor(a / b)),
-    "heaviside": (1, lambda a: 1 - Less(a, 0)),
+    "heaviside": (1, lambda a: Where(Less(a, 0), 0, 1)),
     "where": (3, Where),
 }
 _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "<": Less,
     ">": lambda a, b: Less(b, a),
-    "<=": lambda a, b: 1 - Less(b, a),
-    ">=": lambda a, b: 1 - Less(a, b),
+    "<=": lambda a, b: Where(Less(b, a), 0, 1),
+    ">=": lambda a, b: Where(Less(a, b), 0, 1),
 }
 
 
@@ -210,6 +229,8 @@ class _Parser:
         if exponent.is_Number:
             small_integer = abs(exponent) <= 32 and float(exponent).is_integer()
             exponent = sympy.Integer(exponent) if small_integer else sympy.Float(exponent)
+            if abs(exponent) > _HIGHEST_PLAIN_POWER:
+                return Power(base, exponent)
         return self.finite(base**exponent, position)
 
     def atom(self) -> Expr:

@@ -12,6 +12,7 @@ import sympy
 from sympy import Expr
 
 from numgp.problem import symbols
+from numgp.problem.overflow import without_overflow
 from numgp.problem.symbols import Jet, partial
 from numgp.problem.tape import either, is_less
 
@@ -27,7 +28,6 @@ UFUNCS: dict[type, np.ufunc] = {
     sympy.asin: np.arcsin,
     sympy.acos: np.arccos,
     sympy.atan: np.arctan,
-    sympy.atan2: np.arctan2,
     sympy.sinh: np.sinh,
     sympy.cosh: np.cosh,
     sympy.tanh: np.tanh,
@@ -35,7 +35,10 @@ UFUNCS: dict[type, np.ufunc] = {
     sympy.acosh: np.arccosh,
     sympy.atanh: np.arctanh,
     sympy.erf: scipy.special.erf,
-    sympy.erfc: scipy.special.erfc,
+    symbols.Exp: np.exp,
+    symbols.Erfc: scipy.special.erfc,
+    symbols.Atan2: np.arctan2,
+    symbols.Power: np.power,
     symbols.Less: is_less,
     symbols.Sign: np.sign,
     symbols.Floor: np.floor,
@@ -60,7 +63,7 @@ class Program:
         self.calls: list[tuple[int, np.ufunc, tuple[int, ...]]] = []
         self.input_cells: dict[Jet, int] = {}
         self.expressions, seen = tuple(expressions), dict[Expr, int]()
-        self.outputs = [self._compile(expression, seen) for expression in self.expressions]
+        self.outputs = [self._compile(without_overflow(item), seen) for item in self.expressions]
         self.inputs = tuple(self.input_cells)
 
     def __call__(self, values: Mapping[Jet, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A look at a known function along one axis, so that no mesh and no step passes over a jump or a pulse in it."""
+"""What no mesh and no step may pass over in a known function, and how to find it by sampling one that is no formula."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ _SHORTEST_PIECE = 8
 
 @dataclass(frozen=True)
 class Survey:
-    """`jumps` are where the function jumps. Between them and `breaks`, it is near a polynomial of degree 5."""
+    """Along one axis: where a function `jumps`, and `breaks` that are as close as its features are narrow."""
 
     jumps: Array
     breaks: Array
 
 
-def survey(
+def sampled_survey(
     function: Callable[[Mapping[str, Array]], Array], box: Mapping[str, Sequence[float]], axis: str, tolerance: float
 ) -> Survey:
-    """Survey a function on a box along one axis, to a tolerance relative to the function's range."""
+    """Sample a function along one axis. Between breaks it is a quintic, to a tolerance relative to its range."""
     low, high = box[axis]
     others = [name for name in box if name != axis]
     count = _SLICES if others else 1

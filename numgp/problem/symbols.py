@@ -116,6 +116,48 @@ class Larger(sympy.Function):
         return second_wins if argindex == 2 else 1 - second_wins
 
 
+class Exp(sympy.Function):
+    """SymPy's own would split exp(x - 720.0) into two factors that overflow."""
+
+    is_commutative = True
+
+    @classmethod
+    def eval(cls, argument: Expr) -> Expr | None:
+        return sympy.exp(argument.evalf()) if argument.is_Number else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self
+
+
+class Erfc(sympy.Function):
+    """SymPy's own would turn erfc(-x) into 2 - erfc(x), which has no digits in the tail."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -2 / math.sqrt(math.pi) * Exp(-(self.args[0] ** 2))
+
+
+class Atan2(sympy.Function):
+    """SymPy's own would decide between the quadrants by what it assumes of the symbols."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        y, x = self.args
+        return (x if argindex == 1 else -y) / (x**2 + y**2)
+
+
+class Power(sympy.Function):
+    """A high power by a number. SymPy's own would split (x/72)**200 into two factors that overflow."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        base, exponent = self.args
+        return exponent * Power(base, exponent - 1)
+
+
 @lru_cache(maxsize=4096)
 def partial(expression: Expr, jet: Jet) -> Expr:
     """The derivative by one jet, with all others held fixed."""

@@ -17,7 +17,7 @@ from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CURVE_DEGREE, Partition
 from numgp.problem.program import Program
-from numgp.problem.survey import Survey, survey
+from numgp.problem.survey import Survey, sampled_survey
 from numgp.problem.symbols import TIME, names
 from numgp.splines import Axis, gauss_rule
 
@@ -84,7 +84,7 @@ class CellModel:
         inputs, found = self.ivp.inputs, [np.empty(0)]
         for expression in self.forcing:
             if any(TIME in inputs.coordinates(name) for name in names(expression) if name in inputs):
-                found.append(survey(inputs.function_of(expression), inputs.box, TIME, 1.0).jumps)
+                found.append(sampled_survey(inputs.function_of(expression), inputs.box, TIME, 1.0).jumps)
         return np.unique(np.concatenate(found))
 
     @property
@@ -111,7 +111,7 @@ class CellModel:
                 surveys[name] = Survey(np.empty(0), item.axes[0].edges if item.axes else np.empty(0))
             else:
                 box = {self.coordinate: self.ranges[name], TIME: (inputs.span[0],) * 2}
-                surveys[name] = survey(inputs.function_of(expression), box, self.coordinate, 1e-7)
+                surveys[name] = sampled_survey(inputs.function_of(expression), box, self.coordinate, 1e-7)
         return surveys
 
 

@@ -93,7 +93,12 @@ class Accuracy:
             if excess > 1 and in_time != in_space:
                 excess = RunPair(system, run, self._finer(run, in_time, in_space)).excess
             if excess <= 1:
-                is_gross = not (in_time and in_space) and pair.size > _GROSS[meshes.is_given]
+                is_gross = not (in_time and in_space) and (
+                    pair.size > _GROSS[meshes.is_given]
+                    or self.problem.breakpoints.are_passed_over(
+                        None if in_time else max(run.log.steps), () if in_space else run.log.meshes
+                    )
+                )
                 reference = self._adaptive_reference(run, pair.size) if is_gross else None
                 return RunPair(system, run, reference) if reference else pair
             if attempt + 1 < attempts:
@@ -104,10 +109,11 @@ class Accuracy:
         """The same steps with a scheme of higher order, and the same meshes with more intervals."""
         resolution, log, is_given = run.resolution, run.log, run.resolution.meshes.is_given
         refined: dict[int, Mesh] = {}
+        mesh_rules = self.problem.at(run.inputs).breakpoints.mesh_rules
         for mesh in log.meshes if in_space else ():
             if id(mesh) not in refined:
                 factor = 1.3 if len(mesh) > 1 else 2.0 if is_given else 1.4
-                pairs = zip(self.problem.breakpoints.mesh_rules, mesh, strict=True)
+                pairs = zip(mesh_rules, mesh, strict=True)
                 refined[id(mesh)] = tuple(rules.refined(axis, factor) for rules, axis in pairs)
         meshes = tuple(refined.get(id(mesh), mesh) for mesh in log.meshes)
         finer = SplineResolution(
@@ -123,7 +129,7 @@ class Accuracy:
 
     def _adaptive_reference(self, run: SplineRun, size: float) -> SplineRun | None:
         """A run against which a gross error can be measured, where the problem allows one."""
-        tolerance = Tolerance(min(size / 10, 0.03), bands=run.resolution.tolerance.bands)
+        tolerance = Tolerance(min(max(size / 10, 1e-6), 0.03), bands=run.resolution.tolerance.bands)
         resolution = SplineResolution(run.resolution.goal, radau_above(4), FreeSteps(), self.adaptive, tolerance)
         try:
             free = march(self.problem, run.inputs, resolution, Derivative.NONE)

@@ -6,28 +6,41 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Function
 
 from numgp.arrays import Array
 from numgp.engines.galerkin.mesh_rules import MeshRules
 from numgp.engines.galerkin.system import System
+from numgp.inputs.formula_survey import merged, rounding, survey_formulas
 from numgp.inputs.latents import Inputs
-from numgp.problem.survey import Survey, survey
+from numgp.posterior.trajectory import Mesh
+from numgp.problem.survey import Survey
 from numgp.problem.symbols import TIME, jets, names
 from numgp.splines import DEGREE
 
-# Error control does the rest, once it has seen a feature at all.
-_TOLERANCE = 0.05
 _MOST_LAYERS = 200
+# A jump inside the narrowest interval then misplaces less than the default rtol of the narrowest feature's mass.
+_FINER_THAN_FEATURES = 1e-5
 
 
 @dataclass(frozen=True)
 class Breakpoints:
-    """The rules of each axis, the further guides that the initial state needs, and a survey in time."""
+    """The rules of each axis, the further guides that the initial state needs, and a survey in time.
+
+    They `move` with the latents if an uncertain scalar may set the place of a jump or of a narrow feature.
+    """
 
     mesh_rules: tuple[MeshRules, ...]
     first_guides: tuple[Array, ...]
     in_time: Survey
+    move: bool
+
+    def are_passed_over(self, step: float | None, meshes: Iterable[Mesh]) -> bool:
+        """Whether a step or meshes that the user has fixed may not see a feature at all."""
+        seen, pairs = self.in_time, zip(self.mesh_rules, self.first_guides, strict=True)
+        finest = [min(np.diff(rules.guides).min(), np.diff(guides).min()) for rules, guides in pairs]
+        in_space = any(axis.widths.max() > gap for mesh in meshes for axis, gap in zip(mesh, finest, strict=True))
+        return in_space or bool(step and (seen.jumps.size or step > np.diff(seen.breaks).min()))
 
 
 def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr], fewest: int) -> Breakpoints:
@@ -37,53 +50,45 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
         term.integrand for part in (system.stored, system.rate) for term in part.items if set(term.region) == {None}
     ]
     coefficients = set(_known_parts(volume, system))
-    at_start = {**inputs.box, TIME: (inputs.box[TIME][0],) * 2}
+    on_sides = set(_known_parts(system.integrands, system)) - coefficients
+    inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, on_sides))
+    at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules = []
     for name in space:
-        seen = _survey(coefficients, inputs, inputs.box, name)
-        low, high = inputs.box[name]
+        (low, high), seen = inputs.box[name], merged([inside[name], Survey(np.empty(0), beside[name].breaks)])
+        layers = seen.jumps[(seen.jumps - low > rounding(low, high)) & (high - seen.jumps > rounding(low, high))]
+        finest = min(np.diff(item.breaks).min() for item in (seen, at_start[name])) * _FINER_THAN_FEATURES
+        share = min(1e-6, finest / (high - low)) if len(space) == 1 else min(1e-4, 1e3 * finest / (high - low))
         mesh_rules.append(
             MeshRules(
-                layers=np.concatenate([[low], seen.jumps if seen.jumps.size <= _MOST_LAYERS else [], [high]]),
+                layers=np.concatenate([[low], layers if layers.size <= _MOST_LAYERS else [], [high]]),
                 repeats=DEGREE - system.continuity,
                 periodic=name in periodic,
                 seam=name in periodic and any(_jumps_at_seam(part, inputs, name) for part in coefficients),
                 guides=seen.breaks,
                 fewest=fewest,
-                narrowest=(high - low) * (1e-6 if len(space) == 1 else 1e-4) ** (1 / (1 + (system.continuity > 1) / 2)),
+                narrowest=max((high - low) * share ** (1 / (1 + (system.continuity > 1) / 2)), rounding(low, high)),
             )
         )
-    guides = tuple(_survey(initial.values(), inputs, at_start, name).breaks for name in space)
-    return Breakpoints(
-        tuple(mesh_rules), guides, _survey(set(_known_parts(system.integrands, system)), inputs, inputs.box, TIME)
-    )
+    surveys = [item for found in (inside, beside, at_start) for item in found.values()]
+    has_features = any(item.jumps.size or item.breaks.size > fewest for item in surveys)
+    calls = {call for part in (*coefficients, *on_sides, *initial.values()) for call in part.atoms(Function)}
+    is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in calls)
+    guides = tuple(at_start[name].breaks for name in space)
+    in_time = merged([inside[TIME], beside[TIME]])
+    return Breakpoints(tuple(mesh_rules), guides, in_time, has_features and is_placed)
 
 
 def _known_parts(expressions: Iterable[Expr], system: System) -> Iterator[Expr]:
     """The largest subexpressions that hold no unknown."""
     for expression in expressions:
-        if any(name in system.index for name in names(expression)):
+        if not names(expression) & system.index.keys():
+            yield from [expression] if jets(expression) else []
+        elif expression.is_Add or expression.is_Mul:
+            rest = [part for part in expression.args if names(part) & system.index.keys()]
+            yield from _known_parts([expression.func(*(p for p in expression.args if p not in rest)), *rest], system)
+        else:
             yield from _known_parts(expression.args, system)
-        elif jets(expression):
-            yield expression
-
-
-def _survey(parts: Iterable[Expr], inputs: Inputs, box: Mapping[str, tuple[float, float]], axis: str) -> Survey:
-    jumps, breaks = np.empty(0), np.array(box[axis])
-    for part in parts:
-        used = {name for jet in jets(part) for name in inputs.coordinates(jet.name)}
-        process = inputs.random.get(jets(part)[0].name) if len(jets(part)) == 1 else None
-        if axis in used and process and len(used) > 1 and axis != TIME:
-            # A spline has no feature much narrower than its intervals, and is slow to sample on several axes.
-            breaks = np.union1d(breaks, process.axes[process.coordinates.index(axis)].edges[:-2:3])
-        elif axis in used and not (part.is_Symbol and names(part) == {axis}):
-            seen = survey(inputs.function_of(part), {name: box[name] for name in box if name in used}, axis, _TOLERANCE)
-            jumps, breaks = np.union1d(jumps, seen.jumps), np.union1d(breaks, seen.breaks)
-    length = box[axis][1] - box[axis][0]
-    jumps = jumps[np.diff(jumps, prepend=-np.inf) > 1e-9 * length]
-    # A break that happens to lie beside a jump would ask for a sliver of an interval.
-    clear = np.abs(breaks[1:-1, None] - jumps).min(axis=1, initial=np.inf) > 1e-3 * length
-    return Survey(jumps, np.union1d(np.append(breaks[1:-1][clear], box[axis]), jumps))
 
 
 def _jumps_at_seam(part: Expr, inputs: Inputs, axis: str) -> bool:

@@ -27,7 +27,7 @@ from numgp.engines.galerkin.line.terms import line_terms
 from numgp.engines.galerkin.mesh_control import RepeatedMeshes
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
-from numgp.engines.galerkin.step_control import AdaptiveSteps, step_control
+from numgp.engines.galerkin.step_control import AdaptiveSteps, FreeSteps, step_control
 from numgp.engines.galerkin.step_formula import formula_of, lets_stiff_modes_ring, radau_above
 from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import System
@@ -92,13 +92,16 @@ class March:
     def __init__(
         self, problem: WeakProblem, inputs: Inputs, resolution: SplineResolution, derivative: Derivative
     ) -> None:
+        self.meshes = resolution.meshes
+        if isinstance(resolution.steps, FreeSteps) and problem is not (problem := problem.at(inputs)):
+            self.meshes = replace(self.meshes, breakpoints=problem.breakpoints)
         self.problem, self.system, self.inputs, self.resolution = problem, problem.system, inputs, resolution
         self.time = self.end = self.calm_since = inputs.span[0]
         system, scheme, seen = problem.system, resolution.scheme, problem.breakpoints.in_time
         # A step that stays the same keeps its factorisation.
         inertia = (1.3 if len(system.evolution.space) == 1 else 2.0) if system.has_fixed_operator else 1.0
         self.steps = step_control(resolution.steps, scheme, resolution.tolerance.of_step, inputs.span, seen, inertia)
-        self.meshes, self.formula = resolution.meshes, formula_of(scheme)
+        self.formula = formula_of(scheme)
         self.rings = not self.steps.is_rigid and lets_stiff_modes_ring(scheme)
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
         self.stepper, self.jumps = stepper_for(system, inputs), [*seen.jumps.tolist(), math.inf]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sympy import Expr
 
 from numgp.engines.base import DEFAULT_RTOL, Resolution
-from numgp.engines.galerkin.breakpoints import Breakpoints
+from numgp.engines.galerkin.breakpoints import Breakpoints, find_breakpoints
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.mesh_control import MeshControl
 from numgp.engines.galerkin.step_control import StepRule
 from numgp.engines.galerkin.system import System
+from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import SplineTrajectory
 from numgp.schemes import Scheme
 
@@ -24,6 +25,13 @@ class WeakProblem:
     system: System
     start: Mapping[str, Expr]
     breakpoints: Breakpoints
+
+    def at(self, inputs: Inputs) -> WeakProblem:
+        """With the breakpoints that these latents give."""
+        if inputs.latents is None or not self.breakpoints.move:
+            return self
+        fewest = self.breakpoints.mesh_rules[0].fewest
+        return replace(self, breakpoints=find_breakpoints(self.system, inputs, self.start, fewest))
 
 
 @dataclass(frozen=True)

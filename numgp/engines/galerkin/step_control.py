@@ -52,6 +52,7 @@ def step_control(
     # The steps of a multistep scheme must be equal. This guess shrinks as the check of the run demands.
     duration = span[1] - span[0]
     step = min(duration * min(1 / 32, tolerance ** (1 / (scheme.order + 1))), rule.longest)
+    step = min(step, np.diff(seen.breaks).min() / 4, np.diff(seen.jumps).min(initial=np.inf) / 4)
     return _even_steps(duration / math.ceil(duration / step), span)
 
 
@@ -97,8 +98,10 @@ class AdaptiveSteps:
     def __init__(self, span: tuple[float, float], longest: float, seen: Survey, inertia: float) -> None:
         self._origin, self._duration = span[0], span[1] - span[0]
         self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
-        # Each stop lies just before its jump, so that no stage sees both sides.
-        self._stops = [*(seen.jumps - self._shortest).tolist(), span[1]]
+        # Each stop lies just before its jump, so that no stage sees both sides. So do the stages before the end.
+        early = seen.jumps < span[1] - 4 * self._shortest
+        self._stops = [*(seen.jumps[early] - self._shortest).tolist(), span[1]]
+        self._last_gap = 0.0 if early.all() else 5 * self._shortest
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
         self._taken, self._covered, self._milestone = 0, 0.0, 0.0
 
@@ -113,7 +116,7 @@ class AdaptiveSteps:
             self._step = min(self._step, float(np.maximum(self._starts[ahead] - time, self._widths[ahead]).min()))
         stop = self._stops[bisect_right(self._stops, time)]
         if stop - time <= 1.05 * self._step:
-            self._step = stop - time
+            self._step = stop - time - (min(self._last_gap, (stop - time) / 2) if stop == self._stops[-1] else 0)
             return self._step, stop
         self._step = min(self._step, (stop - time) / 2)
         if self._step < 1e8 * math.ulp(time):
