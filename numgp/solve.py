@@ -90,7 +90,7 @@ def solve(
     inference, keep, seed = one_of(inference, "inference", ("laplace", "hmc")), kept_times(keep, span), as_seed(rng)
 
     with one_thread(), np.errstate(all="ignore"), progress_bar(shows_progress(progress), 0 if progress else 1, span):
-        ivp = without_inputs(dynamics, span, kernels_by_field(kernel, dynamics.unknowns))
+        ivp = without_inputs(dynamics.during(span), span, kernels_by_field(kernel, dynamics.unknowns))
         sets = read_observations(observations, ivp)
         ivp = with_parameters(with_earlier(ivp, earlier) if earlier else ivp, is_observed=bool(sets))
         ivp = ivp if earlier else with_start(ivp, given)

@@ -34,9 +34,8 @@ def survey_formulas(formulas: Iterable[Expr], inputs: Inputs, box: Box) -> dict[
 
 def merged(surveys: Sequence[Survey]) -> Survey:
     """All their jumps and breaks. Those that only rounding tells apart count as one."""
-    jumps, breaks = (
-        np.unique(np.concatenate(item)) for item in zip(*((s.jumps, s.breaks) for s in surveys), strict=True)
-    )
+    jumps = np.unique(np.concatenate([item.jumps for item in surveys]))
+    breaks = np.unique(np.concatenate([item.breaks for item in surveys]))
     near = rounding(breaks[0], breaks[-1])
     inner = breaks[(np.diff(breaks, prepend=-np.inf) > near) & (breaks < breaks[-1] - near)]
     return Survey(jumps[np.diff(jumps, prepend=-np.inf) > near], np.append(inner, breaks[-1]))

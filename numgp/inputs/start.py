@@ -17,9 +17,10 @@ from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import dataset
 from numgp.problem.data import Data
+from numgp.problem.impulses import with_impulses
 from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.problem import check_names
-from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
+from numgp.problem.symbols import TIME, Jet, expand_derivatives, is_affine, jets, names, partial
 
 Derivatives = Mapping[str, tuple[int, Orders]]
 """States as derivatives of one function, by sign and orders."""
@@ -52,7 +53,8 @@ def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialV
         elif isinstance(known, PythonFunction):
             functions[start_of(name).name], start[name] = known, start_of(name).symbol
         else:
-            start[name] = dynamics.scope.expression(known if isinstance(known, str) else repr(known))
+            typed = with_impulses(dynamics.scope.typed(str(known)), str(known), dynamics.scope, dynamics.domain)
+            start[name] = expand_derivatives(typed, dynamics.scope.arguments)
             check_names(start[name], str(known), dynamics.scope, ())
     for name, jet in dynamics.states.items():
         if name not in start and name not in measured:

@@ -83,6 +83,10 @@ class Dynamics:
         """The highest derivative of an unknown along any one axis."""
         return 1
 
+    def during(self, span: tuple[float, float]) -> Dynamics:
+        """With what depends on the times of a run."""
+        return self
+
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         """Whether the law is known to be linear in the unknowns and these inputs together."""
         return False

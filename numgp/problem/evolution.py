@@ -14,6 +14,7 @@ from sympy import Expr
 from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.problem.dynamics import Dynamics
+from numgp.problem.impulses import problem_with_impulses
 from numgp.problem.parser import Relation, suggestion
 from numgp.problem.potentials import divergence, stream
 from numgp.problem.problem import Condition, Problem
@@ -105,6 +106,10 @@ class Evolution(Dynamics):
     def order(self) -> int:
         held = (jet for item in self.problem.relations for jet in jets(item.residual) if jet.name in self.fields)
         return max(max(jet.orders(self.space)) for jet in held)
+
+    def during(self, span: tuple[float, float]) -> Evolution:
+        problem = problem_with_impulses(self.problem, span)
+        return self if problem is self.problem else evolution(problem, self.fields)
 
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         chosen = {*self.unknowns, *inputs}

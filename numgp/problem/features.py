@@ -124,16 +124,14 @@ class _Search:
 
     def breaks(self) -> dict[str, Array]:
         corners, widths = np.zeros((1, len(self.axes))), np.ones((1, len(self.axes)))
-        levels, least, most, floor, cut_at = [], np.inf, -np.inf, 0.0, _DEEPEST
+        levels: list[tuple[Array, ...]] = []
+        least, most, floor, cut_at = np.inf, -np.inf, 0.0, _DEEPEST
         while len(corners) and len(levels) < _DEEPEST:
             low, high = self.bounds(corners, widths)
             values, is_inside = self.samples(corners, widths)
             shown = np.column_stack([np.fmin.reduce(values.max(axis=2), 1), np.fmax.reduce(values.min(axis=2), 1)])
-            height, least, most = (
-                most - least,
-                min(least, np.fmin.reduce(values, None)),
-                max(most, np.fmax.reduce(values, None)),
-            )
+            height = most - least
+            least, most = min(least, np.fmin.reduce(values, None)), max(most, np.fmax.reduce(values, None))
             floor = floor or _ROUNDING * np.nan_to_num(np.abs([low, high]), posinf=0).max()
             allowed = max(_SHOWN * (most - least), floor)
             is_open = ((shown[:, 0] - low > allowed) | (high - shown[:, 1] > allowed)) & (low < high)

@@ -1,8 +1,10 @@
-"""The derivative of a jump, as a pulse of the right area that is too short for any tolerance to tell from an instant."""
+"""The derivative of a jump, as a pulse of the right area that is too short to tell from an instant."""
 
 from __future__ import annotations
 
 import math
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -10,9 +12,21 @@ from sympy import Expr
 
 from numgp.arrays import Box
 from numgp.errors import InputError
-from numgp.problem.parser import Scope
+from numgp.problem.parser import Relation, Scope
+from numgp.problem.problem import Problem
 from numgp.problem.program import Program
-from numgp.problem.symbols import Diff, Floor, Jet, Stepwise, Where, expand_derivatives, jets, names, solved_for
+from numgp.problem.symbols import (
+    TIME,
+    Diff,
+    Floor,
+    Magnitude,
+    Stepwise,
+    Where,
+    expand_derivatives,
+    jets,
+    names,
+    solved_for,
+)
 
 # Of the length of its axis: a thousandth of the default rtol.
 _WIDTH = 1e-7
@@ -20,20 +34,38 @@ _WIDTH = 1e-7
 _ROUNDINGS = 1e6
 
 
-def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
-    """Add to each `Diff` along an axis of the box the pulses that follow its jumps.
+def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Problem:
+    """With the impulses of a run in time, and those of its start in space. The weak form holds the others."""
 
-    They are (f - f with its switches as they stood ε before)/ε. A jump whose size or place depends on a field has no
-    such form, and is refused.
+    def completed(relation: Relation, box: Box) -> Relation:
+        typed = with_impulses(relation.typed, relation.text, problem.scope, box)
+        if typed == relation.typed:
+            return relation
+        return replace(relation, typed=typed, residual=expand_derivatives(typed, problem.scope.arguments))
+
+    result = copy(problem)
+    result.relations = tuple(completed(item, {TIME: span}) for item in problem.relations)
+    result.conditions = tuple(
+        replace(item, relation=completed(item.relation, problem.domain if item.axis == TIME else {TIME: span}))
+        for item in problem.conditions
+    )
+    return problem if vars(result) == vars(problem) else result
+
+
+def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
+    """Add to each `Diff` along an axis of the box the pulses that lead up to its jumps.
+
+    They are (f with its switches as they will stand ε later - f)/ε. A jump whose size or place depends on a field has
+    no such form, and is refused.
     """
 
     def complete(inner: Expr, coordinate: Expr) -> Expr:
         whole, axis = Diff(inner, coordinate), coordinate.name
+        if axis not in box:
+            return whole
         inner, arguments = expand_derivatives(inner, scope.arguments), scope.arguments
         varying = {name for name in names(inner) if axis in (name, *arguments.get(name, (axis,)))}
         switches = [item for item in inner.atoms(Stepwise) if names(item) & varying]
-        if axis not in box or not switches:
-            return whole
         typed_alone = [item for item in switches if names(item) & varying == {axis}]
         low, high = box[axis]
         width = max(_WIDTH * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
@@ -45,9 +77,9 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
                     f"{text!r} differentiates by {axis} across a jump that depends on a field or on a function. Name "
                     "what is differentiated as a field of its own, or make the jump a steep tanh."
                 )
-            change = term - term.xreplace({item: item.xreplace({coordinate: coordinate - width}) for item in own})
-            # Where keeps the two large halves from being multiplied out among small terms.
-            pulses += Where(change, 1 / width, 0) * Where(change, change, 0) if change != 0 else 0
+            later = {item: item.xreplace({coordinate: coordinate + width}) for item in own if term.has(item)}
+            is_near = sympy.Add(*(Magnitude(after - now) for now, after in later.items()))
+            pulses += Where(is_near, (term.xreplace(later) - term) / width, 0)
         return whole + pulses
 
     return typed.replace(Diff, complete)
@@ -62,7 +94,7 @@ def _jumps_at(expression: Expr, switch: Expr) -> bool:
             (place,) = Program([root])(values)
             # A kink makes a difference that shrinks with the distance from it, and a jump one that does not.
             steps = (abs(place) or 1) * np.array([-1e-12, 1e-12, -1e-9, 1e-9])
-            (sides,) = Program([expression])({**values, Jet(jet.name, jet.by): place + steps})
+            (sides,) = Program([expression])({**values, jet: place + steps})
             near, far = np.abs(np.diff(np.reshape(sides, (2, 2)))).ravel()
             return not near <= 0.1 * far + 1e-14 * np.abs(sides).max()
     return True

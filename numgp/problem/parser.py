@@ -96,7 +96,11 @@ class Scope:
 
     def expression(self, text: str) -> Expr:
         """Parse a formula, and carry out its derivatives."""
-        return expand_derivatives(_Parser(text, self).formula(), self.arguments)
+        return expand_derivatives(self.typed(text), self.arguments)
+
+    def typed(self, text: str) -> Expr:
+        """Parse a formula, and keep each `Diff` whole."""
+        return _Parser(text, self).formula()
 
     def relations(self, text: str) -> list[Relation]:
         """Parse an equation, an inequality, or a chain such as `0 <= c <= 1`."""

@@ -186,7 +186,7 @@ def expand_derivatives(expression: Expr, arguments: Mapping[str, Sequence[str]])
 def is_affine(expression: Expr, unknowns: Sequence[Jet]) -> bool:
     """Whether the expression is a sum of the unknowns, each times a factor that holds none of them, and a rest."""
     present = set(unknowns) & set(jets(expression))
-    switches = (*expression.atoms(Stepwise), *(where.args[0] for where in expression.atoms(Where)))
+    switches = (*expression.atoms(Stepwise, Atan2), *(where.args[0] for where in expression.atoms(Where)))
     return not any(present & set(jets(part)) for part in (*switches, *(partial(expression, jet) for jet in present)))
 
 

@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 import numgp as ng
 from numgp.problem.parser import Scope
 from numgp.problem.program import Program
-from numgp.problem.survey import survey
+from numgp.problem.survey import sampled_survey
 from numgp.problem.symbols import Jet
 
 X = np.linspace(0.1, 0.9, 7)
@@ -135,5 +135,7 @@ def test_mistakes_in_data(values, arguments, message):
 
 @given(st.floats(0.01, 0.99), st.floats(0.01, 100))
 def test_a_survey_finds_a_jump_on_a_slope(place, height):
-    seen = survey(lambda points: np.sin(5 * points["x"]) + height * (points["x"] > place), {"x": (0, 1)}, "x", 0.05)
+    seen = sampled_survey(
+        lambda points: np.sin(5 * points["x"]) + height * (points["x"] > place), {"x": (0, 1)}, "x", 0.05
+    )
     np.testing.assert_allclose(seen.jumps, [place], atol=1e-14)

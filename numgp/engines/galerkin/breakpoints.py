@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr, Function
 
-from numgp.arrays import Array
 from numgp.engines.galerkin.mesh_rules import MeshRules
 from numgp.engines.galerkin.system import System
 from numgp.inputs.formula_survey import merged, rounding, survey_formulas
@@ -25,20 +24,20 @@ _FINER_THAN_FEATURES = 1e-5
 
 @dataclass(frozen=True)
 class Breakpoints:
-    """The rules of each axis, the further guides that the initial state needs, and a survey in time.
+    """The rules of each axis, and surveys of the initial state along each axis and of all else in time.
 
     They `move` with the latents if an uncertain scalar may set the place of a jump or of a narrow feature.
     """
 
     mesh_rules: tuple[MeshRules, ...]
-    first_guides: tuple[Array, ...]
+    at_start: tuple[Survey, ...]
     in_time: Survey
     move: bool
 
     def are_passed_over(self, step: float | None, meshes: Iterable[Mesh]) -> bool:
         """Whether a step or meshes that the user has fixed may not see a feature at all."""
-        seen, pairs = self.in_time, zip(self.mesh_rules, self.first_guides, strict=True)
-        finest = [min(np.diff(rules.guides).min(), np.diff(guides).min()) for rules, guides in pairs]
+        seen, pairs = self.in_time, zip(self.mesh_rules, self.at_start, strict=True)
+        finest = [min(np.diff(rules.guides).min(), np.diff(start.breaks).min()) for rules, start in pairs]
         in_space = any(axis.widths.max() > gap for mesh in meshes for axis, gap in zip(mesh, finest, strict=True))
         return in_space or bool(step and (seen.jumps.size or step > np.diff(seen.breaks).min()))
 
@@ -74,9 +73,8 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     has_features = any(item.jumps.size or item.breaks.size > fewest for item in surveys)
     calls = {call for part in (*coefficients, *on_sides, *initial.values()) for call in part.atoms(Function)}
     is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in calls)
-    guides = tuple(at_start[name].breaks for name in space)
     in_time = merged([inside[TIME], beside[TIME]])
-    return Breakpoints(tuple(mesh_rules), guides, in_time, has_features and is_placed)
+    return Breakpoints(tuple(mesh_rules), tuple(at_start[name] for name in space), in_time, has_features and is_placed)
 
 
 def _known_parts(expressions: Iterable[Expr], system: System) -> Iterator[Expr]:

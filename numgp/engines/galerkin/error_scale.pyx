@@ -60,7 +60,7 @@ cdef class ErrorScale:
 
     def allow_rounding(self, sizes):
         for block in range(self.count):
-            self.blocks[block].rounding = max(self.blocks[block].rounding, <double>sizes[block])
+            self.blocks[block].rounding = sizes[block]
         self._update()
 
     def overall(self):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -15,15 +16,21 @@ from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import STREAM
 from numgp.errors import InputError
 from numgp.inputs.latents import Columns, Inputs
+from numgp.posterior.spline_trajectory import lagrange
 from numgp.problem.program import with_slopes
+from numgp.problem.survey import Survey
 from numgp.problem.symbols import TIME, jets
-from numgp.splines import along
+from numgp.splines import Axis, along
+from numgp.splines.axis import gauss_rule
+from numgp.splines.table import gauss_legendre
 
 
 def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, columns: Columns | None) -> Array:
     """Mean and tangent columns of the initial state, shape (size, columns). Blocks that do not evolve are zero."""
     system, flow, space = problem.system, problem.system.evolution.flow, stepper.space
-    values = {name: _initial_values(problem, inputs, name, space.points, columns) for name in problem.start}
+    rules = [_split_rule(*pair) for pair in zip(stepper.mesh, problem.breakpoints.at_start, strict=True)]
+    points, to_gauss = zip(*rules, strict=True)
+    values = {name: along(to_gauss, _initial_values(problem, inputs, name, points, columns)) for name in problem.start}
     weights = np.zeros((stepper.size, 1 + (columns.count if columns else 0)))
     for name in values.keys() - set(flow):
         weights[system.blocks.slices(stepper.mesh)[system.index[name]]] = space.project(values[name])
@@ -52,6 +59,20 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, wei
             f"The initial velocity must have no divergence, but {np.sqrt(missed / size):.0%} of it is a gradient. "
             "Check its signs, or give it as Data, whose nearest flow is then taken."
         )
+
+
+def _split_rule(axis: Axis, start: Survey) -> tuple[Array, Any]:
+    """Gauss points on each side of every jump, and the map to values at the axis's own that have the same moments."""
+    points, weights = axis.quadrature
+    if not start.jumps.size:
+        return points, np.asarray
+    count, edges = axis.degree + 1, np.union1d(axis.edges, start.jumps)
+    fine, fine_weights = gauss_rule(edges, count)
+    intervals = np.repeat(np.searchsorted(axis.edges, edges[:-1], side="right") - 1, count)
+    rows = intervals[:, None] * count + np.arange(count)
+    shares = lagrange(gauss_legendre(count)[0], (fine - axis.edges[intervals]) / axis.widths[intervals])
+    entries, columns = shares * fine_weights[:, None] / weights[rows], np.repeat(np.arange(fine.size), count)
+    return fine, scipy.sparse.csr_array((entries.ravel(), (rows.ravel(), columns)))
 
 
 def _initial_values(

@@ -81,8 +81,8 @@ class AdaptiveMeshes(MeshControl):
 
     @cached_property
     def first(self) -> Mesh:
-        pairs = zip(self.breakpoints.mesh_rules, self.breakpoints.first_guides, strict=True)
-        return tuple(rules.first_axis(guides, None) for rules, guides in pairs)
+        pairs = zip(self.breakpoints.mesh_rules, self.breakpoints.at_start, strict=True)
+        return tuple(rules.first_axis(start.breaks, None) for rules, start in pairs)
 
     def finer(self, mesh: Mesh, errors: list[AxisError], leeway: float) -> Mesh | None:
         if all(error.total <= leeway for error in errors):
@@ -130,8 +130,8 @@ class CountedMeshes(MeshControl):
     def first(self) -> Mesh:
         marks = self.breakpoints
         return tuple(
-            rules.even_axis(count) if self.prefers_even else rules.first_axis(guides, count)
-            for rules, guides, count in zip(marks.mesh_rules, marks.first_guides, self.intervals, strict=True)
+            rules.even_axis(count) if self.prefers_even else rules.first_axis(start.breaks, count)
+            for rules, start, count in zip(marks.mesh_rules, marks.at_start, self.intervals, strict=True)
         )
 
     def next(self, mesh: Mesh, errors: list[AxisError], leeway: float = 1.0) -> Mesh:

@@ -99,9 +99,9 @@ class AdaptiveSteps:
         self._origin, self._duration = span[0], span[1] - span[0]
         self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
         # Each stop lies just before its jump, so that no stage sees both sides. So do the stages before the end.
-        early = seen.jumps < span[1] - 4 * self._shortest
-        self._stops = [*(seen.jumps[early] - self._shortest).tolist(), span[1]]
-        self._last_gap = 0.0 if early.all() else 5 * self._shortest
+        gap = 8 * math.ulp(max(map(abs, span)))
+        early = seen.jumps < span[1] - 8 * gap
+        self._stops, self._last_gap = [*(seen.jumps[early] - gap).tolist(), span[1]], 0.0 if early.all() else 9 * gap
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
         self._taken, self._covered, self._milestone = 0, 0.0, 0.0
 
