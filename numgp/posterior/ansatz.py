@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -31,11 +32,17 @@ def to_tree(expression: Expr) -> Tree:
 
 
 def from_tree(tree: Tree) -> Expr:
-    if isinstance(tree, tuple):
-        return _HEADS[tree[0]](*map(from_tree, tree[1:]))
+    """A tree may come from a file. Exact arithmetic on 9**9**9 would not end, so only small numbers stay whole."""
     if isinstance(tree, str):
         return sympy.Symbol(tree)
-    return sympy.Integer(tree) if isinstance(tree, int) else sympy.Float(tree)
+    if not isinstance(tree, tuple):
+        return sympy.Integer(tree) if isinstance(tree, int) and abs(tree) < 1000 else sympy.Float(float(tree))
+    arguments = [from_tree(item) for item in tree[1:]]
+    is_constant = all(item.is_number for item in arguments)
+    expression = _HEADS[tree[0]](*(item.evalf(17) if is_constant else item for item in arguments))
+    if any(number.is_finite and math.isinf(number) for number in expression.atoms(sympy.Number)):
+        raise ValueError("a formula overflows")
+    return expression
 
 
 @lru_cache(maxsize=1024)

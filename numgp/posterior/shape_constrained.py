@@ -104,7 +104,8 @@ class ShapeConstrained(Posterior):
         gram, needed = self._gram, self.limits - self.conditions @ weights
         multipliers, missing = np.zeros(len(needed)), needed
         for _ in range(50):
-            if missing.max() <= _TOLERANCE:
+            # With a NaN no row would be chosen, and SciPy's nnls does not survive an empty problem.
+            if not missing.max() > _TOLERANCE:
                 break
             rows = np.flatnonzero((multipliers > 0) | (missing > -0.05))
             upper = lapack.dpotrf(gram[np.ix_(rows, rows)] + _RIDGE * len(rows) * np.eye(len(rows)))[0]

@@ -1,5 +1,8 @@
 """Saving and loading. The release of each format version wrote its files and their answers, by the functions below."""
 
+import json
+import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -159,6 +162,8 @@ def test_files_of_version_1_answer_as_when_they_were_saved(kind, tmp_path):
     solution = ng.load(FOLDER / f"version_1_{kind}.npz")
     np.testing.assert_allclose(answers(solution), np.load(FOLDER / "version_1_answers.npz")[kind], atol=1e-6)
     solution.save(tmp_path / "again")
+    with np.load(tmp_path / "again") as archive:
+        json.loads(archive["tree"].tobytes(), parse_constant=lambda text: pytest.fail(f"{text} is no JSON"))
     np.testing.assert_array_equal(answers(ng.load(tmp_path / "again")), answers(solution))
     np.testing.assert_array_equal(draws(ng.load(tmp_path / "again")), draws(solution))
     assert repr(ng.load(tmp_path / "again")) == repr(solution)
@@ -177,6 +182,19 @@ def test_a_damaged_file(saved, tmp_path, damage):
     (tmp_path / "bad.npz").write_bytes(damage(saved[1].read_bytes()))
     with pytest.raises(ng.InputError, match="damaged"):
         ng.load(tmp_path / "bad.npz")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="these are POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_saving_over_a_file_keeps_its_permissions(saved, tmp_path, mode):
+    path = tmp_path / "private.npz"
+    path.touch()
+    usual = path.stat().st_mode
+    path.chmod(mode)
+    for target in (path, tmp_path / "new.npz"):
+        saved[0].save(target)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert (tmp_path / "new.npz").stat().st_mode == usual
 
 
 def test_a_newer_file(saved, tmp_path):
