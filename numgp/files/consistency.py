@@ -108,8 +108,8 @@ def _is_consistent(part: Any) -> bool:
             return part.conditions.shape[::-1] == part.moves.shape == (len(part.moves), *part.limits.shape)
         case Outputs():
             (places, _), (outputs,) = part.x.shape, part.levels.shape
-            shapes = part.weights.shape, part.pattern.shape, part.amplitudes.shape, part.ratios.shape
-            return shapes == ((places, outputs), (places,), (outputs,), (outputs,))
+            found = part.weights.shape, part.pattern.shape, part.amplitudes.shape, part.ratios.shape
+            return found == ((places, outputs), (places,), (outputs,), (outputs,))
         case Component():
             return isinstance(part.column, int) and 0 <= part.column < part.outputs.levels.size
         case Partition():
@@ -128,7 +128,7 @@ def _are_names(names: Any) -> bool:
 
 
 def _rises(line: Array) -> bool:
-    return line.ndim == 1 and np.isfinite(line).all() and (line[1:] >= line[:-1]).all() and line[-1] > line[0]
+    return bool(line.ndim == 1 and np.isfinite(line).all() and (line[1:] >= line[:-1]).all() and line[-1] > line[0])
 
 
 def _on_cells(partition: Partition, times: Array, tables: Sequence[Array]) -> bool:
@@ -139,7 +139,7 @@ def _on_cells(partition: Partition, times: Array, tables: Sequence[Array]) -> bo
 def _steps_fit(trajectory: SplineTrajectory) -> bool:
     """Each step has the weights of its mesh, and at least the columns of the one before it in its window."""
     steps, blocks, ends = trajectory.polynomials, trajectory.blocks, trajectory.ends
-    return (
+    return bool(
         ends.shape == (len(steps),)
         and np.isfinite(ends[-1])
         and (ends[1:] >= ends[:-1]).all()

@@ -39,7 +39,7 @@ def from_tree(tree: Tree) -> Expr:
         return sympy.Integer(tree) if isinstance(tree, int) and abs(tree) < 1000 else sympy.Float(float(tree))
     arguments = [from_tree(item) for item in tree[1:]]
     is_constant = all(item.is_number for item in arguments)
-    expression = _HEADS[tree[0]](*(item.evalf(17) if is_constant else item for item in arguments))
+    expression: Expr = _HEADS[tree[0]](*(item.evalf(17) if is_constant else item for item in arguments))
     if any(number.is_finite and math.isinf(number) for number in expression.atoms(sympy.Number)):
         raise ValueError("a formula overflows")
     return expression
