@@ -44,6 +44,7 @@ _GLARING = 8.0  # median deviations, or 5.4 standard ones
 _FIELD_TAILS = 4  # degrees of freedom of a field's own error, as in the hyperprior: a kernel is only roughly right
 _WITNESSES = 3  # Two wild readings often meet by chance.
 _ROUNDS = 3  # of finding suspects. Each unmasks those that the last ones hid.
+_SUSPECT = 2.0  # standard deviations, at which a reading has half its weight in a local polynomial
 _QUARTILE = 0.6745  # of the standard normal
 
 
@@ -93,17 +94,17 @@ class Suspects:
         for _ in range(_ROUNDS):
             residual, sizes = self._off_polynomial(np.where(lone, 0.0, self.values - _middle(self.values)), weights)
             scores = np.where(lone, 0.0, sizes) / np.maximum(self._scale(sizes), self._noise + 1e-150)
-            if scores.max() < self._usual:
+            if scores.max() < _SUSPECT:
                 return lone
-            weights = ~lone / (1 + np.minimum(scores / 2.5, 1e3) ** 4)
+            weights = ~lone / (1 + np.minimum(scores / _SUSPECT, 1e3) ** 4)
         return lone | self._unbacked(residual, scores > self._usual + 1)
 
     def doubtful(self, forecast: Forecast, wild: Array) -> Array:
-        """Further readings that are worth leaving out for a trial: the worst of each neighbourhood that is missed."""
+        """Further readings that are worth leaving out for a trial: about the worst of each neighbourhood."""
         scores = np.where(wild | ~self._is_noisy, 0.0, forecast.scores)
         if scores.max(initial=0) < self._usual:
             return np.zeros(len(scores), bool)
-        is_worst = scores >= scores[self._neighbours[:, : self._adjacent]].max(axis=1)
+        is_worst = scores >= 0.8 * scores[self._neighbours[:, : self._adjacent]].max(axis=1)
         stands_out = scores > self._usual * np.maximum(1.2 * self._scale(scores), 1)
         return self._unbacked(forecast.residual, is_worst & stands_out)
 
@@ -228,9 +229,18 @@ class Suspects:
 
     def _unbacked(self, residual: Array, missed: Array) -> Array:
         """Those of the missed readings that have no support, and whose value no neighbours share as beside a step."""
-        gaps = np.abs(self.values[self._neighbours[:, : 2 * self._adjacent]] - self.values[:, None])
-        sharing = np.count_nonzero(gaps < np.abs(residual)[:, None] / 5, axis=1)
-        return missed & self._eligible & (sharing < _WITNESSES - 1) & ~self._supported(residual, missed)
+        rows, unbacked = np.flatnonzero(missed), missed & self._eligible & ~self._supported(residual, missed)
+        gaps = np.abs(self.values[self._neighbours[rows]] - self.values[rows, None])
+        shares = (gaps < np.abs(residual[rows, None]) / 5)[:, : 2 * self._adjacent]
+        touching = shares & self._touch(rows)[:, : 2 * self._adjacent]
+        unbacked[rows] &= ~touching.any(axis=1) | (shares.sum(axis=1) < _WITNESSES - 1)
+        return unbacked
+
+    def _touch(self, rows: Array) -> Array:
+        """Which neighbours touch each of these readings: no third lies in the ball between the two."""
+        offsets = self._ranks[self._neighbours[rows]] - self._ranks[rows, None]
+        products = offsets @ offsets.swapaxes(1, 2)
+        return np.all(products <= (1 + 1e-6) * np.einsum("ikk->ik", products)[:, None], axis=2)
 
     def _supported(self, residual: Array, strays: Array) -> Array:
         """Which of the stray readings lie in a group that strays to one side, and is too large for chance."""
@@ -239,10 +249,7 @@ class Suspects:
             return np.zeros(count, bool)
         rows, sizes = np.flatnonzero(strays), np.abs(residual)
         own, others = np.broadcast_arrays(rows[:, None], self._neighbours[rows])
-        offsets = self._ranks[others] - self._ranks[own]
-        products = offsets @ offsets.swapaxes(1, 2)
-        # Two readings touch if no third lies in the ball between them.
-        touch = np.all(products <= (1 + 1e-6) * np.einsum("ikk->ik", products)[:, None], axis=2)
+        touch = self._touch(rows)
         linked = touch & strays[others] & (np.sign(residual[own]) == np.sign(residual[others]))
         # A neighbour that strays by less than a tenth as much says nothing for a reading.
         linked &= (sizes[own] < 10 * sizes[others]) & (sizes[others] < 10 * sizes[own])
