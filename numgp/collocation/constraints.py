@@ -178,8 +178,8 @@ def _regression(
     box, tasks = np.array([*statement.box.values()]), {}
     for name, each in readings.items():
         kernels = [statement.kernels[name]] if name in statement.kernels else default_kernels(order)
-        tasks[name] = RobustTask([as_readings(each)], box, kernels)
-    return tasks if all(task.first.is_lossless for task in tasks.values()) else None
+        tasks[name] = RobustTask([as_readings(each)], box, kernels, most_rows=MAX_ROWS)
+    return tasks
 
 
 def _at_common_places(statement: Statement, fields: Sequence[str]) -> VectorReadings | None:

@@ -21,7 +21,7 @@ from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.process import EXACT
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
-from numgp.gp.training import by_differences
+from numgp.gp.training import by_differences, checked
 from numgp.kernels import Kernel, Matern
 from numgp.splines import DEGREE
 
@@ -213,7 +213,7 @@ def _sparse_inverse(upper: Array) -> sparse.csc_array:
         last = min(first + width, size)
         while True:
             top = max(first - reach, 0)
-            block = lapack.dtbtrs(upper[:, top:last], np.eye(last - top, last - first, top - first))[0]
+            block = checked(*lapack.dtbtrs(upper[:, top:last], np.eye(last - top, last - first, top - first)))
             # 1 / U_ii is the std of a weight given all the later ones, and so no more than its std.
             std = np.maximum(np.linalg.norm(block, axis=1), 1 / upper[-1, top:last])
             matters = np.abs(block) > _TAIL * std[:, None]

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import cho_solve
 from scipy.spatial import KDTree
 
 from numgp.arrays import Array, Orders
@@ -53,16 +53,17 @@ def as_rows(readings: Readings) -> Statistics:
     return Statistics(dict.fromkeys(mix, readings.points), mix, readings.values, variance, readings.noise_std is None)
 
 
-def compress(readings: Readings, box: Array, spread: float, finest: bool) -> Statistics:
+def compress(readings: Readings, box: Array, spread: float, finest: bool, most_rows: int) -> Statistics:
     """Statistics that say what the readings say, but whose number does not grow with theirs.
 
     On a mesh that resolves the data, f is the spline through its values at the nodes, so the whitened readings are
     A f(nodes) + noise. With A^T A = V S^2 V^T, the rows V^T f(nodes) = S^-2 V^T A^T y are sufficient statistics.
-    The readings are all exact or all noisy. `finest` takes the finest mesh, whatever the data need.
+    The readings are all exact or all noisy. `finest` takes the finest mesh, whatever the data need. Up to
+    `most_rows` readings are used as they are if splines would lose some of what they say.
     """
     count = len(readings)
     # No mesh of `MOST_ROWS` splines has four axes.
-    if count <= (2 * MOST_ROWS if finest else FEW) or len(box) > 3:
+    if count <= (max(2 * MOST_ROWS, most_rows) if finest else FEW) or len(box) > 3:
         return as_rows(readings)
     exact, white, hull = readings.is_exact, _whiten(readings, box), _hull(readings, box)
     floor = (0.1 * EXACT * spread) ** 2 * np.mean(white.gain(box) ** 2)
@@ -81,8 +82,8 @@ def compress(readings: Readings, box: Array, spread: float, finest: bool) -> Sta
         residual = white.values - design @ (to_weights @ (directions @ values))
     leftover, misfit = count - len(values), float(residual @ residual)
     is_felt = misfit > 100 * floor * count  # Below, the spline holds the readings as exact ones are held.
-    has_detail = is_felt and _has_pattern(residual, readings.points / np.ptp(hull, axis=1))
-    if has_detail and count <= MOST_ROWS:
+    has_detail = is_felt and (exact or has_pattern(residual, readings.points / np.ptp(hull, axis=1)))
+    if has_detail and count <= most_rows:
         return as_rows(readings)
     # What the spline misses of exact data is their noise from here on.
     variance = (misfit / max(leftover, 1) if exact else 1.0) / strengths
@@ -95,12 +96,14 @@ def compress(readings: Readings, box: Array, spread: float, finest: bool) -> Sta
         readings.noise_std is None,
         leftover,
         misfit,
-        math.sqrt(misfit / count) if has_detail or (exact and is_felt) else 0.0,
+        math.sqrt(misfit / count) if has_detail else 0.0,
     )
 
 
-def _has_pattern(residual: Array, points: Array) -> bool:
+def has_pattern(residual: Array, points: Array) -> bool:
     """Whether the residuals of neighbouring readings agree in a way that independent noise does not."""
+    if len(points) <= _PATTERN**2 * 2:  # So few cannot reach the limit.
+        return False
     pairs = KDTree(points).query(points, k=2)[1]
     # Among readings at one place, the nearest may be another and the second the reading itself.
     neighbours = np.where(pairs[:, 0] == np.arange(len(points)), pairs[:, 1], pairs[:, 0])
@@ -145,7 +148,7 @@ def _resolution(white: Readings, hull: Array, floor: float) -> Array:
             design = white.of_splines(clamped_knots(hull, intervals))
             normal = _normal(design)
             lower = cholesky(normal + 1e-13 * normal.max() * np.eye(len(normal)))
-            residual = white.values - design @ lapack.dpotrs(lower, design.T @ white.values, lower=True)[0]
+            residual = white.values - design @ cho_solve((lower, True), design.T @ white.values)
             variances[tuple(intervals)] = residual @ residual / max(count - size, 1)
         return count * math.log(variances[tuple(intervals)] + floor) + 2 * size + (math.inf if size >= count else 0)
 

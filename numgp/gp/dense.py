@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from numgp.arrays import Array
 from numgp.gp.gaussian_model import GaussianModel, kernels_at
-from numgp.gp.training import JITTER, best_starts, cholesky, factored_likelihood, negative_log_likelihood
+from numgp.gp.training import JITTER, best_starts, checked, cholesky, factored_likelihood, negative_log_likelihood
 from numgp.kernels import Kernel
 
 
@@ -44,7 +44,7 @@ class Noise:
     misfit: Array = field(default_factory=lambda: np.zeros(1))
 
     def variance(self, log_std: Array) -> Array:
-        return self.known + self.shares @ np.exp(2 * log_std)
+        return self.known + np.exp(2 * log_std) @ self.shares.T
 
     def leftover_likelihood(self, log_std: Array) -> Any:
         """-log p(the leftover values), for log σ (k,) or for each row of (s, k)."""
@@ -125,7 +125,7 @@ class DenseModel(GaussianModel):
 
     def condition(self, theta: Array) -> Conditioning:
         lower, variance = next(self.factors(theta[None]))
-        return Conditioning(lower, variance, lapack.dpotrs(lower, self.values, lower=True)[0])
+        return Conditioning(lower, variance, checked(*lapack.dpotrs(lower, self.values, lower=True)))
 
     @property
     def _left_out(self) -> tuple[int, int]:
@@ -139,9 +139,10 @@ class DenseModel(GaussianModel):
 
     def _signal(self, cov: Array) -> tuple[Array, Array]:
         """The covariance of the values without noise, and the jitter, which follows the size of the terms summed."""
+        diagonal = cov.diagonal(axis1=-2, axis2=-1)
         if self.mix is None:
-            return cov, self.jitter * cov.diagonal()
-        return self.mix @ (self.mix @ cov).T, self.jitter * (self._mix_squared @ cov.diagonal())
+            return cov, self.jitter * diagonal
+        return self.mix @ (self.mix @ cov).swapaxes(-1, -2), self.jitter * (self._mix_squared @ diagonal.T).T
 
     def _noise_variance(self, log_noise: Array, floor: Array) -> Array:
         variance = self.noise.variance(log_noise) + floor

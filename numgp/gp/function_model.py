@@ -18,7 +18,7 @@ from numgp.gp.dense import Conditioning, DenseModel, Functionals, Noise
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast
 from numgp.gp.readings import Readings, trend
-from numgp.gp.training import WithSlope, central_differences, whiten
+from numgp.gp.training import WithSlope, central_differences, stacked_likelihoods, whiten
 from numgp.kernels import Kernel
 
 _BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
@@ -51,7 +51,11 @@ class Derivatives(Functionals):
 
     def covariances(self, kernels: Sequence[Kernel], thetas: Array) -> Iterator[Array]:
         for batch in batches(thetas, len(self.trends) ** 2):
-            yield from self._assemble(partial(kernels[0].for_each, batch))
+            yield from self.stacked(kernels[0], batch)
+
+    def stacked(self, kernel: Kernel, thetas: Array) -> Array:
+        """The covariances (s, m, m) for the rows of thetas, made at once."""
+        return self._assemble(partial(kernel.for_each, thetas))
 
     def crosses(self, kernel: Kernel, thetas: Array, points: Array, by: Orders) -> Iterator[Array]:
         """For each row of thetas, the covariance (m, p) with D^by f at the points."""
@@ -83,8 +87,23 @@ class FunctionModel(DenseModel):
     spread: float = 1.0
 
     def with_slope(self) -> WithSlope | None:
-        is_small = len(self.hyperprior) * len(self.functionals.trends) ** 2 <= _SMALL
-        return central_differences(self.likelihoods, self.hyperprior) if is_small else None
+        return central_differences(self.likelihoods, self.hyperprior) if self._is_small else None
+
+    def likelihoods(self, thetas: Array) -> Array:
+        if not self._is_small:
+            return super().likelihoods(thetas)
+        own, log_noises = thetas[:, : self.kernel_parameters], thetas[:, self.kernel_parameters :]
+        signal, floor = self._signal(self.functionals.stacked(self.kernels[0], own))
+        signal[:, range(self.rows), range(self.rows)] += self._noise_variance(log_noises, floor)
+        try:
+            scores = stacked_likelihoods(signal, self.values, *self._left_out)
+        except np.linalg.LinAlgError:  # Rounding calls for a jitter in some.
+            return super().likelihoods(thetas)
+        return scores + self.noise.leftover_likelihood(log_noises)
+
+    @cached_property
+    def _is_small(self) -> bool:
+        return 0 < len(self.hyperprior) * len(self.functionals.trends) ** 2 <= _SMALL
 
     def forecasts(self, theta: Array, sets: Sequence[Readings], wild: Sequence[Array]) -> list[Forecast]:
         """Of the sets of readings that the model holds but for the `wild` ones, at the hyperparameters theta."""
@@ -127,19 +146,7 @@ class FunctionModel(DenseModel):
     ) -> FunctionModel:
         parts = [*conditions, *readings]
         starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        sites, columns = {}, []
-        for orders in sorted({orders for part in parts for orders in part.sites}):
-            users = [(part, start) for part, start in zip(parts, starts, strict=False) if orders in part.sites]
-            sites[orders] = np.vstack([part.sites[orders] for part, _ in users])
-            for part, start in users:
-                block = part.mix[orders]
-                columns.append(np.zeros((starts[-1], len(part.sites[orders]))))
-                columns[-1][start : start + len(part.values)] = np.diag(block) if block.ndim == 1 else block
-        mix: Any = np.hstack(columns)
-        if np.array_equal(mix, np.eye(len(mix))):
-            mix = None
-        elif np.count_nonzero(mix) < mix.size / 200:  # Below this share, sparse products are the quicker.
-            mix = sparse.csc_array(mix)
+        sites, mix = _sites_and_mix(parts, starts)
         learned = [part for part in parts if part.learned]
         shares = [np.concatenate([part.variance * (part is owner) for part in parts]) for owner in learned]
         noise = Noise(
@@ -150,6 +157,22 @@ class FunctionModel(DenseModel):
         )
         values, functionals = np.concatenate([part.values for part in parts]), Derivatives(box, sites, trend_std)
         return cls((kernel,), hyperprior, functionals, values, noise, mix, starts[len(conditions)], spread=spread)
+
+
+def _sites_and_mix(parts: Sequence[Statistics], starts: Array) -> tuple[dict[Orders, Array], Any]:
+    """The sites of all parts, and the matrix from them to the rows, which begin at `starts`. None is the identity."""
+    kinds = sorted({orders for part in parts for orders in part.sites})
+    sites = {orders: np.vstack([part.sites[orders] for part in parts if orders in part.sites]) for orders in kinds}
+    if len(kinds) == 1 and all(block.ndim == 1 and np.all(block == 1) for part in parts for block in part.mix.values()):
+        return sites, None
+    columns = []
+    for orders, (part, start) in itertools.product(kinds, zip(parts, starts, strict=False)):
+        if (block := part.mix.get(orders)) is not None:
+            columns.append(np.zeros((starts[-1], len(part.sites[orders]))))
+            columns[-1][start : start + len(part.values)] = np.diag(block) if block.ndim == 1 else block
+    mix = np.hstack(columns)
+    # Below this share, sparse products are the quicker.
+    return sites, sparse.csc_array(mix) if np.count_nonzero(mix) < mix.size / 200 else mix
 
 
 def batches(rows: Array, entries_each: int) -> list[Array]:

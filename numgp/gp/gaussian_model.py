@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class GaussianModel(ABC):
         """Starts for training, or None for those of the hyperprior."""
         return None
 
-    @property
+    @cached_property
     def kernel_parameters(self) -> int:
         return sum(len(kernel.roles) for kernel in self.kernels)
 

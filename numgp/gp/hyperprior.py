@@ -21,6 +21,7 @@ _TYPICAL_NOISE = 0.3  # of the readings' spread: few readings are rather taken t
 _NOISE_REACH = (1e-7, 30.0)  # in spreads: from below the accuracy of exact data to readings that say nothing
 _ALPHAS = np.log([0.5, 50])  # Below, a rational quadratic is a spike on a constant; above, nothing changes any more.
 _MOST_CYCLES = 20  # of a period that is not given, across the box
+_NEAR_PERIODS = np.arange(-15, 16) / 100  # a guess may be 15% off; a step slips by a third of a cycle in 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,7 @@ class Hyperprior:
             # In typical length scales, which are a quarter of the box. Those themselves stay likely for any count.
             spacing = min(4 * (count + 1) ** (-1 / len(box)), 0.5)
             floors = np.where(roles == "lengthscale", centres + np.log(spacing), floors)
+            bounds[:, 0] = np.where(roles == "lengthscale", np.minimum(bounds[:, 0], floors), bounds[:, 0])
         return cls(roles, centres, bounds, floors, start)
 
     @classmethod
@@ -126,7 +128,22 @@ class Hyperprior:
         lengths = self.ladder(typical, lengthscale=0.5 ** np.arange(-1, rungs - 0.5), noise=noises)
         return np.vstack([self.ladder(self.start, noise=noises), faint, lengths])
 
+    def finer_scan(self, theta: Array, size: float, rungs: float) -> Array:
+        """Starts that take for signal what theta leaves over, of this size: with less noise, each term of the kernel in
+        turn has length scales that halve about `rungs` times, and its own amplitude or that size."""
+        quiet, is_length = self.ladder(theta, noise=[0.2])[0], self.roles == "lengthscale"
+        terms = np.cumsum(self.roles == "amplitude") - (self.roles == "amplitude")
+        starts = []
+        for term, rung in itertools.product(np.unique(terms[is_length]), np.arange(1, rungs)):
+            short = np.where(is_length & (terms == term), self.centres - rung * np.log(2), quiet)
+            starts += [short, np.where((self.roles == "amplitude") & (terms == term), np.log(size), short)]
+        return np.array([quiet, *starts])
+
     def period_scan(self) -> Array:
-        """The start with the periods that were not given at even frequencies, so close that none is missed."""
-        is_open = (self.roles == "period") & (self.bounds[:, 0] < self.centres - np.log(_MOST_CYCLES))
-        return self.start - np.log(np.arange(0.6, _MOST_CYCLES, 0.08) if is_open.any() else [1.0])[:, None] * is_open
+        """The start with other periods: those that were not given at even frequencies, so close that none is missed, or
+        else those that were given a little longer and shorter."""
+        is_period = self.roles == "period"
+        is_open = is_period & (self.bounds[:, 0] < self.centres - np.log(_MOST_CYCLES))
+        if is_open.any():
+            return self.start - np.log(np.arange(0.6, _MOST_CYCLES, 0.08))[:, None] * is_open
+        return self.start + _NEAR_PERIODS[:, None] * is_period if is_period.any() else self.start[None]

@@ -121,6 +121,7 @@ def _coarsened(weights: Array, box: Array, intervals: Array) -> RandomField:
 def _pivoted_factor(cov: Array, rounding: float) -> Array:
     """F with F F^T = cov up to rounding and a negligible rest. It has at least one column."""
     tolerance = max(1e-3 * _DROPPED_VARIANCE * cov.diagonal().mean(), rounding**2)
+    # Its info says only that the rank is not full, which is what is wanted.
     lower, pivots, rank, _ = lapack.dpstrf(cov, tol=tolerance, lower=True)
     return np.tril(lower[:, :rank])[np.argsort(pivots)] if rank else np.zeros((len(cov), 1))
 

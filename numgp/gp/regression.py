@@ -11,7 +11,8 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.gp.banded import markov_process
-from numgp.gp.compression import FEW, MOST_ROWS, Statistics, as_rows, compress
+from numgp.gp.blocks import for_training
+from numgp.gp.compression import FEW, MOST_ROWS, Statistics, as_rows, compress, has_pattern
 from numgp.gp.function_model import FunctionModel
 from numgp.gp.gaussian_model import OFFSET_STD, default_kernels, train_family
 from numgp.gp.grids import grid_process, is_exact_grid
@@ -44,7 +45,8 @@ class Regression:
 @dataclass(frozen=True, eq=False)
 class RegressionTask:
     """Tidy readings and conditions on a (d, 2) box, less the least-squares weights `centre` of the `free` functions in
-    `trend`. What is left varies by `spread`. The evidence chooses among the `kernels`."""
+    `trend`. What is left varies by `spread`. The evidence chooses among the `kernels`. Up to `most_rows` readings
+    with finer detail than splines can follow are used as they are."""
 
     box: Array
     sets: Sequence[Readings]
@@ -53,6 +55,7 @@ class RegressionTask:
     free: Array
     centre: Array
     spread: float
+    most_rows: int
 
     @classmethod
     def of(
@@ -62,11 +65,12 @@ class RegressionTask:
         kernels: Sequence[Kernel],
         sides: Sequence[Readings] = (),
         slopes: bool = False,
+        most_rows: int = MOST_ROWS,
     ) -> RegressionTask:
         free = np.array([bool(kernels[0].roles), *[slopes] * len(box)])
         centre = _trend_through(sets, box, free)
         sets, sides = ([_less_trend(one, box, centre) for one in group] for group in (sets, sides))
-        return cls(box, sets, sides, kernels, free, centre, _spread(sets, box, centre))
+        return cls(box, sets, sides, kernels, free, centre, _spread(sets, box, centre), most_rows)
 
     def train(self) -> tuple[FunctionModel, Mode]:
         """The kernel and the conditions that the evidence supports, preferring the first kernel and every condition."""
@@ -91,11 +95,6 @@ class RegressionTask:
     def posterior(self) -> Mixture:
         return Mixture.of(*self.train(), self.centre)
 
-    @property
-    def is_lossless(self) -> bool:
-        """Whether the dense solver takes all that the readings say: they are few, or splines resolve them."""
-        return not any(part.lost for part in self._statistics) and self._rows <= MOST_ROWS
-
     def check_exact_values(self) -> None:
         """Refuse exact readings that are mostly finer detail than splines can follow."""
         parts = [part for one in self.sets for part in _by_exactness(one)]
@@ -109,13 +108,15 @@ class RegressionTask:
 
     def _best(self, kept: Sequence[Readings]) -> tuple[FunctionModel, Mode]:
         models = [self._model(kernel, kept) for kernel in self.kernels]
-        chosen, mode = train_family(models, len(self.box))
+        chosen, mode = train_family([for_training(model) for model in models], len(self.box))
         return models[chosen], mode
 
     @cached_property
     def _statistics(self) -> list[Statistics]:
         parts = [part for one in self.sets for part in _by_exactness(one)]
-        return [compress(part, self.box, self.spread, finest=not self.kernels[0].roles) for part in parts]
+        # A fixed or a periodic kernel may know of detail that the readings alone do not show.
+        finest = not self.kernels[0].roles or "period" in self.kernels[0].roles
+        return [compress(part, self.box, self.spread, finest, self.most_rows) for part in parts]
 
     @property
     def _rows(self) -> int:
@@ -148,11 +149,12 @@ class RobustTask:
         kernels: Sequence[Kernel],
         sides: Sequence[Readings] = (),
         slopes: bool = False,
+        most_rows: int = MOST_ROWS,
     ) -> None:
         self._readings, self._rows = readings, [tidy_rows(one) for one in readings]
         self._sets = [one.select(rows) for one, rows in zip(readings, self._rows, strict=True)]
         self._suspects = [Suspects(one.values, one.points, one.noise_std) for one in self._sets]
-        self._setting = box, kernels, sides, slopes
+        self._setting = box, kernels, sides, slopes, most_rows
         self.first = self._without([each.glaring for each in self._suspects])
 
     def train(self) -> tuple[RegressionTask, FunctionModel, Mode, list[Array]]:
@@ -171,7 +173,15 @@ class RobustTask:
         task = self.first if is_first else self._without(wild)
         model, mode = task.train()
         sets = [_less_trend(one, task.box, task.centre) for one in self._sets]
-        return (task, model, mode), model.forecasts(mode.theta, sets, wild)
+        forecasts = model.forecasts(mode.theta, sets, wild)
+        for one, forecast, mask in zip(sets, forecasts, wild, strict=True):
+            # Training may have settled where faint, fine detail passes for noise. The residuals then show it.
+            residual = (forecast.residual / one.gain(task.box))[~mask]
+            if len(mode.theta) and has_pattern(residual, one.points[~mask] / np.ptp(task.box, axis=1)):
+                starts = model.hyperprior.finer_scan(mode.theta, residual.std(), np.log2(model.rows) / len(task.box))
+                if (finer := for_training(model).train(starts)).score < mode.score:
+                    return (task, model, finer), model.forecasts(finer.theta, sets, wild)
+        return (task, model, mode), forecasts
 
 
 def regress(

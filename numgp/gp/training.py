@@ -45,7 +45,14 @@ def cholesky(cov: Array) -> Array:
 
 def whiten(lower: Array, values: Array) -> Array:
     """L^-1 values."""
-    return lapack.dtrtrs(lower, values, lower=True)[0]
+    return checked(*lapack.dtrtrs(lower, values, lower=True))
+
+
+def checked(result: Array, info: int) -> Array:
+    """The result of a LAPACK routine that reports no failure."""
+    if info:
+        raise SolverError(f"A covariance matrix is singular (LAPACK reports {info}). Check the kernel and the noise.")
+    return result
 
 
 def negative_log_likelihood(cov: Array, residual: Array, given: int = 0, unfitted: int | None = None) -> Any:
@@ -63,6 +70,15 @@ def factored_likelihood(lower: Array, residual: Array, given: int, unfitted: int
     return white @ white / 2 + np.log(math.sqrt(2 * math.pi) * lower.diagonal()[given:]).sum()
 
 
+def stacked_likelihoods(covs: Array, residual: Array, given: int, unfitted: int) -> Array:
+    """The same for small covariances (s, n, n) at once. Bordered by r, each has L^-1 r in its factor's last row."""
+    bordered = np.full((len(covs), len(residual) + 1, len(residual) + 1), 1e300)
+    bordered[:, :-1, :-1], bordered[:, -1, :-1], bordered[:, :-1, -1] = covs, residual, residual
+    lowers = np.linalg.cholesky(bordered)
+    diagonals = lowers.diagonal(axis1=1, axis2=2)[:, given:-1]
+    return (lowers[:, -1, unfitted:-1] ** 2).sum(axis=1) / 2 + np.log(math.sqrt(2 * math.pi) * diagonals).sum(axis=1)
+
+
 @primitive
 def _likelihood(cov: Array, residual: Array, lower: Array, given: int, unfitted: int) -> float:
     return factored_likelihood(lower, residual, given, unfitted)
@@ -72,7 +88,7 @@ def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], _
     """With W the rows of L^-1 past `given`, a the part of cov^-1 r that those past `unfitted` make, and b its rest:
     (W^T W - a (a + 2 b)^T) / 2, and a."""
     _, residual, lower, given, unfitted = args
-    inverse = lapack.dtrtri(lower, lower=True)[0]
+    inverse = checked(*lapack.dtrtri(lower, lower=True))
     white, rows = inverse @ residual, inverse[given:]
     own, rest = white[unfitted:] @ inverse[unfitted:], white[:unfitted] @ inverse[:unfitted]
     outer = np.outer(own, own / 2 + rest)
@@ -105,8 +121,8 @@ def learn(
 
     `likelihood` is -log p(readings | theta), for autograd; `by_differences` makes any function such a one. `batch`
     gives the same more cheaply for many thetas, and `with_slope` with its gradient. The starts are `hyperprior.scan()`
-    unless given, and a single one, such as the last time step's mode, is taken as it is. A run ends when a step gains
-    less than about `tolerance`.
+    unless given, and a single one, such as the last time step's mode, is taken as it is. A run ends when less than
+    about `tolerance` is left to gain.
     """
     batch = batch or one_by_one(likelihood)
     if starts is None:
@@ -117,7 +133,10 @@ def learn(
         value, slope = (with_slope or value_and_grad(likelihood))(theta) if len(theta) else (likelihood(theta), theta)
         return float(value + hyperprior.penalty(theta)), slope + hyperprior.penalty_slope(theta)
 
-    modes = (_descend(objective, start, hyperprior.bounds, _units(hyperprior), tolerance) for start in chosen)
+    def objectives(thetas: Array) -> Array:
+        return batch(thetas) + hyperprior.penalty(thetas)
+
+    modes = (_settle(objective, objectives, start, hyperprior, tolerance) for start in chosen)
     return min(modes, key=lambda mode: mode.score)
 
 
@@ -187,22 +206,51 @@ def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -
     return points * units, weights
 
 
-def _descend(evaluate: WithSlope, start: Array, bounds: Array, units: Array, tolerance: float) -> Mode:
-    """L-BFGS-B on z, where theta = start + units z."""
-    first, slope = evaluate(start)
-    if not len(start):
-        return Mode(start, first)
-    # L-BFGS-B's first step is the gradient itself, and its tests are relative to the value, which depends on units.
-    scale = max(1.0, 2 * float(np.linalg.norm(slope * units)))
+def _settle(evaluate: WithSlope, batch: Objectives, theta: Array, prior: Hyperprior, tolerance: float) -> Mode:
+    """L-BFGS-B, begun anew in units of the curvature for as long as that promises and brings a gain.
+
+    Its own report of success does not show a mode: one stiff hyperparameter makes the steps of all others tiny.
+    """
+    (score, slope), units, (low, high) = evaluate(theta), _units(prior), prior.bounds.T
+    is_first = True
+    while len(theta):
+        before = score
+        theta, score, slope = _descend(evaluate, theta, score, slope, prior.bounds, units, tolerance)
+        is_free = np.where(slope > 0, theta > low + 1e-9, theta < high - 1e-9)
+        # The hyperprior alone gives each logarithm a curvature of about 1, so a gentle slope has little to give.
+        if np.sum((is_free * slope) ** 2) / 2 < 5 * tolerance or not (is_first or before - score > tolerance):
+            break
+        steps = np.where(slope > 0, -0.1, 0.1) * units
+        curvatures = np.maximum(2 * (batch(theta + np.diag(steps)) - score - slope * steps) / steps**2, 1.0)
+        if not np.sum(is_free * slope**2 / curvatures) / 2 > tolerance:
+            break
+        units, is_first = 3 / np.sqrt(curvatures), False
+    return Mode(theta, score)
+
+
+def _descend(
+    evaluate: WithSlope, start: Array, first: float, slope: Array, bounds: Array, units: Array, tolerance: float
+) -> tuple[Array, float, Array]:
+    """The best theta that L-BFGS-B meets, with its value and slope. It works on z, where theta = start + units z."""
+    # Its first step is the gradient itself, and its tests are relative to the value, which depends on units.
+    scale, met = max(1.0, 2 * float(np.linalg.norm(slope * units))), [(start, first, slope)]
 
     def scaled(z: Array) -> tuple[float, Array]:
-        value, gradient = evaluate(start + units * z) if z.any() else (first, slope)
+        if z.any():
+            met.append((start + units * z, *evaluate(start + units * z)))
+        _, value, gradient = met[-1] if z.any() else met[0]
         return (value - first) / scale, gradient * units / scale
 
-    options = {"ftol": tolerance / scale, "gtol": 10 * tolerance / scale, "maxfun": 200, "maxls": 8}
-    limits = (bounds - start[:, None]) / units[:, None]
-    found = minimize(scaled, 0 * start, jac=True, method="L-BFGS-B", bounds=limits, options=options)
-    return Mode(start + units * found.x, float(first + scale * found.fun))
+    options = {"ftol": tolerance / scale, "gtol": 10 * tolerance * units.min() / scale, "maxfun": 200, "maxls": 8}
+    minimize(
+        scaled,
+        0 * start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=(bounds - start[:, None]) / units[:, None],
+        options=options,
+    )
+    return min(met, key=lambda each: each[1])
 
 
 def importance_points(
