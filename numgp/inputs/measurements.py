@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from numgp.arrays import Array, Box
+from numgp.arrays import Array, Box, Points
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.gp.regression import Readings, regress, regress_record
@@ -29,6 +30,19 @@ class Dataset:
     coordinates: Mapping[str, Array]
     noise_std: float | Array
     outliers: tuple[int, ...] = ()
+
+    def noise_at(self, points: Points) -> Array | float:
+        """The noise of a new reading at flat points: on a line interpolated, and else that of the nearest reading."""
+        axes = [axis for axis, line in self.coordinates.items() if np.ptp(line)]
+        if not (axes and np.ptp(self.noise_std)):
+            return float(np.sqrt(np.mean(np.square(self.noise_std))))
+        read, asked = (np.column_stack([each[axis] for axis in axes]) for each in (self.coordinates, points))
+        places, which = np.unique(read, axis=0, return_inverse=True)
+        stds = np.sqrt(np.bincount(which.ravel(), np.square(self.noise_std)) / np.bincount(which.ravel()))
+        if len(axes) == 1:
+            return np.interp(asked[:, 0], places[:, 0], stds)
+        widths = np.ptp(places, axis=0)
+        return stds[KDTree(places / widths).query(asked / widths)[1]]
 
     def name_outliers(self) -> str:
         """Their number, and the value and the place of the first few."""

@@ -137,10 +137,10 @@ class View:
         return np.unique(np.concatenate([grid, crowded, sites if is_curve else []]))
 
     def _readings(self, text: str, fixed: Mapping[str, float], window: float) -> Array:
-        """The readings in this slice."""
+        """The readings in this slice, without the outliers, which would set the scale."""
         parts = [np.empty((len(self.free) + 1, 0))]
         for dataset in self._datasets[text]:
-            chosen = np.ones(dataset.values.size, bool)
+            chosen = ~np.isin(np.arange(dataset.values.size), dataset.outliers)
             for name in fixed.keys() & dataset.coordinates.keys():
                 places = dataset.coordinates[name]
                 length = np.ptp(self.solution.box[name])

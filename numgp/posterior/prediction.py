@@ -41,8 +41,8 @@ class Prediction:
         shape: tuple[int, ...],
     ) -> None:
         self._posterior, self._expressions, self._points, self._known = posterior, expressions, points, known
-        self._noise_std, self._shape = noise_std[:, None], shape
-        self._count = len(next(iter(points.values())))
+        self._count, self._shape = len(next(iter(points.values()))), shape
+        self._noise_std = np.broadcast_to(noise_std, (len(expressions), self._count))
         self._program = Program(expressions)
         self._jets = [jet for jet in self._program.inputs if jet not in known]
         posterior.check(self._jets, points)
@@ -73,7 +73,7 @@ class Prediction:
         else:
             members = np.concatenate(list(self._members()), axis=2).swapaxes(1, 2).reshape(size, -1)
             covariance = np.atleast_2d(np.cov(members, bias=True))
-        covariance[np.diag_indices(size)] += np.repeat(self._noise_std**2, self._count)
+        covariance[np.diag_indices(size)] += self._noise_std.ravel() ** 2
         return covariance
 
     def interval(self, p: float = 0.95) -> tuple[Array, Array]:
@@ -84,10 +84,13 @@ class Prediction:
         if self._is_gaussian:
             half_width = scipy.special.ndtri((1 + p) / 2) * self.std
             return self.mean - half_width, self.mean + half_width
-        noises = self._noise_std * _shuffled_scores(self._posterior.members)
+        scores = _shuffled_scores(self._posterior.members)
         parts = [
-            [tail_quantiles(draws, noise, (1 - p) / 2) for draws, noise in zip(members, noises, strict=True)]
-            for members in self._members()
+            [
+                tail_quantiles(draws, scores, std[part].copy(), (1 - p) / 2)
+                for draws, std in zip(members, self._noise_std, strict=True)
+            ]
+            for members, part in zip(self._members(), self._parts(len(scores)), strict=True)
         ]
         lower, upper = np.concatenate(parts, axis=2).swapaxes(0, 1).reshape(2, *self._shape)
         return lower, upper

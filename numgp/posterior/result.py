@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import Dataset
@@ -50,7 +51,7 @@ class Result:
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
 
-        A list of expressions adds a leading axis. `noise=True` predicts a new reading, with its noise.
+        A list of expressions adds a leading axis. `noise=True` predicts a new reading, with the noise at its place.
         """
         texts: list[Any] = list(expression) if isinstance(expression, (list, tuple)) else [expression]
         if not texts:
@@ -62,7 +63,9 @@ class Result:
             self.roads.check(used, points, "The prediction")
         known = {jet: points[jet.name] for jet in used if jet.name in points}
         known |= {jet: self.tables[jet.name](points, jet.by) for jet in used if jet.name in self.tables}
-        noise_std = np.array([self._noise_of(text) if noise else 0.0 for text in texts])
+        noise_std = np.zeros((len(texts), math.prod(shape) if noise else 1))
+        for row, text in zip(noise_std, texts if noise else [], strict=False):
+            row[:] = self._noise_of(text, points)
         shape = shape if isinstance(expression, str) else (len(texts), *shape)
         return Prediction(self.posterior, expressions, points, known, noise_std, shape)
 
@@ -124,10 +127,10 @@ class Result:
             points[name] = np.broadcast_to(array, shape).ravel()
         return points, shape
 
-    def _noise_of(self, text: str) -> float:
+    def _noise_of(self, text: str, points: Points) -> Array | float:
         for dataset in reversed(list(self.datasets.values())):
             if self._parse(dataset.expression) == self._parse(text):
-                return _rms(dataset.noise_std)
+                return dataset.noise_at(points)
         held = f"only of {list(self.datasets)}" if self.datasets else "none"
         raise InputError(f"noise=True needs readings of {text!r}, but there are {held}.")
 

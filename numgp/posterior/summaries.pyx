@@ -26,8 +26,8 @@ def sample_moments(const double[:, :, ::1] draws):
     return means, variances / n
 
 
-def tail_quantiles(const double[:, ::1] draws, const double[::1] noise, double level):
-    """The quantiles at `level` ≤ ½ and at 1 - `level` of draws (n, p) plus a noise (n,), shape (2, p).
+def tail_quantiles(const double[:, ::1] draws, const double[::1] scores, const double[::1] std, double level):
+    """The quantiles at `level` ≤ ½ and at 1 - `level` of draws (n, p) plus scores (n,) × std (p,), shape (2, p).
 
     They are Hazen's: the k-th least of n stands for the level (k - ½) / n, and levels between are interpolated.
     """
@@ -40,7 +40,7 @@ def tail_quantiles(const double[:, ::1] draws, const double[::1] noise, double l
     with nogil:
         for point in range(draws.shape[1]):
             for draw in range(n):
-                values[0, draw] = draws[draw, point] + noise[draw]
+                values[0, draw] = draws[draw, point] + scores[draw] * std[point]
                 values[1, draw] = -values[0, draw]
             for side in range(2):
                 # Neighbouring points have much the same draws in their tails, so the last order is nearly right.

@@ -6,9 +6,10 @@ import pytest
 from autograd import grad
 from scipy import optimize, stats
 
+import numgp as ng
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.training import average, by_differences, learn, negative_log_likelihood, one_by_one
-from numgp.kernels import Matern, Periodic
+from numgp.kernels import Matern, Periodic, SquaredExponential
 
 BOX = np.array([[0.0, 2.0]])
 RNG = np.random.default_rng(0)
@@ -52,3 +53,44 @@ def test_the_average_over_a_noise_agrees_with_quadrature():
 
 def test_nothing_to_learn():
     assert learn(lambda theta: 2.0, Hyperprior.of_kernel(Matern().fixed(), BOX, 1.0) + Hyperprior.joint([])).score == 2
+
+
+def fitted(truth, t, noise, seed=0, **options):
+    return ng.fit({"y": ng.Data(np.random.default_rng(seed).normal(truth(t), noise), t=t)}, **options)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_trend_and_a_season_are_learned_from_monthly_readings(seed):
+    def truth(t):
+        return 1.3 * t + 3 * np.sin(2 * np.pi * t)
+
+    solution = fitted(truth, np.arange(360) / 12, 0.3, seed, kernel=SquaredExponential() + Periodic(period=1))
+    ahead = np.linspace(30, 35, 50)
+    assert solution.noise_std["y"] == pytest.approx(0.3, rel=0.12)
+    y = solution.predict("y", t=ahead)
+    assert np.all(np.abs(y.mean - truth(ahead)) < np.minimum(3 * y.std, 1))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("truth", "kernel"),
+    [
+        (lambda t: 20 * np.sin(t / 3) + 0.5 * np.sin(9 * t), SquaredExponential() + SquaredExponential()),
+        (lambda t: 20 * t + 0.5 * np.sin(9 * t), SquaredExponential()),
+        (lambda t: t + 3 * np.sin(2 * np.pi * t / 1.1), SquaredExponential() + Periodic(period=1)),
+    ],
+)
+def test_faint_detail_and_a_period_that_is_a_little_off_are_found(truth, kernel, seed):
+    solution = fitted(truth, np.linspace(0, 10, 110), 0.05, seed, kernel=kernel)
+    assert solution.noise_std["y"] == pytest.approx(0.05, rel=0.25)
+
+
+@pytest.mark.parametrize(("count", "period"), [(5000, 1), (3000, 1 / 3)])
+def test_a_short_cycle_in_many_hourly_readings_is_no_noise(count, period):
+    def truth(t):
+        return 10 * np.sin(2 * np.pi * t / 365) + 3 * np.sin(2 * np.pi * t / period)
+
+    t = np.linspace(0, count / 24, 300, endpoint=False) + 0.1
+    y = fitted(truth, np.arange(count) / 24, 0.3).predict("y", t=t)
+    assert np.std(y.mean - truth(t)) < 0.15 / np.sqrt(period)
+    assert np.mean(np.abs(y.mean - truth(t)) < 1.96 * y.std) > 0.9
