@@ -33,6 +33,8 @@ class ExpressionReadings:
     points: Points
     values: Array
     noise_std: Array | None
+    rows: Array
+    """The place of each reading in its `Data`."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,9 @@ def _readings(text: str, expression: Expr, data: Data, box: Box) -> ExpressionRe
     points = data.points(box, text)
     order = np.lexsort([data.values, *points.T])
     noise = None if data.noise is None else data.noise[order]
-    return ExpressionReadings(text, expression, dict(zip(box, points[order].T, strict=True)), data.values[order], noise)
+    return ExpressionReadings(
+        text, expression, dict(zip(box, points[order].T, strict=True)), data.values[order], noise, order
+    )
 
 
 def _kernels(kernel: Any, fields: tuple[str, ...]) -> dict[str, Kernel]:

@@ -19,7 +19,7 @@ from numgp.problem.data import Data
 
 def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) -> Result:
     learned = {each.text: fit.noise_std[each.expression.name] for each in statement.readings if each.noise_std is None}
-    wild = {each.text: fit.wild[each.expression.name] for each in statement.readings}
+    wild = {each.text: fit.wild[each.expression.name][each.rows.argsort()] for each in statement.readings}
     return _result(statement, fit.posterior, data, learned, wild, {"kernel": _kernel_line(fit.kernels), **fit.notes})
 
 

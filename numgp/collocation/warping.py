@@ -18,7 +18,7 @@ from numgp.gp.regression import Readings, RegressionTask
 from numgp.gp.training import cholesky, whiten
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import evaluate
-from numgp.problem.symbols import Jet
+from numgp.problem.symbols import Erfc, Jet
 
 _SCORES = np.linspace(-6, 6, 401)
 _SWEEPS, _RETRAIN = 16, 4
@@ -29,7 +29,7 @@ def warp(name: str, low: float, high: float, values: Array) -> Expr:
     """low + (high - low) Φ(g) between two bounds, and a softplus of g beside a single one. g has the field's name."""
     latent = Jet(name).symbol
     if np.isfinite(high - low):
-        return low + (high - low) * sympy.erfc(-latent / np.sqrt(2)) / 2
+        return low + (high - low) * Erfc(-latent / np.sqrt(2)) / 2
     limit, sign = (low, 1) if np.isfinite(low) else (high, -1)
     return limit + sign * (float(np.sqrt(np.mean((values - limit) ** 2))) or 1.0) / 2 * sympy.log(1 + sympy.exp(latent))
 

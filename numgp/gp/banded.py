@@ -41,7 +41,8 @@ class _Mesh:
         first = math.floor(min(times[0] - start, 0) / step + 1e-9)
         last = math.ceil((max(times[-1], end) - start) / step - 1e-9)
         self.step, self.knots = step, start + step * np.arange(first - DEGREE, last + DEGREE + 1)
-        design = white.of_splines([self.knots])
+        # The chain's splines are all alike. They are the inner ones of those that are clamped at its outermost knots.
+        design = white.of_splines([np.pad(self.knots, DEGREE, mode="edge")])[:, DEGREE:-DEGREE]
         self.count, self.size = design.shape
         self.normal = design.T @ design
         self.bands = np.array([np.pad(self.normal.diagonal(k), (k, 0)) for k in range(DEGREE, -1, -1)])

@@ -274,6 +274,14 @@ def test_a_record_may_reach_past_the_interval(interval):
     np.testing.assert_array_equal(found.process.knots[0][[0, 5, -6, -1]], np.repeat(interval, 2))
 
 
+@pytest.mark.parametrize("truth", [np.exp, lambda t: 5 - 3 * t, lambda t: np.sin(20 * t)])
+def test_a_record_is_right_up_to_its_ends(truth):
+    times = np.linspace(0, 1, 600)
+    values = np.random.default_rng(0).normal(truth(times), 0.01)
+    mean, std = predict(regress_record(read(times, values), (0, 1)), times)
+    assert np.all(np.abs(mean - truth(times)) < np.minimum(4 * std, 0.015))
+
+
 def test_a_record_does_not_depend_on_units_or_order():
     data, grid = record(np.random.default_rng(1).uniform(0, 40, 800)), np.linspace(0, 45, 200)
     expected = predict(regress_record(data, (0, 45)), grid)
