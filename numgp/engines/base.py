@@ -83,12 +83,16 @@ class Checked:
 
 @dataclass(frozen=True)
 class Pilot:
-    """The `resolution` for all members of an ensemble, the `runs` of its first members, and the error of all."""
+    """The `resolution` for all members of an ensemble, the `runs` of its first members, and the error of all.
+
+    If the user's rtol is out of reach, the members still run, and the `miss` is raised with them.
+    """
 
     resolution: Resolution
     runs: Sequence[Run] = ()
     error: DiscretisationError | None = None
     size: float = math.nan
+    miss: Inaccurate | None = None
 
 
 class StepFailure(Exception):

@@ -50,6 +50,14 @@ class RandomField:
     def knots(self) -> tuple[Array, ...]:
         return tuple(axis.knots for axis in self.axes)
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether the value is linear in the score, but for the rounding of Φ far out in the tails."""
+        if self.quantiles is None:
+            return True
+        inner = self.quantiles[np.abs(SCORES) < 5]
+        return bool(np.abs(inner - np.linspace(inner[0], inner[-1], inner.size)).max() <= 1e-6 * np.ptp(inner))
+
     def __call__(self, points: Points, by: Sequence[str] = (), latents: Array | None = None) -> Array:
         """A derivative at p points: (p,) with the latents at zero or at one vector, (n, p) for n rows of them."""
         weights = self.mean if latents is None else (self.factor @ latents.T).T + self.mean

@@ -7,21 +7,30 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from numgp.arrays import Array
-from numgp.engines.base import DEFAULT_RTOL, Checked, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
+from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
 from numgp.errors import InputError, SolverError
+from numgp.gp.outliers import Forecast, without_outliers
 from numgp.inference.ensemble_smoother import smooth_latents
-from numgp.inference.laplace import GaussNewton
+from numgp.inference.importance import weighted_members
+from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.latent_hmc import sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
 from numgp.inference.model_error import halfway
-from numgp.inference.observations import Observed, linearised
-from numgp.inference.probes import true_to_probes
+from numgp.inference.observations import Observed, is_gaussian, linearised
+from numgp.inference.probes import probe
 from numgp.inference.report import Answer, Learned, report
-from numgp.posterior.discrepancy import Discrepancy
+from numgp.inference.search import find_modes
+from numgp.posterior.discrepancy import Discrepancy, latent_count
 from numgp.posterior.discretisation_error import Difference
+from numgp.posterior.distribution import standard_normal
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
+
+# A run that keeps only some times is tested at so many more.
+_TESTED_TIMES = 17
 
 
 class Interrupted(SolverError, KeyboardInterrupt):
@@ -56,11 +65,9 @@ class Driver:
         except Stopped as stop:
             raise self._error(stop) from None
         except Inaccurate as miss:
-            raise SolverError(
-                f"The run cannot meet rtol from t = {miss.onset:.6g} on: its error is still {miss.best.size:.2g} of "
-                "the field's spread. The solution may be discontinuous or chaotic. Loosen rtol, or fix dt and points; "
-                "the error then enters the band, as it does in this error's .solution.",
-                self._report(Answer(self._gaussian(miss.best.run, miss.best.error), miss.best.run, miss.best.size)),
+            best = miss.best
+            raise _missed(
+                miss, self._report(Answer(self._gaussian(best.run, best.error), best.run, best.size))
             ) from None
 
     def _solve(self) -> Result:
@@ -69,46 +76,58 @@ class Driver:
             raise InputError(f"inference='hmc' needs an exact gradient, which propagate={propagate!r} does not give.")
         if not engine.is_smooth and propagate in ("auto", "ensemble") and self.inference == "laplace":
             return self._by_ensemble(self._latents_across_jumps(), None)
-        run = self._most_probable_run()
+        run = self._most_probable_run() if self.sets else self._central_run()
         if self.inference == "hmc":
-            return self._by_chains(engine.error(run))
-        band: Linearised | None = self._gaussian(run)
-        continues_members = ivp.design is not None and len(ivp.design) > 1 and not self.sets
-        if ivp.inputs.count and (propagate == "ensemble" or (propagate == "auto" and continues_members)):
-            band = None
-        elif propagate == "auto":
-            laplace = self.learned.laplace
-            band = true_to_probes(engine, run, self._gaussian(run), laplace.is_plausible if laplace else lambda _: True)
-        if band is not None:
-            checked = engine.error(run)
-            posterior = replace(self._gaussian(checked.run, checked.error), shifts=band.shifts, bends=band.bends)
-            return self._report(Answer(posterior, checked.run, checked.size))
-        if continues_members:
+            return self._by_chains(run)
+        if propagate not in ("auto", "ensemble") or not ivp.inputs.count:
+            return self._by_tangent(run)
+        if ivp.design is not None and len(ivp.design) > 1 and not self.sets:
             return self._by_ensemble(prior_latents(ivp, engine.ensemble_size, self.seed), run)
-        central = self._gaussian(run)
+        if len(self.learned.modes) > 1:
+            return self._by_weights(run)
+        central, laplace = self._gaussian(run), self.learned.laplace
+        if is_gaussian(ivp, self.sets):
+            if propagate == "auto":
+                return self._by_tangent(run)
+        elif laplace or propagate == "auto":
+            probes = probe(engine, laplace.evidence.sets if laplace else (), run, central)
+            if laplace and not (probes and laplace.holds_at(probes.runs)):
+                return self._by_weights(run)
+            if propagate == "auto" and probes and (band := probes.true_band()):
+                return self._by_tangent(run, band.shifts, band.bends)
         latents, extras = posterior_latents(central, engine.ensemble_size, self.seed)
         return self._by_ensemble(latents, run, central.discrepancies, extras)
 
+    def _central_run(self) -> Run:
+        engine, ivp, keep = self.engine, self.engine.ivp, self.keep
+        if keep is not None and engine.options.propagate == "auto" and not is_gaussian(ivp, ()):
+            keep = np.union1d(keep, np.linspace(*ivp.inputs.span, _TESTED_TIMES))
+        self.latest = engine.run(ivp.inputs, engine.resolve(Goal(engine.options.rtol, keep)))
+        return self.latest
+
     def _most_probable_run(self) -> Run:
-        engine, inputs, rtol = self.engine, self.engine.ivp.inputs, self.engine.options.rtol
-        if not self.sets:
-            self.latest = engine.run(inputs, engine.resolve(Goal(rtol, self.keep)))
-            return self.latest
+        engine, inputs = self.engine, self.engine.ivp.inputs
         if not engine.is_smooth:
             # A tangent cannot move a jump far, so it starts where an ensemble has brought it.
             inputs = inputs.at(self._latents_across_jumps().mean(axis=0))
         # Readings lie between the times to keep, and the band that rtol could follow is not yet known.
-        self.latest = engine.run(inputs, engine.resolve(Goal(rtol or DEFAULT_RTOL)))
-        laplace = GaussNewton(engine, self.sets, self.model_error).laplace(self.latest)
-        self.latest, self.learned = laplace.run, Learned(self.sets, laplace.noise_std, laplace)
-        return laplace.run
+        self.latest = first = engine.run(inputs, engine.resolve(Goal(engine.options.rtol or DEFAULT_RTOL)))
+
+        def fit(wild: list[Array]) -> tuple[list[Laplace], list[Forecast]]:
+            sound = [item.without(mask) for item, mask in zip(self.sets, wild, strict=True)]
+            modes = find_modes(engine, sound, self.model_error, first)
+            return modes, [modes[0].forecast(number, item, wild[number]) for number, item in enumerate(self.sets)]
+
+        modes, wild = without_outliers([item.suspects for item in self.sets], fit)
+        self.latest, self.learned = modes[0].run, Learned(self.sets, modes[0].noise_std, wild, modes)
+        return self.latest
 
     def _latents_across_jumps(self) -> Array:
         """Rows of latents from the prior, moved by the observations. Those need twice the rows to find their way."""
         latents = prior_latents(self.engine.ivp, self.engine.ensemble_size * (2 if self.sets else 1), self.seed)
         if self.sets:
-            latents, noise_std = smooth_latents(self.engine, self.sets, latents, self.model_error, self.executor)
-            self.learned = Learned(self.sets, noise_std)
+            latents, noise_std, wild = smooth_latents(self.engine, self.sets, latents, self.model_error, self.executor)
+            self.learned = Learned(self.sets, noise_std, wild)
         return latents
 
     def _gaussian(self, run: Run, error: Difference | None = None) -> Linearised:
@@ -116,11 +135,14 @@ class Driver:
         prior = replace(linearised(run), bounds=self.engine.ivp.dynamics.bounds, error=error)
         if self.learned.laplace is None:
             return prior
-        self.learned = replace(self.learned, laplace=(laplace := self.learned.laplace.on(run)))
-        posterior = laplace.evidence.posterior(laplace.hyper, prior)
-        return (
-            posterior if laplace.best_fit is None or self.inference == "hmc" else halfway(posterior, laplace.best_fit)
-        )
+        laplace = self.learned.laplace.on(run)
+        posterior = replace(prior, windows=laplace.posterior.windows, discrepancies=laplace.posterior.discrepancies)
+        return posterior if laplace.best_fit is None else halfway(posterior, laplace.best_fit)
+
+    def _by_tangent(self, run: Run, shifts: bool = False, bends: bool = False) -> Result:
+        checked = self.engine.error(run)
+        posterior = replace(self._gaussian(checked.run, checked.error), shifts=shifts, bends=bends)
+        return self._report(Answer(posterior, checked.run, checked.size))
 
     def _by_ensemble(
         self,
@@ -137,21 +159,52 @@ class Driver:
         )
         return self._of_members(run_members(engine, inputs, pilot, self.executor), discrepancies, extras)
 
-    def _by_chains(self, checked: Checked) -> Result:
-        central = self._gaussian(checked.run)
-        assert self.learned.laplace is not None
-        pilot = Pilot(self.engine.repeat(checked.run), (), checked.error, checked.size)
-        sampled = sample_members(
-            self.engine, self.learned.laplace, central.discrepancies, pilot, self.seed, self.executor
+    def _by_weights(self, run: Run) -> Result:
+        """Laplace's approximation does not hold. Weights correct it, or else chains replace it."""
+        engine, modes, reason = self.engine, self.learned.modes, f"it has over {MAX_LATENTS} latent variables"
+        if run.inputs.count <= MAX_LATENTS:
+            latents = posterior_latents(modes[0].posterior, engine.ensemble_size, self.seed)[0]
+            pilot = engine.pilot(run.inputs.at(latents), run.resolution.goal, run)
+            if weighted := weighted_members(engine, modes, pilot, self.seed, self.executor):
+                self.learned = replace(self.learned, weighted=weighted)
+                return self._of_true_members(weighted.members, weighted.residuals)
+            try:
+                return self._by_chains(run)
+            except SolverError as failure:
+                if failure.solution is not None:
+                    raise
+                reason = str(failure)
+        raise SolverError(
+            f"The posterior is far from normal, and cannot be sampled: {reason}. This error's .solution is Laplace's "
+            "approximation, which propagate='tangent' accepts.",
+            self._by_tangent(run),
         )
-        self.learned = replace(self.learned, sampled=sampled)
-        return self._of_members(sampled.members, central.discrepancies, sampled.extras)
 
-    def _of_members(self, members: Members, discrepancies: tuple[Discrepancy, ...], extras: Array | None) -> Result:
-        ensemble, stop = members.ensemble(self.engine.ivp, discrepancies, extras), members.stop
-        result = self._report(Answer(ensemble, members.runs[0], members.pilot.size, stop.time if stop else math.inf))
+    def _by_chains(self, run: Run) -> Result:
+        checked, (best, *others) = self.engine.error(run), self.learned.modes
+        pilot, modes = Pilot(run.resolution, (), checked.error, checked.size), [best.on(checked.run), *others]
+        sampled = sample_members(self.engine, modes, pilot, self.seed, self.executor)
+        self.learned = replace(self.learned, modes=modes, sampled=sampled)
+        return self._of_true_members(sampled.members, sampled.residuals)
+
+    def _of_true_members(self, members: Members, residuals: Array) -> Result:
+        """Members that are drawn from the true posterior, each with a model error that suits its residuals."""
+        best = self.learned.modes[0]
+        discrepancies, rng = best.posterior.discrepancies, np.random.default_rng(self.seed)
+        extras = rng.permutation(standard_normal(len(residuals), latent_count(discrepancies), None))
+        return self._of_members(members, discrepancies, best.evidence.suited_extras(best.hyper, residuals, extras))
+
+    def _of_members(self, every: Members, discrepancies: tuple[Discrepancy, ...], extras: Array | None) -> Result:
+        members, is_kept = every.without_rare_stops()
+        ensemble = members.ensemble(self.engine.ivp, discrepancies, None if extras is None else extras[is_kept])
+        pilot, stop = members.pilot, members.stop
+        result = self._report(
+            Answer(ensemble, members.runs[0], pilot.size, stop.time if stop else math.inf, every.stop)
+        )
         if stop:
             raise SolverError(f"The run stopped at t = {stop.time:.12g}: {stop.cause}.", result)
+        if pilot.miss:
+            raise _missed(pilot.miss, result)
         return result
 
     def _report(self, answer: Answer) -> Result:
@@ -162,8 +215,17 @@ class Driver:
         ivp, is_interrupt, solved = self.engine.ivp, isinstance(stop.cause, KeyboardInterrupt), None
         if run := self.latest or stop.run:
             end = math.inf if is_interrupt or stop.time <= ivp.inputs.span[0] else stop.time
-            members = None if run.windows else Members(run.inputs, Pilot(run.resolution), [run], None)
+            members = None if run.windows else Members(run.inputs, Pilot(run.resolution), [run])
             solved = self._report(Answer(members.ensemble(ivp) if members else self._gaussian(run), run, end=end))
         kind = Interrupted if is_interrupt else JumpError if isinstance(stop.cause, Discontinuity) else SolverError
         cause = "it was interrupted" if is_interrupt else stop.cause
         return kind(f"The run stopped at t = {stop.time:.12g}: {cause}.", solved)
+
+
+def _missed(miss: Inaccurate, solution: Result) -> SolverError:
+    return SolverError(
+        f"The run cannot meet rtol from t = {miss.onset:.6g} on: its error is still {miss.best.size:.2g} of "
+        "the field's spread. The solution may be discontinuous or chaotic. Loosen rtol, or fix dt and points; "
+        "the error then enters the band, as it does in this error's .solution.",
+        solution,
+    )

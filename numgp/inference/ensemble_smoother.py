@@ -14,6 +14,7 @@ from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Pilot
 from numgp.errors import InputError
 from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.outliers import Forecast, without_outliers
 from numgp.gp.training import learn
 from numgp.inference.members import run_members
 from numgp.inference.observations import Observed, member_readings
@@ -26,8 +27,8 @@ _ROUGH = Goal(rtol=0.1)
 
 def smooth_latents(
     engine: Engine, sets: Sequence[Observed], latents: Array, model_error: bool, executor: Executor | None
-) -> tuple[Array, list[float]]:
-    """Rows of latents given the readings, from those before them; and the learned noise of each set.
+) -> tuple[Array, list[float], list[Array]]:
+    """Rows of latents given the readings, from those before them; and each set's learned noise and wild readings.
 
     The likelihood is taken in by shares that grow and sum to one, and the runs are repeated after each, so that no
     single linear update has to move a shock far. The resolution's error counts as noise, and so does a model error.
@@ -35,7 +36,8 @@ def smooth_latents(
     values = np.concatenate([item.data.values for item in sets])
     if values.size > MAX_READINGS:
         raise InputError(f"A run with jumps takes {MAX_READINGS:,} observations at most, not {values.size:,}.")
-    ivp, owners = engine.ivp, np.repeat(np.arange(len(sets)), [item.count for item in sets])
+    ivp, ends = engine.ivp, np.cumsum([item.count for item in sets])[:-1]
+    owners = np.repeat(np.arange(len(sets)), [item.count for item in sets])
 
     def predict(rows: Array, pilot: Pilot) -> tuple[Array, Array]:
         """What each run would read, and the variance that its discretisation adds to each reading."""
@@ -47,31 +49,36 @@ def smooth_latents(
         return plain, np.mean((drawn.reshape(-1, *plain.shape) - plain) ** 2, axis=(0, 1))
 
     pilot = engine.pilot(ivp.inputs.at(latents), _ROUGH, None)
-    predicted, known = predict(latents, pilot)
-    scales = np.array(
-        [np.hypot(item.data.values.std(), (values - predicted)[:, owners == k].std()) for k, item in enumerate(sets)]
-    )
-    scales = np.where(scales > 0, scales, np.abs(values).max() or 1.0)
+    first, rough = predict(latents, pilot)
     given = np.concatenate([np.zeros(item.count) if item.data.noise is None else item.data.noise for item in sets])
-    known += given**2 + (1e-4 * scales[owners]) ** 2
     is_learned = np.array([item.data.noise is None or model_error for item in sets])
 
-    left, share = 1.0, 0.0
-    for remaining in reversed(range(_MOST_PASSES)):
-        misfit, anomalies = values - predicted.mean(axis=0), _anomalies(predicted)
-        noises = _learn_noise(misfit, anomalies, known, owners, scales * is_learned)
-        if len(latents) == 1:
-            break
-        variance = known + noises[owners] ** 2
-        gentle = 0.5 / max(np.mean(anomalies**2 / variance) * len(latents), 2.0)
-        share = min(left, max(gentle, 2 * share, left / 4**remaining))
-        share = left if share > 0.7 * left else share
-        latents = _update(latents, misfit, anomalies, variance / share)
-        left -= share
-        if left <= 0:
-            break
-        predicted = predict(latents, Pilot(pilot.resolution))[0]
-    return latents, noises.tolist()
+    def fit(wild: list[Array]) -> tuple[tuple[Array, Array], list[Forecast]]:
+        sound, rows, predicted, left, share = ~np.concatenate(wild), latents, first, 1.0, 0.0
+        parts = (sound & (owners == number) for number in range(len(sets)))
+        scales = np.array([np.hypot(values[part].std(), (values - first)[:, part].std()) for part in parts])
+        scales = np.where(scales > 0, scales, np.abs(values[sound]).max() or 1.0)
+        known = rough + given**2 + (1e-4 * scales[owners]) ** 2
+        for remaining in reversed(range(_MOST_PASSES)):
+            misfit, anomalies = (values - predicted.mean(axis=0))[sound], _anomalies(predicted[:, sound])
+            noises = _learn_noise(misfit, anomalies, known[sound], owners[sound], scales * is_learned)
+            variance = known + noises[owners] ** 2
+            if len(rows) == 1:
+                break
+            gentle = 0.5 / max(np.mean(anomalies**2 / variance[sound]) * len(rows), 2.0)
+            share = min(left, max(gentle, 2 * share, left / 4**remaining))
+            share = left if share > 0.7 * left else share
+            moved = _update(np.hstack([rows, predicted]), misfit, anomalies, variance[sound] / share)
+            rows, predicted = np.split(moved, [rows.shape[1]], axis=1)
+            left -= share
+            if left <= 0:
+                break
+            predicted = predict(rows, Pilot(pilot.resolution))[0]
+        fitted = (np.split(item, ends) for item in (values - predicted.mean(axis=0), predicted.var(axis=0), variance))
+        return (rows, noises), [Forecast.of_posterior(*parts) for parts in zip(*fitted, wild, strict=True)]
+
+    (rows, noises), wild = without_outliers([item.suspects for item in sets], fit)
+    return rows, noises.tolist(), wild
 
 
 def _anomalies(rows: Array) -> Array:

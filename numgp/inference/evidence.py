@@ -172,10 +172,31 @@ class Evidence:
             [np.column_stack([phi, values]) / (noise * unit[:, None]) for phi, values, unit, noise in parts]
         )
 
-    def misfit(self, hyper: Hyperparameters, comparisons: Sequence[Comparison]) -> float:
-        """The least of |g / scales|² + χ² for the residuals of any run."""
-        columns = self.whitened(hyper, [comparison.residuals for comparison in comparisons])
-        return self._weights(hyper, columns.T @ columns)[2]
+    def noise(self, hyper: Hyperparameters) -> Array:
+        """Of each reading, with the sets side by side."""
+        return np.concatenate([factor * unit for factor, unit in zip(hyper.noise, self.units, strict=True)])
+
+    def unexplained(self, hyper: Hyperparameters, white: Array) -> Array:
+        """What the likeliest model error leaves of columns of residuals (readings, k), all in units of the noise."""
+        if not self.seen:
+            return white
+        phi, lower = self._scaled_features(hyper)
+        return white - phi @ scipy.linalg.cho_solve((lower, True), phi.T @ white, check_finite=False)
+
+    def suited_extras(self, hyper: Hyperparameters, residuals: Array, extras: Array) -> Array:
+        """From independent `extras`, those under which each member has a model error that suits its own residuals."""
+        if not self.seen:
+            return extras
+        (phi, lower), found = self._scaled_features(hyper), self.posterior(hyper, linearised(self.run)).discrepancies
+        white = whiten(lower, phi.T @ (residuals / self.noise(hyper)).T) + extras[:, : len(lower)].T
+        weights = self.prior_scales(hyper)[:, None] * scipy.linalg.solve_triangular(lower.T, white)
+        centre, root = (np.concatenate([getattr(item, name) for item in found]) for name in ("mean", "root"))
+        return np.hstack([scipy.linalg.solve_triangular(root, weights - centre[:, None]).T, extras[:, len(lower) :]])
+
+    def _scaled_features(self, hyper: Hyperparameters) -> tuple[Array, Array]:
+        """Φ for standard weights and in units of the noise, and the Cholesky factor of their precision given z."""
+        phi = np.vstack(self.features) * self.prior_scales(hyper) / self.noise(hyper)[:, None]
+        return phi, cholesky(np.eye(phi.shape[1]) + phi.T @ phi)
 
     def posterior(self, hyper: Hyperparameters, prior: Linearised) -> Linearised:
         result, square = self._filter(hyper)

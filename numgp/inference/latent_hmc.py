@@ -20,14 +20,13 @@ from numgp.arrays import Array
 from numgp.engines.base import MEMBERS, Engine, Pilot, Stopped
 from numgp.errors import InputError, SolverError
 from numgp.inference.hmc import Chains, sample_hmc
-from numgp.inference.laplace import Laplace
+from numgp.inference.importance import apportioned
+from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.members import Members, run_members
 from numgp.inference.observations import member_readings
 from numgp.inference.residuals import ExactResiduals, QuadraticResiduals
-from numgp.posterior.discrepancy import Discrepancy, latent_count
-from numgp.posterior.distribution import standard_normal
+from numgp.inference.search import mode_shares
 
-MAX_LATENTS = 1000
 EFFECTIVE_SAMPLE = 400
 # The series has latents² terms for each reading, and with more it is rarely true.
 _MOST_SERIES_LATENTS = 16
@@ -40,13 +39,12 @@ class LatentPosterior:
     """The log posterior of (latents, log noise factors). The model error's weights are integrated out.
 
     `model` gives the residuals, and the derivative of the predicted readings by the latents. `features` is Φ times the
-    weights' prior `scales`, and `units` the noise, with the sets one below another. `owners` (readings, learned sets)
+    weights' prior scales, and `units` the noise, with the sets one below another. `owners` (readings, learned sets)
     marks the readings whose noise is sampled.
     """
 
     model: Callable[[Array], tuple[Array, Array]]
     features: Array
-    scales: Array
     units: Array
     owners: Array
 
@@ -67,86 +65,87 @@ class LatentPosterior:
         latents, logs = point[:count], point[count:]
         noise, counts = self.units * np.exp(self.owners @ logs), self.owners.sum(axis=0) - 1
         white = left = residuals / noise
-        if self.scales.size:
-            features, _, weights = self.explained(noise, white)
-            left = white - features @ weights
+        if self.features.size:
+            features = self.features / noise[:, None]
+            precision = np.eye(self.features.shape[1]) + features.T @ features
+            left = white - features @ scipy.linalg.solve(precision, features.T @ white, assume_a="pos")
         return (
             float(-(latents @ latents + white @ left) / 2 - counts @ logs),
             left / noise,
             left**2 @ self.owners - counts,
         )
 
-    def explained(self, noise: Array, columns: Array) -> tuple[Array, Array, Array]:
-        """Whitened Φ, the Cholesky factor of the weights' precision, and their mean for these whitened residuals."""
-        features = self.features / noise[:, None]
-        lower = np.linalg.cholesky(np.eye(features.shape[1]) + features.T @ features)
-        return features, lower, scipy.linalg.cho_solve((lower, True), features.T @ columns)
-
-    def covariance(self, mode: Array) -> Array:
-        """That of the latents under the linearisation about their mode."""
-        jacobian = self.model(mode)[1] / self.units[:, None]
-        features, _, weights = self.explained(self.units, jacobian)
-        covariance = np.linalg.inv(np.eye(mode.size) + jacobian.T @ (jacobian - features @ weights))
-        return (covariance + covariance.T) / 2
-
 
 @dataclass(frozen=True)
 class Sampled:
-    """Chains, the members at evenly spaced draws of them, and the latents of each member's model error.
+    """Chains, and the members at evenly spaced draws of them, with their `residuals`.
 
     If the chains ran on the series, `series_error` is the spread of its error in the log posterior.
     """
 
     chains: Chains
     members: Members
-    extras: Array
+    residuals: Array
     series_error: float | None
 
 
 def sample_members(
-    engine: Engine,
-    laplace: Laplace,
-    discrepancies: Sequence[Discrepancy],
-    pilot: Pilot,
-    seed: int,
-    executor: Executor | None,
+    engine: Engine, modes: Sequence[Laplace], pilot: Pilot, seed: int, executor: Executor | None
 ) -> Sampled:
-    """All runs take the pilot's resolution, which must be fixed, so that the posterior is smooth."""
-    inputs, sets = laplace.run.inputs, laplace.evidence.sets
-    if inputs.count > MAX_LATENTS:
-        raise InputError(
-            f"inference='hmc' takes {MAX_LATENTS} latent variables at most, not {inputs.count}. Use 'laplace'."
-        )
-    exact = _posterior(laplace, ExactResiduals(engine, inputs, pilot.resolution, sets))
-    values, series_error = np.concatenate([item.data.values for item in sets]), None
-    for target, chains in _attempts(exact, inputs.nominal, seed, executor):
+    """Chains about each mode, mixed in proportion to its share. Each repeats its mode's steps, and so is smooth."""
+    if (count := modes[0].run.inputs.count) > MAX_LATENTS:
+        raise InputError(f"inference='hmc' takes {MAX_LATENTS} latent variables at most, not {count}. Use 'laplace'.")
+    sizes = apportioned(mode_shares(modes), MEMBERS[1])
+    parts = [
+        _about(engine, mode, replace(pilot, resolution=engine.repeat(mode.run)), size, seed, executor)
+        for mode, size in zip(modes, sizes, strict=True)
+        if size
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    rng, length = np.random.default_rng(seed), min(part.chains.draws.shape[1] for part in parts)
+    owners = rng.permutation(np.arange(len(parts)).repeat(apportioned(sizes[sizes > 0], length)))
+    chains = replace(
+        parts[0].chains,
+        draws=np.stack([parts[owner].chains.draws[:, draw] for draw, owner in enumerate(owners)], axis=1),
+        r_hat=np.max([part.chains.r_hat for part in parts], axis=0),
+        ess=np.min([part.chains.ess for part in parts], axis=0),
+        divergences=sum(part.chains.divergences for part in parts),
+        gradients=sum(part.chains.gradients for part in parts),
+    )
+    inputs = parts[0].members.inputs.at(np.vstack([part.members.inputs.nominal for part in parts]))
+    members = Members(inputs, pilot, [outcome for part in parts for outcome in part.members.outcomes])
+    errors = [part.series_error for part in parts if part.series_error is not None]
+    return Sampled(chains, members, np.vstack([part.residuals for part in parts]), max(errors, default=None))
+
+
+def _about(engine: Engine, mode: Laplace, pilot: Pilot, size: int, seed: int, executor: Executor | None) -> Sampled:
+    inputs, sets = mode.run.inputs, mode.evidence.sets
+    exact = _posterior(mode, ExactResiduals(engine, inputs, pilot.resolution, sets))
+    values = np.concatenate([item.data.values for item in sets])
+    for target, chains in _attempts(exact, inputs.nominal, mode.normal[1], seed, executor):
         draws = chains.draws.reshape(-1, chains.draws.shape[2])
-        points = draws[np.linspace(0, len(draws) - 1, MEMBERS[1]).round().astype(int)]
-        try:
-            members = run_members(engine, inputs.at(points[:, : inputs.count]), pilot, executor)
-        except Stopped as stop:
-            if target is exact or stop.is_final:
-                raise
+        points = draws[np.linspace(0, len(draws) - 1, size).round().astype(int)]
+        members = run_members(engine, inputs.at(points[:, : inputs.count]), pilot, executor)
+        if members.stops and target is not exact:
             continue
         residuals = values - member_readings(sets, replace(members, pilot=Pilot(pilot.resolution)).ensemble(engine.ivp))
-        if target is not exact and not members.stop:
+        if target is not exact:
             gaps = [exact.given(point, row)[0] - target(point)[0] for point, row in zip(points, residuals, strict=True)]
             if np.std(gaps) <= _AGREEMENT:
-                series_error = float(np.std(gaps))
-                break
-    extras = np.random.default_rng(seed).permutation(standard_normal(len(points), latent_count(discrepancies), None))
-    return Sampled(chains, members, _suited(exact, discrepancies, residuals, extras), series_error)
+                return Sampled(chains, members, residuals, float(np.std(gaps)))
+    return Sampled(chains, members, residuals, None)
 
 
 def _attempts(
-    exact: LatentPosterior, mode: Array, seed: int, executor: Executor | None
+    exact: LatentPosterior, mode: Array, root: Array, seed: int, executor: Executor | None
 ) -> Iterator[tuple[LatentPosterior, Chains]]:
     """Chains on the series, where there is one and they mix, and then on the runs themselves."""
-    covariance, noises = exact.covariance(mode), exact.owners.sum(axis=0)
+    noises = exact.owners.sum(axis=0)
     sample = partial(
         sample_hmc,
         mode=np.append(mode, np.zeros(noises.size)),
-        covariance=scipy.linalg.block_diag(covariance, np.diag(0.5 / noises)),
+        covariance=scipy.linalg.block_diag(root @ root.T, np.diag(0.5 / noises)),
         rng=seed,
         draws=75,
         warmup=40,
@@ -155,7 +154,7 @@ def _attempts(
     )
     if mode.size <= _MOST_SERIES_LATENTS:
         with suppress(SolverError):
-            if series := QuadraticResiduals.about(exact.model, mode, np.linalg.cholesky(covariance)):
+            if series := QuadraticResiduals.about(exact.model, mode, root):
                 yield (target := replace(exact, model=series)), sample(target, max_gradients=10 * EFFECTIVE_SAMPLE)
     yield exact, sample(exact)
 
@@ -165,17 +164,5 @@ def _posterior(laplace: Laplace, model: ExactResiduals) -> LatentPosterior:
     sizes, scales = [item.count for item in evidence.sets], evidence.prior_scales(hyper)
     # With a model error the noise stays at its mode, which saves a determinant in every gradient.
     is_sampled = [item.data.noise_std is None and hyper.splines is None and item.count > 3 for item in evidence.sets]
-    units = np.concatenate(evidence.units) * np.repeat(hyper.noise, sizes)
     owners = np.repeat(np.eye(len(sizes)), sizes, axis=0)[:, is_sampled]
-    return LatentPosterior(model, np.vstack(evidence.features) * scales, scales, units, owners)
-
-
-def _suited(target: LatentPosterior, discrepancies: Sequence[Discrepancy], residuals: Array, extras: Array) -> Array:
-    """From independent `extras`, those under which each member has a model error that suits its own residuals."""
-    if not discrepancies:
-        return extras
-    _, lower, means = target.explained(target.units, residuals.T / target.units[:, None])
-    spread = scipy.linalg.solve_triangular(lower.T, extras[:, : len(lower)].T)
-    centre, root = (np.concatenate([getattr(item, name) for item in discrepancies]) for name in ("mean", "root"))
-    shared = scipy.linalg.solve_triangular(root, target.scales[:, None] * (means + spread) - centre[:, None])
-    return np.hstack([shared.T, extras[:, len(lower) :]])
+    return LatentPosterior(model, np.vstack(evidence.features) * scales, laplace.noise, owners)

@@ -14,7 +14,7 @@ import scipy.special
 
 from numgp import progress
 from numgp.arrays import Array
-from numgp.engines.base import Engine, Pilot, Run, StepFailure, Stopped
+from numgp.engines.base import Engine, Pilot, Resolution, Run, StepFailure, Stopped
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
@@ -27,16 +27,48 @@ from numgp.threads import in_parallel
 
 # The fewest draws of the discretisation error from which its quantiles are read. Fewer runs than this repeat.
 _ERROR_DRAWS = 64
+# Members that stop are left out while they are fewer than this share. No end of a 95% interval is then among them.
+_RARE = 0.01
 
 
 @dataclass(frozen=True)
 class Members:
-    """The `runs` at the rows of latents of the `inputs`. If some could not reach the end, `stop` is the earliest."""
+    """The `outcomes` at the rows of latents of the `inputs`: a run for one row or several, or a stop for one."""
 
     inputs: Inputs
     pilot: Pilot
-    runs: Sequence[Run]
-    stop: Stopped | None
+    outcomes: Sequence[Run | Stopped]
+
+    @property
+    def stops(self) -> list[Stopped]:
+        return [item for item in self.outcomes if isinstance(item, Stopped)]
+
+    @property
+    def stop(self) -> Stopped | None:
+        """The earliest, in words that say how many there are."""
+        first, count = min(self.stops, key=lambda item: item.time, default=None), len(self.inputs.nominal)
+        if first is None or count == 1:
+            return first and Stopped(first.cause, first.time, None)
+        cause = StepFailure(f"for {len(self.stops)} of {count} draws of the uncertain inputs, {first.cause}")
+        return Stopped(cause, first.time, None)
+
+    @property
+    def runs(self) -> list[Run]:
+        """As far as each has come. A stop before the first step is raised."""
+        runs = [run for item in self.outcomes if (run := item.run if isinstance(item, Stopped) else item)]
+        if len(runs) < len(self.outcomes):
+            assert self.stop is not None
+            raise self.stop
+        return runs
+
+    def without_rare_stops(self) -> tuple[Members, Array]:
+        """The members that reach the end, if nearly all do, and else all; and the mask of their rows."""
+        widths = [1 if isinstance(item, Stopped) else item.trajectory.width for item in self.outcomes]
+        is_whole = np.repeat([isinstance(item, Run) for item in self.outcomes], widths)
+        if is_whole.mean() <= 1 - _RARE:
+            return self, np.ones_like(is_whole)
+        whole = [item for item in self.outcomes if isinstance(item, Run)]
+        return Members(self.inputs.at(self.inputs.nominal[is_whole]), self.pilot, whole), is_whole
 
     def ensemble(
         self, ivp: InitialValueProblem, discrepancies: tuple[Discrepancy, ...] = (), extras: Array | None = None
@@ -59,21 +91,24 @@ def prior_latents(ivp: InitialValueProblem, members: int, seed: int) -> Array:
         return fixed
     rng = np.random.default_rng(seed)
     if len(fixed) == 1:
-        return np.hstack([np.repeat(fixed, members, axis=0), _design(members, count, rng)])
+        return np.hstack([np.repeat(fixed, members, axis=0), normal_design(members, count, rng)])
     # The earlier rows were Sobol points too, with which these must not line up.
-    return np.hstack([fixed, rng.permutation(_design(len(fixed), count, rng))])
+    return np.hstack([fixed, rng.permutation(normal_design(len(fixed), count, rng))])
 
 
 def posterior_latents(posterior: Linearised, members: int, seed: int) -> tuple[Array, Array]:
     """Rows of latents from a Gaussian posterior, and the latents of the model error that go with them."""
     rng, (first, *later), inputs = np.random.default_rng(seed), posterior.windows, posterior.inputs
-    draws = [_design(members, first.ids.size, rng), *(rng.standard_normal((members, item.ids.size)) for item in later)]
+    draws = [
+        normal_design(members, first.ids.size, rng),
+        *(rng.standard_normal((members, item.ids.size)) for item in later),
+    ]
     extras = rng.permutation(standard_normal(members, latent_count(posterior.discrepancies), None))
     omegas = chained(posterior.windows, draws, extras)
     return inputs.nominal + input_latents(posterior.windows, omegas, inputs.count), extras
 
 
-def _design(members: int, count: int, rng: np.random.Generator) -> Array:
+def normal_design(members: int, count: int, rng: np.random.Generator) -> Array:
     """Scrambled Sobol points as normal scores, with exact means and variances; the leading ones are uncorrelated."""
     from scipy.stats import qmc
 
@@ -81,6 +116,8 @@ def _design(members: int, count: int, rng: np.random.Generator) -> Array:
     if leading:
         points = qmc.Sobol(leading, rng=rng).random_base2(math.ceil(math.log2(members)))[:members]
         scores[:, :leading] = scipy.special.ndtri(points.clip(1e-9, 1 - 1e-9))
+    if members < 8:
+        return scores
     scores -= scores.mean(axis=0)
     # Whitening many more columns than this would turn them far enough to spoil their even spread.
     basis, triangle = np.linalg.qr(scores[:, : members // 8])
@@ -90,29 +127,29 @@ def _design(members: int, count: int, rng: np.random.Generator) -> Array:
 
 def check_extremes(engine: Engine, inputs: Inputs) -> None:
     """Refuse priors whose extreme members are ill posed."""
-    for scores in inputs.scalar_directions @ inputs.nominal.T:
-        for row in inputs.nominal[[scores.argmin(), scores.argmax()]]:
-            try:
-                engine.check(inputs.at(row))
-            except InputError as refusal:
-                raise InputError(f"For some values that the parameters' priors allow: {refusal}") from None
+    for row in inputs.extreme_rows if inputs.scalars else ():
+        try:
+            engine.check(inputs.at(row))
+        except InputError as refusal:
+            raise InputError(f"For some values that the parameters' priors allow: {refusal}") from None
 
 
 def run_members(engine: Engine, inputs: Inputs, pilot: Pilot, executor: Executor | None) -> Members:
     """Run the rows of latents that the pilot has left, in fixed batches, so that no number of workers changes them."""
     rows, size = inputs.nominal, pilot.resolution.batch
     firsts = range(sum(run.trajectory.width for run in pilot.runs), len(rows), size)
-    tasks = [partial(engine.members, inputs.at(rows[first : first + size]), pilot.resolution) for first in firsts]
+    tasks = [partial(_batch, engine, inputs.at(rows[first : first + size]), pilot.resolution) for first in firsts]
     outcomes: list[Run | Stopped] = list(pilot.runs)
     with closing(in_parallel(tasks, executor)) as batches:
         for number, batch in enumerate(batches, start=1):
             outcomes += batch
             progress.advance_to(inputs.span[0] + inputs.duration * number / len(tasks))
-    stop = min((item for item in outcomes if isinstance(item, Stopped)), key=lambda item: item.time, default=None)
-    runs = [run for item in outcomes if (run := item.run if isinstance(item, Stopped) else item)]
-    if stop is not None:
-        cause = StepFailure(f"for a draw of the uncertain inputs, {stop.cause}") if len(rows) > 1 else stop.cause
-        stop = Stopped(cause, stop.time, None)
-        if len(runs) < len(outcomes):
-            raise stop
-    return Members(inputs, pilot, runs, stop)
+    return Members(inputs, pilot, outcomes)
+
+
+def _batch(engine: Engine, inputs: Inputs, resolution: Resolution) -> list[Run | Stopped]:
+    """Where members advance as one, the first to stop stops all. They are then run again singly."""
+    outcomes = engine.members(inputs, resolution)
+    if len(outcomes) == len(inputs.nominal) or not any(isinstance(item, Stopped) for item in outcomes):
+        return outcomes
+    return [item for row in inputs.nominal for item in engine.members(inputs.at(row[None]), resolution)]

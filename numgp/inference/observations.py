@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sympy import Expr
 
 from numgp.arrays import Array, Points
 from numgp.engines.base import Run
 from numgp.errors import InputError
+from numgp.gp.outliers import Suspects
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.posterior.distribution import Form
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
+from numgp.posterior.windows import LatentWindow
 from numgp.problem.data import Data
 from numgp.problem.problem import check_names
 from numgp.problem.program import Program, with_slopes
-from numgp.problem.symbols import Jet, jets
+from numgp.problem.symbols import TIME, Jet, is_affine, jets
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Observed:
     program: Program
 
     @property
+    def expression(self) -> Expr:
+        return self.program.expressions[0]
+
+    @property
     def count(self) -> int:
         return self.data.values.size
 
@@ -46,6 +53,21 @@ class Observed:
         """A scale for the noise."""
         values = self.data.values
         return float(values.std() or np.abs(values).max() or 1.0)
+
+    @property
+    def last_time(self) -> float:
+        return float(self.points[TIME].max())
+
+    @property
+    def suspects(self) -> Suspects:
+        return Suspects(self.data.values, np.column_stack([*self.points.values()]), self.data.noise)
+
+    def without(self, wild: Array) -> Observed:
+        if not wild.any():
+            return self
+        data = Data(np.where(wild, np.nan, self.data.values), noise_std=self.data.noise_std, **self.data.coordinates)
+        known = {jet: np.broadcast_to(values, wild.shape)[~wild] for jet, values in self.known.items()}
+        return replace(self, data=data, points={name: x[~wild] for name, x in self.points.items()}, known=known)
 
 
 @dataclass(frozen=True)
@@ -82,13 +104,34 @@ def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Obser
     return sets
 
 
+def is_gaussian(ivp: InitialValueProblem, sets: Sequence[Observed]) -> bool:
+    """Whether the formulas prove that solution and readings are linear in the latents."""
+    return not ivp.inputs.count or (ivp.is_gaussian and all(is_affine(item.expression, item.jets) for item in sets))
+
+
 def linearised(run: Run) -> Linearised:
-    """A run with its derivative, before any reading has spoken."""
+    """A run with its derivative, before any reading has spoken. That of one member has none."""
+    if not run.windows:
+        return Linearised(run.trajectory, (LatentWindow(np.arange(0)),), run.inputs.at(run.inputs.nominal[0]))
     return Linearised(run.trajectory, run.windows, run.inputs)
 
 
 def compare(sets: Sequence[Observed], run: Run) -> list[Comparison]:
     return [_compare(observed, linearised(run)) for observed in sets]
+
+
+def jacobian(comparisons: Sequence[Comparison], run: Run, directions: Array) -> Array:
+    """The derivative of the predicted readings along rows of input latents, shape (readings, directions)."""
+    moves, carried, padded = [], np.empty((0, len(directions))), np.vstack([directions.T, np.zeros(len(directions))])
+    for window in run.windows:
+        moves.append(np.vstack([carried, padded[window.ids[len(carried) :]]]))
+        if window.link is not None:
+            carried = window.link.T @ moves[-1]
+    parts = [np.zeros((item.residuals.size, len(directions))) for item in comparisons]
+    for part, item in zip(parts, comparisons, strict=True):
+        for number, (chosen, rows) in item.rows.items():
+            part[chosen] = rows @ moves[number]
+    return np.vstack(parts)
 
 
 def member_readings(sets: Sequence[Observed], ensemble: Ensemble) -> Array:

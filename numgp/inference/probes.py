@@ -1,19 +1,21 @@
-"""Whether the tangent tells the truth, as an opposite pair of nonlinear probes sees it."""
+"""Whether the tangent tells the truth, as a few coarse nonlinear runs in the tails see it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from numgp.arrays import Array, Points, flat_grid
 from numgp.engines.base import Engine, Run, unless_stopped
+from numgp.inference.aiming import DRAWS, aim
+from numgp.inference.observations import Observed
 from numgp.posterior.bounds import within
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
-from numgp.posterior.windows import chained, input_latents
+from numgp.posterior.windows import chained, draw_chain, input_latents
 from numgp.problem.symbols import TIME, Jet
 from numgp.threads import in_parallel
 
@@ -26,53 +28,79 @@ _PROBE_REACH, _SCALAR_REACH = 1.5, 2.0
 _PLAIN_MISFIT = 0.07
 _GAUSSIAN_MISFIT = {False: 0.12, True: 0.3}
 _SHIFT_MISFIT = 0.45
+# At its worst place, a band may miss by this many times as much as on average. A smooth miss rarely peaks higher.
+_LOCAL = 4.0
 
 
-def true_to_probes(
-    engine: Engine, run: Run, posterior: Linearised, is_plausible: Callable[[Run], bool]
-) -> Linearised | None:
-    """A run's Gaussian, as it is or bent or shifted; or None if only an ensemble would be true to the probes.
+@dataclass(frozen=True)
+class Probes:
+    """The `runs` at the draws `omegas` of a posterior: an opposite pair, and then the aimed ones.
 
-    Observations can pin the solution to a curved sheet of latents, which straight draws leave. Probes that are then not
-    plausible say nothing against the Gaussian, and an ensemble of such draws would be wrong.
+    They are compared with a band in these `jets` at these `points`, and have the `errors` in each field.
     """
-    inputs, dynamics = run.inputs, engine.ivp.dynamics
-    if not inputs.count or engine.ivp.is_gaussian:
-        return posterior
-    omegas, (resolution, errors) = _probe_latents(posterior), engine.coarse(run)
+
+    posterior: Linearised
+    omegas: Sequence[Array]
+    runs: Sequence[Run]
+    jets: Sequence[Jet]
+    points: Points
+    errors: Mapping[str, float]
+
+    def true_band(self) -> Linearised | None:
+        """The Gaussian, as it is or bent or shifted; or None if only an ensemble would be true to the probes."""
+        posterior, jets, points = self.posterior, self.jets, self.points
+        shape = (len(jets), -1, np.unique(points[TIME]).size, points[TIME].size // np.unique(points[TIME]).size)
+        truth = within(
+            posterior.bounds,
+            lambda jet: np.array([item.trajectory.mean(unit(jet, points), points) for item in self.runs]),
+            jets,
+        ).reshape(shape)
+        centre = np.array([posterior.linear(unit(jet, points), points)[0] for jet in jets]).reshape(shape)
+        # The probes have a discretisation error of their own, which must not pass for nonlinearity.
+        floor = np.reshape([self.errors.get(jet.name, 0.0) for jet in jets], (-1, 1, 1))
+        moved = _paired(np.abs(truth - centre))
+        # An aimed draw may hardly move the solution, and is then held to the pair's measure.
+        moved = np.maximum(moved, moved[:, :1]) + 1e-300
+        if posterior.discrepancies:
+            sparse = {name: x[::10] for name, x in points.items()}
+            additions = [posterior.additions(unit(jet, sparse), sparse)[1] for jet in jets]
+            moved += np.linalg.norm(additions, axis=2).mean(axis=1).reshape(-1, 1, 1, 1)
+        usual = moved.mean(axis=3)
+
+        def misfit(band: Linearised) -> float:
+            drawn = within(posterior.bounds, lambda jet: band.realise(jet, points, self.omegas), jets)
+            missed = _paired(np.abs(truth - drawn.reshape(shape)))
+            local = ((missed - _LOCAL * floor[..., None]) / (moved + usual[..., None])).max() / _LOCAL
+            return float(max(((missed.mean(axis=3) - floor) / usual).max(), 0 if band.shifts else local))
+
+        best, least = posterior, misfit(posterior)
+        if least > _PLAIN_MISFIT / 3 and best.can_bend and (bent := misfit(replace(best, bends=True))) < least / 2:
+            best, least = replace(best, bends=True), bent
+        if least <= _PLAIN_MISFIT:
+            return best
+        if posterior.can_shift and misfit(replace(best, shifts=True)) < min(_SHIFT_MISFIT, least / 2):
+            return replace(best, shifts=True)
+        is_rough = len(posterior.trajectory.blocks.coordinates) > 1 or bool(posterior.discrepancies)
+        return best if least <= _GAUSSIAN_MISFIT[is_rough] else None
+
+
+def probe(engine: Engine, sets: Sequence[Observed], run: Run, posterior: Linearised) -> Probes | None:
+    """Run the probes of a run's Gaussian. None if one of them cannot reach the end."""
+    inputs, dynamics, pair = run.inputs, engine.ivp.dynamics, _probe_latents(posterior)
+    screened = draw_chain(posterior.windows, posterior.extra, DRAWS, None)[0]
+    draws = [np.vstack(parts) for parts in zip(pair, screened, strict=True)]
+    rows, times = aim(engine.ivp, sets, posterior, draws, len(pair[0]))
+    omegas, (resolution, errors) = [draw[rows] for draw in draws], engine.coarse(run)
     latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
     tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
-    probes = list(filter(None, in_parallel(tasks)))
-    if len(probes) < len(latents):
-        return None
-    points, jets = _probe_points(run), [Jet(name) for name in dynamics.states if name in dynamics.fields]
-    truth = within(
-        posterior.bounds,
-        lambda jet: np.array([item.trajectory.mean(unit(jet, points), points) for item in probes]),
-        jets,
-    )
-    centre = np.array([posterior.linear(unit(jet, points), points)[0] for jet in jets])[:, None]
-    # The probes have a discretisation error of their own, which must not pass for nonlinearity.
-    floor = np.array([[errors.get(jet.name, 0.0)] for jet in jets])
-    shape = (len(jets), len(probes), np.unique(points[TIME]).size, -1)
-    sparse = {name: x[::10] for name, x in points.items()}
-    additions = [posterior.additions(unit(jet, sparse), sparse)[1] for jet in jets]
-    model_error = np.linalg.norm(additions, axis=2).mean(axis=1, keepdims=True)
+    runs = list(filter(None, in_parallel(tasks)))
+    jets = [Jet(name) for name in dynamics.states if name in dynamics.fields]
+    return Probes(posterior, omegas, runs, jets, _probe_points(run, times), errors) if len(runs) == len(rows) else None
 
-    def misfit(band: Linearised) -> float:
-        drawn = within(posterior.bounds, lambda jet: band.realise(jet, points, omegas), jets)
-        missed, moved = (np.abs(truth - other).reshape(shape).mean(axis=(1, 3)) for other in (drawn, centre))
-        return float((np.maximum(missed - floor, 0) / np.maximum(moved + model_error, 1e-300)).max())
 
-    best, least = posterior, misfit(posterior)
-    if least > _PLAIN_MISFIT / 3 and posterior.can_bend and (bent := misfit(replace(best, bends=True))) < least / 2:
-        best, least = replace(best, bends=True), bent
-    if least <= _PLAIN_MISFIT:
-        return best
-    if posterior.can_shift and misfit(replace(best, shifts=True)) < min(_SHIFT_MISFIT, least / 2):
-        return replace(best, shifts=True)
-    is_rough = len(dynamics.space) > 1 or bool(posterior.discrepancies)
-    return None if least > _GAUSSIAN_MISFIT[is_rough] and all(map(is_plausible, probes)) else best
+def _paired(sizes: Array) -> Array:
+    """The opposite pair as one: its mean along the axis of the probes."""
+    return np.concatenate([sizes[:, :2].mean(axis=1, keepdims=True), sizes[:, 2:]], axis=1)
 
 
 def _probe_latents(posterior: Linearised) -> list[Array]:
@@ -102,12 +130,15 @@ def _probe_latents(posterior: Linearised) -> list[Array]:
     return [np.vstack([draw, -draw]) for draw in draws]
 
 
-def _probe_points(run: Run) -> Points:
-    """An even grid at a few times, or at the first kept ones after those."""
+def _probe_points(run: Run, peaks: Sequence[float]) -> Points:
+    """An even grid at a few times and where the steps of the `peaks` end, or at the first kept times after those."""
     box, held = dict(run.inputs.box), run.trajectory.times
     times = box.pop(TIME)[0] + run.inputs.duration * np.array([0.05, 0.25, 0.5, 0.75, 1.0])
-    if run.trajectory.kept_only:
-        times = np.unique(held[np.searchsorted(held[:-1], times - 1e-9 * run.inputs.duration)])
+
+    def next_held(times: Array) -> Array:
+        return held[np.searchsorted(held[:-1], times - 1e-9 * run.inputs.duration)]
+
+    times = np.union1d(next_held(times) if run.trajectory.kept_only else times, next_held(np.array(peaks)))
     count = round(500 ** (1 / len(box)))
     lines = {name: low + (high - low) * (np.arange(count) + 0.5) / count for name, (low, high) in box.items()}
     return flat_grid({TIME: times, **lines})

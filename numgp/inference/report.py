@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import Engine, Run
+from numgp.engines.base import Engine, Run, Stopped
 from numgp.inference.chains import chain_diagnostics, chain_summary
+from numgp.inference.importance import Weighted
 from numgp.inference.laplace import Laplace
 from numgp.inference.latent_hmc import Sampled
 from numgp.inference.model_error import model_error_sizes
 from numgp.inference.observations import Observed
+from numgp.inference.search import mode_shares
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.measurements import Dataset, dataset
 from numgp.inputs.tables import tabulate
@@ -26,22 +28,35 @@ from numgp.problem.symbols import TIME
 
 @dataclass(frozen=True)
 class Answer:
-    """A `posterior` up to the time `end`, one `run` of it, and the `size` of its error relative to the spread."""
+    """A `posterior` up to the time `end`, one `run` of it, and the `size` of its error relative to the spread.
+
+    `stop` tells of the members that did not reach the end of the run.
+    """
 
     posterior: Linearised | Ensemble
     run: Run
     size: float = math.nan
     end: float = math.inf
+    stop: Stopped | None = None
 
 
 @dataclass(frozen=True)
 class Learned:
-    """What observations have told: the noise of their `sets`, and the approximation or the chains, if any."""
+    """What observations have told: the noise and the `wild` readings of their `sets`, and the `modes`, heaviest first.
+
+    Where Laplace's approximation about one mode is not the answer, members were `weighted` or `sampled`.
+    """
 
     sets: Sequence[Observed] = ()
     noise_std: Sequence[float] = ()
-    laplace: Laplace | None = None
+    wild: Sequence[Array] = ()
+    modes: Sequence[Laplace] = ()
+    weighted: Weighted | None = None
     sampled: Sampled | None = None
+
+    @property
+    def laplace(self) -> Laplace | None:
+        return self.modes[0] if self.modes else None
 
 
 def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None) -> Result:
@@ -74,13 +89,13 @@ def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None)
 def _datasets(ivp: InitialValueProblem, learned: Learned) -> dict[str, Dataset]:
     """Where initial readings and observations share a name, a road's keep it, and a field's give it up."""
     datasets = dict(ivp.datasets)
-    for observed, noise_std in zip(learned.sets, learned.noise_std, strict=True):
+    for observed, noise_std, wild in zip(learned.sets, learned.noise_std, learned.wild, strict=True):
         name = observed.text
         if ivp.dynamics.roads and name in ivp.trained:
             name = f"{name} (observed)"
         elif name in datasets:
             datasets.setdefault(f"initial {name}", datasets.pop(name))
-        datasets[name] = dataset(observed.text, observed.data, noise_std)
+        datasets[name] = dataset(observed.text, observed.data, noise_std, wild=wild)
     return datasets
 
 
@@ -96,6 +111,17 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
         "band": described.get("band") or _band(answer.posterior),
         "estimated error": error,
     }
+    if answer.stop and math.isinf(answer.end):
+        summary["left out"] = f"the runs that stopped, the first at t = {answer.stop.time:.6g}: {answer.stop.cause}"
+    if len(learned.modes) > 1:
+        shares = ", ".join(f"{share:.2g}" for share in mode_shares(learned.modes))
+        alone = "; the band is that of the first alone" * isinstance(answer.posterior, Linearised)
+        summary["modes"] = f"{len(learned.modes)}, with the shares {shares}{alone}"
+    if weighted := learned.weighted:
+        summary["inference"] = (
+            f"importance weights on {weighted.draws} runs, effective sample size {weighted.effective:.0f}, "
+            f"Pareto shape {weighted.shape:.2f}"
+        )
     if laplace:
         summary["model error"] = _listed(model_error_sizes(laplace.evidence, laplace.hyper), ".2g") or "none"
     if sampled := learned.sampled:

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import Engine, Resolution, Run, Stopped
+from numgp.engines.base import Engine, Resolution, Stopped
 from numgp.errors import InputError
-from numgp.inference.observations import Observed, compare
+from numgp.inference.observations import Observed, compare, jacobian
 from numgp.inputs.latents import Inputs
 from numgp.threads import in_parallel
 
@@ -27,12 +27,10 @@ class ExactResiduals:
 
     def __call__(self, latents: Array) -> tuple[Array, Array]:
         run = self.engine.run(self.inputs.at(latents), self.resolution)
-        comparisons, bases = compare(self.sets, run), _origins(run)
-        jacobians = [np.zeros((item.residuals.size, latents.size)) for item in comparisons]
-        for jacobian, item in zip(jacobians, comparisons, strict=True):
-            for window, (chosen, rows) in item.rows.items():
-                jacobian[chosen] = rows @ bases[window]
-        return np.concatenate([item.residuals for item in comparisons]), np.vstack(jacobians)
+        comparisons = compare(self.sets, run)
+        return np.concatenate([item.residuals for item in comparisons]), jacobian(
+            comparisons, run, np.eye(latents.size)
+        )
 
 
 @dataclass(frozen=True)
@@ -65,14 +63,3 @@ class QuadraticResiduals:
         move = latents - self.centre
         change = (self.hessian.reshape(-1, move.size) @ move).reshape(self.jacobian.shape)
         return self.residuals - (self.jacobian + change / 2) @ move, self.jacobian + change
-
-
-def _origins(run: Run) -> list[Array]:
-    """Each window's latents as combinations of the input latents."""
-    count, bases = run.inputs.count, []
-    carried = np.empty((0, count))
-    for window in run.windows:
-        bases.append(np.vstack([carried, window.ids[len(carried) :, None] == np.arange(count)]))
-        if window.link is not None:
-            carried = window.link.T @ bases[-1]
-    return bases

@@ -50,9 +50,10 @@ class InitialValueProblem:
     @property
     def is_gaussian(self) -> bool:
         """Whether the solution is provably linear in the latents."""
-        random = self.inputs.random
+        random = self.inputs.random if self.inputs.count else {}
         starts = all(is_affine(item, [jet for jet in jets(item) if jet.name in random]) for item in self.start.values())
-        return starts and not (self.inputs.scalars or self.dynamics.bounds) and self.dynamics.is_linear_in(random)
+        is_normal = all(item.is_normal for item in random.values())
+        return not random or (starts and is_normal and not self.dynamics.bounds and self.dynamics.is_linear_in(random))
 
 
 def without_inputs(dynamics: Dynamics, span: tuple[float, float], kernels: Mapping[str, Kernel]) -> InitialValueProblem:

@@ -90,6 +90,14 @@ class Inputs:
             direction[self.slice_of(name)] = item.factor[0] / (np.linalg.norm(item.factor) or 1.0)
         return directions
 
+    @property
+    def extreme_rows(self) -> Array:
+        """Of several rows of latents, those at both ends of each scalar, or without any the one that is furthest out."""
+        rows = self.nominal
+        scores = self.scalar_directions @ rows.T
+        ends = np.union1d(scores.argmin(axis=1), scores.argmax(axis=1))
+        return rows[ends if ends.size else [np.linalg.norm(rows, axis=1).argmax()]]
+
     def __contains__(self, name: str) -> bool:
         return name in self.box or name in self.functions or name in self.random
 

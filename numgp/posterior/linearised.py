@@ -60,7 +60,8 @@ class Linearised(Posterior):
 
     def kept(self, times: Array) -> Linearised:
         if self.trajectory.kept_only:
-            return self
+            has_more = not np.isin(self.trajectory.times[:-1], times).all()
+            return replace(self, trajectory=self.trajectory.kept(times)) if has_more else self
         if self.error is None:
             return replace(self, trajectory=self.trajectory.kept(times))
         error = self.error.kept(times)

@@ -101,19 +101,27 @@ class GalerkinEngine(Engine[SplineResolution]):
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
         """One member shows which scheme is cheapest, and how strict all must be.
 
-        Only the error of a given step or mesh enters the band.
+        A given rtol is checked on the extreme members too. Only the error of a given step or mesh enters the band.
         """
         error = self.error(about).error if about and (self.options.dt or self.intervals) else None
         resolution = replace(self._beside(about), goal=goal) if about else self.resolve(goal)
         first = min(self._trial_members(inputs.at(inputs.nominal[0]), resolution), key=_work, default=None)
         if first is None:
             return Pilot(resolution, (), error)
+        accuracy = Accuracy(self.problem, Derivative.NONE, self.adaptive)
         try:
-            checked = Accuracy(self.problem, Derivative.NONE, self.adaptive).measure(first, attempts=2).checked()
+            checked = (accuracy.measure(first) if self.options.rtol else accuracy.measure(first, attempts=2)).checked()
+            resolution, size = checked.run.resolution, checked.size
+            for row in inputs.extreme_rows if self.options.rtol else ():
+                if isinstance(run := unless_stopped(self.values, inputs.at(row), resolution), SplineRun):
+                    pair = accuracy.measure(run)
+                    resolution, size = pair.run.resolution, max(size, pair.size)
         except Inaccurate as miss:
+            if self.options.rtol:
+                return Pilot(resolution, (), miss.best.error, miss.best.size, miss)
             # In chaos no member can be followed closely, and none need be.
-            checked = miss.best
-        return Pilot(checked.run.resolution, [as_member(checked.run)], error, checked.size)
+            checked, resolution, size = miss.best, miss.best.run.resolution, miss.best.size
+        return Pilot(resolution, [as_member(checked.run)], error, size)
 
     def repeat(self, run: Run) -> SplineResolution:
         assert isinstance(run, SplineRun)

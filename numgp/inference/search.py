@@ -1,0 +1,191 @@
+"""The modes of the posterior: the one that Gauss–Newton finds from the prior's centre, and those of other starts.
+
+A mode *explains* a point of the prior if its tangent, given the readings predicted there, points towards that point.
+Where the readings fold back or repeat, it does not, and there may be another mode. Two rough runs for each scalar look
+for that in the tails. If they find it, or the fit is poor, the prior is scanned, and starts are taken from the scan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.special
+from scipy.spatial import KDTree
+
+from numgp.arrays import Array
+from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped, unless_stopped
+from numgp.errors import InputError
+from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
+from numgp.inference.observations import Observed, compare, is_gaussian
+from numgp.threads import in_parallel
+
+# The rtol of the runs that only have to tell one basin from another.
+_ROUGH = 1e-2
+# In prior standard deviations: all but 1% of a prior lies within this.
+_REACH = 2.6
+# The tangent points towards a point if it covers this share of the way, within this cosine. Readings that merely
+# saturate keep above the first, and a mirror image in two scalars falls below the second.
+_SHARE, _COSINE = 0.05, 0.6
+# A scan is fine enough once neighbours differ by less than this share of what any two points do. For a wave that is a
+# sixth of a cycle, well within the reach of Gauss–Newton.
+_RESOLVED = 0.7
+# Starts are taken in the order of their fit, until so many in a row have led to nothing new that counts.
+_FRUITLESS, _MOST_STARTS = 3, 32
+# A mode with a smaller share of the probability would get no member of an ensemble.
+_LEAST_SHARE = 1e-3
+
+
+def find_modes(engine: Engine, sets: Sequence[Observed], model_error: bool, run: Run) -> list[Laplace]:
+    """The modes that count, heaviest first. All have the hyperparameters of the one with the best evidence."""
+    solver = GaussNewton(engine, sets, model_error)
+    plain = [solver.descend(run)]
+    best = solver.with_model_error(plain[0])
+    if not is_gaussian(engine.ivp, sets) and (directions := _directions(plain[0])).size:
+        search = Search(solver, directions, plain[0])
+        if best.is_poor or search.is_folded():
+            plain = sorted(search.modes(), key=_rank)
+            best = best if plain[0] is search.first else solver.with_model_error(plain[0])
+    if not best.is_settled:
+        cause = "the fit to the observations does not settle; solve a shorter stretch, and continue from it"
+        raise Stopped(StepFailure(cause), run.inputs.span[1], best.run)
+    modes = [best]
+    for other in plain[1:]:
+        if _counts(other, plain) and _is_new(mode := solver.under(best, other.run), modes) and mode.is_settled:
+            modes.append(mode)
+    return sorted((mode for mode in modes if _counts(mode, modes)), key=_rank)
+
+
+def mode_shares(modes: Sequence[Laplace]) -> Array:
+    """The probability of each, by Laplace's approximation of its evidence."""
+    return scipy.special.softmax([-mode.score for mode in modes])
+
+
+@dataclass(frozen=True)
+class Search:
+    """Moves the latents of the `first` mode along orthonormal `directions`, whose normal scores are its coordinates."""
+
+    solver: GaussNewton
+    directions: Array
+    first: Laplace
+
+    def is_folded(self) -> bool:
+        """Whether the first mode leaves either tail of any direction unexplained."""
+        here, axes = self._scores(self.first), np.eye(len(self.directions))
+        scores = np.vstack([here + axes * (end - here) for end in (-_REACH, _REACH)])
+        return not self._explains(self.first, *self._rough_residuals(scores)).all()
+
+    def modes(self) -> list[Laplace]:
+        """Descend from the points of a scan that no mode explains, and that fit better than such neighbours."""
+        scores, residuals = self._scan()
+        found, is_open, fruitless = [self.first], ~self._explains(self.first, scores, residuals), 0
+        # Sizes of residuals and not their squares, so that no wild reading decides; each set with a noise of its own.
+        parts = np.split(np.abs(residuals), np.cumsum([item.count for item in self.solver.sets])[:-1], axis=1)
+        misfits = sum(part.shape[1] * np.log(part.mean(axis=1) + 1e-300) for part in parts)
+        untried, neighbours = np.ones(len(scores), bool), _neighbours(scores, 2 * len(self.directions))
+        for _ in range(_MOST_STARTS):
+            open_misfits = np.where(is_open, misfits, np.inf)
+            starts = np.flatnonzero(is_open & untried & (open_misfits <= open_misfits[neighbours].min(axis=1)))
+            if not starts.size or fruitless == _FRUITLESS:
+                break
+            start = starts[open_misfits[starts].argmin()]
+            untried[start], fruitless = False, fruitless + 1
+            if (mode := self._descend(scores[start])) and _is_new(mode, found):
+                found.append(mode)
+                is_open &= ~self._explains(mode, scores, residuals)
+                fruitless = 0 if _counts(mode, found) else fruitless
+        return found
+
+    def _scan(self) -> tuple[Array, Array]:
+        """Sobol points of the prior with their residuals, doubled until neighbours predict much the same readings."""
+        from scipy.stats import qmc
+
+        count, edge = len(self.directions), scipy.special.ndtr(-_REACH)
+        sobol, most = qmc.Sobol(count, scramble=False), 4 * self.solver.engine.ensemble_size
+        scores, residuals = np.empty((0, count)), np.empty((0, self.solver.readings))
+        while sobol.num_generated < most:
+            more = scipy.special.ndtri(edge + (1 - 2 * edge) * sobol.random(max(sobol.num_generated, 16)))
+            scores, residuals = map(np.vstack, zip((scores, residuals), self._rough_residuals(more), strict=True))
+            white = residuals / self.first.noise
+            if len(scores) < 2:
+                break
+            gaps = np.sum((white - white[_neighbours(scores, 1)[:, -1]]) ** 2, axis=1)
+            if np.quantile(gaps, 0.75) <= _RESOLVED**2 * 2 * white.var(axis=0).sum():
+                break
+        return scores, residuals
+
+    def _rough_residuals(self, scores: Array) -> tuple[Array, Array]:
+        """The rows of scores at which a run reaches the end, and its residuals."""
+        engine, rough = self.solver.engine, self.solver.engine.resolve(Goal(_ROUGH))
+
+        def residuals(row: Array) -> Array | None:
+            run = unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)
+            try:
+                return run and np.concatenate([item.residuals for item in compare(self.solver.sets, run)])
+            except InputError:
+                return None
+
+        found = list(in_parallel([partial(residuals, row) for row in scores]))
+        rows = [row for row in found if row is not None]
+        return scores[[row is not None for row in found]], np.reshape(rows, (-1, self.solver.readings))
+
+    def _explains(self, mode: Laplace, scores: Array, residuals: Array) -> Array:
+        """For each row, whether the move that the mode's tangent reads from the readings is like the true move."""
+        slopes = mode.jacobian(self.directions)
+        true, linear = mode.residuals - residuals, (scores - self._scores(mode)) @ slopes.T
+        white = slopes / mode.noise[:, None]
+        gain = np.linalg.solve(np.eye(white.shape[1]) + white.T @ white, white.T) / mode.noise
+        read, expected = true @ gain.T, linear @ gain.T
+        lengths = np.linalg.norm([read, expected], axis=2)
+        least = lengths[1] * np.maximum(_SHARE * lengths[1], _COSINE * lengths[0])
+        sizes = np.concatenate([np.full(item.count, item.size) for item in self.solver.sets])
+        # A scalar that the readings do not see moves them by no more than the error of a rough run.
+        is_linear = np.mean(((true - linear) / sizes) ** 2, axis=1) < _ROUGH**2
+        return is_linear | (np.sum(read * expected, axis=1) > least + 1e-6)
+
+    def _descend(self, scores: Array) -> Laplace | None:
+        engine, inputs = self.solver.engine, self.solver.engine.ivp.inputs
+        try:
+            start = (
+                inputs.at(self._latents(scores)) if not engine.ivp.untrained else inputs.at(scores @ self.directions)
+            )
+            return self.solver.descend(engine.run(start, self.first.run.resolution))
+        except Stopped as stop:
+            if stop.is_final:
+                raise
+            return None
+
+    def _scores(self, mode: Laplace) -> Array:
+        return self.directions @ mode.run.inputs.nominal
+
+    def _latents(self, scores: Array) -> Array:
+        return self.first.run.inputs.nominal + (scores - self._scores(self.first)) @ self.directions
+
+
+def _directions(mode: Laplace) -> Array:
+    """Those of the scalars, or without any the one of which the readings say most."""
+    inputs = mode.run.inputs
+    if inputs.scalars or inputs.count > MAX_LATENTS:
+        return np.linalg.qr(inputs.scalar_directions.T)[0].T
+    return np.linalg.eigh(mode.precision)[1].T[-1:]
+
+
+def _neighbours(scores: Array, count: int) -> Array:
+    """Each point and those nearest to it in the prior's probability, shape (points, 1 + count)."""
+    places = scipy.special.ndtr(scores)
+    return KDTree(places).query(places, k=list(range(1, max(1, min(count + 1, len(scores))) + 1)))[1]
+
+
+def _rank(mode: Laplace) -> tuple[bool, float]:
+    return not mode.is_settled, mode.score
+
+
+def _counts(mode: Laplace, modes: Sequence[Laplace]) -> bool:
+    return mode.is_settled and mode.score <= min(modes, key=_rank).score - np.log(_LEAST_SHARE)
+
+
+def _is_new(mode: Laplace, known: Sequence[Laplace]) -> bool:
+    """Whether it lies over two standard deviations from each of the others, or fits clearly better."""
+    return all(item.distance(mode.run) > 2 or _rank(mode) < (not item.is_settled, item.score - 2) for item in known)
