@@ -14,7 +14,7 @@ from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccu
 from numgp.errors import InputError, SolverError
 from numgp.gp.outliers import Forecast, without_outliers
 from numgp.inference.ensemble_smoother import smooth_latents
-from numgp.inference.importance import weighted_members
+from numgp.inference.importance import Weighting
 from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.latent_hmc import sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
@@ -165,7 +165,7 @@ class Driver:
         if run.inputs.count <= MAX_LATENTS:
             latents = posterior_latents(modes[0].posterior, engine.ensemble_size, self.seed)[0]
             pilot = engine.pilot(run.inputs.at(latents), run.resolution.goal, run)
-            if weighted := weighted_members(engine, modes, pilot, self.seed, self.executor):
+            if weighted := Weighting(engine, modes, pilot, np.random.default_rng(self.seed), self.executor).members():
                 self.learned = replace(self.learned, weighted=weighted)
                 return self._of_true_members(weighted.members, weighted.residuals)
             try:

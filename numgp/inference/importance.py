@@ -2,7 +2,8 @@
 
 Members are drawn from a Student distribution about each mode, and weighted by the true posterior over that proposal.
 While the weights are too uneven, the proposal is fitted to them and more are drawn; all rounds are pooled, as in
-adaptive multiple importance sampling. The members of the answer are then picked in proportion to their weights.
+adaptive multiple importance sampling. Where no such proposal fits, a surrogate of the runs makes one. The members of the
+answer are picked in proportion to their weights.
 """
 
 from __future__ import annotations
@@ -20,9 +21,10 @@ from numgp.engines.base import Engine, Pilot, Run, Stopped
 from numgp.errors import InputError
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.laplace import Laplace
-from numgp.inference.members import Members, normal_design, run_members
+from numgp.inference.members import Members, apportioned, normal_design, run_members
 from numgp.inference.observations import compare
 from numgp.inference.search import mode_shares
+from numgp.inference.surrogate import MOST_LATENTS, Surrogate
 
 _ROUNDS = 4
 # Above this Pareto shape of the largest weights, no number of draws can be trusted (Vehtari et al., 2024).
@@ -70,48 +72,104 @@ class Student:
 
 @dataclass(frozen=True)
 class Weighted:
-    """The `members` picked from so many `draws`, whose weights had this `effective` sample and Pareto `shape`."""
+    """The `members` picked from so many `draws`, with the `effective` sample of their weights.
+
+    If any weight is large, `shape` is the Pareto shape of the largest.
+    """
 
     members: Members
     residuals: Array
     draws: int
     effective: float
-    shape: float
+    shape: float | None
 
 
-def weighted_members(
-    engine: Engine, modes: Sequence[Laplace], pilot: Pilot, seed: int, executor: Executor | None
-) -> Weighted | None:
-    """Members of the true posterior, or None if the weights stay too uneven."""
-    best, size, rng = modes[0], engine.ensemble_size, np.random.default_rng(seed)
-    inputs, outcomes, residuals = best.run.inputs, list[Run | Stopped](), list[Array]()
-    proposal = [Student(share, *mode.normal) for share, mode in zip(mode_shares(modes), modes, strict=True)]
-    rows, used = np.empty((0, inputs.count)), list[Student]()
-    for done in range(1, _ROUNDS + 1):
-        counts = apportioned(np.array([item.share for item in proposal]), size)
-        drawn = [replace(item, share=count) for item, count in zip(proposal, counts, strict=True) if count]
-        more = np.vstack([item.draw(normal_design(int(item.share), inputs.count, rng)) for item in drawn])
-        added = run_members(engine, inputs.at(more), Pilot(pilot.resolution), executor).outcomes
-        rows, used, outcomes = np.vstack([rows, more]), used + drawn, [*outcomes, *added]
-        residuals += [_residuals(best, outcome) for outcome in added]
-        logs = -best.misfits(rows, np.array(residuals)) / 2
-        logs -= special.logsumexp([item.log_density(rows) for item in used], axis=0)
-        if not np.isfinite(logs).any():
+@dataclass(frozen=True)
+class Draws:
+    """Rows of latents, with the `outcomes` of their runs and those runs' `residuals`."""
+
+    rows: Array
+    outcomes: Sequence[Run | Stopped]
+    residuals: Array
+
+    def __add__(self, other: Draws) -> Draws:
+        rows, residuals = np.vstack([self.rows, other.rows]), np.vstack([self.residuals, other.residuals])
+        return Draws(rows, [*self.outcomes, *other.outcomes], residuals)
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Draws members of the true posterior about these `modes`, on the resolution of the `pilot`."""
+
+    engine: Engine
+    modes: Sequence[Laplace]
+    pilot: Pilot
+    rng: np.random.Generator
+    executor: Executor | None
+
+    def members(self) -> Weighted | None:
+        """None if the weights stay too uneven."""
+        found = self._from_students()
+        if isinstance(found, Draws):
+            return self._from_surrogate(found) if found.rows.shape[1] <= MOST_LATENTS else None
+        return found
+
+    def _from_students(self) -> Weighted | Draws:
+        """The members, or else all that was drawn in vain."""
+        size, count = self.engine.ensemble_size, self.modes[0].run.inputs.count
+        proposal = [
+            Student(share, *mode.normal) for share, mode in zip(mode_shares(self.modes), self.modes, strict=True)
+        ]
+        pool, used = self._run(np.empty((0, count))), list[Student]()
+        for done in range(1, _ROUNDS + 1):
+            counts = apportioned(np.array([item.share for item in proposal]), size)
+            drawn = [replace(item, share=share) for item, share in zip(proposal, counts, strict=True) if share]
+            pool += self._run(np.vstack([item.draw(normal_design(int(item.share), count, self.rng)) for item in drawn]))
+            used += drawn
+            weights = self._weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
+            if weighted := self._picked(pool, weights, len(pool.rows)):
+                return weighted
+            if _effective(weights) * _ROUNDS / done < _EFFECTIVE * size:
+                break
+            owners = special.softmax([item.log_density(pool.rows) for item in proposal], axis=0)
+            proposal = [item.fitted(pool.rows, weights * own) for item, own in zip(proposal, owners, strict=True)]
+        return pool
+
+    def _from_surrogate(self, pool: Draws) -> Weighted | None:
+        size = self.engine.ensemble_size
+        pool += self._run(normal_design(size // 2, pool.rows.shape[1], self.rng))
+        for _ in range(_ROUNDS):
+            if not (is_whole := np.isfinite(pool.residuals).all(axis=1)).any():
+                break
+            surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
+            particles = surrogate.particles(self.rng)
+            draws = self._run(particles[_even_picks(particles, np.full(len(particles), 1 / len(particles)), size)])
+            pool += draws
+            proposal = surrogate.log_likelihood(draws.rows) - np.sum(draws.rows**2, axis=1) / 2
+            if weighted := self._picked(draws, self._weights(draws, proposal), len(pool.rows)):
+                return weighted
+        return None
+
+    def _run(self, rows: Array) -> Draws:
+        best = self.modes[0]
+        members = run_members(self.engine, best.run.inputs.at(rows), Pilot(self.pilot.resolution), self.executor)
+        residuals = [_residuals(best, outcome) for outcome in members.outcomes]
+        return Draws(rows, members.outcomes, np.reshape(residuals, (len(rows), best.noise.size)))
+
+    def _weights(self, draws: Draws, log_proposal: Array) -> Array:
+        logs = -self.modes[0].misfits(draws.rows, draws.residuals) / 2 - log_proposal
+        return np.nan_to_num(special.softmax(np.where(np.isfinite(logs), logs, -np.inf)))
+
+    def _picked(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
+        size, effective = self.engine.ensemble_size, _effective(weights)
+        if effective < _EFFECTIVE * size:
             return None
-        weights = special.softmax(np.nan_to_num(logs, nan=-np.inf))
-        effective, shape = float(1 / (weights @ weights)), pareto_shape(weights)
-        if effective >= _EFFECTIVE * size and (shape < _WORST_SHAPE or weights.max() * weights.size < _HARMLESS):
-            # In their order along the widest direction, the picks keep the even spread of the draws.
-            centred = rows - weights @ rows
-            order = np.argsort(rows @ np.linalg.eigh(centred.T * weights @ centred)[1][:, -1])
-            picks = rng.permutation(order.repeat(apportioned(weights[order], size)))
-            members = Members(inputs.at(rows[picks]), pilot, [outcomes[pick] for pick in picks])
-            return Weighted(members, np.array(residuals)[picks], len(rows), effective, shape)
-        if done > 1 and effective * (_ROUNDS - 1) / (done - 1) < _EFFECTIVE * size:
-            break
-        owners = special.softmax([item.log_density(rows) for item in proposal], axis=0)
-        proposal = [item.fitted(rows, weights * own) for item, own in zip(proposal, owners, strict=True)]
-    return None
+        shape = pareto_shape(weights) if weights.max() * weights.size > _HARMLESS else None
+        if shape is not None and shape > _WORST_SHAPE:
+            return None
+        picks = self.rng.permutation(_even_picks(draws.rows, weights, size))
+        inputs, outcomes = self.modes[0].run.inputs.at(draws.rows[picks]), [draws.outcomes[pick] for pick in picks]
+        return Weighted(Members(inputs, self.pilot, outcomes), draws.residuals[picks], runs, effective, shape)
 
 
 def pareto_shape(weights: Array) -> float:
@@ -123,9 +181,15 @@ def pareto_shape(weights: Array) -> float:
     return float(genpareto.fit(excess / excess.mean(), floc=0)[0]) if excess.any() else -np.inf
 
 
-def apportioned(shares: Array, total: int) -> Array:
-    """Whole numbers with this total, of which every running sum is the nearest to that of the shares."""
-    return np.diff(np.round(total * np.cumsum(shares) / shares.sum()), prepend=0).astype(int)
+def _effective(weights: Array) -> float:
+    return float(weights.sum() / (weights @ weights + 1e-300))
+
+
+def _even_picks(rows: Array, weights: Array, count: int) -> Array:
+    """Rows in proportion to their weights. Taken in order along the widest direction, they are evenly spread."""
+    centred = rows - weights @ rows
+    order = np.argsort(rows @ np.linalg.eigh(centred.T * weights @ centred)[1][:, -1])
+    return order.repeat(apportioned(weights[order], count))
 
 
 def _residuals(mode: Laplace, outcome: Run | Stopped) -> Array:

@@ -20,9 +20,8 @@ from numgp.arrays import Array
 from numgp.engines.base import MEMBERS, Engine, Pilot, Stopped
 from numgp.errors import InputError, SolverError
 from numgp.inference.hmc import Chains, sample_hmc
-from numgp.inference.importance import apportioned
 from numgp.inference.laplace import MAX_LATENTS, Laplace
-from numgp.inference.members import Members, run_members
+from numgp.inference.members import Members, apportioned, run_members
 from numgp.inference.observations import member_readings
 from numgp.inference.residuals import ExactResiduals, QuadraticResiduals
 from numgp.inference.search import mode_shares

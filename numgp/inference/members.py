@@ -125,6 +125,11 @@ def normal_design(members: int, count: int, rng: np.random.Generator) -> Array:
     return scores / scores.std(axis=0)
 
 
+def apportioned(shares: Array, total: int) -> Array:
+    """Whole numbers with this total, of which every running sum is the nearest to that of the shares."""
+    return np.diff(np.round(total * np.cumsum(shares) / shares.sum()), prepend=0).astype(int)
+
+
 def check_extremes(engine: Engine, inputs: Inputs) -> None:
     """Refuse priors whose extreme members are ill posed."""
     for row in inputs.extreme_rows if inputs.scalars else ():

@@ -67,18 +67,20 @@ class Probes:
             moved += np.linalg.norm(additions, axis=2).mean(axis=1).reshape(-1, 1, 1, 1)
         usual = moved.mean(axis=3)
 
-        def misfit(band: Linearised) -> float:
+        def misfits(band: Linearised) -> tuple[float, float]:
+            """On average over space; and that or at the worst place."""
             drawn = within(posterior.bounds, lambda jet: band.realise(jet, points, self.omegas), jets)
             missed = _paired(np.abs(truth - drawn.reshape(shape)))
-            local = ((missed - _LOCAL * floor[..., None]) / (moved + usual[..., None])).max() / _LOCAL
-            return float(max(((missed.mean(axis=3) - floor) / usual).max(), 0 if band.shifts else local))
+            average = float(np.max((missed.mean(axis=3) - floor) / usual, initial=0))
+            local = np.max((missed / _LOCAL - floor[..., None]) / (moved + usual[..., None]))
+            return average, max(average, float(local))
 
-        best, least = posterior, misfit(posterior)
-        if least > _PLAIN_MISFIT / 3 and best.can_bend and (bent := misfit(replace(best, bends=True))) < least / 2:
-            best, least = replace(best, bends=True), bent
+        best, (average, least) = posterior, misfits(posterior)
+        if least > _PLAIN_MISFIT / 3 and best.can_bend and (bent := misfits(replace(best, bends=True)))[1] < least / 2:
+            best, (average, least) = replace(best, bends=True), bent
         if least <= _PLAIN_MISFIT:
             return best
-        if posterior.can_shift and misfit(replace(best, shifts=True)) < min(_SHIFT_MISFIT, least / 2):
+        if posterior.can_shift and misfits(replace(best, shifts=True))[0] < min(_SHIFT_MISFIT, average / 2):
             return replace(best, shifts=True)
         is_rough = len(posterior.trajectory.blocks.coordinates) > 1 or bool(posterior.discrepancies)
         return best if least <= _GAUSSIAN_MISFIT[is_rough] else None

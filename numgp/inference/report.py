@@ -120,7 +120,7 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
     if weighted := learned.weighted:
         summary["inference"] = (
             f"importance weights on {weighted.draws} runs, effective sample size {weighted.effective:.0f}, "
-            f"Pareto shape {weighted.shape:.2f}"
+            + ("no large weight" if weighted.shape is None else f"Pareto shape {weighted.shape:.2f}")
         )
     if laplace:
         summary["model error"] = _listed(model_error_sizes(laplace.evidence, laplace.hyper), ".2g") or "none"

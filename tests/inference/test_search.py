@@ -1,0 +1,88 @@
+"""Posteriors that one Gaussian about one mode gets wrong. Expected values are sums over a grid of exact solutions."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import numgp as ng
+
+PI = np.pi
+
+
+def ring(prior):
+    return ng.Problem("u_t + c*u_x = 0", domain={"x": (0, 1)}, boundary={"x": "periodic"}, params={"c": prior})
+
+
+def with_source(source, **params):
+    return ng.Problem(f"u_t = u_xx + {source}", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}, params=params)
+
+
+def grid_posterior(exact, values, noise, *priors):
+    """Each parameter on an even grid of the priors' probability, and the posterior's weight there."""
+    count = round(250_000 ** (1 / len(priors)))
+    grids = [grid.ravel() for grid in np.meshgrid(*(prior.ppf((np.arange(count) + 0.5) / count) for prior in priors))]
+    squares = np.sum((exact(*(grid[:, None] for grid in grids)) - values) ** 2, axis=1)
+    return grids, np.exp((squares.min() - squares) / (2 * noise**2))
+
+
+def assert_same_distribution(found, grid, weights, tolerance=0.07):
+    """By Kolmogorov's distance. For 256 independent draws it would be 0.05 on average."""
+    values, places = np.unique(grid, return_inverse=True)
+    masses, draws = np.bincount(places, weights) / weights.sum(), np.sort(found.sample(1024))
+    assert (
+        np.abs(np.interp(draws, values, np.cumsum(masses) - masses / 2) - np.arange(0.5, 1024) / 1024).max() < tolerance
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_speed_among_many_cycles(seed):
+    rng = np.random.default_rng(seed)
+    x, t = rng.uniform(0, 1, 60), rng.uniform(0, 3, 60)
+    data = ng.Data(np.sin(2 * PI * (x - 2.3 * t)) + rng.normal(0, 0.05, 60), x=x, t=t)
+    solution = ng.solve(ring(stats.uniform(0.1, 5)), {"u": "sin(2*pi*x)"}, t_end=3, observations={"u": data})
+    assert solution.params["c"].mean == pytest.approx(2.3, abs=0.003)
+
+
+@pytest.mark.parametrize("inference", ["laplace", "hmc"])
+def test_a_speed_of_unknown_sign(inference):
+    t, prior = np.linspace(0, 1, 30), stats.uniform(-1, 2.2)
+    values = np.cos(2 * PI * 0.8 * t) + np.random.default_rng(0).normal(0, 0.05, 30)
+    seen = {"u": ng.Data(values, x=0, t=t, noise_std=0.05)}
+    solution = ng.solve(ring(prior), {"u": "cos(2*pi*x)"}, t_end=1, observations=seen, inference=inference)
+    (grid,), weights = grid_posterior(lambda c: np.cos(2 * PI * c * t), values, 0.05, prior)
+    assert_same_distribution(solution.params["c"], grid, weights)
+    assert "modes: 2" in repr(solution)
+    speeds, ahead = solution.params["c"].sample(20), solution.predict("u", x=0.2, t=0.5).sample(20)
+    np.testing.assert_allclose(ahead, np.cos(2 * PI * (0.2 - 0.5 * speeds)), atol=2e-3)
+
+
+T = np.linspace(0.1, 1, 12)
+CASES = {
+    "modes of unequal weight": ("a**2", lambda a: a**2 * T, [stats.norm(300, 1000)], [1200], 3e4),
+    "modes close together, about a saddle": ("a**2", lambda a: a**2 * T, [stats.norm(0, 1)], [0.1], 5e-4),
+    "two rates that can be swapped": (
+        "exp(-a*t) + exp(-b*t)",
+        lambda a, b: -np.expm1(-a * T) / a - np.expm1(-b * T) / b,
+        [stats.lognorm(1, scale=2), stats.lognorm(1, scale=3)],
+        [1, 6],
+        2e-3,
+    ),
+    "a rate that is only bounded": ("a*(1 - u)", lambda a: -np.expm1(-a * T), [stats.loguniform(1, 300)], [40], 0.05),
+    "a product": ("a*b", lambda a, b: a * b * T, [stats.uniform(0.5, 2)] * 2, [1, 1.5], 0.1),
+    "a thin ring": ("a**2 + b**2", lambda a, b: (a**2 + b**2) * T, [stats.norm(0.5, 1)] * 2, [1, 1], 0.1),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_default_gives_the_true_posterior(name):
+    source, exact, priors, truth, noise = CASES[name]
+    values = exact(*truth) + np.random.default_rng(1).normal(0, noise, T.size)
+    problem = with_source(source, **dict(zip("ab", priors, strict=False)))
+    seen = {"u": ng.Data(values, x=0.5, t=T, noise_std=noise)}
+    solution, (grids, weights) = (
+        ng.solve(problem, {"u": 0}, t_end=1, observations=seen),
+        grid_posterior(exact, values, noise, *priors),
+    )
+    print(solution)
+    for found, grid in zip(solution.params.values(), grids, strict=True):
+        assert_same_distribution(found, grid, weights)
