@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
@@ -76,7 +77,7 @@ def _defects(
             """A row for each draw and a last for the mean, if the jet is uncertain."""
             return drawn.at_points(jet, points) if jet.name in inputs else posterior.realise(jet, points, omegas)
 
-        found = []
+        found: list[tuple[Any, Any]] = []
         for term, by in _curved_terms(formula.expression, uncertain):
             program = with_slopes(term, by)
             mean, *slopes = program({jet: values(jet)[-1] if jet in by else values(jet) for jet in program.inputs})
@@ -125,7 +126,7 @@ def _formulas(ivp: InitialValueProblem, sets: Sequence[Observed], trajectory: Tr
 
 
 def _run_points(trajectory: Trajectory, box: Box) -> tuple[Points, Array]:
-    """Points in each step, as dense as its artificial data, which crowd where anything happens; and the steps' lengths."""
+    """Points in each step, as dense as its artificial data, which crowd where anything happens; and its length."""
     ends, space = trajectory.times, trajectory.blocks.coordinates
     ends = ends[np.unique(np.linspace(0, ends.size - 1, _STEPS + 1).round().astype(int))]
     times = ends[1:] if trajectory.kept_only else (ends[1:] + ends[:-1]) / 2

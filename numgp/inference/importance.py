@@ -2,8 +2,8 @@
 
 Members are drawn from a Student distribution about each mode, and weighted by the true posterior over that proposal.
 While the weights are too uneven, the proposal is fitted to them and more are drawn; all rounds are pooled, as in
-adaptive multiple importance sampling. Where no such proposal fits, a surrogate of the runs makes one. The members of the
-answer are picked in proportion to their weights.
+adaptive multiple importance sampling. Where no such proposal fits, a surrogate of the runs makes one. The members of
+the answer are picked in proportion to their weights.
 """
 
 from __future__ import annotations

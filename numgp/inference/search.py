@@ -121,9 +121,10 @@ class Search:
         engine, rough = self.solver.engine, self.solver.engine.resolve(Goal(_ROUGH))
 
         def residuals(row: Array) -> Array | None:
-            run = unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)
+            if (run := unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)) is None:
+                return None
             try:
-                return run and np.concatenate([item.residuals for item in compare(self.solver.sets, run)])
+                return np.concatenate([item.residuals for item in compare(self.solver.sets, run)])
             except InputError:
                 return None
 

@@ -92,7 +92,7 @@ class Inputs:
 
     @property
     def extreme_rows(self) -> Array:
-        """Of several rows of latents, those at both ends of each scalar, or without any the one that is furthest out."""
+        """Of several rows of latents, those at both ends of each scalar, or without any the one furthest out."""
         rows = self.nominal
         scores = self.scalar_directions @ rows.T
         ends = np.union1d(scores.argmin(axis=1), scores.argmax(axis=1))

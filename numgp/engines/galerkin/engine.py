@@ -110,18 +110,16 @@ class GalerkinEngine(Engine[SplineResolution]):
             return Pilot(resolution, (), error)
         accuracy = Accuracy(self.problem, Derivative.NONE, self.adaptive)
         try:
-            checked = (accuracy.measure(first) if self.options.rtol else accuracy.measure(first, attempts=2)).checked()
-            resolution, size = checked.run.resolution, checked.size
+            pairs = [accuracy.measure(first) if self.options.rtol else accuracy.measure(first, attempts=2)]
             for row in inputs.extreme_rows if self.options.rtol else ():
-                if isinstance(run := unless_stopped(self.values, inputs.at(row), resolution), SplineRun):
-                    pair = accuracy.measure(run)
-                    resolution, size = pair.run.resolution, max(size, pair.size)
+                if isinstance(run := unless_stopped(self.values, inputs.at(row), pairs[-1].run.resolution), SplineRun):
+                    pairs.append(accuracy.measure(run))
         except Inaccurate as miss:
             if self.options.rtol:
                 return Pilot(resolution, (), miss.best.error, miss.best.size, miss)
             # In chaos no member can be followed closely, and none need be.
-            checked, resolution, size = miss.best, miss.best.run.resolution, miss.best.size
-        return Pilot(resolution, [as_member(checked.run)], error, size)
+            return Pilot(miss.best.run.resolution, [as_member(miss.best.run)], error, miss.best.size)
+        return Pilot(pairs[-1].run.resolution, [as_member(pairs[0].run)], error, max(pair.size for pair in pairs))
 
     def repeat(self, run: Run) -> SplineResolution:
         assert isinstance(run, SplineRun)
