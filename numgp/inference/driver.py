@@ -91,10 +91,11 @@ class Driver:
                 return self._by_tangent(run)
         elif laplace or propagate == "auto":
             probes = probe(engine, laplace.evidence.sets if laplace else (), run, central)
-            if laplace and not (probes and laplace.holds_at(probes.runs)):
-                return self._by_weights(run)
+            probes = probes.weighed(laplace) if probes and laplace else probes
             if propagate == "auto" and probes and (band := probes.true_band()):
                 return self._by_tangent(run, band.shifts, band.bends)
+            if laplace and (probes is None or probes.pulls):
+                return self._by_weights(run)
         latents, extras = posterior_latents(central, engine.ensemble_size, self.seed)
         return self._by_ensemble(latents, run, central.discrepancies, extras)
 
@@ -111,11 +112,14 @@ class Driver:
             # A tangent cannot move a jump far, so it starts where an ensemble has brought it.
             inputs = inputs.at(self._latents_across_jumps().mean(axis=0))
         # Readings lie between the times to keep, and the band that rtol could follow is not yet known.
-        self.latest = first = engine.run(inputs, engine.resolve(Goal(engine.options.rtol or DEFAULT_RTOL)))
+        self.latest = start = engine.run(inputs, engine.resolve(Goal(engine.options.rtol or DEFAULT_RTOL)))
 
         def fit(wild: list[Array]) -> tuple[list[Laplace], list[Forecast]]:
+            nonlocal start
             sound = [item.without(mask) for item, mask in zip(self.sets, wild, strict=True)]
-            modes = find_modes(engine, sound, self.model_error, first)
+            modes = find_modes(engine, sound, self.model_error, start)
+            # The prior of a kernel is read from a run under the untrained one.
+            start = start if engine.ivp.untrained else modes[0].run
             return modes, [modes[0].forecast(number, item, wild[number]) for number, item in enumerate(self.sets)]
 
         modes, wild = without_outliers([item.suspects for item in self.sets], fit)

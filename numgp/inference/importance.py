@@ -18,11 +18,10 @@ from scipy import special
 
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Pilot, Run, Stopped
-from numgp.errors import InputError
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.laplace import Laplace
 from numgp.inference.members import Members, apportioned, normal_design, run_members
-from numgp.inference.observations import compare
+from numgp.inference.observations import Observed, residuals_of
 from numgp.inference.search import mode_shares
 from numgp.inference.surrogate import MOST_LATENTS, Surrogate
 
@@ -153,7 +152,7 @@ class Weighting:
     def _run(self, rows: Array) -> Draws:
         best = self.modes[0]
         members = run_members(self.engine, best.run.inputs.at(rows), Pilot(self.pilot.resolution), self.executor)
-        residuals = [_residuals(best, outcome) for outcome in members.outcomes]
+        residuals = [_residuals(best.evidence.sets, outcome) for outcome in members.outcomes]
         return Draws(rows, members.outcomes, np.reshape(residuals, (len(rows), best.noise.size)))
 
     def _weights(self, draws: Draws, log_proposal: Array) -> Array:
@@ -192,13 +191,8 @@ def _even_picks(rows: Array, weights: Array, count: int) -> Array:
     return order.repeat(apportioned(weights[order], count))
 
 
-def _residuals(mode: Laplace, outcome: Run | Stopped) -> Array:
+def _residuals(sets: Sequence[Observed], outcome: Run | Stopped) -> Array:
     """NaN, and so no weight, for a member that cannot have given the readings: it stops before the last of them."""
-    sets, none = mode.evidence.sets, np.full(mode.noise.size, np.nan)
-    run = outcome.run if isinstance(outcome, Stopped) else outcome
-    if run is None or (run is not outcome and run.trajectory.times[-1] < max(item.last_time for item in sets)):
-        return none
-    try:
-        return np.concatenate([item.residuals for item in compare(sets, run)])
-    except InputError:
-        return none
+    if isinstance(outcome, Run):
+        return residuals_of(sets, outcome)
+    return residuals_of(sets, outcome.run if outcome.time >= max(item.last_time for item in sets) else None)

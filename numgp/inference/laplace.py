@@ -15,7 +15,6 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_stopped
-from numgp.errors import InputError
 from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.evidence import Evidence, Hyperparameters
@@ -33,9 +32,6 @@ _ROUNDS = 30
 _SETTLED = 0.3
 # In prior standard deviations of a scalar. A tangent is rarely true any further.
 _LONGEST_MOVE = 1.5
-# A log weight of this size two standard deviations out moves the end of a 95% interval by 0.3 of them.
-_LOG_WEIGHT = 0.4
-
 MAX_LATENTS = 1000
 """The most latents for which a posterior is held as one dense matrix, as importance weights and HMC need it."""
 
@@ -119,25 +115,28 @@ class Laplace:
         white = (residuals / self.noise).T
         return np.sum(latents**2, axis=1) + np.sum(white * self.evidence.unexplained(self.hyper, white), axis=0)
 
-    def misfit(self, run: Run) -> float:
-        residuals = np.concatenate([item.residuals for item in compare(self.evidence.sets, run)])
-        return float(self.misfits(run.inputs.nominal[None], residuals[None])[0])
-
-    def linear_misfit(self, run: Run) -> float:
-        """The misfit of another run's latents, as the tangent predicts it."""
-        latents = run.inputs.nominal[None]
-        return float(self.misfits(latents, self.residuals - self.jacobian(latents - self.run.inputs.nominal).T)[0])
-
     def distance(self, run: Run) -> float:
         """To the latents of another run, in posterior standard deviations."""
-        return math.sqrt(max(self.linear_misfit(run) - self.evidence.least_misfit(self.hyper), 0))
+        misfit = self.misfits(run.inputs.nominal[None], self._linear_residuals(run)[None])[0]
+        return math.sqrt(max(misfit - self.evidence.least_misfit(self.hyper), 0))
 
-    def holds_at(self, runs: Sequence[Run]) -> bool:
-        """Whether these runs in the tails have importance weights near 1."""
-        try:
-            return all(abs(self.misfit(run) - self.linear_misfit(run)) / 2 < _LOG_WEIGHT for run in runs)
-        except InputError:
-            return False
+    def log_weight(self, run: Run, residuals: Array) -> float:
+        """The true posterior over this approximation, at the latents of a run that has these residuals."""
+        linear, true = self.misfits(run.inputs.nominal[None], np.array([self._linear_residuals(run), residuals]))
+        return float(linear - true) / 2
+
+    def pulled_by(self, run: Run, residuals: Array) -> Linearised:
+        """The posterior if the readings departed from the tangent as they do in this run.
+
+        A true draw lies where the run's does, moved by as much as this mean is from the unpulled one.
+        """
+        old, pulled = self.evidence, self.residuals + residuals - self._linear_residuals(run)
+        parts = zip(old.comparisons, np.split(pulled, np.cumsum([item.count for item in old.sets])[:-1]), strict=True)
+        evidence = Evidence(old.sets, old.run, [replace(item, residuals=part) for item, part in parts], old.splines)
+        return evidence.posterior(self.hyper, linearised(old.run))
+
+    def _linear_residuals(self, run: Run) -> Array:
+        return self.residuals - self.jacobian((run.inputs.nominal - self.run.inputs.nominal)[None])[:, 0]
 
     def forecast(self, number: int, observed: Observed, wild: Array) -> Forecast:
         """Of each reading from the others, in a set that the evidence holds under this number, but for the `wild`."""

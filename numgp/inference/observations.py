@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,6 +119,14 @@ def linearised(run: Run) -> Linearised:
 
 def compare(sets: Sequence[Observed], run: Run) -> list[Comparison]:
     return [_compare(observed, linearised(run)) for observed in sets]
+
+
+def residuals_of(sets: Sequence[Observed], run: Run | None) -> Array:
+    """Readings less a run's values, with the sets side by side. NaN if there is no run, or it has no such values."""
+    with suppress(InputError):
+        if run is not None:
+            return np.concatenate([item.residuals for item in compare(sets, run)])
+    return np.full(sum(item.count for item in sets), np.nan)
 
 
 def jacobian(comparisons: Sequence[Comparison], run: Run, directions: Array) -> Array:

@@ -11,7 +11,9 @@ import numpy as np
 from numgp.arrays import Array, Points, flat_grid
 from numgp.engines.base import Engine, Run, unless_stopped
 from numgp.inference.aiming import DRAWS, aim
-from numgp.inference.observations import Observed
+from numgp.inference.laplace import Laplace
+from numgp.inference.observations import Observed, residuals_of
+from numgp.inference.surrogate import MOST_LATENTS
 from numgp.posterior.bounds import within
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
@@ -30,13 +32,16 @@ _GAUSSIAN_MISFIT = {False: 0.12, True: 0.3}
 _SHIFT_MISFIT = 0.45
 # At its worst place, a band may miss by this many times as much as on average. A smooth miss rarely peaks higher.
 _LOCAL = 4.0
+# A log weight of the first size, two standard deviations out, moves the end of a 95% interval by the second.
+_LOG_WEIGHT, _PULL = 0.4, 0.3
 
 
 @dataclass(frozen=True)
 class Probes:
     """The `runs` at the draws `omegas` of a posterior: an opposite pair, and then the aimed ones.
 
-    They are compared with a band in these `jets` at these `points`, and have the `errors` in each field.
+    They are compared with a band in these `jets` at these `points`, and have the `errors` in each field. Given
+    observations, the difference of each of the `pulls` from the `unpulled` posterior brings a probe back to them.
     """
 
     posterior: Linearised
@@ -45,6 +50,37 @@ class Probes:
     jets: Sequence[Jet]
     points: Points
     errors: Mapping[str, float]
+    pulls: Sequence[Linearised] = ()
+    unpulled: Linearised | None = None
+
+    def weighed(self, laplace: Laplace) -> Probes | None:
+        """These probes if they bear out Laplace's approximation, or else None.
+
+        They do if their importance weights are near 1. But many latents, each a little off, make any weight extreme:
+        readings then pin the solution to a curved sheet, which straight draws leave. There it is enough that each
+        scalar stays in its place when the probes are pulled back to the sheet, and `true_band` judges the fields.
+        """
+        pairs = [(run, residuals_of(laplace.evidence.sets, run)) for run in self.runs]
+        log_weights = np.abs([laplace.log_weight(*pair) for pair in pairs])
+        if log_weights.max() < _LOG_WEIGHT:
+            return self
+        # The rule that moves the scalars halfway is no posterior, so only the fields can be held to one.
+        is_posterior = laplace.best_fit is None
+        if (is_posterior and laplace.run.inputs.count <= MOST_LATENTS) or not np.isfinite(log_weights).all():
+            return None
+        pulled = replace(self, pulls=[laplace.pulled_by(*pair) for pair in pairs], unpulled=laplace.posterior)
+        place = {name: x[:1] for name, x in self.points.items()}
+        for jet in map(Jet, self.posterior.inputs.scalars if is_posterior else ()):
+            ((_, _, factor),) = self.posterior.linear(unit(jet, place), place)[1]
+            if np.abs(pulled._pull(jet, place)).max() > _PULL * np.linalg.norm(factor):
+                return None
+        return pulled
+
+    def _pull(self, jet: Jet, points: Points) -> Array | float:
+        if self.unpulled is None:
+            return 0.0
+        unpulled, *pulled = (item.linear(unit(jet, points), points)[0] for item in (self.unpulled, *self.pulls))
+        return np.array(pulled) - unpulled
 
     def true_band(self) -> Linearised | None:
         """The Gaussian, as it is or bent or shifted; or None if only an ensemble would be true to the probes."""
@@ -52,7 +88,10 @@ class Probes:
         shape = (len(jets), -1, np.unique(points[TIME]).size, points[TIME].size // np.unique(points[TIME]).size)
         truth = within(
             posterior.bounds,
-            lambda jet: np.array([item.trajectory.mean(unit(jet, points), points) for item in self.runs]),
+            lambda jet: (
+                np.array([run.trajectory.mean(unit(jet, points), points) for run in self.runs])
+                + self._pull(jet, points)
+            ),
             jets,
         ).reshape(shape)
         centre = np.array([posterior.linear(unit(jet, points), points)[0] for jet in jets]).reshape(shape)

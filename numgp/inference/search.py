@@ -17,9 +17,8 @@ from scipy.spatial import KDTree
 
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped, unless_stopped
-from numgp.errors import InputError
 from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
-from numgp.inference.observations import Observed, compare, is_gaussian
+from numgp.inference.observations import Observed, is_gaussian, residuals_of
 from numgp.threads import in_parallel
 
 # The rtol of the runs that only have to tell one basin from another.
@@ -120,17 +119,13 @@ class Search:
         """The rows of scores at which a run reaches the end, and its residuals."""
         engine, rough = self.solver.engine, self.solver.engine.resolve(Goal(_ROUGH))
 
-        def residuals(row: Array) -> Array | None:
-            if (run := unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)) is None:
-                return None
-            try:
-                return np.concatenate([item.residuals for item in compare(self.solver.sets, run)])
-            except InputError:
-                return None
+        def residuals(row: Array) -> Array:
+            run = unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)
+            return residuals_of(self.solver.sets, run)
 
-        found = list(in_parallel([partial(residuals, row) for row in scores]))
-        rows = [row for row in found if row is not None]
-        return scores[[row is not None for row in found]], np.reshape(rows, (-1, self.solver.readings))
+        found = np.array(list(in_parallel([partial(residuals, row) for row in scores])))
+        is_whole = np.isfinite(found).all(axis=1)
+        return scores[is_whole], found[is_whole]
 
     def _explains(self, mode: Laplace, scores: Array, residuals: Array) -> Array:
         """For each row, whether the move that the mode's tangent reads from the readings is like the true move."""
