@@ -174,6 +174,14 @@ def central_differences(batch: Objectives, hyperprior: Hyperprior) -> WithSlope:
     return with_slope
 
 
+def forward_differences(likelihood: Objective, step: float) -> WithSlope:
+    def with_slope(theta: Array) -> tuple[float, Array]:
+        value = likelihood(theta)
+        return value, _differenced_vjp(value, theta, likelihood, step)(1.0)
+
+    return with_slope
+
+
 def by_differences(likelihood: Callable[[Array], float], step: float = 1e-3) -> Objective:
     """A function that autograd cannot follow, such as a Kalman filter, with forward differences for its gradient."""
 

@@ -28,7 +28,7 @@ from numgp.problem.symbols import TIME, Diff, Jet, clip, is_affine, jets, names
 DRAWS = 256
 """So many draws in opposite pairs miss an event of 2.5% about once in a thousand times."""
 
-_POINTS, _STEPS = 500, 100
+_POINTS, _STEPS = 300, 100
 # A defect below this share of a term's linear change is far inside what any band is allowed to miss.
 _NEGLIGIBLE = 0.02
 # A probe serves every term in which it has this share of the squared defect that one aimed at it would have. For a
@@ -75,6 +75,8 @@ def _defects(
         @cache
         def values(jet: Jet, points: Points = formula.points) -> Array:
             """A row for each draw and a last for the mean, if the jet is uncertain."""
+            if jet.name in inputs.scalars:
+                return drawn.at_points(jet, {TIME: points[TIME][:1]})
             return drawn.at_points(jet, points) if jet.name in inputs else posterior.realise(jet, points, omegas)
 
         found: list[tuple[Any, Any]] = []
@@ -100,12 +102,15 @@ def _defects(
 
 def _unless_negligible(defect: Array, linear: Array, formula: Formula) -> Iterator[tuple[Array, float]]:
     """A formula that is undefined for a draw has the largest defect of all there."""
-    squares = np.square(defect)
-    if not (np.isfinite(squares.sum())):
+    shape, weights = (len(defect), formula.weights.size), formula.weights
+    squares, linear = np.broadcast_to(np.square(defect), shape), np.broadcast_to(linear, shape)
+    by_draw = squares @ weights
+    if not np.isfinite(by_draw).all():
         squares = 1.0 * ~np.isfinite(squares)
-    elif (squares @ formula.weights).sum() <= _NEGLIGIBLE**2 * (np.square(linear) @ formula.weights).sum():
+        by_draw = squares @ weights
+    elif by_draw.sum() <= _NEGLIGIBLE**2 * np.einsum("dp,dp->p", linear, linear) @ weights:
         return
-    yield squares @ formula.weights, float(formula.points[TIME][np.argmax(squares.sum(axis=0) * formula.weights)])
+    yield by_draw, float(formula.points[TIME][np.argmax(squares.sum(axis=0) * weights)])
 
 
 def _formulas(ivp: InitialValueProblem, sets: Sequence[Observed], trajectory: Trajectory) -> Iterator[Formula]:

@@ -9,16 +9,18 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.training import by_differences, learn
+from numgp.gp.training import forward_differences, learn
 from numgp.inference.evidence import Evidence, Hyperparameters
 from numgp.kernels import Kernel
 
 # Noises and shapes take turns until one gains less than this in log probability, which no band would show.
-_TURNS, _SETTLED = 8, 0.2
+_TURNS, _SETTLED = 8, 0.1
 # An unknown function may be of any unit. It is tried at these multiples of the size at which it equals the noise.
 _AMPLITUDES = 10.0 ** np.arange(-2, 4)
 # Observations may be far more exact than they are spread, and the run far from them at first.
 _NOISES = 10.0 ** np.arange(-5, 2)
+# A noise within this many of its standard errors of the best is left as it is.
+_NOISE_STEPS, _NOISE_SETTLED = 4, 0.1
 
 
 def first_guess(evidence: Evidence, kernels: Mapping[str, Kernel]) -> Hyperparameters:
@@ -54,13 +56,13 @@ def first_guess(evidence: Evidence, kernels: Mapping[str, Kernel]) -> Hyperparam
 
 def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
     """The best hyperparameters near these, and their score. A new noise costs a filter, so it has turns of its own."""
-    score = evidence.score(hyper)
-    for _ in range(_TURNS):
-        hyper = _with_best_shapes(evidence, _with_best_noises(evidence, hyper))
-        previous, score = score, evidence.score(hyper)
-        if abs(previous - score) < _SETTLED or not (len(hyper.prior) and _learned(evidence)):
+    hyper = _with_best_shapes(evidence, _with_best_noises(evidence, hyper))
+    for _ in range(_TURNS if len(hyper.prior) and _learned(evidence) else 0):
+        before, hyper = evidence.score(hyper), _with_best_noises(evidence, hyper)
+        if before - evidence.score(hyper) < _SETTLED:
             break
-    return hyper, score
+        hyper = _with_best_shapes(evidence, hyper)
+    return hyper, evidence.score(hyper)
 
 
 def _with_best_noises(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
@@ -74,7 +76,15 @@ def _with_best_noises(evidence: Evidence, hyper: Hyperparameters) -> Hyperparame
 
     # The unit of a learned noise is the spread of its readings.
     prior, score = Hyperprior.of_noises(np.ones(len(learned))), lambda theta: evidence.score(unpacked(theta))
-    return unpacked(learn(by_differences(score, 1e-4), prior, [np.log(hyper.noise[learned])]).theta)
+    with_slope, counts = forward_differences(score, 1e-4), np.array([evidence.sets[k].count for k in learned])
+    # Where n readings far outnumber what they determine, the slope is n - χ², and a step or two bring it to zero.
+    theta = np.log(hyper.noise[learned])
+    for _ in range(_NOISE_STEPS):
+        slope = with_slope(theta)[1] + prior.penalty_slope(theta)
+        if np.all(slope**2 < _NOISE_SETTLED**2 * 2 * counts):
+            return unpacked(theta)
+        theta = prior.clip(theta + np.log(np.maximum(1 - slope / counts, 0.01)) / 2)
+    return unpacked(learn(score, prior, [theta], with_slope=with_slope).theta)
 
 
 def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
@@ -89,8 +99,11 @@ def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparame
         kernels = {name: kernel.with_parameters(shape) for (name, kernel), shape in pairs}
         return replace(hyper, kernels=kernels, spectra=np.exp(spectra).reshape(-1, 4))
 
-    score = by_differences(lambda theta: evidence.score(unpacked(theta)), 2e-3)
-    return unpacked(learn(score, hyper.prior, [np.concatenate(starts)]).theta)
+    def score(theta: Array) -> float:
+        return evidence.score(unpacked(theta))
+
+    with_slope = forward_differences(score, 2e-3)
+    return unpacked(learn(score, hyper.prior, [np.concatenate(starts)], with_slope=with_slope).theta)
 
 
 def _learned(evidence: Evidence) -> list[int]:

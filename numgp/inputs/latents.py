@@ -141,7 +141,7 @@ class Inputs:
 
     def on_grid(self, jet: Jet, grid: Grid) -> Array:
         if jet.name in self.scalars:
-            return self.random[jet.name].value(self.weights[jet.name]).reshape([1] * len(grid))
+            return self._scalar_jets[jet.name][0].reshape([1] * len(grid))
         if jet.name in self.random:
             weights = self.weights[jet.name]
             score = self._spline(jet, grid, lambda rows: weights[rows, None])[..., 0]
@@ -167,7 +167,12 @@ class Inputs:
         moved = np.concatenate([[0], own + 1])
         if item.axes:
             return moved, self._spline(jet, grid, weights)
-        return moved, (item.value(self.weights[jet.name], order=1) * weights(slice(None))).reshape(*[1] * len(grid), -1)
+        return moved, (self._scalar_jets[jet.name][1] * weights(slice(None))).reshape(*[1] * len(grid), -1)
+
+    @cached_property
+    def _scalar_jets(self) -> dict[str, list[Array]]:
+        """The value of each scalar, and its derivative by the score."""
+        return {name: [item.value(self.weights[name], k) for k in (0, 1)] for name, item in self.scalars.items()}
 
     @cached_property
     def _typical(self) -> dict[str, Array]:

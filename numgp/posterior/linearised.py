@@ -177,9 +177,10 @@ class Linearised(Posterior):
             assert isinstance(self.trajectory, SplineTrajectory)
             return shifted_draws(self.trajectory, self.windows, jet, points, omegas)
         mean, pieces = self.linear(unit(jet, points), points)
-        draws = np.tile(mean, (len(omegas[0]), 1))
+        by_point = np.empty((mean.size, len(omegas[0])))
         for window, chosen, factor in pieces:
-            draws[:, chosen] += omegas[window] @ factor.T
+            by_point[chosen] = factor @ omegas[window].T
+        draws = np.add(by_point.T, mean, order="C")
         return self.inputs.random[jet.name].value(draws) if jet.name in self.inputs else draws
 
     @property

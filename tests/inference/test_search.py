@@ -83,6 +83,5 @@ def test_the_default_gives_the_true_posterior(name):
         ng.solve(problem, {"u": 0}, t_end=1, observations=seen),
         grid_posterior(exact, values, noise, *priors),
     )
-    print(solution)
     for found, grid in zip(solution.params.values(), grids, strict=True):
         assert_same_distribution(found, grid, weights)
