@@ -67,8 +67,11 @@ def compress(readings: Readings, box: Array, spread: float, finest: bool, most_r
         return as_rows(readings)
     exact, white, hull = readings.is_exact, _whiten(readings, box), _hull(readings, box)
     floor = (0.1 * EXACT * spread) ** 2 * np.mean(white.gain(box) ** 2)
-    intervals = _capped(np.full(len(box), MOST_ROWS)) if finest else _resolution(white, hull, floor)
-    if count <= MOST_ROWS and np.prod(intervals + DEGREE) > 0.7 * count:
+    most = _capped(np.full(len(box), MOST_ROWS))
+    best, intervals = (most, most) if finest else _resolution(white, hull, floor)
+    # If the finest mesh is the best, nothing shows that it is fine enough.
+    is_unresolved = np.prod(best + DEGREE) > 0.9 * np.prod(most + DEGREE)
+    if (count <= most_rows and is_unresolved) or (count <= MOST_ROWS and np.prod(intervals + DEGREE) > 0.7 * count):
         return as_rows(readings)
 
     design = white.of_splines(clamped_knots(hull, intervals))
@@ -136,8 +139,8 @@ def _capped(intervals: Array) -> Array:
     return intervals
 
 
-def _resolution(white: Readings, hull: Array, floor: float) -> Array:
-    """Intervals along each axis that resolve the readings: the best by an information criterion, and a margin."""
+def _resolution(white: Readings, hull: Array, floor: float) -> tuple[Array, Array]:
+    """Intervals along each axis that resolve the readings: the best by an information criterion, and with a margin."""
     count, axes = white.points.shape
     distinct = np.array([len(np.unique(line)) for line in white.points.T])
     variances: dict[tuple[int, ...], float] = {}
@@ -163,5 +166,5 @@ def _resolution(white: Readings, hull: Array, floor: float) -> Array:
         while score(coarser := np.where(np.arange(axes) == axis, np.ceil(best / 1.7).astype(int), best)) < score(best):
             best = coarser
     if variances[tuple(best)] < floor:
-        return best
-    return _capped(np.minimum(2 * best + 20 if axes == 1 else best * 3 // 2 + 3, distinct))
+        return best, best
+    return best, _capped(np.minimum(2 * best + 20 if axes == 1 else best * 3 // 2 + 3, distinct))

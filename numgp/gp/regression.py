@@ -115,7 +115,8 @@ class RegressionTask:
     def _statistics(self) -> list[Statistics]:
         parts = [part for one in self.sets for part in _by_exactness(one)]
         # A fixed or a periodic kernel may know of detail that the readings alone do not show.
-        finest = not self.kernels[0].roles or "period" in self.kernels[0].roles
+        roles = self.kernels[0].roles
+        finest = not roles or ("period" in roles and sum(map(len, parts)) <= self.most_rows)
         return [compress(part, self.box, self.spread, finest, self.most_rows) for part in parts]
 
     @property

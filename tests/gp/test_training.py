@@ -85,7 +85,7 @@ def test_faint_detail_and_a_period_that_is_a_little_off_are_found(truth, kernel,
     assert solution.noise_std["y"] == pytest.approx(0.05, rel=0.25)
 
 
-@pytest.mark.parametrize(("count", "period"), [(5000, 1), (3000, 1 / 3)])
+@pytest.mark.parametrize(("count", "period"), [(5000, 1), (2000, 1 / 5)])
 def test_a_short_cycle_in_many_hourly_readings_is_no_noise(count, period):
     def truth(t):
         return 10 * np.sin(2 * np.pi * t / 365) + 3 * np.sin(2 * np.pi * t / period)
