@@ -13,12 +13,13 @@ from numgp.collocation.agreement import marginals
 from numgp.collocation.constraints import impose, plan_constraints
 from numgp.collocation.plain import plain_fit
 from numgp.collocation.sampling import check_scalars, with_chains
-from numgp.collocation.search import failure, search
+from numgp.collocation.search import failure, refuse_points, search
 from numgp.collocation.statement import read_statement
 from numgp.collocation.summary import collocation_result, plain_result
 from numgp.collocation.symmetry import Symmetry, read_generators
 from numgp.collocation.variational import variational
-from numgp.errors import SolverError
+from numgp.collocation.wild_readings import fit_sound_readings
+from numgp.errors import InputError, SolverError
 from numgp.kernels import Kernel
 from numgp.problem.data import Data, as_count, as_seed
 from numgp.problem.options import check_shared, one_of, shows_progress
@@ -49,12 +50,13 @@ def fit(
 
     `data` maps an expression such as "u" or "u_x" to `Data`. `problem` is a `Problem`; or only its equations, which
     then hold over the data's bounding box; or None, for plain regression. `kernel` is one kernel or one for each
-    field. `points` is the number of collocation points, which are doubled until the answer settles unless it is
-    given; `rng` places them. `inference` is "laplace"; "variational", which differs for nonlinear problems only; or
-    "hmc", which samples the uncertain scalars, in chains that run on the `executor`. With `model_error`, differential
-    equations are relaxed as far as the readings show them to be wrong.
+    field. `points` is the number of collocation points, which are doubled until the answer settles; if it is given,
+    their error enters the band. `rng` places them. `inference` is "laplace"; "variational", which differs for
+    nonlinear problems only; or "hmc", which samples the uncertain scalars, in chains that run on the `executor`. With
+    `model_error`, differential equations are relaxed as far as the readings show them to be wrong.
 
-    Inequalities and algebraic equations hold in every sample. `bounds` is "projection" or "warp".
+    Inequalities and algebraic equations hold in every sample. `bounds` is "projection" or "warp". An option that
+    has nothing to act on is refused.
     """
     check_shared("fit", fit.__kwdefaults__ or (), unknown, model_error, executor)
     inference, bounds = one_of(inference, "inference", _INFERENCES), one_of(bounds, "bounds", _BOUNDS)
@@ -64,27 +66,33 @@ def fit(
     generators = read_generators(symmetries, statement)
     if inference == "hmc":
         check_scalars(statement)
+    if executor is not None and inference != "hmc":
+        raise InputError("In fit, an executor runs the chains of inference='hmc' and nothing else. Leave it out.")
 
-    with one_thread():
+    with one_thread(), tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
+
+        def report(points: int) -> None:
+            bar.set_postfix(points=points)
+            bar.update()
+
         plan = plan_constraints(statement, bool(generators), warped=bounds == "warp")
         if plan.regression:
+            refuse_points(count)
+            if plan.warps and inference == "variational":
+                raise InputError("bounds='warp' is learned by expectation propagation. Leave inference out.")
             result = plain_result(plain_fit(plan), plan.statement, data)
             return Solution(**vars(replace(result, summary={**result.summary, **plan.notes})))
 
-        with tqdm(desc="fit", unit=" rounds", disable=not shown, leave=False) as bar:
-
-            def report(points: int) -> None:
-                bar.set_postfix(points=points)
-                bar.update()
-
-            outcome = search(plan.statement, generators, count, seed, report, model_error=model_error)
+        outcome, wild = fit_sound_readings(
+            plan.statement, lambda sound: search(sound, generators, count, seed, report, model_error=model_error)
+        )
         if cause := failure(outcome, plan):
-            raise SolverError(cause, Solution(**vars(collocation_result(outcome, data, "laplace"))))
+            raise SolverError(cause, Solution(**vars(collocation_result(outcome, data, wild, "laplace"))))
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
         elif inference == "hmc":
             outcome = with_chains(outcome, seed, executor)
 
-        result = collocation_result(outcome, data, inference)
+        result = collocation_result(outcome, data, wild, inference)
         posterior = impose(result.posterior, plan, marginals(result.posterior))
         return Solution(**vars(replace(result, posterior=posterior, summary={**result.summary, **plan.notes})))

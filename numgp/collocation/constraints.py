@@ -72,6 +72,8 @@ def plan_constraints(statement: Statement, symmetric: bool, warped: bool) -> Pla
     for each in inequalities:
         if not statement.fields_in(each):
             raise InputError(f"{each.text!r} holds no field. To bound a parameter, give it a prior such as uniform.")
+    if warped and not inequalities:
+        raise InputError("bounds='warp' needs a bound such as 'u >= 0', but there is none. Leave the option out.")
     ranges = _ranges(inequalities)
     differential = [each for each in equations if _is_differential(statement, each)]
     axes = [axis for axis in statement.box if axis != TIME or len(differential) == 1]
@@ -151,10 +153,8 @@ def impose(posterior: Posterior, plan: Plan, moments: Moments) -> Posterior:
 
 
 def _needs_no_points(statement: Statement, equation: Relation) -> bool:
-    """Whether a projection alone serves. If the equation gives a field outright, it must also fill that one's gaps."""
-    fields = statement.fields_in(equation)
-    outright = any(partial(equation.residual, Jet(name)).is_Number for name in fields)
-    return vector_readings(statement, fields) is not None if outright else all(map(statement.readings_of, fields))
+    """Whether a projection alone serves. It would not let the readings of one field fill the gaps of another."""
+    return vector_readings(statement, statement.fields_in(equation)) is not None
 
 
 def _regression(

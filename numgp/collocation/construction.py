@@ -13,7 +13,6 @@ from scipy.sparse import csc_array
 from sympy import Expr
 
 from numgp.arrays import Array, Box, Points
-from numgp.collocation.field_regression import quick_task
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import Canonical
 from numgp.errors import InputError
@@ -21,7 +20,7 @@ from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import measured_field
 from numgp.inputs.tables import tabulate
-from numgp.kernels import Kernel, SquaredExponential
+from numgp.kernels import Kernel
 from numgp.posterior.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
 from numgp.posterior.prior import Prior, Process, Source
 from numgp.problem.data import Data
@@ -39,12 +38,13 @@ _ROUGH = 1e-6  # of the range of side values: a larger tail of their series is a
 @dataclass(frozen=True)
 class Construction:
     """The prior, and the side conditions that it leaves to be observed: `exact` ones, and `rough` ones that no
-    smooth function can meet. `final` is the ansatz to predict with."""
+    smooth function can meet. `final` is the ansatz to predict with. The processes take the `kernel_fields`' kernels."""
 
     prior: Prior
     exact: tuple[Condition, ...]
     rough: tuple[Condition, ...]
     final: Ansatz
+    kernel_fields: Sequence[str]
 
 
 @dataclass
@@ -120,13 +120,15 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
     extent = _extent(arguments, box)
     periodic = [axis in statement.periodic for axis in box]
     values, exact, rough = _sort_sides(statement, known.prior())
+    kernel_fields: list[str] = []
 
-    def process(source: str, name: str, unset: Kernel = default) -> Expr:
-        kernel = statement.kernels.get(name, unset)
+    def process(source: str, name: str) -> Expr:
+        kernel = statement.kernels.get(name, default)
+        kernel_fields.append(name)
         draft.sources[source] = Process(kernel.periodic_on(extent, periodic), extent)
         return draft.call(source, arguments)
 
-    made = _flows(statement, draft, process, default) | _summands(statement, known, process)
+    made = _flows(statement, draft, process) | _summands(statement, known, process)
     draft.formulas |= made
     exact += tuple(
         side for side in statement.sides if side not in exact + rough and names(side.relation.residual) & {*made}
@@ -141,14 +143,17 @@ def construct(statement: Statement, known: Draft, default: Kernel, canonical: Ca
             draft.formulas[name] = latent
     prior = draft.prior()
     if not canonical:
-        return Construction(prior, exact, rough, prior.ansatz)
+        return Construction(prior, exact, rough, prior.ansatz, kernel_fields)
     # A distance function would break the symmetry. So the sides are observed, and what they miss is blended in last.
     for name in statement.fields:
         draft.formulas[name] = _blend(draft, values[name], draft.formulas[name])
-    return Construction(prior, tuple(side for side in statement.sides if side not in rough), rough, draft.ansatz())
+    prior = replace(prior, ansatz=Ansatz(prior.ansatz.formulas, draft.terms))
+    return Construction(
+        prior, tuple(side for side in statement.sides if side not in rough), rough, draft.ansatz(), kernel_fields
+    )
 
 
-def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr], default: Kernel) -> dict[str, Expr]:
+def _flows(statement: Statement, draft: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:
     """Derivatives of potentials, plus an uncertain constant, so that a uniform stream costs the potential nothing."""
     formulas = {}
     for potential in statement.potentials:
@@ -157,9 +162,9 @@ def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr], def
         latents, several = {}, len(indices) > 1
         for index in indices:
             # Each potential follows the kernel of one field that it makes, and the three of a curl follow one each.
-            name = [name for name in fields if any(each == index for _, each, _ in potential.table[name])][index % 2]
-            kernel = _with_length_scales_of(statement, name, default) if several else default
-            latents[index] = process(f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", name, kernel)
+            made = [name for name in fields if any(each == index for _, each, _ in potential.table[name])]
+            name = next((name for name in (made[index % 2], *made) if name in statement.kernels), made[index % 2])
+            latents[index] = process(f"potential {f'{index + 1} ' * several}of ({', '.join(fields)})", name)
         for name, parts in potential.table.items():
             level, spread = _level(statement, name)
             draft.sources[f"level of {name}"] = RandomField(
@@ -169,18 +174,6 @@ def _flows(statement: Statement, draft: Draft, process: Callable[..., Expr], def
             for factor, index, axis in parts:
                 formulas[name] += factor * Jet(latents[index].name, (str(list(statement.box).index(axis)),)).symbol
     return formulas
-
-
-def _with_length_scales_of(statement: Statement, name: str, kernel: Kernel) -> Kernel:
-    """The kernel of one potential of a curl, starting from the length scales of a regression of a field that it makes.
-
-    Many sets of potentials give the same flow. From equal length scales, training seldom finds the set that is
-    simplest where each component ignores an axis.
-    """
-    if name in statement.kernels or not statement.readings_of(name):
-        return kernel
-    model, mode = quick_task(statement, name, [SquaredExponential()]).train()
-    return replace(kernel, lengthscale=np.exp(mode.theta[model.hyperprior.roles == "lengthscale"]))  # type: ignore[call-arg]
 
 
 def _summands(statement: Statement, known: Draft, process: Callable[[str, str], Expr]) -> dict[str, Expr]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from numgp.errors import SolverError
 from numgp.gp.dense import Criterion, DenseModel
 from numgp.gp.gaussian_model import FEW_ROWS
 from numgp.gp.random_field import SCORES, RandomField
-from numgp.gp.training import learn
+from numgp.gp.training import learn, whiten
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.scalars import KernelExpansion, LaplaceScalars
 
@@ -50,6 +50,27 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
+class Difference:
+    """An error of unknown size and sign: a standard normal number times `factor` times the difference of two estimates
+    in one space."""
+
+    one: Estimate
+    other: Estimate
+    factor: float
+
+    @property
+    def scores(self) -> Array:
+        return self.factor * (self.one.scores - self.other.scores)
+
+    @property
+    def secant(self) -> tuple[KernelExpansion, KernelExpansion]:
+        one, other = (each.fitted.expansion for each in (self.one, self.other))
+        return replace(one, weights=2 * self.factor * one.weights), replace(
+            other, weights=2 * self.factor * other.weights
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class TrainingObjective:
     """The negative log likelihood of the hyperparameters, with the `sparseness` of so many collocation points."""
 
@@ -67,13 +88,27 @@ class TrainingObjective:
     def batch(self, thetas: Array) -> Array:
         return self.gaussian.likelihoods(thetas) + [self.space.sparseness(theta, self.points) for theta in thetas]
 
+    def able(self, thetas: Array) -> list[Array]:
+        """Those of the thetas that are too faint to meet the constraints, with the amplitudes that it takes.
 
-def first_estimate(model: CollocationModel, scores: Array | None = None) -> Estimate:
+        The size of a solution can be far from that of its sides and sources. A scan at too small an amplitude would
+        favour length scales that slip between the points.
+        """
+        given, values, found = self.gaussian.given, self.gaussian.values, []
+        for theta, (lower, _) in zip(thetas, self.gaussian.factors(thetas) if given else (), strict=False):
+            if (factor := np.sqrt(np.mean(whiten(lower, values)[:given] ** 2))) > 2:
+                found += list(self.space.hyperprior.ladder(theta, amplitude=[factor]))
+        return found
+
+
+def first_estimate(
+    model: CollocationModel, scores: Array | None = None, space: HyperparameterSpace | None = None
+) -> Estimate:
     """Learn from scratch. Regression on what is observed gives the first point of linearisation."""
     count = len(model.scalars)
     search = scores is None
     scores = np.zeros(count) if scores is None else scores
-    space = hyperparameter_space(model, scores)
+    space = space or hyperparameter_space(model, scores)
     estimate = Estimate(space, space.hyperprior.start, scores, 0.1 * np.eye(count), Fitted(space.prior))
     observed = model.with_sites([site for site in model.sites if not site.interior])
     if len(observed.sites) < len(model.sites) and (not model.is_linear or (count and search)):
@@ -118,12 +153,13 @@ def _train(model: CollocationModel, estimate: Estimate, state: State, runs: int)
     objective = TrainingObjective.of(model, estimate.space, linear)
     hyperprior, starts = estimate.space.hyperprior, [estimate.theta]
     if runs and len(estimate.theta):
-        starts += list(objective.gaussian.scan())
+        scan = objective.gaussian.scan()
+        starts += [*scan, *objective.able(scan)]
     if runs > 1 and objective.points and model.criterion is not Criterion.JOINT:
         # Given equations, a prior keeps only a part of its variance for the readings.
         starts += [hyperprior.ladder(start, amplitude=[3])[0] for start in starts]
-    # Among hundreds of exact constraints a few units of log probability mean little, and each step costs much.
-    tolerance = max(_TOLERANCE, (linear.given - 200) / 100)
+    # Among hundreds of exact constraints a small gain in log probability means little, and each step costs much.
+    tolerance = max(_TOLERANCE, (linear.given - 200) / 1000)
     mode = learn(objective, hyperprior, starts, batch=objective.batch, runs=runs or 1, tolerance=tolerance)
     return replace(estimate, theta=mode.theta, score=mode.score)
 
@@ -189,11 +225,12 @@ def with_scalars(model: CollocationModel, estimate: Estimate, state: State) -> E
     return replace(estimate, scores=scores, root=root)
 
 
-def laplace_posterior(model: CollocationModel, estimate: Estimate) -> Fitted:
-    """The fit with the uncertainty of scalars and periods, which moves it along secants over a standard deviation."""
+def laplace_posterior(model: CollocationModel, estimate: Estimate, errors: Sequence[Difference] = ()) -> Fitted:
+    """The fit with the uncertainty of scalars and periods, which moves it along secants over a standard deviation,
+    and with the errors."""
     space, theta, scores = estimate.space, estimate.theta, estimate.scores
     periods = np.flatnonzero(space.hyperprior.roles == "period")
-    if not (model.scalars or len(periods)):
+    if not (model.scalars or len(periods) or errors):
         return estimate.fitted
     state, steps = model.state(estimate.fitted), [(0 * theta, step) for step in estimate.root.T]
     for unit in np.eye(len(theta))[periods]:
@@ -208,7 +245,8 @@ def laplace_posterior(model: CollocationModel, estimate: Estimate) -> Fitted:
         return model.linearise(space.prior, scores, state).condition(Setting(space, theta, scores)).expansion
 
     secants = tuple((mean_at(theta + a, scores + b), mean_at(theta - a, scores - b)) for a, b in steps)
-    root = np.hstack([estimate.root, np.zeros((len(scores), len(periods)))])
+    secants += tuple(each.secant for each in errors)
+    root = np.column_stack([estimate.root, np.zeros((len(scores), len(periods))), *(each.scores for each in errors)])
     if estimate.confounding is not None:
         root = np.hstack([root, np.diag(estimate.confounding)])
         secants += ((Fitted(estimate.fitted.prior).expansion,) * 2,) * len(scores)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 import sympy
 
+from numgp.arrays import Array
+from numgp.collocation.learning import Estimate
 from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments
+from numgp.collocation.settling import Report, refine
 from numgp.collocation.symmetry import magnitude
 from numgp.gp.training import whiten
 from numgp.kernels import SquaredExponential
@@ -21,6 +23,8 @@ from numgp.problem.symbols import Jet, jets
 _SUSPECT = 3.0  # A pattern this likely is worth a second fit.
 _WRONG = 5.0  # Odds of 150 to 1 are strong evidence against an equation.
 
+_ALIKE = 0.25  # the typical correlation of a model error with a term of its equation
+
 _NOTE = "model error"
 
 
@@ -29,23 +33,23 @@ def may_be_wrong(collocation: Collocation) -> bool:
     return collocation.statement.has_noise and any(_differential(collocation))
 
 
-def with_model_error(outcome: Outcome, refine: bool, report: Callable[[int], object]) -> Outcome:
+def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcome:
     """The fit with an unknown forcing in each differential equation, if the readings clearly call for one."""
     exact, none = outcome.collocation, {_NOTE: "none"}
-    outcome = exact.refine(outcome, report, wary=True) if refine else outcome
+    outcome = refine(outcome, report, wary=True) if adaptive else outcome
     sound = outcome.estimate.converged and outcome.settled and not outcome.doubtful
     if sound and pattern_in_residuals(_at_more_points(outcome)) < _SUSPECT:
-        return replace(outcome, notes=outcome.notes | none)
+        return outcome.judged(notes=outcome.notes | none)
     collocation = _with_forcings(exact)
-    other = collocation.at(collocation.first_points if refine else outcome.points, scores=outcome.estimate.scores)
-    other = collocation.refine(other, report) if refine else other
+    other = collocation.at(collocation.first_points if adaptive else outcome.points, scores=outcome.estimate.scores)
+    other = refine(other, report) if adaptive else other
     if outcome.doubtful and outcome.points < other.points:
         # Too few points can make right equations look wrong.
         outcome = replace(exact.at(other.points, outcome), doubtful=True)
     is_usable = other.estimate.converged and other.settled
     if not (is_usable and other.readings_score < _at_more_points(outcome).readings_score - _WRONG):
-        outcome = exact.refine(outcome, report) if outcome.doubtful else outcome
-        return replace(outcome, notes=outcome.notes | none)
+        outcome = refine(outcome, report) if outcome.doubtful else outcome
+        return outcome.judged(notes=outcome.notes | none)
     found = []
     for relation, error in zip(collocation.statement.relations, collocation.errors, strict=True):
         if error != 0:
@@ -119,3 +123,36 @@ def _with_forcings(collocation: Collocation) -> Collocation:
     construction = replace(construction, prior=replace(construction.prior, ansatz=inner, sources=sources), final=final)
     errors = tuple(Jet(name).symbol if name else sympy.S.Zero for name in names)
     return replace(collocation, construction=construction, errors=errors)
+
+
+def with_confounding(outcome: Outcome) -> Outcome:
+    """Widen each scalar by the change in it that a share of the model error would mimic.
+
+    A missing term is made of the same fields as those that are there, so it resembles them more than a random forcing
+    does, and no reading can tell that part from a change in their coefficients.
+    """
+    collocation, estimate = outcome.collocation, outcome.estimate
+    pairs = [
+        (r.residual, e) for r, e in zip(collocation.statement.relations, collocation.errors, strict=True) if e != 0
+    ]
+    residuals, errors = zip(*pairs, strict=True)
+
+    def values(expressions: tuple[sympy.Expr, ...], step: Array) -> Array:
+        moved = replace(outcome, estimate=replace(estimate, scores=estimate.scores + step))
+        return moments(moved, expressions, estimate.fitted)[0]
+
+    sizes, stds = np.linalg.norm(values(errors, 0 * estimate.scores), axis=1), np.linalg.norm(estimate.root, axis=1)
+    further = np.zeros(len(stds))
+    for index, step in enumerate(np.diag(stds)):
+        change = np.linalg.norm(values(residuals, step) - values(residuals, -step), axis=1) / (2 * stds[index])
+        if change.any():
+            further[index] = _ALIKE / np.linalg.norm(change / (sizes + 1e-100))
+    # No scalar becomes wider than its prior.
+    return replace(
+        outcome, estimate=replace(estimate, confounding=np.minimum(further, np.sqrt(np.maximum(1 - stds**2, 0))))
+    )
+
+
+def confounded_scores(estimate: Estimate, scores: Array, rng: np.random.Generator) -> Array:
+    """HMC's draws (..., scalars) with the further variance that `with_confounding` gave the scalars."""
+    return scores if estimate.confounding is None else scores + estimate.confounding * rng.standard_normal(scores.shape)

@@ -10,19 +10,22 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.collocation.agreement import marginals
 from numgp.collocation.constraints import Plan, impose, linked, pointwise_constraints
-from numgp.collocation.corrections import band_factor, noise_under_shape
 from numgp.collocation.field_regression import as_readings, independent_fields
-from numgp.collocation.vectors import on_one_kernel
+from numgp.collocation.vectors import on_one_kernel, vector_readings
 from numgp.collocation.warping import latent_readings, warp
 from numgp.gp.mixture import Mixture
 from numgp.gp.readings import tidy
-from numgp.gp.regression import RegressionTask
+from numgp.gp.regression import RegressionTask, RobustTask
 from numgp.gp.shared import VectorReadings
 from numgp.kernels import Kernel
-from numgp.posterior.ansatz import to_tree
+from numgp.posterior.ansatz import coordinate_values, evaluate, to_tree
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.warped import Warped
-from numgp.posterior.widened import widen
+from numgp.problem.symbols import Jet, partial
+
+_MET = (
+    0.3  # of the noise across an equation. By chance a quarter of the readings come so close, and not three quarters.
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,37 +43,34 @@ class PlainFit:
 def plain_fit(plan: Plan) -> PlainFit:
     assert plan.regression is not None
     if isinstance(plan.regression, VectorReadings):
-        return _constrain(_fit_vector(plan, plan.regression), plan)
+        fit = _fit_vector(plan, plan.regression)
+        if whole := _noise_before_normalising(plan, fit.noise_std):
+            given = replace(plan.regression, noise=np.array([whole[name] for name in plan.statement.fields]))
+            fit = replace(_fit_vector(plan, given), noise_std=fit.noise_std)
+    else:
+        fit = _fit_fields(plan, plan.regression)
+    return replace(fit, posterior=impose(fit.posterior, plan, marginals(fit.posterior)))
+
+
+def _fit_fields(plan: Plan, regressions: Mapping[str, RobustTask]) -> PlainFit:
     statement, tasks, mixtures, wild, formulas = plan.statement, {}, {}, {}, {}
-    noise_std: dict[str, float] = {}
-    for name, robust in plan.regression.items():
+    for name, robust in regressions.items():
         tasks[name], model, mode, (wild[name],) = robust.train()
         mixtures[name] = Mixture.of(model, mode, tasks[name].centre)
-    readings = {
+    noise_std = {name: each.noise_std.item() for name, each in mixtures.items() if len(each.noise_std)}
+    sound = {
         name: tidy(as_readings(each).select(~wild[name])) for name in tasks if (each := statement.readings_of(name))
     }
-
-    def fit_fields() -> PlainFit:
-        learned = {name: each.noise_std.item() for name, each in mixtures.items() if len(each.noise_std)}
-        kernels = {name: each.kernel for name, each in mixtures.items()}
-        return _constrain(
-            PlainFit(independent_fields(statement.box, mixtures), kernels, learned | noise_std, wild), plan
-        )
-
+    for name, whole in _noise_before_normalising(plan, noise_std).items():
+        given = replace(sound[name], noise_std=np.full(len(sound[name]), whole))
+        mixtures[name] = RegressionTask.of([given], tasks[name].box, tasks[name].kernels).posterior()
     for name, bounds in plan.warps.items():
-        box, kernels, formula = tasks[name].box, tasks[name].kernels, warp(name, *bounds, readings[name].values)
-        latent, noise_std[name] = latent_readings(readings[name], name, formula, box, kernels)
+        box, kernels, formula = tasks[name].box, tasks[name].kernels, warp(name, *bounds, sound[name].values)
+        latent, noise_std[name] = latent_readings(sound[name], name, formula, box, kernels)
         mixtures[name], formulas[name] = RegressionTask.of([latent], box, kernels).posterior(), to_tree(formula)
-    fit, has_changed = fit_fields(), False
-    for name in statement.fields_in(*sum(plan.whole, ())):
-        if name in fit.noise_std and (
-            larger := noise_under_shape(readings[name], statement, fit.posterior, name, fit.noise_std[name])
-        ):
-            noisier = replace(readings[name], noise_std=np.full(len(readings[name]), larger))
-            mixtures[name] = RegressionTask.of([noisier], tasks[name].box, tasks[name].kernels).posterior()
-            noise_std[name], has_changed = larger, True
-    fit = fit_fields() if has_changed else fit
-    return replace(fit, posterior=Warped(fit.posterior, formulas)) if formulas else fit
+    posterior = independent_fields(statement.box, mixtures)
+    kernels_used = {name: each.kernel for name, each in mixtures.items()}
+    return PlainFit(Warped(posterior, formulas) if formulas else posterior, kernels_used, noise_std, wild)
 
 
 def _fit_vector(plan: Plan, readings: VectorReadings) -> PlainFit:
@@ -90,9 +90,26 @@ def _fit_vector(plan: Plan, readings: VectorReadings) -> PlainFit:
     )
 
 
-def _constrain(fit: PlainFit, plan: Plan) -> PlainFit:
-    statement, factors = plan.statement, dict[str, float]()
+def _noise_before_normalising(plan: Plan, noise_std: Mapping[str, float]) -> dict[str, float]:
+    """For readings that already meet m equations in k fields, the noise that they had before they were made to.
+
+    That took away the noise across the equations, which the projection of the draws ignores anyway. The scatter that
+    each field shows, `noise_std`, is that of the other k - m directions spread over all k.
+    """
+    statement, found = plan.statement, dict[str, float]()
     equations = [each for group in plan.whole + plan.pointwise for each in group if each.is_equation]
     for group in linked(statement, equations):
-        factors |= dict.fromkeys(statement.fields_in(*group), band_factor(statement, group, fit.noise_std))
-    return replace(fit, posterior=impose(widen(fit.posterior, factors), plan, marginals(fit.posterior)))
+        fields = statement.fields_in(*group)
+        readings = vector_readings(statement, fields)
+        if readings is None or not np.isnan(readings.noise).all():
+            continue
+        values = coordinate_values(dict(zip(statement.box, readings.x.T, strict=True)))
+        values |= dict(zip(map(Jet, fields), readings.values.T, strict=True))
+        noises, met = np.array([noise_std[name] for name in fields]), 0
+        for each in group:
+            formulas = [each.residual, *(partial(each.residual, Jet(name)) for name in fields)]
+            miss, *slopes = evaluate(formulas, values, (len(readings.x),))
+            met += np.mean(np.abs(miss) < _MET * np.sqrt(noises**2 @ np.square(slopes))) > 0.75
+        if 0 < met < len(fields):
+            found |= dict(zip(fields, noises * np.sqrt(len(fields) / (len(fields) - met)), strict=True))
+    return found

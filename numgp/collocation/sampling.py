@@ -17,10 +17,10 @@ from scipy.spatial.distance import cdist
 
 from numgp.arrays import Array
 from numgp.collocation.conditions import CollocationModel, LearnedNoise, State
-from numgp.collocation.corrections import confounded_scores
-from numgp.collocation.emulator import Emulator, Interpolation, interpolation
+from numgp.collocation.emulator import Emulator, interpolation
 from numgp.collocation.hyperparameters import Setting
-from numgp.collocation.learning import Estimate
+from numgp.collocation.learning import Difference, Estimate
+from numgp.collocation.model_check import confounded_scores
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
 from numgp.errors import InputError, SolverError
@@ -117,15 +117,12 @@ def with_chains(outcome: Outcome, seed: int, executor: Executor | None) -> Outco
     chains, nodes, error = _chains(target, root, rng, executor)
 
     scores = confounded_scores(estimate, chains.draws[..., : len(model.scalars)], rng)
-    values = np.stack([prior.value(scores[..., i]) for i, prior in enumerate(model.scalars.values())], axis=-1)
-    by_name = {name: values[..., index] for index, name in enumerate(model.scalars)}
+    by_name = {name: prior.value(scores[..., index]) for index, (name, prior) in enumerate(model.scalars.items())}
     notes = {
         "inference": chain_summary(chains),
         "likelihood": f"interpolated between {len(nodes)} fits, to {error:.2g} in its logarithm",
     }
-    draws = _draws(
-        target, nodes, target.emulator(nodes).interpolation, np.concatenate(chains.draws), np.concatenate(values)
-    )
+    draws = _draws(target, nodes, np.concatenate(chains.draws), np.concatenate(scores), outcome.errors)
     diagnostics = chain_diagnostics(chains, by_name)
     return replace(outcome, notes=outcome.notes | notes, chains=by_name, diagnostics=diagnostics, draws=draws)
 
@@ -189,9 +186,13 @@ def _farthest(candidates: Array, known: Array, root: Array, count: int) -> Array
 
 
 def _draws(
-    target: ScalarDensity, nodes: Sequence[Node], between: Interpolation, points: Array, values: Array
+    target: ScalarDensity, nodes: Sequence[Node], points: Array, scores: Array, errors: Sequence[Difference]
 ) -> SampledScalars:
-    """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the mode's."""
+    """Each draw's mean of the latent functions, interpolated between the nodes, as a shift from the mode's. Each draw
+    has its own size of the errors."""
+    between, sizes = target.emulator(nodes).interpolation, standard_normal(len(points), len(errors), None)
+    scores = scores + sizes @ np.reshape([each.scores for each in errors], (-1, scores.shape[1]))
+    values = np.column_stack([prior.value(z) for prior, z in zip(target.model.scalars.values(), scores.T, strict=True)])
     central, rows, weights = nodes[0].fitted, [], []
     for latent, places in target.model.latent:
         if random := [jet for jet in latent if central.prior.is_random(jet)]:
@@ -211,5 +212,6 @@ def _draws(
         tuple(target.model.scalars),
         values[order],
         KernelExpansion(central.prior, tuple(rows), np.vstack(weights)),
-        shares,
+        np.hstack([shares, sizes[order]]),
+        tuple(each.secant for each in errors),
     )

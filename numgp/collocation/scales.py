@@ -20,6 +20,7 @@ from numgp.posterior.prior import Prior, Process
 from numgp.problem.symbols import Jet
 
 _ERROR_SHARE = 0.1  # of the terms of an equation: one that is worth stating is mostly right
+_GROWTH = 1e3  # of the largest amplitude: an equation can amplify the sides and sources that give the spread
 
 
 def hyperparameter_space(model: CollocationModel, scores: Array) -> HyperparameterSpace:
@@ -57,6 +58,8 @@ def hyperparameter_space(model: CollocationModel, scores: Array) -> Hyperparamet
             terms = sum(_gain(prior, jet, c) * spreads.get(prior.source_of(jet), 0) for jet, c in form.items())
             sizes[noise.name] = max(sizes.get(noise.name, 0.0), _rms(targets) + 0.01 * terms or 1.0)
     hyperprior = Hyperprior.joint([*parts, Hyperprior.of_noises(list(sizes.values()))])
+    if model.collocation_points:
+        hyperprior.bounds[hyperprior.roles == "amplitude", 1] += np.log(_GROWTH)
     return HyperparameterSpace(prior.with_processes(scaled), tuple(sizes), hyperprior)
 
 

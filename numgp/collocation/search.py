@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from numgp.collocation.constraints import Plan
-from numgp.collocation.construction import construct, parameter_functions
-from numgp.collocation.corrections import with_corrections
+from numgp.collocation.construction import Construction, construct, parameter_functions
 from numgp.collocation.design import interior
-from numgp.collocation.model_check import may_be_wrong, with_model_error
+from numgp.collocation.model_check import may_be_wrong, with_confounding, with_model_error
 from numgp.collocation.refinement import Collocation, Outcome, conflict
+from numgp.collocation.settling import Report, close_gaps, refine, with_error_of_points, with_remaining_error
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import Canonical, Generator, canonical_form, check_prolongation, magnitude
 from numgp.errors import InputError
@@ -29,7 +29,7 @@ def search(
     generators: Sequence[Generator],
     points: int | None,
     seed: int,
-    report: Callable[[int], object] = lambda points: None,
+    report: Report = lambda points: None,
     canonical: bool = True,
     model_error: bool = False,
 ) -> Outcome:
@@ -44,6 +44,9 @@ def search(
         candidates = [
             Collocation(statement, construct(statement, known, k, form), rest, len(generators), seed) for k in kernels
         ]
+    if not (candidates[0].inside or (candidates[0].needs_points and len(statement.box) > 1)):
+        refuse_points(points)
+    _check_kernels(statement, candidates[0].construction)
     candidates[0].check_size(points)
     first = points or candidates[0].first_points
     report(first)
@@ -59,14 +62,38 @@ def search(
 
     outcomes = [candidate.at(first, scores=scores) for candidate in candidates]
     best = outcomes[preferred([each.estimate.score for each in outcomes], len(statement.box))]
-    refine = not points and best.collocation.needs_points
-    if statement.has_noise and not refine:
-        best = best.collocation.close_gaps(best)
+    adaptive = not points and best.collocation.needs_points
+    if statement.has_noise and not adaptive:
+        best = close_gaps(best)
     if model_error and may_be_wrong(best.collocation):
-        best = with_model_error(best, refine, report)
-    elif refine:
-        best = best.collocation.refine(best, report)
-    return with_corrections(best, refine)
+        best = with_model_error(best, adaptive, report)
+    elif adaptive:
+        best = refine(best, report)
+    # A prior that is given whole states the error of the points itself.
+    if best.collocation.needs_points and len(best.estimate.theta) > len(best.estimate.space.noises):
+        best = with_remaining_error(best) if adaptive else with_error_of_points(best, report)
+    return with_confounding(best) if best.collocation.errors and best.model.scalars else best
+
+
+def refuse_points(points: int | None) -> None:
+    """For a fit that has no collocation points."""
+    if points is not None:
+        raise InputError(
+            f"points={points} cannot be honoured: every condition of this fit is built in, met by projection, or holds "
+            "at a single place, so it has no collocation points. Leave the option out."
+        )
+
+
+def _check_kernels(statement: Statement, construction: Construction) -> None:
+    """Refuse the kernel of a field that has no process of its own."""
+    used = [statement.kernels.get(name) for name in construction.kernel_fields]
+    for name in (
+        name for name, kernel in statement.kernels.items() if not any(kernel is each or kernel == each for each in used)
+    ):
+        raise InputError(
+            f"The kernel of {name} cannot be honoured: that field follows from a potential or a sum, which takes the "
+            f"kernel of {' and '.join(construction.kernel_fields)}. Give one kernel for them all."
+        )
 
 
 def _kernel_family(statement: Statement) -> list[Kernel]:
@@ -111,6 +138,7 @@ def _check_invariance(generators: Sequence[Generator], outcome: Outcome) -> None
 
 def failure(outcome: Outcome, plan: Plan) -> str | None:
     """Why the outcome is no answer, if it is none. Exact readings that contradict the statement are refused."""
+    is_adaptive, outcome = outcome.change is not None, outcome.reference or outcome
     if not outcome.estimate.converged:
         return (
             f"Gauss–Newton did not converge at {outcome.points} points. Check that the problem has a smooth solution; "
@@ -126,7 +154,7 @@ def failure(outcome: Outcome, plan: Plan) -> str | None:
             f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
             f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error."
         )
-    if not outcome.settled:
+    if is_adaptive and not outcome.settled:
         return (
             f"The fit did not settle: going to {outcome.points} points moved it by {outcome.change:.0%}, and left "
             f"{outcome.left:.0%} of the residuals between them. Check that equations, sides and exact readings agree "

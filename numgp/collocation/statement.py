@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class ExpressionReadings:
     noise_std: Array | None
     rows: Array
     """The place of each reading in its `Data`."""
+
+    def select(self, mask: Array) -> ExpressionReadings:
+        points, noise = {axis: x[mask] for axis, x in self.points.items()}, self.noise_std
+        noise = None if noise is None else noise[mask]
+        return replace(self, points=points, values=self.values[mask], noise_std=noise, rows=self.rows[mask])
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) 
     return _result(statement, fit.posterior, data, learned, wild, {"kernel": _kernel_line(fit.kernels), **fit.notes})
 
 
-def collocation_result(outcome: Outcome, data: Mapping[str, Data], inference: str) -> Result:
+def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping[str, Array], inference: str) -> Result:
     collocation, statement, learned = (
         outcome.collocation,
         outcome.collocation.statement,
@@ -37,12 +37,15 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], inference: st
         summary["points"] = str(outcome.points)
     if outcome.change is not None:
         summary["change at the last doubling"] = f"{outcome.change:.1e}"
+    if reference := outcome.reference:
+        verdict = "" if reference.settled else ", which has not settled"
+        summary["error of the points"] = f"measured against {reference.points}{verdict}"
     if collocation.symmetries:
         exact = any(len(processes[name].box) < len(statement.box) for name in statement.fields if name in processes)
         summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"
     if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
         summary["sides that are not smooth"] = ", ".join(slack)
-    solution = _result(statement, fitted, data, learned, {}, summary | outcome.notes)
+    solution = _result(statement, fitted, data, learned, wild, summary | outcome.notes)
     return replace(solution, tables=fitted.prior.tables, chains=outcome.chains, diagnostics=outcome.diagnostics)
 
 

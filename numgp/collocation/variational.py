@@ -10,13 +10,14 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.collocation.conditions import JITTER, CollocationModel, LearnedNoise, LinearConditions
 from numgp.collocation.learning import Estimate
+from numgp.errors import SolverError
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.fitted import Fitted, unit_rows
 from numgp.posterior.prior import Rows
 from numgp.problem.symbols import Jet
 
 _DRAWS = 64
-_STEPS = 12
+_STEPS = 30
 
 
 def variational(model: CollocationModel, estimate: Estimate) -> Estimate:
@@ -56,10 +57,10 @@ def variational(model: CollocationModel, estimate: Estimate) -> Estimate:
                     noises.append(std)
         current, spread = np.hstack(means)
         if previous is not None and np.all(np.abs(current - previous) <= 0.05 * spread + 1e-9 * np.abs(current)):
-            break
+            return replace(estimate, fitted=fitted)
         previous = current
         fitted = LinearConditions(tuple(rows), np.concatenate(targets), tuple(noises), 0).condition(setting)
-    return replace(estimate, fitted=fitted)
+    raise SolverError(f"Variational inference did not converge in {_STEPS} steps. Use inference='laplace'.")
 
 
 def _draws(fitted: Fitted, latent: list[Jet], places: Mapping[str, Array]) -> dict[Jet, Array]:

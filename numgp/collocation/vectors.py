@@ -9,6 +9,7 @@ import numpy as np
 import sympy
 from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from scipy.spatial.distance import cdist
+from scipy.special import betaln
 
 from numgp.arrays import Array
 from numgp.collocation.statement import Statement
@@ -67,7 +68,7 @@ def on_one_kernel(
     """
     kernels, notes, units = list(statement.kernels.values())[:1] or default_kernels(), {}, constraints.scales
     turned = None
-    if _is_line(constraints) and (signs := _signs(readings, units)).min() < 0:
+    if _is_even(constraints) and (signs := _signs(readings, units)).min() < 0:
         turned = replace(readings, values=readings.values * signs[:, None])
     common, wild = _regress_sound(turned or readings, kernels)
     if turned is not None:
@@ -139,22 +140,24 @@ def _misfits(readings: VectorReadings, kernel: Kernel) -> list[int]:
     return np.flatnonzero(scores.min(axis=0) < scores[0] - _CLEAR).tolist()
 
 
-def _is_line(constraints: Constraints) -> bool:
-    """Whether a vector and its opposite are taken to be the same reading, as Plücker's coordinates of a line are.
-
-    Nothing that the user types says so, and a heading's sign does matter. So it is guessed from the form: six fields,
-    under constraints that ignore their common sign and leave the size of some of them open.
-    """
+def _is_even(constraints: Constraints) -> bool:
+    """Whether the constraints cannot tell a vector from its opposite, so that an instrument may report either."""
     mirror = {jet.symbol: -jet.symbol for jet in constraints.unknowns}
-    is_even = all(sympy.expand(each - each.xreplace(mirror)) == 0 for each in constraints.residuals)
-    return len(constraints.fields) == 6 and is_even and not constraints.has_norm.all()
+    return all(sympy.expand(each - each.xreplace(mirror)) == 0 for each in constraints.residuals)
 
 
 def _signs(readings: VectorReadings, units: Array) -> Array:
-    """Signs that make each vector agree with its neighbour in the shortest tree through the places."""
+    """Signs that make each vector agree with its neighbour in the shortest tree through the places.
+
+    Either readings change their sign each by itself, or the field reverses across some edges of the tree, and then
+    the signs are its own. Both rates are unknown, and uniform.
+    """
     x, vectors = readings.x / np.ptp(readings.box, axis=1), readings.values / units
     order, parents = breadth_first_order(minimum_spanning_tree(cdist(x, x) + 1.0), 0, directed=False)
-    signs = np.ones(len(x))
+    signs, count = np.ones(len(x)), len(x)
     for index in order[1:]:
         signs[index] = signs[parents[index]] * (-1 if vectors[index] @ vectors[parents[index]] < 0 else 1)
+    turned, edges = np.sum(signs < 0), np.sum(signs[order[1:]] != signs[parents[order[1:]]])
+    if betaln(1 + edges, count - edges) > betaln(1 + turned, 1 + count - turned) + _CLEAR:
+        return np.ones(count)
     return signs if signs.sum() >= 0 else -signs

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numgp.arrays import Array
+from numgp.files.version_1_widened import widen
 from numgp.gp.random_field import SCORES, RandomField
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
 from numgp.posterior.ansatz import Ansatz, Term
@@ -20,7 +21,6 @@ from numgp.posterior.projected import Constraints, Projected
 from numgp.posterior.scalars import KernelExpansion, LaplaceScalars, SampledScalars
 from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.posterior.warped import Warped
-from numgp.posterior.widened import widen
 
 _SCORES = np.linspace(-8, 8, 1601)  # at which a scalar's quantiles are stored
 

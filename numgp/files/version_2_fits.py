@@ -1,5 +1,6 @@
 """The tags of format version 2 that only `fit` writes, each with its type and the fields that its node holds."""
 
+from numgp.files.version_1_widened import Widened
 from numgp.gp.function_model import Derivatives
 from numgp.gp.mixture import Mixture
 from numgp.posterior.ansatz import Ansatz, Term
@@ -10,12 +11,11 @@ from numgp.posterior.projected import Constraints, Projected
 from numgp.posterior.scalars import KernelExpansion, LaplaceScalars, SampledScalars
 from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.posterior.warped import Warped
-from numgp.posterior.widened import Widened
 
 TYPES: dict[str, tuple[type, str]] = {
     "fitted": (Fitted, "prior rows noise_variance weights scalars"),
     "laplace scalars": (LaplaceScalars, "fields secants"),
-    "sampled scalars": (SampledScalars, "names table shifts shares"),
+    "sampled scalars": (SampledScalars, "names table expansion shares secants"),
     "kernel expansion": (KernelExpansion, "prior rows weights"),
     "prior": (Prior, "ansatz sources tables"),
     "process": (Process, "kernel box level level_std"),

@@ -27,6 +27,9 @@ class KernelExpansion:
         return self.prior.covariance([functionals], self.rows) @ self.weights
 
 
+Secants = tuple[tuple[KernelExpansion, KernelExpansion], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class LaplaceScalars:
     """Scalars that are random fields of the same standard normal latents e.
@@ -35,7 +38,7 @@ class LaplaceScalars:
     """
 
     fields: Mapping[str, RandomField] = field(default_factory=dict)
-    secants: tuple[tuple[KernelExpansion, KernelExpansion], ...] = ()
+    secants: Secants = ()
     is_normal: ClassVar[bool] = True
 
     @property
@@ -63,13 +66,15 @@ class LaplaceScalars:
 class SampledScalars:
     """Scalars as a table (draws, names), of which one standard normal variable picks a line.
 
-    Draw i moves the latent functions by the m `shifts` times `shares[i]`, with shares (draws, m).
+    Draw i moves the latent functions by the m shifts times `shares[i]`, with shares (draws, m). The shifts are the
+    columns of the `expansion`, and then those of the `secants`.
     """
 
     names: tuple[str, ...]
     table: Array
-    shifts: KernelExpansion
+    expansion: KernelExpansion
     shares: Array
+    secants: Secants = ()
     count: ClassVar[int] = 1
     is_normal: ClassVar[bool] = False
 
@@ -78,6 +83,9 @@ class SampledScalars:
 
     def moves(self, normal: Array) -> Array:
         return self.shares[self._lines(normal)].T
+
+    def shifts(self, rows: Rows) -> Array:
+        return np.hstack([self.expansion(rows), LaplaceScalars(secants=self.secants).shifts(rows)])
 
     def _lines(self, normal: Array) -> Array:
         return np.minimum(ndtr(normal[0]) * len(self.table), len(self.table) - 1).astype(int)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.optimize import nnls
 
 from numgp.arrays import Array, Points
-from numgp.errors import InputError
+from numgp.errors import InputError, SolverError
+from numgp.gp.training import cholesky, whiten
 from numgp.posterior.distribution import Posterior
 from numgp.problem.symbols import Jet
 from numgp.splines import Axis, along, design_matrix
@@ -108,10 +108,13 @@ class ShapeConstrained(Posterior):
             if not missing.max() > _TOLERANCE:
                 break
             rows = np.flatnonzero((multipliers > 0) | (missing > -0.05))
-            upper = lapack.dpotrf(gram[np.ix_(rows, rows)] + _RIDGE * len(rows) * np.eye(len(rows)))[0]
+            lower = cholesky(gram[np.ix_(rows, rows)] + _RIDGE * len(rows) * np.eye(len(rows)))
             # Rounding and the ridge are taken out by asking for what the last round left.
             asked = needed[rows] + _RIDGE * len(rows) * multipliers[rows]
-            multipliers[rows] = nnls(upper, lapack.dtrtrs(upper, asked, trans=1)[0], maxiter=30 * len(rows))[0]
+            try:
+                multipliers[rows] = nnls(lower.T, whiten(lower, asked), maxiter=30 * len(rows))[0]
+            except RuntimeError as error:
+                raise SolverError(f"The projection of a draw onto {self.texts[rows[0]]!r} did not converge.") from error
             missing = needed - multipliers[rows] @ gram[rows]
         if missing.max() > 1e-6:
             texts = dict.fromkeys(np.array(self.texts)[multipliers > 1e-3 * multipliers.max()].tolist())

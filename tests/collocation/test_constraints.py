@@ -196,10 +196,7 @@ def unit_vectors(places):
     return ng.fit(data, ng.Problem(["a**2 + b**2 = 1", "b >= 0"], domain=UNIT))
 
 
-MISSED = pytest.mark.xfail(strict=True, reason="0.041: b has no reading below x = 0.135, and a projection fills no gap")
-
-
-@pytest.mark.parametrize("places", [X, pytest.param(Y, marks=MISSED)])
+@pytest.mark.parametrize("places", [X, Y])
 def test_unit_vectors_follow_the_truth(places):
     mean = unit_vectors(places).predict(["a", "b"], x=FINE[::50]).mean
     assert rms(mean - [np.cos(3 * FINE[::50]), np.sin(3 * FINE[::50])]) < 0.04

@@ -1,4 +1,4 @@
-"""Draws scaled about their mean."""
+"""Format version 1: the band of normalised readings, which such a file gives as draws scaled about their mean."""
 
 from __future__ import annotations
 
