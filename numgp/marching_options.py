@@ -58,6 +58,8 @@ def kept_times(keep: Any, span: Span) -> Array | None:
     if keep is None:
         return None
     times = as_floats(keep, "keep").ravel()
+    if times.size > MAX_STEPS:
+        raise InputError(f"keep may name {MAX_STEPS:,} times at most, but has {times.size:,}.")
     if isinstance(keep, bool) or not times.size or not np.isfinite(times).all():
         raise InputError(f"Expected the times to keep as finite numbers, but got {keep!r}.")
     return np.unique(clip_to(times, span, TIME, "keep", "the run"))

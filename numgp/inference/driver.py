@@ -74,6 +74,8 @@ class Driver:
         engine, ivp, propagate = self.engine, self.engine.ivp, self.engine.options.propagate
         if self.inference == "hmc" and not engine.has_gradient:
             raise InputError(f"inference='hmc' needs an exact gradient, which propagate={propagate!r} does not give.")
+        if self.inference == "hmc" and propagate == "tangent":
+            raise InputError("inference='hmc' gives an ensemble of runs, and no tangent. Leave out one of the two.")
         if not engine.is_smooth and propagate in ("auto", "ensemble") and self.inference == "laplace":
             return self._by_ensemble(self._latents_across_jumps(), None)
         run = self._most_probable_run() if self.sets else self._central_run()
@@ -161,7 +163,11 @@ class Driver:
         pilot = engine.pilot(
             inputs, Goal(about.resolution.goal.rtol if about else engine.options.rtol, self.keep), about
         )
-        return self._of_members(run_members(engine, inputs, pilot, self.executor), discrepancies, extras)
+        try:
+            members = run_members(engine, inputs, pilot, self.executor)
+        except KeyboardInterrupt as interrupt:
+            raise Stopped(interrupt, inputs.span[bool(about or pilot.runs)], next(iter(pilot.runs), None)) from None
+        return self._of_members(members, discrepancies, extras)
 
     def _by_weights(self, run: Run) -> Result:
         """Laplace's approximation does not hold. Weights correct it, or else chains replace it."""

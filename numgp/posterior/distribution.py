@@ -10,12 +10,14 @@ import numpy as np
 import scipy.special
 
 from numgp.arrays import Array, Points
+from numgp.errors import InputError
 from numgp.problem.symbols import Jet
 
 Form = Mapping[Jet, Array]
 """A linear expression: the factor of each jet at each of the p points."""
 
 MEMBERS = 1024
+MAX_SAMPLE_SIZE = 500_000_000
 
 
 class Posterior(ABC):
@@ -62,6 +64,10 @@ class Posterior(ABC):
 
 def standard_normal(n: int, dimension: int, seed: int | Sequence[int] | None) -> Array:
     """Latent variables, shape (n, dimension): random, or with `seed` None quasi-random in opposite pairs."""
+    if n * dimension > MAX_SAMPLE_SIZE:
+        raise InputError(
+            f"{n:,} draws of {dimension:,} latent variables exceed {MAX_SAMPLE_SIZE:,} numbers. Ask for fewer draws."
+        )
     if seed is None:
         return _balanced_normal(n, dimension)
     return np.random.default_rng(seed).standard_normal((dimension, n)).T

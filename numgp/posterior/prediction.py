@@ -12,7 +12,7 @@ from sympy import Expr
 
 from numgp.arrays import Array, Points, stack
 from numgp.errors import InputError
-from numgp.posterior.distribution import Form, Posterior
+from numgp.posterior.distribution import MAX_SAMPLE_SIZE, Form, Posterior
 from numgp.posterior.summaries import sample_moments, tail_quantiles
 from numgp.problem.data import as_count, as_number, as_seed
 from numgp.problem.program import Program
@@ -20,7 +20,7 @@ from numgp.problem.symbols import Jet, is_affine, partial
 from numgp.threads import one_thread
 
 MAX_COVARIANCE_SIZE = 20_000
-MAX_SAMPLE_SIZE = 500_000_000
+MAX_DRAWS = 10_000_000
 _CHUNK = 4_000_000
 
 
@@ -98,8 +98,10 @@ class Prediction:
     def sample(self, n: int, rng: Any = None) -> Array:
         """n draws, shape (n, *shape). For equal `n` and seed, draw i is the same solution in every prediction."""
         n, seed = as_count(n, "n"), as_seed(rng)
-        if n * self._count * len(self._expressions) > MAX_SAMPLE_SIZE:
-            raise InputError(f"Samples may hold {MAX_SAMPLE_SIZE:,} numbers at most. Ask for fewer draws or points.")
+        if n > MAX_DRAWS or n * self._count * len(self._expressions) > MAX_SAMPLE_SIZE:
+            raise InputError(
+                f"Samples may hold {MAX_DRAWS:,} draws and {MAX_SAMPLE_SIZE:,} numbers at most. Ask for fewer."
+            )
         draws = np.concatenate([self._draw(part, n, seed) for part in self._parts(n)], axis=2).swapaxes(0, 1)
         if self._noise_std.any():
             draws = draws + self._noise_std * np.random.default_rng([seed, 2**31]).standard_normal(draws.shape)
@@ -163,7 +165,7 @@ class Prediction:
         return self._defined(self._program(values), (n, len(range(self._count)[part])))
 
     def _parts(self, width: int) -> list[slice]:
-        size = max(1, _CHUNK // (width * max(1, len(self._jets))))
+        size = max(1, _CHUNK // (width * max(len(self._expressions), len(self._jets))))
         return [slice(start, start + size) for start in range(0, max(1, self._count), size)]
 
     def _defined(self, results: Sequence[Any], shape: tuple[int, ...]) -> Array:

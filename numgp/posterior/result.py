@@ -23,6 +23,7 @@ from numgp.problem.problem import check_names
 from numgp.problem.symbols import Jet, jets
 
 MAX_POINTS = 50_000_000
+MAX_EXPRESSIONS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,11 +55,13 @@ class Result:
         A list of expressions adds a leading axis. `noise=True` predicts a new reading, with the noise at its place.
         """
         texts: list[Any] = list(expression) if isinstance(expression, (list, tuple)) else [expression]
-        if not texts:
-            raise InputError("Expected at least one expression to predict, but got an empty list.")
+        if not 0 < len(texts) <= MAX_EXPRESSIONS:
+            raise InputError(
+                f"Expected at least one expression to predict and {MAX_EXPRESSIONS:,} at most, but got {len(texts):,}."
+            )
         expressions = [self._parse(text) for text in texts]
         used = sorted({jet for parsed in expressions for jet in jets(parsed)})
-        points, shape = self._points(coordinates, used)
+        points, shape = self._points(coordinates, used, MAX_POINTS // len(texts))
         if self.roads:
             self.roads.check(used, points, "The prediction")
         known = {jet: points[jet.name] for jet in used if jet.name in points}
@@ -98,7 +101,9 @@ class Result:
         check_names(expression, text, self.scope, self.fields)
         return expression
 
-    def _points(self, coordinates: Mapping[str, Any], used: Sequence[Jet]) -> tuple[dict[str, Array], tuple[int, ...]]:
+    def _points(
+        self, coordinates: Mapping[str, Any], used: Sequence[Jet], most: int
+    ) -> tuple[dict[str, Array], tuple[int, ...]]:
         """Flat arrays for every coordinate of the box, and their broadcast shape."""
         needed = {name for jet in used for name in jet.by}
         for jet in used:
@@ -115,8 +120,8 @@ class Result:
             raise InputError(
                 f"The coordinates must broadcast, but {shapes}. For a grid, write x=x[:, None], t=t."
             ) from None
-        if np.prod(shape, dtype=float) > MAX_POINTS:
-            raise InputError(f"A prediction may have {MAX_POINTS:,} points at most, but has the shape {shape}.")
+        if np.prod(shape, dtype=float) > most:
+            raise InputError(f"This prediction may have {most:,} points at most, but has the shape {shape}.")
         points = {}
         for name, (low, high) in self.box.items():
             array = arrays.get(name, np.array(high if np.isfinite(high) else 0.0))

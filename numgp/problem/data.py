@@ -12,12 +12,18 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.errors import InputError
 
+MAX_NUMBERS = 100_000_000
+
 # Positions that were stored as float32 may miss an end of the domain by this much of its length.
 _EDGE_TOLERANCE = 1e-6
 
 
 def as_floats(value: Any, name: str) -> Array:
     """A new float array from a number, list, array, masked array or pandas Series. What is missing becomes NaN."""
+    # A range or a broadcast array takes no memory until it is copied.
+    size = abs(value.stop - value.start) // abs(value.step) if isinstance(value, range) else getattr(value, "size", 0)
+    if isinstance(size, int) and size > MAX_NUMBERS:
+        raise InputError(f"{name} may hold {MAX_NUMBERS:,} numbers at most, but has {size:,}.")
     if type(value) is np.ndarray and value.dtype == float:  # a user's function gives one at every stage of a step
         return value.copy()
     try:

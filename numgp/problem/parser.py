@@ -27,8 +27,10 @@ from numgp.problem.symbols import (
     Power,
     Sign,
     Where,
+    check_size,
     expand_derivatives,
     jet_of,
+    written_size,
 )
 
 MAX_TOKENS = 5000
@@ -178,11 +180,14 @@ class _Parser:
         return result
 
     def logic(self) -> Expr:
-        result = self.conjunction()
+        items = [self.conjunction()]
         while self.token in ("|", "or"):
             self.take()
-            result = Larger(result, self.conjunction())
-        return result
+            items.append(self.conjunction())
+        # In pairs, so that a long list is not nested deeply.
+        while len(items) > 1:
+            items = [*map(Larger, items[::2], items[1::2]), *items[len(items) // 2 * 2 :]]
+        return items[0]
 
     def conjunction(self) -> Expr:
         result = self.comparison()
@@ -273,7 +278,8 @@ class _Parser:
             program = Program([function(*(jet.symbol for jet in stand_ins))])
             (value,) = program(dict(zip(stand_ins, map(float, arguments), strict=True)))
             return self.finite(_number(float(value)), position)
-        return function(*arguments)
+        check_size(written_size(result := function(*arguments))[0])
+        return result
 
     def diff_coordinates(self, arguments: list[Expr], position: int) -> list[str]:
         if len(arguments) == 2 and arguments[1].is_Integer and 0 < arguments[1] <= MAX_DERIVATIVES:

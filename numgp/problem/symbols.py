@@ -12,8 +12,10 @@ import sympy.tensor.tensor  # SymPy loads it at the first sum; here it falls in 
 from sympy import Expr, Symbol
 
 from numgp.arrays import Orders
+from numgp.errors import InputError
 
 TIME = "t"
+MAX_WRITTEN = 100_000
 
 
 @dataclass(frozen=True, order=True)
@@ -180,7 +182,30 @@ def total_derivative(expression: Expr, coordinate: str, arguments: Mapping[str, 
 
 def expand_derivatives(expression: Expr, arguments: Mapping[str, Sequence[str]]) -> Expr:
     """The expression with every `Diff` carried out."""
-    return expression.replace(Diff, lambda inner, coordinate: total_derivative(inner, coordinate.name, arguments))
+
+    def carried_out(inner: Expr, coordinate: Expr) -> Expr:
+        check_size(written_size(inner)[1])
+        return total_derivative(inner, coordinate.name, arguments)
+
+    return expression.replace(Diff, carried_out)
+
+
+@lru_cache(maxsize=4096)
+def written_size(expression: Expr) -> tuple[int, int]:
+    """The symbols of an expression with every repeat written out, and about how many its derivative has."""
+    parts = [written_size(item) for item in expression.args]
+    size = 1 + sum(own for own, _ in parts)
+    # By the rules for chains and products, each argument that varies brings another copy of the whole.
+    derived = [more + (0 if expression.is_Add else size) for _, more in parts if more]
+    return size, sum(derived) + expression.is_Symbol
+
+
+def check_size(size: int) -> None:
+    if size > MAX_WRITTEN:
+        raise InputError(
+            f"A formula may have {MAX_WRITTEN:,} symbols at most once its functions and derivatives are written out. "
+            "Nest fewer of them, or pass it as a Python function."
+        )
 
 
 def is_affine(expression: Expr, unknowns: Sequence[Jet]) -> bool:

@@ -12,8 +12,9 @@ from numgp.arrays import Array
 from numgp.engines.base import Goal, Resolution, Run, StepFailure, Stopped
 from numgp.engines.finite_volume.cell_model import CellModel
 from numgp.engines.finite_volume.scheme import March
+from numgp.inputs.formula_survey import rounding
 from numgp.inputs.latents import Inputs
-from numgp.posterior.cell_trajectory import CellTrajectory, Partition
+from numgp.posterior.cell_trajectory import CellTrajectory, Partition, locate
 
 PROBES = 8
 MAX_STORED = 24_000_000
@@ -53,14 +54,14 @@ class CellRun(Run):
 
 
 def schedule(
-    goal: Goal, partition: Partition, span: tuple[float, float], runs: int, steps: float, dt: float | None
+    model: CellModel, goal: Goal, partition: Partition, runs: int, steps: float, dt: float | None
 ) -> CellResolution:
-    """A frame every second step, or as often as memory allows."""
-    start, end = span
+    """A frame every second step and at the features of the forcing, or as often as memory allows."""
+    start, end = span = model.ivp.inputs.span
     if goal.keep is not None:
         times = np.union1d(goal.keep, span)
         return CellResolution(goal, partition, times, np.ones(times.size, bool), dt)
-    frames = max(8, MAX_STORED // (partition.widths.size * max(runs, 16)))
+    frames = most_frames(partition, runs)
     count = min(max(math.ceil(steps / 2), 20), frames * _CHECKS_PER_FRAME)
     if dt:
         gap = dt * math.ceil((end - start) / dt / (frames * _CHECKS_PER_FRAME))
@@ -70,7 +71,17 @@ def schedule(
         checks = np.linspace(start, end, 10 * math.ceil(count / 10) + 1)
     stored = np.arange(checks.size) % math.ceil((checks.size - 1) / (frames + 10)) == 0
     stored[-1] = True
-    return CellResolution(goal, partition, checks, stored, dt)
+    cuts = model.in_time.cuts()
+    index, shares = locate(checks, cuts)
+    cuts = cuts[np.minimum(shares, 1 - shares) * np.diff(checks)[index] > rounding(start, end)]
+    knots = np.append(checks[stored], cuts[:: math.ceil(cuts.size / frames) or 1])
+    checks = np.union1d(checks, knots)
+    return CellResolution(goal, partition, checks, np.isin(checks, knots), dt)
+
+
+def most_frames(partition: Partition, runs: int) -> int:
+    """Even a lone run counts as 16, for its checks and the measure of its error."""
+    return max(8, MAX_STORED // (partition.widths.size * max(runs, 16)))
 
 
 def run_batch(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
@@ -93,9 +104,11 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
             check = due.pop()
             model.check_sides(partition, inputs.at(inputs.nominal[:probed]), march.probes[check], checks[check])
 
-    def so_far() -> CellRun:
-        frames, is_kept = march.frames[: march.filled], resolution.goal.keep is not None
-        trajectory = CellTrajectory(partition, knots[: march.filled], frames, is_kept)
+    def so_far(with_present: bool = False) -> CellRun:
+        times, frames = knots[: march.filled], march.frames[: march.filled]
+        if with_present and march.time > times[-1]:
+            times, frames = np.append(times, march.time), np.concatenate([frames, march.state[None]])
+        trajectory = CellTrajectory(partition, times, frames, resolution.goal.keep is not None)
         return CellRun(
             inputs=inputs,
             resolution=resolution,
@@ -113,5 +126,5 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
         check_sides()
         raise Stopped(failure, march.time, so_far() if march.filled > 1 else None) from None
     except KeyboardInterrupt as interrupt:
-        raise Stopped(interrupt, knots[max(march.filled - 1, 0)], so_far() if march.filled > 1 else None) from None
+        raise Stopped(interrupt, march.time, so_far(with_present=True) if march.time > checks[0] else None) from None
     return so_far(), march.probes

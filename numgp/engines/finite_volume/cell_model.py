@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, S
 
 from numgp.arrays import Array, Box
+from numgp.engines.finite_volume.features import Features, cell_rule
 from numgp.engines.finite_volume.flow import Flow
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
+from numgp.inputs.formula_survey import rounding
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CURVE_DEGREE, Partition
 from numgp.problem.program import Program
-from numgp.problem.survey import Survey, sampled_survey
-from numgp.problem.symbols import TIME, names
-from numgp.splines import Axis, gauss_rule
+from numgp.problem.symbols import TIME, jets
+from numgp.splines import Axis
 
 # Of a field's range. The narrowest splines hold a lower jump to the default tolerance.
 _CLEAR_JUMP = 0.02
+# Three Gauss points integrate a front well over a part in which it rises by this share of the range.
+_STEEP = 0.1
+# From so many samples, so many halvings misplace a front by 1e-8 of the axis at most.
+_FRONT_SAMPLES, _FRONT_HALVINGS = 1025, 16
 
 
 @dataclass(frozen=True, eq=False)
 class CellModel:
-    """A problem on one axis, and its `flow`. `forcing` are the formulas at whose jumps in time a step must end.
+    """A problem on one axis, and its `flow`. No step may pass over a feature in time of the formulas in `forcing`.
 
+    `coefficients` are the terms in which a formula acts on the fields, so that its average over a cell will not do.
     `check_sides` refuses averages (cells, members) at a time if a side lacks a value for what enters there.
     Nothing enters or leaves a model that `is_closed`.
     """
@@ -36,9 +42,9 @@ class CellModel:
     ivp: InitialValueProblem
     forcing: Sequence[Expr]
     flow: Callable[[Partition, Inputs], Flow]
+    coefficients: Sequence[Expr] = ()
     check_sides: Callable[[Partition, Inputs, Array, float], None] | None = None
     is_closed: bool = False
-    _rules: dict[tuple[str, int], tuple[Array, Array, Array]] = field(default_factory=dict, init=False)
 
     @property
     def coordinate(self) -> str:
@@ -56,63 +62,84 @@ class CellModel:
 
     def start(self, partition: Partition, inputs: Inputs) -> Array:
         """The initial averages, shape (cells, members), by a quadrature that breaks where the initial state does."""
-        inputs, parts = replace(inputs, random={name: _by_cell(item) for name, item in inputs.random.items()}), []
+        by_cell, parts = replace(inputs, random={name: _by_cell(item) for name, item in inputs.random.items()}), []
         for name in self.ranges:
-            x, weights, firsts = self._rule(partition, name)
+            x, weights, cells = cell_rule(partition.axes[name].edges, self._start_cuts(name, inputs))
             program, points = self._starts[name], {self.coordinate: x, TIME: np.full(x.size, inputs.span[0])}
-            (values,) = program({jet: inputs.at_points(jet, points) for jet in program.inputs})
+            (values,) = program({jet: by_cell.at_points(jet, points) for jet in program.inputs})
             values = np.broadcast_to(values, (len(inputs.nominal), x.size))
             for place in x[~np.isfinite(values).all(axis=0)][:1]:
                 raise InputError(f"The initial state of {name} is not finite at {self.coordinate} = {place:.6g}.")
-            bounds = self.ivp.dynamics.bounds.get(name, (-np.inf, np.inf))
-            parts.append(np.add.reduceat(weights * values.clip(*bounds), firsts, axis=1).T)
+            bounds, firsts = self.ivp.dynamics.bounds.get(name, (-np.inf, np.inf)), np.diff(cells, prepend=-1)
+            parts.append(np.add.reduceat(weights * values.clip(*bounds), np.flatnonzero(firsts), axis=1).T)
         return np.concatenate(parts)
 
-    def _rule(self, partition: Partition, name: str) -> tuple[Array, Array, Array]:
-        """Gauss points, weights that sum to one in each cell, and each cell's first point. All batches share them."""
-        if (key := (name, partition.counts[name])) not in self._rules:
-            edges = partition.axes[name].edges
-            x, weights = gauss_rule(np.union1d(edges, self._surveys[name].breaks), 3)
-            firsts = np.searchsorted(x, edges[:-1])
-            totals = np.repeat(np.add.reduceat(weights, firsts), np.diff(firsts, append=x.size))
-            self._rules[key] = x, weights / totals, firsts
-        return self._rules[key]
+    @cached_property
+    def in_time(self) -> Features:
+        return Features(self.forcing, self.ivp.inputs, self.ivp.inputs.box, TIME)
 
     @cached_property
-    def jumps(self) -> Array:
-        """The times at which the forcing jumps."""
-        inputs, found = self.ivp.inputs, [np.empty(0)]
-        for expression in self.forcing:
-            if any(TIME in inputs.coordinates(name) for name in names(expression) if name in inputs):
-                found.append(sampled_survey(inputs.function_of(expression), inputs.box, TIME, 1.0).jumps)
-        return np.unique(np.concatenate(found))
+    def fewest_cells(self) -> int:
+        """About four within the narrowest feature of a coefficient, which fills half an interval of its survey."""
+        inputs = self.ivp.inputs
+        # A regression on readings is smooth, and its finest wiggles lie within its band.
+        drawn = {name for name, item in inputs.random.items() if item.axes}
+        known = [item.xreplace({j.symbol: S.One for j in jets(item) if j.name in drawn}) for item in self.coefficients]
+        breaks = Features(known, inputs, inputs.box, self.coordinate).survey.breaks
+        return 8 * round(np.ptp(breaks) / np.diff(breaks).min())
 
     @property
     def starts_with_jump(self) -> bool:
-        inputs = self.ivp.inputs
-        for name, seen in self._surveys.items():
-            near = 1e-9 * np.ptp(self.ranges[name])
-            x = np.concatenate([seen.jumps - near, seen.jumps + near, np.linspace(*self.ranges[name], 101)[1:-1]])
-            (values,) = inputs.evaluate([self.ivp.start[name]], {self.coordinate: x, TIME: np.array(inputs.span[0])})
-            before, after = values[: 2 * seen.jumps.size].reshape(2, -1)
+        for name, features in self._at_start.items():
+            (low, high), jumps = self.ranges[name], features.survey.jumps
+            jumps, near = jumps[(jumps > low) & (jumps < high)], max(1e-9 * (high - low), rounding(low, high))
+            values = self._start_at(name, np.hstack([jumps - near, jumps + near, np.linspace(low, high, 101)[1:-1]]))
+            before, after = values[: 2 * jumps.size].reshape(2, -1)
             if np.any(np.abs(after - before) > _CLEAR_JUMP * np.ptp(values)):
                 return True
         return False
+
+    def _start_cuts(self, name: str, members: Inputs) -> Array:
+        if item := self.ivp.inputs.random.get(str(self.ivp.start[name])):
+            return item.axes[0].edges.clip(*self.ranges[name]) if item.axes else np.empty(0)
+        return np.append(self._at_start[name].cuts(members), self._fronts[name])
+
+    @cached_property
+    def _fronts(self) -> dict[str, Array]:
+        """A survey leaves out a steep front, since any samples show both its sides. Halving then closes in on it."""
+        found: dict[str, list[Array]] = {}
+        for name in self._at_start:
+            x = np.linspace(*self.ranges[name], _FRONT_SAMPLES)
+            values, found[name] = self._start_at(name, x), [np.empty(0)]
+            for _ in range(_FRONT_HALVINGS):
+                steep = np.flatnonzero(np.abs(np.diff(values)) > _STEEP * np.ptp(values))
+                if not 0 < steep.size < _FRONT_SAMPLES:
+                    break
+                middles = (x[steep] + x[steep + 1]) / 2
+                found[name] += [x[steep], middles, x[steep + 1]]
+                x, values = (
+                    np.insert(x, steep + 1, middles),
+                    np.insert(values, steep + 1, self._start_at(name, middles)),
+                )
+        return {name: np.concatenate(parts) for name, parts in found.items()}
+
+    def _start_at(self, name: str, x: Array) -> Array:
+        inputs = self.ivp.inputs
+        return inputs.evaluate([self.ivp.start[name]], {self.coordinate: x, TIME: np.array(inputs.span[0])})[0]
 
     @cached_property
     def _starts(self) -> dict[str, Program]:
         return {name: Program([expression]) for name, expression in self.ivp.start.items()}
 
     @cached_property
-    def _surveys(self) -> dict[str, Survey]:
-        inputs, surveys = self.ivp.inputs, {}
-        for name, expression in self.ivp.start.items():
-            if item := inputs.random.get(str(expression)):
-                surveys[name] = Survey(np.empty(0), item.axes[0].edges if item.axes else np.empty(0))
-            else:
-                box = {self.coordinate: self.ranges[name], TIME: (inputs.span[0],) * 2}
-                surveys[name] = sampled_survey(inputs.function_of(expression), box, self.coordinate, 1e-7)
-        return surveys
+    def _at_start(self) -> dict[str, Features]:
+        """Of each start that is not itself a random field."""
+        inputs, axis = self.ivp.inputs, self.coordinate
+        return {
+            name: Features([item], inputs, {axis: self.ranges[name], TIME: (inputs.span[0],) * 2}, axis)
+            for name, item in self.ivp.start.items()
+            if str(item) not in inputs.random
+        }
 
 
 def is_curve_of_cells(item: RandomField) -> bool:

@@ -9,10 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import Checked, Engine, Goal, Options, Pilot, Run, StepFailure, Stopped, value_range
+from numgp.engines.base import Checked, Engine, Goal, Inaccurate, Options, Pilot, Run, StepFailure, Stopped, value_range
 from numgp.engines.finite_volume import batches, scheme
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch, run_probed
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
+from numgp.engines.finite_volume.features import Features
 from numgp.engines.finite_volume.godunov import Godunov
 from numgp.engines.finite_volume.half_cells import displacement_of, repeated
 from numgp.engines.finite_volume.law import conservation_law
@@ -29,13 +30,21 @@ from numgp.posterior.windows import LatentWindow
 from numgp.problem.evolution import Evolution
 
 MAX_CELLS = 200_000
+MAX_UPDATES = 1e12
+"""Of one cell in one run. They take hours."""
 
 _RUNS = 128
 _FEWEST_CELLS, _SCOUT_CELLS, _ENSEMBLE_CELLS, _SINGLE_CELLS = 20, 50, 100, 500
 # Without rtol, the error may be this share of the spread or of the band.
-_USUAL_ERROR, _SHARE_OF_BAND = 0.005, 0.25
-# Work is counted in updates of one cell. A step has a fixed cost too.
-_STEP_WORK, _MOST_WORK = 4000, 1e8
+_USUAL_ERROR, _SHARE_OF_BAND = 0.003, 0.25
+# Work is counted in updates of one cell. A step has a fixed cost too. The usual work takes about a second, and a given
+# rtol may ask for the most.
+_STEP_WORK, _USUAL_WORK, _MOST_WORK = 4000, 1e8, 1e9
+# A smaller growth of the cells is not worth a run, and a larger one trusts the order of the error too far.
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 4
+# With more steps than this between frames, the straight lines between them undo what finer cells gain.
+_MOST_TRAVEL = 32
+_MAX_NUMBERS = 8 * batches.MAX_STORED
 # The step of central differences in a latent: far below its standard deviation, and far above rounding.
 _DIFFERENCE = 1e-3
 
@@ -88,7 +97,10 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         assert isinstance(pilot.resolution, CellResolution)
         run = run if pilot.resolution is run.resolution else self.run(run.inputs, pilot.resolution)
         reference = repeated(self.model, centre, run.resolution)
-        return Checked(run, Difference(run.trajectory, reference.trajectory), pilot.size)
+        checked = Checked(run, Difference(run.trajectory, reference.trajectory), pilot.size)
+        if pilot.miss:
+            raise Inaccurate(checked, pilot.miss.onset)
+        return checked
 
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
         runs, distance = len(inputs.nominal), self._distance(inputs.at(inputs.nominal[:PROBES]))
@@ -111,56 +123,97 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         }
 
     def _first_resolution(self, goal: Goal, distance: float, runs: int) -> CellResolution:
-        """That of `points`. Otherwise the usual one, or a coarser where the run is long or a given dt needs it."""
-        model, options = self.model, self.options
-        cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (
-            1 if self.is_network and len(model.ranges) > 1 else 2
-        )
-        while cells > _FEWEST_CELLS and (
-            _work(model.partition(cells), distance, runs) > _MOST_WORK
-            or 1.1 * _steps(model.partition(cells), distance) * (options.dt or 0.0) > self.ivp.inputs.duration
-        ):
-            cells = max(_FEWEST_CELLS, round(0.8 * cells))
-        partition = model.partition(cells)
-        if options.points:
-            counts = dict.fromkeys(model.ranges, max(options.points.values()))
-            partition = replace(partition, counts={**counts, **(options.points if self.is_network else {})})
+        """That of `points`, or else the usual one. Either must show the narrowest feature of a coefficient."""
+        points, fewest = self.options.points, self.model.fewest_cells
+        if points:
+            counts = {**dict.fromkeys(self.model.ranges, max(points.values())), **(points if self.is_network else {})}
+            partition = replace(self.model.partition(_FEWEST_CELLS), counts=counts)
+            # On half the fewest, the run that measures the error still has a cell within the feature.
+            is_blind = fewest // 2 > max(_FEWEST_CELLS, *partition.counts.values())
+        else:
+            usual = self._usual_cells(goal, distance, runs)
+            partition = self.model.partition(max(usual, min(fewest, MAX_CELLS)))
+            is_blind = fewest > usual and (fewest > MAX_CELLS or _work(partition, distance, runs) > _MOST_WORK)
+        if is_blind:
+            cure = f"Give points={fewest // 2} or more, or widen" if fewest // 2 <= MAX_CELLS else "Widen"
+            raise InputError(
+                f"A coefficient of the fields has a feature so narrow that it takes {fewest // 2:,} cells to show it. "
+                f"{cure} the feature."
+            )
         _check_size(partition, runs, distance, goal.keep)
         return self._schedule(goal, partition, distance, runs)
 
+    def _usual_cells(self, goal: Goal, distance: float, runs: int) -> int:
+        """For each field. There are fewer where the run is large, or a given dt needs wider ones."""
+        is_lone = len(self.model.ranges) == 1 or not self.is_network
+        cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (1 + is_lone)
+        while cells > _FEWEST_CELLS and self._room(self.model.partition(cells), goal, distance, runs, _USUAL_WORK) < 1:
+            cells = max(_FEWEST_CELLS, round(0.8 * cells))
+        return cells
+
     def _schedule(self, goal: Goal, partition: Partition, distance: float, runs: int) -> CellResolution:
-        return batches.schedule(
-            goal, partition, self.ivp.inputs.span, runs, _steps(partition, distance), self.options.dt
+        return batches.schedule(self.model, goal, partition, runs, _steps(partition, distance), self.options.dt)
+
+    def _room(self, partition: Partition, goal: Goal, distance: float, runs: int, work: float) -> float:
+        """How many times the cells this much work, the limits on sizes, and a given dt allow."""
+        return min(
+            math.sqrt(work / _work(partition, distance, runs)),
+            MAX_CELLS / max(partition.counts.values()),
+            _MAX_NUMBERS / _numbers(partition, runs, goal.keep),
+            self._room_for_dt(partition, distance),
         )
+
+    def _room_for_dt(self, partition: Partition, distance: float) -> float:
+        crossed = 1.1 * _steps(partition, distance) * (self.options.dt or 0.0) / self.ivp.inputs.duration
+        return 1 / crossed if crossed else math.inf
 
     def _refined(self, inputs: Inputs, resolution: CellResolution, distance: float, runs: int) -> Pilot:
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
-        model, options, goal = self.model, self.options, resolution.goal
+        model, options, goal, run = self.model, self.options, resolution.goal, None
+        is_promised = goal.rtol is not None and goal.rtol == options.rtol and not options.points
+        pilots: list[Pilot] = []
         while True:
             partition = resolution.partition
-            run, probes = run_probed(model, inputs.at(inputs.nominal[: resolution.batch]), resolution)
-            if run.steps > 2 * max(_steps(partition, distance), 2 * len(probes)) and not (
-                options.dt or run.trajectory.kept_only
-            ):
-                # The scout missed a fast and narrow wave, so the frames are too far apart.
-                distance = run.steps * partition.widths.min()
-                resolution = self._schedule(goal, partition, distance, runs)
-                continue
             try:
+                run, probes = run_probed(model, inputs.at(inputs.nominal[: resolution.batch]), resolution)
+                steps = self._wave_steps(run.steps, run.inputs, resolution.fewest)
+                if steps > 2 * max(_steps(partition, distance), 2 * len(probes)) and not (
+                    options.dt or run.trajectory.kept_only
+                ):
+                    # The scout missed a fast and narrow wave, so the frames are too far apart.
+                    distance = steps * partition.widths.min()
+                    resolution = self._schedule(goal, partition, distance, runs)
+                    continue
                 displacement, sizes = displacement_of(model, run, probes)
             except Stopped as stop:
+                if run is None:
+                    raise
                 raise Stopped(stop.cause, inputs.span[1] if stop.is_final else stop.time, run) from None
             except KeyboardInterrupt as interrupt:
-                raise Stopped(interrupt, inputs.span[1], run) from None
+                raise Stopped(interrupt, inputs.span[run is not None], run) from None
             error, band = self._relative(run, sizes)
-            wanted = goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR)
-            affordable = math.sqrt(_MOST_WORK / (2 if goal.rtol else 3) / _work(partition, distance, runs))
-            if options.points or options.dt or error <= wanted or affordable < 1.5:
-                return Pilot(resolution, [run], displacement, error)
-            factor = min(max(1.1 * error / wanted, 1.5), 4, affordable)
-            partition = model.partition(round(factor * partition.widths.size / len(model.ranges), -1))
+            excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
+            room = self._room(partition, goal, distance, runs, _MOST_WORK if is_promised else _USUAL_WORK / 3)
+            if goal.keep is None:
+                room = min(room, math.sqrt(_MOST_TRAVEL * batches.most_frames(partition, runs) / steps))
+            # No error falls faster than the square of the cells' width.
+            is_hopeless = is_promised and not options.dt and excess > room**2
+            pilots.append(Pilot(resolution, [run], displacement, error))
+            # On very many cells the frames lie far apart, and the error between them grows.
+            is_hopeless |= error > pilots[0].size
+            pilots = [min(pilots, key=lambda pilot: pilot.size)]
+            if options.points or excess <= 1 or room < _LEAST_GROWTH or is_hopeless:
+                is_missed = is_promised and excess > 1 and self._room_for_dt(partition, distance) >= _LEAST_GROWTH
+                miss = Inaccurate(Checked(run, None, pilots[0].size), inputs.span[0])
+                return replace(pilots[0], miss=miss if is_missed else None)
+            factor = min(max(1.1 * excess, _LEAST_GROWTH), _MOST_GROWTH, room)
+            partition = model.partition(10 * (factor * partition.widths.size / len(model.ranges) // 10))
             resolution = self._schedule(goal, partition, distance, runs)
-            del run, probes, displacement
+            del probes
+
+    def _wave_steps(self, steps: int, inputs: Inputs, fewest: int) -> int:
+        """The steps of a run, less those that the features of its forcing have asked for."""
+        return max(steps - fewest * self.model.in_time.cuts(inputs).size, 1)
 
     @cached_property
     def _nominal_distance(self) -> float:
@@ -179,8 +232,8 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             while not march.is_done:
                 march.advance()
         except StepFailure:
-            return 1.1 * max(march.steps, _SCOUT_CELLS) * partition.widths.min()
-        return 1.1 * march.steps * partition.widths.min()
+            return 1.1 * max(self._wave_steps(march.steps, inputs, 1), _SCOUT_CELLS) * partition.widths.min()
+        return 1.1 * self._wave_steps(march.steps, inputs, 1) * partition.widths.min()
 
     def _relative(self, run: CellRun, errors: Array) -> tuple[float, float]:
         """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
@@ -202,7 +255,11 @@ def _steps(partition: Partition, distance: float) -> float:
 
 def _work(partition: Partition, distance: float, runs: int) -> float:
     """Updates of one cell, for each four fields, so that the resolution does not fall as a network grows."""
-    return _steps(partition, distance) * (_STEP_WORK + runs * partition.widths.size) / max(1, len(partition.ranges) / 4)
+    return (
+        max(_steps(partition, distance), 1)
+        * (_STEP_WORK + runs * partition.widths.size)
+        / max(1, len(partition.ranges) / 4)
+    )
 
 
 def _check_size(partition: Partition, runs: int, distance: float, keep: Array | None) -> None:
@@ -214,9 +271,21 @@ def _check_size(partition: Partition, runs: int, distance: float, keep: Array | 
             f"The run would take {steps:.2g} steps, since a wave may cross only one cell in each, and "
             f"{scheme.MAX_STEPS:,} is the limit. Check the units of time, length and speed, or take fewer points."
         )
-    frames = 10 if keep is None else keep.size + 2
-    if frames * sum(counts) * runs > 6 * batches.MAX_STORED:
-        raise InputError(f"{frames} frames of {runs} runs on {sum(counts):,} cells are too many. Keep fewer.")
+    if (updates := steps * sum(counts) * runs) > MAX_UPDATES:
+        raise InputError(
+            f"{runs} runs on {sum(counts):,} cells would take {updates:.2g} updates of a cell, and {MAX_UPDATES:g} is "
+            "the limit. Take fewer points, or a shorter time."
+        )
+    if (numbers := _numbers(partition, runs, keep)) > _MAX_NUMBERS:
+        raise InputError(
+            f"{runs} runs on {sum(counts):,} cells would store {numbers:.2g} numbers, and {_MAX_NUMBERS:.2g} is the "
+            "limit. Take fewer points, or keep fewer times."
+        )
+
+
+def _numbers(partition: Partition, runs: int, keep: Array | None) -> int:
+    """What the fewest frames hold. The measure of their error counts as ten more runs."""
+    return (10 if keep is None else keep.size + 2) * sum(partition.counts.values()) * (runs + 10)
 
 
 def for_roads(ivp: InitialValueProblem, options: Options) -> Engine | None:
@@ -229,12 +298,16 @@ def for_roads(ivp: InitialValueProblem, options: Options) -> Engine | None:
     return FiniteVolumeEngine(traffic_model(ivp), options)
 
 
-def for_shocks(ivp: InitialValueProblem, options: Options) -> FiniteVolumeEngine | None:
-    law = conservation_law(ivp.dynamics) if isinstance(ivp.dynamics, Evolution) else None
-    if law is None:
+def for_shocks(ivp: InitialValueProblem, options: Options) -> Engine | None:
+    """Cells have a scheme of their own. Splines can carry a linear wave's jumps by any other."""
+    model = _law_model(ivp)
+    if model is None or (options.scheme and ivp.dynamics.is_linear_in(())):
         return None
-    flow = partial(Godunov if len(law.fields) == 1 else Rusanov, law)
-    return FiniteVolumeEngine(CellModel(ivp, law.forcing, flow, partial(check_sides, law)), options)
+    if options.scheme:
+        raise InputError(
+            "The solution has a jump, so it is marched on cells by one explicit scheme. Leave out scheme=."
+        )
+    return FiniteVolumeEngine(model, options)
 
 
 def for_initial_shocks(ivp: InitialValueProblem, options: Options) -> Engine | None:
@@ -242,7 +315,17 @@ def for_initial_shocks(ivp: InitialValueProblem, options: Options) -> Engine | N
 
     A linear wave keeps its jumps as they are, so splines that the user has counted may carry it.
     """
-    engine, is_linear = for_shocks(ivp, options), ivp.dynamics.is_linear_in(())
-    if engine is None or any(map(is_curve_of_cells, ivp.inputs.random.values())):
-        return engine
-    return engine if engine.model.starts_with_jump and not (is_linear and options.points) else None
+    model, is_counted = _law_model(ivp), ivp.dynamics.is_linear_in(()) and options.points
+    has_jump = model and (
+        any(map(is_curve_of_cells, ivp.inputs.random.values())) or (model.starts_with_jump and not is_counted)
+    )
+    return for_shocks(ivp, options) if has_jump else None
+
+
+def _law_model(ivp: InitialValueProblem) -> CellModel | None:
+    law = conservation_law(ivp.dynamics) if isinstance(ivp.dynamics, Evolution) else None
+    if law is None:
+        return None
+    sources = Features(law.source, ivp.inputs, ivp.inputs.box, law.coordinate)
+    flow = partial(Godunov if len(law.fields) == 1 else Rusanov, law, sources)
+    return CellModel(ivp, law.forcing, flow, law.coefficients, partial(check_sides, law))

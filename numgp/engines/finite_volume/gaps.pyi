@@ -9,5 +9,5 @@ def gaps(
     coarse: tuple[Array, Array],
     reach: int,
     periodic: bool,
-    sag: float,
+    bends: Array,
 ) -> tuple[Array, Array, Array, float, Array]: ...

@@ -15,12 +15,12 @@ def gaps(
     coarse,
     Py_ssize_t reach,
     bint periodic,
-    double sag,
+    const double[:, ::1] bends,
 ):
     """Compare `probes` and `repeats`, each (checks, cells, members), as curves at the centres of one field's cells.
 
     `fine` and `coarse` are the stencils of those curves. The probes are taken as they are shown, a `share` of the way
-    between two `framed` checks. The repeats get `sag` times their second difference in time.
+    between two `framed` checks. The repeats are mixed from three checks in a row, by `bends` (checks, 3).
 
     Of the gap between the two mean curves, the *rest* is what no shift within `reach` can close. Returns that gap
     without it, all curves' mean rise across a cell, and the rest, each (checks, cells); the members' mean gap; and the
@@ -32,18 +32,18 @@ def gaps(
     cdef Py_ssize_t check, cell, before, after, i
     cdef double[:, ::1] areas, rises, rests, shown, other
     cdef double[::1] own, repeated, own_low, own_high, repeated_low, repeated_high
-    cdef double bend, first, second, rise, gap, total = 0
+    cdef double first, second, rise, gap, total = 0
     areas, rises, rests = results = np.empty((3, checks, cells))
     shown, other = np.empty((2, cells, members))
     own, repeated, own_low, own_high, repeated_low, repeated_high = np.empty((6, cells + 2 * reach))
     for check in range(checks):
         PyErr_CheckSignals()
         with nogil:
-            shown[:], other[:], bend = 0, 0, sag if 0 < check < checks - 1 else 0
+            shown[:], other[:] = 0, 0
             _add_curve(fine_cells, fine_weights, &probes[framed[check, 0], 0, 0], 1 - shares[check], shown)
             _add_curve(fine_cells, fine_weights, &probes[framed[check, 1], 0, 0], shares[check], shown)
             for i in range(max(check - 1, 0), min(check + 2, checks)):
-                _add_curve(coarse_cells, coarse_weights, &repeats[i, 0, 0], 1 - 2 * bend if i == check else bend, other)
+                _add_curve(coarse_cells, coarse_weights, &repeats[i, 0, 0], bends[check, 1 + i - check], other)
             for cell in range(cells):
                 before, after = _inside(cell - 1, cells, periodic), _inside(cell + 1, cells, periodic)
                 first = second = rise = gap = 0

@@ -17,6 +17,8 @@ cdef enum:
 
 # Of the field's range. Within a smaller jump, f' is taken to change its sign once at most.
 cdef double LARGE_JUMP = 0.03
+# In a smooth fan a cell rises by as much as the lesser difference to a neighbour, and beside a jump by twice that.
+cdef double STEEP = 1.5
 
 
 @cython.final
@@ -25,11 +27,12 @@ cdef class Godunov(Transport):
 
     cdef CellFormulas bend
     cdef double[:, ::1] others
-    cdef bint may_inflect
+    cdef bint may_inflect, is_placed
 
-    def __init__(self, law, partition, inputs):
-        Transport.__init__(self, law, partition, inputs)
+    def __init__(self, law, sources, partition, inputs):
+        Transport.__init__(self, law, sources, partition, inputs)
         self.others, self.may_inflect = np.empty((2, self.stride)), law.programs.bend is not None
+        self.is_placed = law.is_placed
         if self.may_inflect:
             edges = partition.axes[law.fields[0]].edges
             self.bend = CellFormulas(law.programs.bend, law.fields, inputs, law.coordinate, edges)
@@ -40,9 +43,27 @@ cdef class Godunov(Transport):
         return Transport.move_to(self, time)
 
     cdef void flatten_unsafe(self) noexcept nogil:
+        if self.may_inflect:
+            self._flatten_inflections()
+        if self.is_placed:
+            self._flatten_expansions()
+
+    cdef void _flatten_expansions(self) noexcept nogil:
+        """Beside a jump that a coefficient holds in place, one steep cell can hold waves that should fan out."""
+        cdef Py_ssize_t members = self.members, size = self.size, i
+        cdef const double* state = &self.state[0, 0]
+        cdef double rise, before, after
+        self.waves.evaluate(&self.ahead[0, 0], self.stride, 0, size, &self.results[0, 0])
+        self.waves.evaluate(&self.behind[0, members], self.stride, members, size, &self.others[0, 0])
+        for i in range(size):
+            if self.results[1, i] < 0 < self.others[1, i]:
+                rise = fabs(self.behind[0, i + members] - self.ahead[0, i])
+                before, after = state[(i + size - members) % size], state[(i + members) % size]
+                if rise > STEEP * min(fabs(state[i] - before), fabs(state[i] - after)):
+                    self.flatten(i)
+
+    cdef void _flatten_inflections(self) noexcept nogil:
         """Across an inflection of the flux, steep slopes lead to a shock that breaks the entropy condition."""
-        if not self.may_inflect:
-            return
         cdef const double* state = &self.state[0, 0]
         cdef double* bend = &self.results[0, 0]
         cdef double large = LARGE_JUMP * _range(state, self.size)

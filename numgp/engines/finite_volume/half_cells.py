@@ -43,8 +43,9 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
     fine, checks, stored = run.resolution.partition, run.resolution.checks, np.flatnonzero(run.resolution.stored)
     coarse = repeated(model, run.inputs, replace(run.resolution, stored=np.ones(checks.size, bool), fewest=1))
     index, shares = locate(checks[stored], checks)
-    # Between frames a front travels up to a cell a step, and a straight line misses by ⅛ of the second difference.
-    travel, sag = (0, 0.0) if run.trajectory.kept_only else (run.steps // (stored.size - 1), 1 / 8)
+    is_joined = not run.trajectory.kept_only
+    # Between frames, a front travels up to a cell a step.
+    travel = round(is_joined * run.steps * np.diff(checks[stored]).max() / np.ptp(checks))
     smear = round(_SHOCK_CELLS + _CONTACT_CELLS * run.steps ** (1 / 3))
     shifts, levels = np.empty((2, checks.size, fine.widths.size))
     sizes, lag, mode = np.empty(len(fine.ranges)), np.empty(fine.widths.size), "wrap" if fine.periodic else "reflect"
@@ -59,7 +60,7 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
             coarse.resolution.partition.stencil(name, fine.centres(name)),
             reach,
             fine.periodic,
-            sag,
+            _bends(checks, is_joined),
         )
         for _ in range(2):
             areas, rises = scipy.ndimage.uniform_filter1d([areas, rises], smear // 2 * 2 + 1, mode=mode)
@@ -68,3 +69,11 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
         # A curve rests on three cells, so a coarse one is blind to where a peak lies within five.
         levels[:, part] = scipy.ndimage.maximum_filter1d(rests, 5, mode=mode)
     return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes
+
+
+def _bends(times: Array, is_joined: bool) -> Array:
+    """Weights of three times in a row that add what a straight line between two misses: ⅛ of the second difference."""
+    shares = np.pad(np.diff(times)[:-1] / (times[2:] - times[:-2]), 1)
+    return [0, 1, 0] + (is_joined * shares * (1 - shares))[:, None] * np.column_stack(
+        [1 - shares, -np.ones(times.size), shares]
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,17 @@ class ConservationLaw:
     @property
     def forcing(self) -> list[Expr]:
         return [*self.flux, *self.source, *(item for side in self.sides for item in side.values() if item is not None)]
+
+    @property
+    def coefficients(self) -> list[Expr]:
+        """The terms of the fluxes and the sources that hold a field."""
+        terms = (term for item in (*self.flux, *self.source) for term in sympy.Add.make_args(item))
+        return [term for term in terms if names(term) & set(self.fields)]
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it differs from place to place."""
+        return any(_placed(item, self.evolution) for item in (*self.flux, *self.source))
 
     @property
     def given_rows(self) -> list[list[int]]:
@@ -130,7 +142,9 @@ def _potential(gradient: Sequence[Expr], fields: Sequence[Jet]) -> Expr | None:
 
 def _antiderivative(expression: Expr, u: Expr) -> Expr:
     """Exact for powers of u. Of anything else, ∫₀ᵘ a = ∫₀¹ a(u s²) 2 u s ds by Gauss's rule."""
-    small = sympy.count_ops(expression) < 40
+    # Powers of sums multiply out to very many terms.
+    powers = (abs(item.exp) for item in expression.atoms(sympy.Pow) if item.exp.is_Integer and not item.base.is_Atom)
+    small = sympy.count_ops(expression) * math.prod(powers) < 100
     exact, others = sympy.S.Zero, sympy.S.Zero
     for term in sympy.Add.make_args(sympy.expand(expression) if small else expression):
         factor, power = term.as_coeff_exponent(u)

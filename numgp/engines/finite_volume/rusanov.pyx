@@ -20,8 +20,8 @@ cdef class Rusanov(Transport):
     cdef double[:, ::1] speeds
     cdef double[::1] matrix, work
 
-    def __init__(self, law, partition, inputs):
-        Transport.__init__(self, law, partition, inputs)
+    def __init__(self, law, sources, partition, inputs):
+        Transport.__init__(self, law, sources, partition, inputs)
         self.speeds = np.empty((3, self.stride))
         self.matrix, self.work = np.empty(self.fields * self.fields), np.empty(6 * self.fields)
 

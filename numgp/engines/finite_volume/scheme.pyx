@@ -13,13 +13,14 @@ import numpy as np
 
 from numgp.engines.base import StepFailure
 from numgp.errors import InputError
+from numgp.inputs.formula_survey import rounding
 
 NAME = "SSP Runge–Kutta of order 2 in 3 stages"
 MAX_STEPS = 2_000_000
 
 # A step is as long as this many safe Euler steps.
 cdef double EULER_STEPS = 2
-# A jump of the forcing lies at the very end of a step, so the stages keep inside by this share.
+# Of a step: far above the error of a jump that sampling has found, and far below that of the scheme.
 cdef double SLACK = 1e-9
 # A step that is too long by this share is too long by rounding alone.
 cdef double ROUNDING = 1e-6
@@ -46,7 +47,7 @@ cdef class March:
     cdef double[:, ::1] bounds
     cdef Py_ssize_t[::1] firsts
     cdef Py_ssize_t size, passed, taken, fewest
-    cdef double dt, duration, shortest, longest, last_stop
+    cdef double dt, duration, shortest, longest, last_stop, rounding
 
     def __init__(self, model, partition, inputs, times, stored, dt=None, fewest=1, probed=0):
         start, bounds = model.start(partition, inputs), model.ivp.dynamics.bounds
@@ -58,15 +59,21 @@ cdef class March:
         self.probes = self.probe_values = np.empty((times.size, cells, min(probed, members)))
         self.firsts = members * np.array([*(part.start for part in partition.slices.values()), cells], np.intp)
         self.bounds = np.array([bounds.get(name, (-np.inf, np.inf)) for name in partition.ranges], float)
-        self.stops = np.sort(np.append(times, model.jumps[(model.jumps > times[0]) & (model.jumps < times.max())]))
+        self.stops = np.union1d(times, model.in_time.cuts(inputs))
         self.time, self.duration, self.dt, self.fewest = times[0], times.max() - times[0], dt or 0, fewest
         self.shortest = max(self.duration / MAX_STEPS / 100, 8 * np.spacing(np.abs(times).max()))
+        self.rounding = 2 * rounding(times[0], times.max())
         # Slow waves alone would allow steps that pass over what a source or a boundary value does.
         self.longest = 4 * self.duration / min(max(partition.counts.values()), 1000)
 
     @property
     def is_done(self):
         return self.reached == self.times.shape[0]
+
+    @property
+    def state(self):
+        """The averages at `time`, shape (cells, members)."""
+        return np.array(self.averages).reshape(self.frames.shape[1:])
 
     def speed(self, double width):
         """The speed of a wave that would ask for the present pace on cells of this width."""
@@ -90,7 +97,7 @@ cdef class March:
         """One of as many equal steps as the pace asks for on the way to `stop`. One that meets more is taken again."""
         cdef double left = stop - self.time, pace, count, length, met
         cdef double longest = min(max((stop - self.last_stop) / self.fewest, self.shortest), self.longest)
-        self.flow.rate(&self.averages[0], self.time + SLACK * min(left, self.duration / 1000), &self.rate[0])
+        self.flow.rate(&self.averages[0], self.time + self._slack(min(left, self.duration / 1000)), &self.rate[0])
         pace = self.flow.pace
         while True:
             if not pace * self.shortest < 1:
@@ -109,6 +116,10 @@ cdef class March:
         self.taken, self.longest_step = self.taken + 1, max(self.longest_step, length)
         return 0
 
+    cdef double _slack(self, double length) noexcept nogil:
+        """A jump of the forcing lies at the very end of a step, to rounding, so the stages keep so far inside."""
+        return min(max(SLACK * length, self.rounding), length / 4)
+
     cdef double _stages(self, double length) except? -1 nogil:
         """E(E(E(uⁿ⁻¹))) with Euler half steps E, and the greatest pace on the way, or NaN if anything is undefined."""
         cdef double* stage = &self.stage[0]
@@ -118,12 +129,15 @@ cdef class March:
         self.flow.rate(stage, self.time + length / 2, change)
         middle = self.flow.pace
         _euler(stage, length / 2, change, self.size, stage)
-        self.flow.rate(stage, self.time + (1 - SLACK) * length, change)
+        self.flow.rate(stage, self.time + (length - self._slack(length)), change)
         _euler(stage, length / 2, change, self.size, stage)
         return max(self.flow.pace, middle) if middle == middle and all_finite(stage, self.size) else NAN
 
     cdef void _mix(self) noexcept nogil:
-        """uⁿ = uⁿ⁻¹/3 + 2/3 E(E(E(uⁿ⁻¹))). As a convex mixture of Euler steps, it keeps every bound that they keep."""
+        """uⁿ = uⁿ⁻¹/3 + 2/3 E(E(E(uⁿ⁻¹))). As a convex mixture of Euler steps, it keeps every bound that they keep.
+
+        Any other bound is an obstacle: it takes away what has passed it, and the next step starts from there.
+        """
         cdef double* averages = &self.averages[0]
         cdef const double* stage = &self.stage[0]
         cdef double low, high

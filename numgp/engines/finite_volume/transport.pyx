@@ -10,6 +10,8 @@ from numgp.splines.basis cimport add_scaled
 
 import numpy as np
 
+from numgp.engines.finite_volume.features import cell_rule
+
 # A source is held to steps of a quarter of its own time scale.
 cdef double SOURCE_PACE = 8
 
@@ -18,10 +20,11 @@ cdef class Transport(Flow):
     """A law on one partition. A subclass says which slopes are unsafe, and what passes a face.
 
     `state` holds the averages, and `behind` and `ahead` the values on the two sides of each face. Each has a row for
-    each field, of which the cells take `size` numbers and the faces all `stride`.
+    each field, of which the cells take `size` numbers and the faces all `stride`. `sources` are the features of
+    the source in space.
     """
 
-    def __init__(self, law, partition, inputs):
+    def __init__(self, law, sources, partition, inputs):
         name, axis, programs = law.fields[0], law.coordinate, law.programs
         edges, bounds = partition.axes[name].edges, law.evolution.bounds
         self.fields, self.cells, self.members = len(law.fields), partition.counts[name], len(inputs.nominal)
@@ -32,7 +35,10 @@ cdef class Transport(Flow):
         if self.has_carried:
             self.carried = CellFormulas(programs.carried, law.fields, inputs, axis, edges)
         if self.has_source:
-            self.source = CellFormulas(programs.source, law.fields, inputs, axis, partition.centres(name))
+            cuts, centres = sources.cuts(inputs), (partition.centres(name), np.ones(self.cells), np.arange(self.cells))
+            x, self.node_weights, self.node_cells = cell_rule(edges, cuts) if cuts.size else centres
+            self.source = CellFormulas(programs.source, law.fields, inputs, axis, x)
+            self.at_nodes = np.empty((self.fields * (2 + self.fields), x.size * self.members))
         self.lower = CellFormulas(programs.sides[0], (), inputs, axis, edges[:1])
         self.upper = CellFormulas(programs.sides[1], (), inputs, axis, edges[self.cells :])
         self.lower_rows, self.upper_rows = [np.array(rows, np.intp) for rows in law.given_rows]
@@ -42,11 +48,15 @@ cdef class Transport(Flow):
 
     cdef int rate(self, const double* averages, double time, double* out) except -1 nogil:
         cdef Py_ssize_t members = self.members, size = self.size, field, i
-        cdef double per_width = 1 / self.width
+        cdef double per_width = 1 / self.width, low, high
+        cdef double* state
         cdef double* flux
         self.move_to(time)
         for field in range(self.fields):
-            memcpy(&self.state[field, 0], averages + field * size, size * sizeof(double))
+            # A stage may pass a bound, which the step then restores. What flows and reacts has not passed it.
+            state, low, high = &self.state[field, 0], self.bounds[field, 0], self.bounds[field, 1]
+            for i in range(size):
+                state[i] = min(max(averages[field * size + i], low), high)
             reconstruct(
                 &self.state[field, 0], self.cells, members, self.periodic, &self.ahead[field, 0],
                 &self.behind[field, members],
@@ -72,7 +82,7 @@ cdef class Transport(Flow):
                 self.carried.evaluate(&self.state[0, 0], self.stride, i * members, size, &self.results[0, 0])
                 self._add(per_width if i else -per_width, out)
         if self.has_source:
-            self.source.evaluate(&self.state[0, 0], self.stride, 0, size, &self.results[0, 0])
+            self._average_source()
             self._add(1, out)
             self.pace += self._source_pace()
         return 0
@@ -119,6 +129,27 @@ cdef class Transport(Flow):
         cdef Py_ssize_t field
         for field in range(self.fields):
             add_scaled(out + field * self.size, factor, &self.results[field, 0], self.size)
+
+    cdef void _average_source(self) noexcept nogil:
+        """Put the source and its derivatives into `results`, averaged over the nodes of each cell at its state."""
+        cdef Py_ssize_t members = self.members, count = self.at_nodes.shape[1], row, node
+        if count == self.size:
+            self.source.evaluate(&self.state[0, 0], self.stride, 0, count, &self.results[0, 0])
+            return
+        for row in range(self.fields):
+            for node in range(self.node_cells.shape[0]):
+                memcpy(
+                    &self.at_nodes[row, node * members], &self.state[row, self.node_cells[node] * members],
+                    members * sizeof(double),
+                )
+        self.source.evaluate(&self.at_nodes[0, 0], count, 0, count, &self.at_nodes[self.fields, 0])
+        self.results[:] = 0
+        for row in range(self.results.shape[0]):
+            for node in range(self.node_cells.shape[0]):
+                add_scaled(
+                    &self.results[row, self.node_cells[node] * members], self.node_weights[node],
+                    &self.at_nodes[self.fields + row, node * members], members,
+                )
 
     cdef double _source_pace(self) noexcept nogil:
         """From the source's derivatives, which follow its values. An infinite one, as of √u at 0, sets no scale."""

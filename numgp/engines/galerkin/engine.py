@@ -231,6 +231,12 @@ class LinearJumpEngine(GalerkinEngine):
     def resolve(self, goal: Goal) -> SplineResolution:
         return replace(super().resolve(goal), tolerance=Tolerance(0.1, in_time=0.03))
 
+    def error(self, run: Run) -> Checked:
+        checked = super().error(run)
+        if checked.size > (self.options.rtol or math.inf) and not self.options.dt:
+            raise Inaccurate(checked, run.inputs.span[0])
+        return checked
+
 
 def _work(run: SplineRun) -> float:
     """A step costs about the square of its stages for each spline."""

@@ -16,6 +16,7 @@ from numgp.engines.base import (
     Discontinuity,
     Engine,
     Goal,
+    Inaccurate,
     Options,
     Run,
     StepFailure,
@@ -71,10 +72,14 @@ class KernelEngine(Engine[KernelResolution]):
                 f"The kernel of {scheme.name} cannot hold {others[0]!r}, which has no time derivative. With "
                 "propagate='frozen', take a Runge–Kutta or BDF scheme."
             )
-        if (size := FrozenStep(ivp.dynamics, ivp.inputs.random, self.points, scheme, 1.0).size) > _MOST_DATA:
+        size = sum(self.points.values())
+        if (
+            size > _MOST_DATA
+            or (size := FrozenStep(ivp.dynamics, ivp.inputs.random, self.points, scheme, 1.0).size) > _MOST_DATA
+        ):
             raise InputError(
                 f"propagate='frozen' is dense, and takes {_MOST_DATA} data in a step at most, but all fields, stages "
-                f"and sides have {size}. Take fewer points, or a scheme with fewer stages."
+                f"and sides have {size} or more. Take fewer points, or a scheme with fewer stages."
             )
         self.galerkin = GalerkinEngine(ivp, Options())
         fluxes = (flux.args[0] for item in ivp.dynamics.equations.values() for flux in item.rate.atoms(Diff))
@@ -109,7 +114,10 @@ class KernelEngine(Engine[KernelResolution]):
             rtol = max(size / (2 * _MARGIN), finest)
             reference = self._reference(run.inputs, rtol)
         assert isinstance(reference, Trajectory)
-        return Checked(run, Difference(run.trajectory, reference), size)
+        checked, options = Checked(run, Difference(run.trajectory, reference), size), self.options
+        if options.rtol and size > options.rtol and not (options.dt or options.points):
+            raise Inaccurate(checked, run.inputs.span[0])
+        return checked
 
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, KernelRun)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import numgp as ng
 from benchmarks.roads import STARTS, against_monte_carlo, godunov, noisy_network
+from numgp import progress
 from numgp.engines.finite_volume.roads.diagram import diagram
 from numgp.engines.finite_volume.roads.junctions import JunctionRule
 from numgp.problem.parser import Scope
@@ -221,6 +222,28 @@ def test_a_step_that_is_too_long_is_refused_with_one_that_does():
     dt = float(str(refusal.value).split("Take dt = ")[1].split()[0])
     assert 0.008 < dt <= 0.01
     assert ng.solve(NETWORK, START, t_end=0.2, dt=dt, points=100).times[1] == pytest.approx(dt)
+
+
+@pytest.mark.parametrize("when", ["at the first step", "as the cells are refined", "among the members"])
+def test_an_interrupt_keeps_what_was_solved(when):
+    """A stretch of even traffic stays as it is, until a wave from the end of the road has come."""
+    x, times = np.linspace(0, 1, 10), []
+    start, options, passes = {
+        "at the first step": (0.3, {"points": 50_000}, 0),
+        "as the cells are refined": (0.3, {"rtol": 3e-4}, 2),
+        "among the members": (ng.Data(0.3 + 0 * x, x=x, noise_std=0.01), {"points": 50}, 2),
+    }[when]
+
+    def interrupt(time):
+        times.append(time)
+        if times[:-1].count(1) >= passes:
+            raise KeyboardInterrupt
+
+    with progress.listening(interrupt), pytest.raises(KeyboardInterrupt) as stop:
+        ng.solve(ng.RoadNetwork({"a": 1}, inflow={"a": 0.1}), {"a": start}, t_end=1, progress=False, **options)
+    end = stop.value.solution.box["t"][1]
+    assert end == 1 if passes else 0 < end < 1
+    assert stop.value.solution.predict("a", t=end, x=0.9).mean == pytest.approx(0.3, abs=0.01)
 
 
 def test_pictures_show_the_map_and_each_road_over_its_own_length(loop, tmp_path):

@@ -22,6 +22,7 @@ from numgp.problem.symbols import TIME, Jet
 
 SCOPE = Scope((PLACE, TIME))
 MAX_ARMS = 24
+MAX_ROADS = 10_000
 
 
 class Junction:
@@ -87,6 +88,8 @@ class RoadNetwork:
             raise InputError(
                 f"Expected roads as a mapping from names to lengths, such as {{'a': 1.0}}, but got {roads!r}."
             )
+        if len(roads) > MAX_ROADS:
+            raise InputError(f"A network may have {MAX_ROADS:,} roads at most, but has {len(roads):,}.")
         self.roads = {name: _length(name, length) for name, length in roads.items()}
         self.junctions = tuple(junctions) if isinstance(junctions, Iterable) else (junctions,)
         if not all(isinstance(junction, Junction) for junction in self.junctions):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
+from numgp.engines.finite_volume.features import cell_rule
 from numgp.engines.finite_volume.roads.network import Network
 from numgp.engines.finite_volume.roads.traffic import Traffic
 from numgp.inputs.initial_value_problem import InitialValueProblem
@@ -18,12 +19,13 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
     """The model of a network. Exact inflows, and the end of an earlier solution, must be densities."""
     network, inputs = ivp.dynamics, ivp.inputs
     assert isinstance(network, Network)
-    upstream = {PLACE: np.array(0.0), TIME: np.linspace(*inputs.span, 2049)}
+    ends = sum(len(junction.incoming) for junction in network.junctions)
+    is_closed = not network.inflow and ends == len(network.fields)
+    model = CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), is_closed=is_closed)
+    upstream = {PLACE: np.array(0.0), TIME: cell_rule(np.linspace(*inputs.span, 513), model.in_time.cuts())[0]}
     for road, value in network.inflow.items():
         if not names(value) & inputs.random.keys():
             network.diagram.check_density(inputs.evaluate([value], upstream), f"The inflow of road {road!r}")
     for item in filter(is_curve_of_cells, inputs.random.values()):
         network.diagram.check_density(item.mean, "The end of the earlier solution")
-    ends = sum(len(junction.incoming) for junction in network.junctions)
-    is_closed = not network.inflow and ends == len(network.fields)
-    return CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), is_closed=is_closed)
+    return model
