@@ -15,7 +15,7 @@ from numgp.arrays import Array
 from numgp.collocation.statement import Statement
 from numgp.gp.gaussian_model import OFFSET_STD, default_kernels, train_family
 from numgp.gp.outliers import Forecast, without_outliers
-from numgp.gp.shared import SharedModel, Spectrum, VectorReadings
+from numgp.gp.shared import MOST_PLACES, SharedModel, Spectrum, VectorReadings
 from numgp.kernels import Kernel
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs, lifted, recovered
 from numgp.posterior.projected import Constraints
@@ -24,7 +24,6 @@ from numgp.problem.symbols import Jet
 MAX_PLACES = 2000
 """An eigendecomposition of this size takes seconds."""
 
-_TRAINING = 400  # places: every step of training is an eigendecomposition
 _BETTER = 0.9  # a ratio of squared errors that chance seldom gives
 _CLEAR = 3.0  # a gain in log evidence, at odds of 20 to 1
 
@@ -111,14 +110,14 @@ def _regress_sound(readings: VectorReadings, kernels: Sequence[Kernel]) -> tuple
 
 def _regress(readings: VectorReadings, kernels: Sequence[Kernel]) -> _VectorFit:
     """The fit with the kernel of a family that the evidence prefers."""
-    models = [SharedModel.of(readings.subset(_TRAINING), kernel) for kernel in kernels]
+    models = [SharedModel.of(readings, kernel).for_training() for kernel in kernels]
     chosen, mode = train_family(models, len(readings.box))
     return _condition(readings, models[chosen].kernels_at(mode.theta)[0])
 
 
 def _retrain(readings: VectorReadings, kernel: Kernel) -> _VectorFit:
     """The fit at the mode that is nearest to a trained kernel."""
-    model = SharedModel.of(readings.subset(_TRAINING), kernel)
+    model = SharedModel.of(readings, kernel).for_training()
     return _condition(readings, model.kernels_at(model.train([model.hyperprior.start]).theta)[0])
 
 
@@ -133,7 +132,7 @@ def _condition(readings: VectorReadings, kernel: Kernel) -> _VectorFit:
 
 def _misfits(readings: VectorReadings, kernel: Kernel) -> list[int]:
     """The outputs whose evidence rises clearly if one length scale is longer or shorter."""
-    small = readings.subset(_TRAINING)
+    small = readings.subset(MOST_PLACES)
     steps = np.eye(len(kernel.roles))[np.array(kernel.roles) == "lengthscale"] * 0.5
     thetas = kernel.parameters + np.vstack([np.zeros(len(kernel.roles)), steps, -steps])
     scores = np.array([Spectrum(small, kernel.with_parameters(each)(small.x, small.x)).scores for each in thetas])

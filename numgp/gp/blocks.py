@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,27 +28,21 @@ class BlockModel(GaussianModel):
     Every reading counts once. The blocks see the finest scales, and y₀ the longest.
     """
 
-    parts: tuple[FunctionModel, ...]
+    parts: tuple[GaussianModel, ...]
+    x: Array
 
     @classmethod
-    def of(cls, model: FunctionModel) -> BlockModel:
-        """For a model whose rows are values of the function."""
-        ((orders, x),) = model.functionals.sites.items()
+    def of(cls, model: GaussianModel, x: Array, part: Callable[[Array, Array], GaussianModel]) -> BlockModel:
+        """For readings at the places x (n, d). `part(given, own)` is the model of some rows given others."""
         scattered, rest = np.split(np.random.default_rng(0).permutation(len(x)), [_SCATTERED])
-
-        def part(given: Array, own: Array) -> FunctionModel:
-            rows = np.append(given, own)
-            functionals = replace(model.functionals, sites={orders: x[rows]})
-            noise = Noise(model.noise.known[rows], model.noise.shares[rows])
-            return replace(model, functionals=functionals, values=model.values[rows], noise=noise, given=len(given))
-
-        blocks = _halved(x / np.ptp(model.functionals.box, axis=1), rest)
+        widths = np.ptp(x, axis=0)
+        blocks = _halved(x / np.where(widths > 0, widths, 1), rest)
         parts = (part(scattered[:0], scattered), *(part(scattered, block) for block in blocks))
-        return cls(model.kernels, model.hyperprior, parts)
+        return cls(model.kernels, model.hyperprior, parts, x)
 
     @property
     def rows(self) -> int:
-        return sum(part.rows - part.given for part in self.parts)
+        return len(self.x)
 
     def likelihood(self, theta: Array) -> Any:
         return sum(part.likelihood(theta) for part in self.parts)
@@ -58,14 +53,24 @@ class BlockModel(GaussianModel):
     def scan(self) -> list[Array]:
         some, prior = replace(self, parts=self.parts[:: max(len(self.parts) // _SCANNED, 1)]), self.hyperprior
         prior = prior.starting_at(best_starts(some.likelihoods, prior, prior.period_scan())[0])
-        rungs = np.log2(self.rows) / len(self.parts[0].functionals.box)
+        rungs = np.log2(self.rows) / self.x.shape[1]
         return best_starts(some.likelihoods, prior, prior.scan(rungs), _STARTS)
 
 
 def for_training(model: FunctionModel) -> GaussianModel:
     """The model itself, or in blocks if it has too many rows and they are values of the function."""
     is_plain = model.mix is None and not model.given and len(model.functionals.sites) == 1
-    return BlockModel.of(model) if is_plain and model.rows > MOST_ROWS else model
+    if not is_plain or model.rows <= MOST_ROWS:
+        return model
+    ((orders, x),) = model.functionals.sites.items()
+
+    def part(given: Array, own: Array) -> FunctionModel:
+        rows = np.append(given, own)
+        functionals = replace(model.functionals, sites={orders: x[rows]})
+        noise = Noise(model.noise.known[rows], model.noise.shares[rows])
+        return replace(model, functionals=functionals, values=model.values[rows], noise=noise, given=len(given))
+
+    return BlockModel.of(model, x, part)
 
 
 def _halved(x: Array, rows: Array) -> list[Array]:

@@ -126,7 +126,7 @@ class FunctionModel(DenseModel):
         prior = np.sum((readings.of_trend(self.functionals.box) * self.functionals.trend_std) ** 2, axis=1)
         prior += sum(c * c2 * kernel.diagonal(x, orders, orders2) for orders, c in terms for orders2, c2 in terms)
         noise_variance = noise_std**2 + self.jitter * prior
-        worst = np.argsort(-np.abs(residual) / np.sqrt(noise_variance + 1e-300))[:_JUDGED]
+        worst = np.argsort(np.log(noise_variance + 1e-300) / 2 - np.log(np.abs(residual) + 1e-300))[:_JUDGED]
         white = (whiten(fitted.lower, q if self.mix is None else self.mix @ q) for q in crosses(worst))
         known = prior[worst] - np.concatenate([np.sum(each**2, axis=0) for each in white])
         variance = np.full(len(x), np.median(known))

@@ -45,6 +45,7 @@ _FIELD_TAILS = 4  # degrees of freedom of a field's own error, as in the hyperpr
 _WITNESSES = 3  # Two wild readings often meet by chance.
 _ROUNDS = 3  # of finding suspects. Each unmasks those that the last ones hid.
 _SUSPECT = 2.0  # standard deviations, at which a reading has half its weight in a local polynomial
+_HUGE = 1e100  # A logger may write the largest float, whose square overflows.
 _QUARTILE = 0.6745  # of the standard normal
 
 
@@ -63,7 +64,7 @@ class Forecast:
         leverage = np.divide(variance, noise_variance, out=np.zeros(len(wild)), where=~wild & (noise_variance > 0))
         # Where a reading alone decides the posterior, rounding hides what the others say.
         rest = np.maximum(1 - leverage, 1e-6)
-        return cls(residual / rest, np.maximum(variance, 0) / rest, noise_variance)
+        return cls(np.clip(residual, -_HUGE, _HUGE) / rest, np.maximum(variance, 0) / rest, noise_variance)
 
     @cached_property
     def std(self) -> Array:
@@ -72,7 +73,7 @@ class Forecast:
     @cached_property
     def scores(self) -> Array:
         """The size of the residuals, in standard deviations. It is capped so that squares stay finite."""
-        return np.minimum(np.abs(self.residual), 1e100 * self.std) / self.std
+        return np.minimum(np.abs(self.residual), _HUGE * np.minimum(1e50 * self.std, 1)) / self.std
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,9 @@ class Suspects:
     values: Array
     points: Array
     noise_std: Array | None
+
+    def __post_init__(self) -> None:
+        vars(self)["values"] = np.clip(self.values, -_HUGE, _HUGE)
 
     @cached_property
     def glaring(self) -> Array:
@@ -119,7 +123,10 @@ class Suspects:
         return np.isin(np.arange(len(wild)), rows[order[: np.argmax(totals)]])
 
     def _log_wild(self, forecast: Forecast, wild: Array) -> Array:
-        centre, spread = np.median(self.values), max(self.values[~wild].std(), np.median(forecast.std))
+        centre, spread = (
+            np.median(self.values),
+            max(self.values[~wild].std(), np.median(forecast.std), float(np.median(self._noise))),
+        )
         return np.log(spread / np.pi) - 2 * np.log(np.hypot(spread, self.values - centre))
 
     def _log_sound(self, forecast: Forecast, wild: Array, rows: Array) -> Array:
@@ -132,11 +139,11 @@ class Suspects:
         means = np.cumsum(sound * forecast.scores[around] ** 2, axis=1) / np.maximum(np.cumsum(sound, axis=1), 1)
         excess = means - 2 * np.sqrt(2 / np.arange(1, around.shape[1] + 1))  # over what chance adds to a mean square
         scale = np.sqrt(excess[:, min(2 * self._adjacent, around.shape[1]) - 1 :].max(axis=1, initial=1.0))
-        std = forecast.std[rows]
-        share = forecast.variance[rows] / std**2
+        std = np.maximum(scale * forecast.std[rows], np.broadcast_to(self._noise, wild.shape)[rows])
+        share = forecast.variance[rows] / forecast.std[rows] ** 2
         tails = 1 / (share**2 / _FIELD_TAILS + (1 - share) ** 2 / np.count_nonzero(~wild))  # by Satterthwaite's rule
-        misfit = (tails + 1) / 2 * np.log1p((forecast.scores[rows] / scale) ** 2 / tails)
-        return -misfit - np.log(scale * std * np.sqrt(tails)) - betaln(0.5, tails / 2)
+        misfit = (tails + 1) / 2 * np.log1p((forecast.scores[rows] * forecast.std[rows] / std) ** 2 / tails)
+        return -misfit - np.log(std * np.sqrt(tails)) - betaln(0.5, tails / 2)
 
     @cached_property
     def _is_noisy(self) -> Array:
@@ -147,9 +154,23 @@ class Suspects:
     def _eligible(self) -> Array:
         return self._is_noisy & ~self._hampel[1]
 
-    @property
+    @cached_property
     def _noise(self) -> Array | float:
-        return 0.0 if self.noise_std is None else self.noise_std
+        """The least noise to reckon with. Counts, rounded readings and showers may be mostly equal, and so show none;
+        but it is no surprise if one moves by the step that the others take."""
+        if self.noise_std is not None:
+            return self.noise_std
+        distinct, _, counts = self._distinct
+        if len(self.values) - counts.max() < _WITNESSES:
+            return 0.0
+        if 2 * counts.max() > len(self.values):
+            return float(np.sort(np.abs(distinct - distinct[counts.argmax()]))[len(distinct) // 2])
+        return float(np.diff(distinct).min()) if 2 * len(distinct) <= len(self.values) else 0.0
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array, Array]:
+        """The distinct values, which of them each reading has, and how often each occurs."""
+        return np.unique(self.values, return_inverse=True, return_counts=True)
 
     @property
     def _usual(self) -> float:
@@ -194,7 +215,7 @@ class Suspects:
         residual = values - centres
         stands_out = np.abs(residual) > _GLARING * np.maximum(np.maximum(deviations, _middle(deviations)), floor)
         # A logger may be stuck for longer than the window.
-        distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+        distinct, which, counts = self._distinct
         far = values - _middle(distinct)
         is_stuck = (counts[which] > 1) & (np.abs(far) > _GLARING * _middle(np.abs(distinct - _middle(distinct))))
         is_stuck &= (2 * counts[which] < len(values)) & (len(distinct) >= _FEWEST)

@@ -177,8 +177,8 @@ class RobustTask:
         forecasts = model.forecasts(mode.theta, sets, wild)
         for one, forecast, mask in zip(sets, forecasts, wild, strict=True):
             # Training may have settled where faint, fine detail passes for noise. The residuals then show it.
-            residual = (forecast.residual / one.gain(task.box))[~mask]
-            if len(mode.theta) and has_pattern(residual, one.points[~mask] / np.ptp(task.box, axis=1)):
+            residual, places = (forecast.residual / one.gain(task.box))[~mask], one.points[~mask]
+            if len(mode.theta) and not one.is_exact and has_pattern(residual, places / np.ptp(task.box, axis=1)):
                 starts = model.hyperprior.finer_scan(mode.theta, residual.std(), np.log2(model.rows) / len(task.box))
                 if (finer := for_training(model).train(starts)).score < mode.score:
                     return (task, model, finer), model.forecasts(finer.theta, sets, wild)

@@ -11,10 +11,15 @@ import numpy as np
 from autograd.tracer import getval, isbox
 
 from numgp.arrays import Array
+from numgp.gp.blocks import BlockModel
 from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast, Suspects
+from numgp.gp.training import best_starts
 from numgp.kernels import Kernel
+
+MOST_PLACES = 400
+"""Of one eigendecomposition in training, which takes one at every step."""
 
 # Of the noise's variance to the kernel's: from the jitter of exact data to readings that are all noise.
 _RATIOS = np.exp(np.arange(-27.5, 6, 0.5))
@@ -66,6 +71,17 @@ class SharedModel(GaussianModel):
     @property
     def rows(self) -> int:
         return self.readings.values.size
+
+    def for_training(self) -> GaussianModel:
+        """The model itself, or in blocks if it has many places. Each has its own levels, so they are independent."""
+        if len(self.readings.x) <= MOST_PLACES:
+            return self
+        return BlockModel.of(self, self.readings.x, lambda _, own: replace(self, readings=self.readings.select(own)))
+
+    def scan(self) -> Array:
+        prior = self.hyperprior
+        prior = prior.starting_at(best_starts(self.likelihoods, prior, prior.period_scan())[0])
+        return prior.scan(np.log2(len(self.readings.x)) / len(self.readings.box))
 
     def likelihood(self, theta: Array) -> Any:
         cov = self.kernels_at(theta)[0](self.readings.x, self.readings.x)

@@ -50,7 +50,7 @@ def test_repr_and_files_name_the_outliers(tmp_path):
 
 @given(
     rows=st.sets(st.integers(0, 39), min_size=1, max_size=4),
-    wild=st.sampled_from([-99.9, 9999, -3.4e38, 25]),
+    wild=st.sampled_from([-99.9, 9999, -1.7e308 / 1e7, 25]),
     unit=st.sampled_from([1e-9, 1, 1e7]),
     offset=st.sampled_from([0, 300]),
 )
@@ -124,6 +124,19 @@ def test_noise_that_grows_is_not_wild_and_nor_is_an_exact_reading():
     assert "outliers" not in repr(ng.fit({"y": ng.Data(noisy(x**2, 0.1 * x**2), x=x)}))
     exact = ng.fit({"y": ng.Data(replaced(X, [20], 3), x=X, noise_std=0)})
     assert exact.predict("y", x=X[20]).mean == pytest.approx(3, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: 1.0 * rng.poisson(0.3, 200),
+        lambda rng: rng.normal(20, 0.03, 200).round(1),
+        lambda rng: (rng.random(200) < 0.1) * rng.exponential(2, 200),
+    ],
+)
+def test_counts_rounded_readings_and_showers_are_not_wild_for_being_mostly_equal(draw):
+    values = replaced(draw(np.random.default_rng(0)), [50, 51], -99.9)
+    assert ng.fit({"y": ng.Data(values, t=np.arange(200))}).datasets["y"].outliers == (50, 51)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -94,3 +94,11 @@ def test_a_short_cycle_in_many_hourly_readings_is_no_noise(count, period):
     y = fitted(truth, np.arange(count) / 24, 0.3).predict("y", t=t)
     assert np.std(y.mean - truth(t)) < 0.15 / np.sqrt(period)
     assert np.mean(np.abs(y.mean - truth(t)) < 1.96 * y.std) > 0.9
+
+
+def test_a_heading_that_swings_quickly_is_no_noise():
+    t = np.arange(900.0)
+    angle = 0.4 * np.sin(2 * np.pi * t / 7) + t / 500
+    u, v = np.random.default_rng(0).normal([np.cos(angle), np.sin(angle)], 0.02)
+    solution = ng.fit({"u": ng.Data(u, t=t), "v": ng.Data(v, t=t)}, "u**2 + v**2 = 1")
+    assert solution.noise_std == pytest.approx({"u": 0.02, "v": 0.02}, rel=0.2)
