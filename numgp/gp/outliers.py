@@ -94,10 +94,12 @@ class Suspects:
         if not self._eligible.any():
             return lone
         # Unlike a trained kernel, a local polynomial cannot turn rough to explain a wild reading.
-        weights = 1.0 * ~lone
+        weights, near = 1.0 * ~lone, self.values[self._neighbours[:, : _WINDOW - 1]]
+        # Even without noise, it misses a few hundredths of what the neighbours differ by.
+        floor = np.maximum(self._noise, 0.02 * _middle(np.abs(near - self.values[:, None]))) + 1e-150
         for _ in range(_ROUNDS):
             residual, sizes = self._off_polynomial(np.where(lone, 0.0, self.values - _middle(self.values)), weights)
-            scores = np.where(lone, 0.0, sizes) / np.maximum(self._scale(sizes), self._noise + 1e-150)
+            scores = np.where(lone, 0.0, sizes) / np.maximum(self._scale(sizes), floor)
             if scores.max() < _SUSPECT:
                 return lone
             weights = ~lone / (1 + np.minimum(scores / _SUSPECT, 1e3) ** 4)
@@ -164,7 +166,8 @@ class Suspects:
         if len(self.values) - counts.max() < _WITNESSES:
             return 0.0
         if 2 * counts.max() > len(self.values):
-            return float(np.sort(np.abs(distinct - distinct[counts.argmax()]))[len(distinct) // 2])
+            # The root mean square of exponential steps is twice their median.
+            return 2 * float(np.sort(np.abs(distinct - distinct[counts.argmax()]))[len(distinct) // 2])
         return float(np.diff(distinct).min()) if 2 * len(distinct) <= len(self.values) else 0.0
 
     @cached_property
