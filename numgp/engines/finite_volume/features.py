@@ -13,12 +13,15 @@ from sympy import Expr
 from numgp.arrays import Array, Box
 from numgp.inputs.formula_survey import merged, survey_formulas
 from numgp.inputs.latents import Inputs
+from numgp.problem.program import Program
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Stepwise, names
+from numgp.problem.symbols import Jet, Less, Stepwise, Where, names, solved_for
 from numgp.splines import gauss_rule
 
 # A survey's intervals are about as wide as their feature. Steps of second order hold its mass to 1e-3 on so many parts.
 _PARTS = 8
+# So many even cuts cost less than a survey of each member.
+_EVEN_CUTS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +39,20 @@ class Features:
 
     def cuts(self, members: Inputs | None = None) -> Array:
         """Places inside the axis, between which the formulas are plain for all these members."""
-        seen, (low, high) = self.survey, self.box[self.axis]
-        if members is not None and self._move:
-            seen = merged([self._survey_at(members.at(row)) for row in members.nominal])
-        count = seen.breaks.size - 1
-        parts = np.interp(np.arange(count * _PARTS * (count > 1)) / _PARTS, np.arange(count + 1), seen.breaks)
-        cuts = np.union1d(seen.jumps, parts)
+        cuts, (low, high) = _graded(self.survey), self.box[self.axis]
+        if members is not None:
+            cuts = np.union1d(cuts, self._moved(members))
         return cuts[(cuts > low) & (cuts < high)]
+
+    def _moved(self, members: Inputs) -> Array:
+        """The cuts of features whose place an uncertain scalar sets. A survey of each member is the last resort."""
+        breaks, roots = self.survey.breaks, self._roots
+        has_peaks = breaks.size > 2 and any(not isinstance(call, (Stepwise, Where)) for call in self._uncertain_calls)
+        count = has_peaks * round(_PARTS * np.ptp(breaks) / np.diff(breaks).min())
+        if roots is None or count > _EVEN_CUTS:
+            return _graded(merged([self._survey_at(members.at(row)) for row in members.nominal]))
+        jumps = roots({jet: members.at_points(jet, {self.axis: np.zeros(1)}) for jet in roots.inputs})
+        return np.concatenate([np.linspace(breaks[0], breaks[-1], count + 1), *map(np.ravel, jumps)])
 
     def _survey_at(self, inputs: Inputs) -> Survey:
         varying = [item for item in self.formulas if self._varies(item)]
@@ -52,11 +62,26 @@ class Features:
         return any(self.axis in self.inputs.coordinates(name) for name in names(formula) if name in self.inputs)
 
     @cached_property
-    def _move(self) -> bool:
-        """Whether an uncertain scalar may set the place of a jump or of a narrow feature."""
-        kind = sympy.Function if self.survey.breaks.size > 2 else Stepwise
-        calls = (names(call) for formula in self.formulas for call in formula.atoms(kind))
-        return any(self.axis in held and held & self.inputs.scalars.keys() for held in calls)
+    def _uncertain_calls(self) -> list[Expr]:
+        calls = (call for formula in self.formulas for call in formula.atoms(sympy.Function))
+        return [call for call in calls if self.axis in names(call) and names(call) & self.inputs.scalars.keys()]
+
+    @cached_property
+    def _roots(self) -> Program | None:
+        """The places of the uncertain switches as formulas of the scalars, if each can be solved for its place."""
+        roots = [
+            solved_for(call.args[0] - call.args[1], Jet(self.axis)) if isinstance(call, Less) else None
+            for call in self._uncertain_calls
+            if isinstance(call, Stepwise) and names(call) <= {self.axis, *self.inputs.scalars}
+        ]
+        return None if None in roots else Program(roots)
+
+
+def _graded(survey: Survey) -> Array:
+    """Its jumps, and its intervals in parts, unless the whole axis is the only one."""
+    count = survey.breaks.size - 1
+    shares = np.arange(count * _PARTS * (count > 1)) / _PARTS
+    return np.union1d(survey.jumps, np.interp(shares, np.arange(count + 1), survey.breaks))
 
 
 def cell_rule(edges: Array, cuts: Array) -> tuple[Array, Array, Array]:

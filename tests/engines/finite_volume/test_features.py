@@ -61,10 +61,18 @@ def test_a_dose_shows_at_once_and_not_before():
     assert [total(solution, t) for t in (0.307, 0.3072)] == pytest.approx([0.5, 2.5], rel=1e-6)
 
 
-def test_a_release_at_an_uncertain_place_is_whole_in_every_run():
-    stated = ring(0, c=scipy.stats.uniform(0, 0.5))
-    solution = ng.solve(stated, {"u": "where(abs(x - c) < 5e-5, 1e3, 0)"}, t_end=0.01, points=20, keep=[0.01])
-    assert total(solution, 0.01) == pytest.approx(0.1, rel=1e-6)
+@pytest.mark.parametrize(
+    ("source", "start", "expected"),
+    [
+        (0, "where(c < x < c + 1e-4, 1e3, 0)", 0.1),
+        (0, "where(abs(x - c) < 5e-5, 1e3, 0)", 0.1),
+        ("where(c/50 < t < c/50 + 1e-6, 1e5, 0)", STEP, 0.7),
+    ],
+)
+def test_a_release_at_an_uncertain_place_or_time_is_whole_in_every_run(source, start, expected):
+    stated = ring(source, c=scipy.stats.uniform(0, 0.5))
+    solution = ng.solve(stated, {"u": start}, t_end=0.011, points=20, keep=[0.011])
+    assert total(solution, 0.011) == pytest.approx(expected, rel=1e-6)
 
 
 def test_a_brief_inflow_must_be_a_density_too():
