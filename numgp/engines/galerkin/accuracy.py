@@ -25,6 +25,8 @@ _ATTEMPTS = 5
 # Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher
 # order gains much more than further intervals do, so the limit is lower where the meshes are given.
 _GROSS = {True: 0.03, False: 0.3}
+# The error of an obstacle falls with the root of its stiffness at least, so the check sees most of it.
+_STIFFER = 8
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -123,6 +125,7 @@ class Accuracy:
             repeated(resolution.meshes, replace(log, meshes=meshes)),
             replace(resolution.tolerance, in_time=0.3 * resolution.tolerance.in_time),
             None if self.problem.system.is_linear or run.watched.kept_only or is_given else run.watched,
+            _STIFFER * resolution.stiffness,
         )
         is_mean_only = self.derivative is Derivative.NONE or (is_given and isinstance(resolution.steps, GivenStep))
         return march(self.problem, run.inputs, finer, Derivative.NONE if is_mean_only else Derivative.TEST_DIRECTION)
@@ -148,7 +151,8 @@ def _stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
     power = max(1.0, (formula.memory + formula.dense) / resolution.scheme.order)
     factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
     in_time, in_space = max(tolerance.in_time * factor**power, least), max(tolerance.in_space * factor, least)
-    return replace(resolution, tolerance=replace(tolerance, in_time=in_time, in_space=in_space))
+    tolerance = replace(tolerance, in_time=in_time, in_space=in_space)
+    return replace(resolution, tolerance=tolerance, stiffness=resolution.stiffness / factor)
 
 
 def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> Array:

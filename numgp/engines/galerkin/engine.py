@@ -28,6 +28,7 @@ from numgp.engines.base import (
 from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.breakpoints import find_breakpoints
 from numgp.engines.galerkin.first_weights import check_divergence
+from numgp.engines.galerkin.growth import find_growth
 from numgp.engines.galerkin.march import Derivative, March, march, march_together
 from numgp.engines.galerkin.mesh_control import (
     AdaptiveMeshes,
@@ -66,7 +67,8 @@ class GalerkinEngine(Engine[SplineResolution]):
         system, start, axes = weak_system(ivp.dynamics), ivp.bounded_start, len(ivp.dynamics.space)
         self.scheme = options.scheme or schemes.radau(7 if axes == 1 else 5)
         breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals())
-        self.problem = WeakProblem(system, start, breakpoints)
+        growth = find_growth(system, ivp.inputs, start, breakpoints.in_time)
+        self.problem = WeakProblem(system, start, breakpoints, growth)
         self.intervals = intervals_for(options.points, system, breakpoints.mesh_rules) if options.points else None
         self.is_hyperbolic = self._examine(ivp.inputs)
         self.has_linear_waves = self.is_hyperbolic and system.is_linear

@@ -40,6 +40,14 @@ cdef class ErrorScale:
     def bands(self):
         return [self.blocks[block].band for block in range(self.count)]
 
+    @property
+    def spreads(self):
+        return [self.blocks[block].spread for block in range(self.count)]
+
+    @property
+    def allowed(self):
+        return [self.in_time[block, 0] for block in range(self.count)]
+
     cpdef void record(self, double step) noexcept:
         """Take in an accepted state, a step after the last."""
         cdef BlockScale* scale

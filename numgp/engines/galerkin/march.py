@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from numgp import progress
+from numgp.arrays import Array
 from numgp.engines.active_latents import ActiveLatents
-from numgp.engines.base import StepFailure, Stopped
+from numgp.engines.base import Discontinuity, StepFailure, Stopped
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.first_weights import initial_weights
 from numgp.engines.galerkin.grid.adapter import GridStepper
@@ -24,7 +25,8 @@ from numgp.engines.galerkin.line.assembly import LineForm
 from numgp.engines.galerkin.line.known_jets import KnownJets
 from numgp.engines.galerkin.line.line_stepper import LineStepper
 from numgp.engines.galerkin.line.terms import line_terms
-from numgp.engines.galerkin.mesh_control import RepeatedMeshes
+from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, RepeatedMeshes
+from numgp.engines.galerkin.obstacles import Crossing, check_bounds
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
 from numgp.engines.galerkin.step_control import AdaptiveSteps, FreeSteps, step_control
@@ -63,6 +65,7 @@ def march_together(
     problem: WeakProblem, inputs: Sequence[Inputs], resolution: SplineResolution, derivative: Derivative
 ) -> list[SplineRun | Stopped]:
     """Independent runs, each with its own steps and meshes. Their trials are taken in rounds."""
+    free, problem = problem, problem.held(resolution.stiffness)
     # Overflow is an ordinary way for a trial step to fail, and the step tests its own results.
     with np.errstate(all="ignore"):
         try:
@@ -76,7 +79,16 @@ def march_together(
         except KeyboardInterrupt as interrupt:
             for item in going:
                 item.cause = interrupt
-        return [item.outcome() for item in marches]
+        outcomes = [item.outcome() for item in marches]
+    if again := [number for number, item in enumerate(marches) if isinstance(item.cause, Crossing)]:
+        if isinstance(resolution.meshes, AdaptiveMeshes) and resolution.meshes.is_hyperbolic:
+            raise Stopped(Discontinuity("a wave meets a bound there"), marches[again[0]].time, None)
+        stiffness = max(item.cause.stiffness for item in marches if isinstance(item.cause, Crossing))
+        held = replace(resolution, stiffness=stiffness)
+        repeated = march_together(free, [inputs[number] for number in again], held, derivative)
+        for number, outcome in zip(again, repeated, strict=True):
+            outcomes[number] = outcome
+    return outcomes
 
 
 def stepper_for(system: System, inputs: Inputs) -> Stepper:
@@ -163,6 +175,7 @@ class March:
                 self.problem, self.inputs, self.stepper, self.columns and Columns(np.empty(0, int))
             )
             self.trials.begin(watched, self.time)
+            self.amplify(watched[:, None])
             mesh = self.meshes.for_start(mesh, self.meshes.errors(mesh, self.stepper.errors))
             if mesh is self.stepper.mesh:
                 break
@@ -196,6 +209,7 @@ class March:
                 return mesh
             raise trials.failure
         self.tried = polynomial = trials.polynomial
+        self.amplify(polynomial.values)
         # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
         leeway = max(1.0, (self.settling / (self.end - self.calm_since)) ** 0.5)
         excess, errors = trials.excess, meshes.errors(mesh, self.stepper.errors)
@@ -205,16 +219,27 @@ class March:
         factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
         if excess > leeway and not steps.shorten(factor):
             if self.time - self.calm_since > 10 * polynomial.step:
-                raise StepFailure("the step has shrunk to nothing; the solution may blow up there")
+                suspect = self.problem.growth and self.problem.growth.suspect(self.time)
+                raise StepFailure(suspect or "the step has shrunk to nothing; the solution may blow up there")
             # The start is more sudden than these times can tell. The check of the run will say if that matters.
             excess, factor = leeway, 1.0
         if excess > leeway or finer:
             self.refinements += bool(finer)
             return finer or mesh
+        if self.system.evolution.bounds and not self.system.has_obstacles:
+            check_bounds(self.system, polynomial, leeway * np.array(self.scale.allowed))
         steps.advance(factor)
         self.scale.record(polynomial.step)
         self.accept(trials.history, polynomial, self.end)
         return meshes.next(mesh, errors, leeway)
+
+    def amplify(self, values: Array) -> None:
+        """Count the errors of these values as the equation may yet amplify them."""
+        if growth := self.problem.growth:
+            mesh, rtol = self.stepper.mesh, self.resolution.tolerance.of_step
+            gains = growth.gains(mesh, self.time, values, self.scale.spreads, rtol)
+            if gains.max() > 1:
+                self.trials.amplify(values, gains)
 
     def accept(self, history: History, polynomial: StepPolynomial, end: float) -> None:
         self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.bands)

@@ -9,8 +9,10 @@ from sympy import Expr
 
 from numgp.engines.base import DEFAULT_RTOL, Resolution
 from numgp.engines.galerkin.breakpoints import Breakpoints, find_breakpoints
+from numgp.engines.galerkin.growth import Growth
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.mesh_control import MeshControl
+from numgp.engines.galerkin.obstacles import with_obstacles
 from numgp.engines.galerkin.step_control import StepRule
 from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Inputs
@@ -20,11 +22,16 @@ from numgp.schemes import Scheme
 
 @dataclass(frozen=True)
 class WeakProblem:
-    """A system, its `start` as formulas of the inputs, and what its known functions demand of steps and meshes."""
+    """A system, its `start` as formulas of the inputs, and what its known functions and its growth demand of a run."""
 
     system: System
     start: Mapping[str, Expr]
     breakpoints: Breakpoints
+    growth: Growth | None
+
+    def held(self, stiffness: float) -> WeakProblem:
+        """With its bounds as obstacles, if they have a stiffness."""
+        return replace(self, system=with_obstacles(self.system, stiffness)) if stiffness else self
 
     def at(self, inputs: Inputs) -> WeakProblem:
         """With the breakpoints that these latents give."""
@@ -53,10 +60,11 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class SplineResolution(Resolution):
-    """Newton's method starts from the `guide`, if there is one."""
+    """Newton's method starts from the `guide`, if there is one. Bounds push back with a `stiffness`, unless it is 0."""
 
     scheme: Scheme
     steps: StepRule
     meshes: MeshControl
     tolerance: Tolerance
     guide: SplineTrajectory | None = None
+    stiffness: float = 0.0

@@ -32,4 +32,6 @@ cdef class Stepper:
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 nogil
     cdef int find_moments(self, const double[:, :] state, double[:, ::1] out) except -1 nogil
     cdef int find_norms(self, const double[:, :] columns, double[:, ::1] out) except -1 nogil
-    cdef int find_errors(self, const double[:, :, :] columns, const double[:, ::1] allowed) except -1 nogil
+    cdef int find_errors(
+        self, const double[:, :, :] columns, const double[:, ::1] allowed, const double[::1] gains
+    ) except -1 nogil

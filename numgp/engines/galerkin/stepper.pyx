@@ -56,8 +56,13 @@ cdef class Stepper:
         """The root mean square of each block, or of a stream function's gradient; shape (blocks, columns)."""
         raise NotImplementedError()
 
-    cdef int find_errors(self, const double[:, :, :] columns, const double[:, ::1] allowed) except -1 nogil:
-        """Set `errors`: for each axis and interval, what it misses of the worst column, in units of what is allowed."""
+    cdef int find_errors(
+        self, const double[:, :, :] columns, const double[:, ::1] allowed, const double[::1] gains
+    ) except -1 nogil:
+        """Set `errors`: for each axis and interval, what it misses of the worst column, in units of what is allowed.
+
+        The error of each weight counts by its entry in `gains`, unless that is None.
+        """
         raise NotImplementedError()
 
     def rounding(self):

@@ -17,7 +17,21 @@ from numgp.posterior.trajectory import BlockLayout
 from numgp.problem.evolution import Equation, Evolution
 from numgp.problem.problem import Condition
 from numgp.problem.program import Program
-from numgp.problem.symbols import TIME, Diff, Jet, clip, is_affine, jets, names, partial, solved_for, total_derivative
+from numgp.problem.symbols import (
+    TIME,
+    Diff,
+    Jet,
+    Larger,
+    Magnitude,
+    Stepwise,
+    clip,
+    is_affine,
+    jets,
+    names,
+    partial,
+    solved_for,
+    total_derivative,
+)
 
 STREAM = "(stream)"
 
@@ -89,6 +103,7 @@ class System:
     rate: Expressions
     constraints: Expressions
     floating: tuple[int, ...]
+    has_obstacles: bool = False
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -101,6 +116,13 @@ class System:
     @cached_property
     def is_linear(self) -> bool:
         return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        """Whether the Jacobian can jump with the unknowns, so that an old one may hide a large residual."""
+        rates = (self.evolution.strong(item.rate) for item in self.evolution.equations.values())
+        switches = (item for rate in rates for item in rate.atoms(Stepwise, Larger, Magnitude))
+        return self.has_obstacles or any(names(item) & self.index.keys() for item in switches)
 
     @cached_property
     def has_fixed_operator(self) -> bool:
@@ -295,6 +317,10 @@ class _Builder:
         if index.get(STREAM) in leading:
             leading |= {block for block, unknown in enumerate(self.unknowns) if unknown.uniform}
         region = self.side(self.volume, self.space.index(condition.axis), condition.end)
+        for name, ends in self.evolution.bounds.items():
+            # A side value is held within the bounds, as the start is.
+            if list(rank) == [Jet(name)] and (value := solved_for(residual, Jet(name))) is not None:
+                residual = Jet(name).symbol - clip(value, *ends)
         return WeakTerm(region, residual, leading=frozenset(leading))
 
     @staticmethod

@@ -66,7 +66,7 @@ cdef class Trials:
         self.stepper, self.scale, self.rtol, self.rounding = stepper, scale, rtol, rounding
         self.is_linear, self.is_rigid = is_linear, is_rigid
         self.judges_steps, self.judges_meshes, self.order = judges_steps, judges_meshes, 1
-        self.norms = np.zeros((self.scale.count, 2))
+        self.norms, self.error = np.zeros((self.scale.count, 2)), None
 
     @property
     def excess(self):
@@ -84,7 +84,14 @@ cdef class Trials:
         self.stepper.find_moments(watched, self.scale.moments)
         self.scale.record(0)
         if self.judges_meshes:
-            self.stepper.find_errors(watched[:, None], self.scale.in_space)
+            self.stepper.find_errors(watched[:, None], self.scale.in_space, None)
+
+    def amplify(self, values, const double[::1] gains):
+        """Estimate the errors of the start or the last trial anew, from its values and with a gain for each weight."""
+        if self.judges_steps and self.error is not None:
+            self.stepper.find_norms(np.asarray(self.error) * np.asarray(gains)[:, None], self.norms)
+        if self.judges_meshes:
+            self.stepper.find_errors(values[:, self.memory :, :2], self.scale.in_space, gains)
 
     def completed(self, states, double time, columns):
         """A start (size, 1, columns) after a step of no length."""
@@ -144,7 +151,7 @@ cdef class Trials:
             self.order = _interpolation_error(self.nodes, self.values, self.earlier, self.error)
             self.stepper.find_norms(self.error, self.norms)
         if self.judges_meshes:
-            self.stepper.find_errors(self.values[:, self.memory :, :watched], self.scale.in_space)
+            self.stepper.find_errors(self.values[:, self.memory :, :watched], self.scale.in_space, None)
         return 0
 
     cdef _room(self, columns):

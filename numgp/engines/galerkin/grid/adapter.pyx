@@ -45,8 +45,12 @@ cdef class GridStepper(Stepper):
         np.asarray(out)[:, : columns.shape[1]] = self.space.norms(np.asarray(columns))
         return 0
 
-    cdef int find_errors(self, const double[:, :, :] columns, const double[:, ::1] allowed) except -1 with gil:
-        self.errors = self.space.interval_errors(np.asarray(columns), np.asarray(allowed))
+    cdef int find_errors(
+        self, const double[:, :, :] columns, const double[:, ::1] allowed, const double[::1] gains
+    ) except -1 with gil:
+        # Here a gain is the same throughout a block.
+        factors = 1 if gains is None else np.asarray(gains)[:, None, None]
+        self.errors = self.space.interval_errors(factors * np.asarray(columns), np.asarray(allowed))
         return 0
 
     def rounding(self):

@@ -152,11 +152,12 @@ class GridStep:
     ) -> None:
         """Leave the solution in `sample`, and in `stages` a factorisation that is fit for the tangent."""
         form, self.sample = self.form, sample
+        kinked = form.system.has_kinks
         # Assembling costs so much that Newton's method makes do with one Jacobian for all stages.
-        rough = not form.system.is_linear and not precision.patient
+        rough = not (form.system.is_linear or precision.patient or kinked)
         self._factorise(formula, dt, rough)
         previous, drift, age = np.inf, 0.0, 0
-        for iteration in range(60 if precision.patient else 16 if rough else 10):
+        for iteration in range(60 if precision.patient else 16 if rough else 25 if kinked else 10):
             weights = self.sample.weights
             residual = right - form.mass @ weights + self.mixed(form.rate(self.sample)[:, :, None])[:, :, 0]
             violation = form.violation(self.sample)
@@ -177,7 +178,10 @@ class GridStep:
             )
             size = self._excess(moved, allowed)
             ratio, drift, age = size / previous, drift + size, age + 1
-            if iteration:
+            if kinked:
+                # A small change may only have reached a kink. It counts once a new Jacobian finds much less to do.
+                left = 0.0 if size == 0 else 1.0 if iteration and ratio < 0.1 else np.inf
+            elif iteration:
                 left = ratio / (1 - ratio) if ratio < 0.5 else 1.0
             else:
                 # A first change with an exact Jacobian leaves an error of about its square.
@@ -188,11 +192,11 @@ class GridStep:
                     self._linear = form.linearise(self.sample)
                     self.stages = self.stages.renewed(self._linear)
                 return
-            if ratio > 1 and age == 1:
+            if ratio > 1 and age == 1 and not kinked:
                 if not precision.patient:
                     break
                 self.sample = self.sample.moved_to(weights + change / (2 * ratio))
-            if ratio > (0.5 if rough else 0.25):
+            if kinked or ratio > (0.5 if rough else 0.25):
                 self._factorise(formula, dt, rough)
                 drift, age = 0.0, 0
             previous = size

@@ -9,7 +9,7 @@ from numgp.engines.galerkin.line.newton cimport Newton
 from numgp.engines.galerkin.roughness cimport fill_errors, fill_jumps
 from numgp.engines.galerkin.stepper cimport BAND_SQUARE, MEAN, VARIANCE, Precision, Stepper, Transfer
 from numgp.splines.basis cimport zeros
-from numgp.splines.table cimport SplineTable
+from numgp.splines.table cimport SplineTable, wrapped
 
 import numpy as np
 
@@ -81,19 +81,24 @@ cdef class LineStepper(Stepper):
                 out[block, column] = sqrt(self._mean_square(columns[:, column], block))
         return 0
 
-    cdef int find_errors(self, const double[:, :, :] columns, const double[:, ::1] allowed) except -1 nogil:
+    cdef int find_errors(
+        self, const double[:, :, :] columns, const double[:, ::1] allowed, const double[::1] gains
+    ) except -1 nogil:
         cdef Py_ssize_t blocks = allowed.shape[0], count = columns.shape[1] * columns.shape[2], width = blocks * count
-        cdef Py_ssize_t intervals = self.table.intervals, interval, place
+        cdef Py_ssize_t intervals = self.table.intervals, interval, place, middle
         cdef double* weights = zeros((self.table.size + intervals) * width + intervals)
         cdef double* jumps = weights + self.table.size * width
         cdef double* worst = jumps + intervals * width
-        cdef double unit
+        cdef double unit, gain = 1
         _pack(columns, self.table.size, weights, width)
         fill_jumps(self.table.knots, self.table.degree, self.table.periodic, weights, width, jumps)
         for place in range(width):
             unit = allowed[place // count, place % columns.shape[2]] * self.measured[place // count]
             for interval in range(intervals * (unit > 0)):
-                worst[interval] = max(worst[interval], (jumps[interval * width + place] / unit) ** 2)
+                if gains is not None:
+                    middle = wrapped(self.table.first[interval] + self.table.degree // 2, self.table.size)
+                    gain = gains[place // count * self.table.size + middle]
+                worst[interval] = max(worst[interval], (gain * jumps[interval * width + place] / unit) ** 2)
         fill_errors(self.table.knots, self.table.degree, self.table.periodic, worst, 0, self.interval_errors)
         free(weights)
         return 0

@@ -25,6 +25,7 @@ cdef class Newton:
         terms = form.terms
         self.form, self.table, self.measured, self.block_evolves = form, table, terms.measured, terms.evolves
         self.is_linear, self.is_fixed = terms.system.is_linear, terms.system.has_fixed_operator
+        self.has_kinks = terms.system.has_kinks
         self.blocks, self.mass = self.measured.shape[0], Jacobians(terms, table, 1)
         room = self.blocks * table.room + len(terms.ends)
         self.evolves, self.vector, self.other = np.empty(room, np.uint8), np.zeros(room), np.zeros(room)
@@ -156,7 +157,7 @@ cdef class Newton:
         cdef int iteration, age = 0
         if not (self.is_factorised and self.is_fixed):
             self._factorise()
-        for iteration in range(60 if precision.patient else 10):
+        for iteration in range(60 if precision.patient else 25 if self.has_kinks else 10):
             self._residual()
             self.matrix.solve(self.residual, 0)
             self._move(1)
@@ -165,7 +166,10 @@ cdef class Newton:
                 return 0
             size = self._excess()
             ratio, drift, age = size / previous, drift + size, age + 1
-            if iteration:
+            if self.has_kinks:
+                # A small change may only have reached a kink. It counts once a new Jacobian finds much less to do.
+                left = 0 if size == 0 else 1 if iteration and ratio < 0.1 else INFINITY
+            elif iteration:
                 left = ratio / (1 - ratio) if ratio < 0.5 else 1
             else:
                 # A first change with an exact Jacobian leaves an error of about its square.
@@ -174,12 +178,12 @@ cdef class Newton:
                 if self.values.shape[2] > 1 and drift * precision.relative > precision.tangent:
                     self._factorise()
                 return 0
-            if ratio > 1 and age == 1:
+            if ratio > 1 and age == 1 and not self.has_kinks:
                 if not precision.patient:
                     break
                 self._move(1 / (2 * ratio) - 1)
             # A band matrix is cheap to renew, so any correction of a hundredth of the step already earns a new one.
-            if ratio > 0.25 or size * precision.relative > 0.01:
+            if self.has_kinks or ratio > 0.25 or size * precision.relative > 0.01:
                 self._factorise()
                 drift, age = 0, 0
             previous = size

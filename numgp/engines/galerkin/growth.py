@@ -1,0 +1,195 @@
+"""Errors that the equation amplifies.
+
+Near a level at which the reaction is unstable, a deviation grows, and so does its error. There the error must be small
+beside the deviation itself, and not only beside the field's spread. So each weight's error is counted with a gain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from numgp.arrays import Array
+from numgp.engines.base import StepFailure
+from numgp.engines.galerkin.system import System
+from numgp.inputs.latents import Inputs
+from numgp.posterior.trajectory import Mesh
+from numgp.problem.program import Program
+from numgp.problem.survey import Survey
+from numgp.problem.symbols import TIME, Jet, jets, partial
+
+# Up to e^this, the check of the run sees an amplified error, and a stricter run cures it.
+_HARMLESS = 6.0
+# Below e^-this, doubles soon underflow.
+_MOST = 600.0
+# Deviations down to this share of the spread are held well enough by the plain tolerance.
+_SMALL = 0.1
+# A front feels its tail as far as that falls like exp(-x √(σ/D)). What falls this much faster cannot matter.
+_STEEPER = 1.5
+# The errors of many steps add up, so tails are followed e^this further down than the growth alone asks.
+_MARGIN = 12.0
+# What a few hundred steps leave of a number's last digits.
+_ROUNDING = 1e-13
+_PLACES, _TIMES, _NEWTON_STEPS = 16, 64, 12
+
+
+@dataclass(frozen=True)
+class Growth:
+    """By block: the unstable `levels`, and the `decay` along the axis of the tails that matter.
+
+    An error made at one of the `times` may yet grow by the exponential of what is `remaining`.
+    """
+
+    system: System
+    levels: Mapping[int, Array]
+    decay: Mapping[int, float]
+    times: Array
+    remaining: Array
+
+    def gains(self, mesh: Mesh, time: float, values: Array, spreads: Sequence[float], rtol: float) -> Array:
+        """For each weight of `values` (weights, nodes, columns). On several axes, the least holds for all."""
+        gains, parts = np.ones(len(values)), self.system.blocks.slices(mesh)
+        remaining, ahead = np.interp([time, time + np.diff(self.times).min()], self.times, self.remaining)
+        for block, levels in self.levels.items():
+            own, spread = values[parts[block]], spreads[block]
+            distances = np.maximum(np.abs(own[:, :, :1] - levels).max(axis=1), np.abs(own[:, -1, 1:2]).sum(1)[:, None])
+            # Beside a level other than zero, a deviation has only the digits that the level leaves it.
+            rounding = _ROUNDING * np.abs(levels)
+            is_lost = (distances.max(axis=0) < rounding) & (rounding < spread) & (ahead > remaining)
+            for level in levels[is_lost & (rounding * np.exp(remaining) > spread)]:
+                raise StepFailure(self._lost_digits(block, level))
+            distances += rounding / rtol
+            near = _envelope(mesh[0].sites, distances, self.decay[block]) if len(mesh) == 1 else distances.max(axis=0)
+            gains[parts[block]] = _SMALL * spread / np.maximum(near.min(axis=-1), 1e-300)
+        return np.clip(gains, 1, np.exp(remaining + _MARGIN))
+
+    def suspect(self, time: float) -> str | None:
+        """What has spoilt a run that fails at this time, if rounding beside a level can have."""
+        grown = self.remaining[0] - np.interp(time, self.times, self.remaining)
+        found = [(block, level) for block, levels in self.levels.items() for level in levels[levels != 0]]
+        return self._lost_digits(*found[0]) if found and _ROUNDING * np.exp(grown) > 1 else None
+
+    def _lost_digits(self, block: int, level: float) -> str:
+        name = self.system.unknowns[block].name
+        return (
+            f"the equation amplifies deviations from {name} = {level:.6g} that are below the rounding of that number. "
+            f"Write it for the deviation, {name} - {level:.6g}"
+        )
+
+
+def _envelope(sites: Array, sizes: Array, decay: float) -> Array:
+    """max_j sizes_j exp(-decay |x - x_j|), for each column."""
+    order = sites.argsort(kind="stable")
+    ramp, logarithms = decay * (sites[order, None] - sites[order[0]]), np.log(sizes[order])
+    from_left = np.maximum.accumulate(logarithms + ramp) - ramp
+    from_right = np.maximum.accumulate((logarithms - ramp)[::-1])[::-1] + ramp
+    return np.exp(np.maximum(from_left, from_right))[order.argsort()]
+
+
+def find_growth(system: System, inputs: Inputs, start: Mapping[str, Expr], seen: Survey) -> Growth | None:
+    """None unless the reaction can amplify an error beyond what is harmless. `seen` surveys the equation in time."""
+    reaction = _Reaction(system, inputs, seen)
+    if all(entry == 0 for entry in reaction.slopes.expressions):
+        return None
+    starts = np.nan_to_num(inputs.evaluate([start[name] for name in reaction.fields], reaction.at_start)[..., 0].T)
+    extinct = np.unique(np.vstack([0 * starts, *(starts * (1 - unit) for unit in np.eye(starts.shape[1]))]), axis=0)
+    spans = np.diff(reaction.times)
+    if _remaining(reaction.rates(np.vstack([starts, extinct])) * spans).max() <= _HARMLESS / 2:
+        return None
+    rests = reaction.rests(starts)
+    states = np.vstack([extinct, rests])
+    rates = reaction.rates(states)
+    is_unstable = _remaining(rates * spans).max(axis=1) > _HARMLESS
+    is_level = np.vstack([extinct == 0, np.ones(rests.shape, bool)]) & is_unstable[:, None]
+    if not is_level.any():
+        return None
+    fastest = rates[is_unstable].max(axis=0)
+    decays = _STEEPER * reaction.wave_numbers(np.vstack([starts, states]), fastest.max())
+    blocks = {system.index[name]: row for row, name in enumerate(reaction.fields) if is_level[:, row].any()}
+    return Growth(
+        system,
+        {block: np.unique(states[is_level[:, row], row]) for block, row in blocks.items()},
+        {block: decays[row] for block, row in blocks.items()},
+        reaction.times,
+        np.minimum(_remaining(fastest * spans), _MOST),
+    )
+
+
+def _remaining(increments: Array) -> Array:
+    """For each time, the most that ∫ σ reaches from there, given its increments along the last axis."""
+    integrals = np.cumsum(np.concatenate([0 * increments[..., :1], increments], axis=-1), axis=-1)
+    return np.maximum.accumulate(integrals[..., ::-1], axis=-1)[..., ::-1] - integrals
+
+
+class _Reaction:
+    """The rates of the evolving fields in a uniform state. Each row of states is tried at many places and times."""
+
+    def __init__(self, system: System, inputs: Inputs, seen: Survey) -> None:
+        evolution, self.inputs = system.evolution, inputs
+        masses = {name: partial(item.stored, Jet(name)) for name, item in evolution.equations.items()}
+        self.fields = [name for name, mass in masses.items() if mass != 0 and name in system.index]
+        self.whole = [evolution.strong(evolution.equations[name].rate) / masses[name] for name in self.fields]
+        held = {jet for rate in self.whole for jet in jets(rate) if jet.name not in inputs}
+        self.uniform = {jet.symbol: sympy.S.Zero for jet in held if jet.by or jet.name not in self.fields}
+        self.values = Program(rate.xreplace(self.uniform) for rate in self.whole)
+        self.slopes = Program(partial(rate, Jet(name)) for rate in self.values.expressions for name in self.fields)
+
+        marks = np.union1d(seen.breaks, seen.jumps)
+        self.times = np.union1d(np.linspace(*inputs.span, _TIMES + 1), marks[:: 1 + marks.size // 1000])
+        shares = np.outer(np.sqrt([1.25, 2, 3]) + 0.5, np.arange(_PLACES) + 0.5) % 1
+        sides = zip(evolution.domain.items(), shares, strict=False)
+        places = {name: low + (high - low) * own[:, None] for (name, (low, high)), own in sides}
+        self.at_start = {**places, TIME: self.times[:1]}
+        self.points = {**places, TIME: (self.times[1:] + self.times[:-1]) / 2}
+
+    def evaluate(self, program: Program, states: Array, inputs: Inputs) -> Array:
+        """Shape (states, places, times, outputs), with 1 for an axis along which nothing varies."""
+        known: dict[Jet, Any] = {Jet(name): states[:, row, None, None] for row, name in enumerate(self.fields)}
+        for jet in set(program.inputs) - known.keys():
+            points = {name: self.points[name] for name in inputs.coordinates(jet.name)}
+            known[jet] = inputs.at_points(jet, points or {TIME: self.times[:1]})
+        _, *results = np.broadcast_arrays(states[:, :1, None], *program(known))
+        return np.nan_to_num(np.stack(results, axis=-1), posinf=0, neginf=0)
+
+    def jacobians(self, states: Array, inputs: Inputs) -> Array:
+        slopes = self.evaluate(self.slopes, states, inputs)
+        return slopes.reshape(*slopes.shape[:3], *[len(self.fields)] * 2)
+
+    def rates(self, states: Array) -> Array:
+        """σ (states, times): the fastest growth at any place, also with the uncertain scalars in their tails."""
+        inputs, rates = self.inputs, np.full((len(states), self.times.size - 1), -np.inf)
+        shift = 2 * inputs.scalar_directions.sum(axis=0)
+        for item in [inputs, *(inputs.at(inputs.nominal + sign * shift) for sign in (-1, 1) if shift.any())]:
+            jacobians = self.jacobians(states, item)
+            # Equal matrices are common, and eigenvalues are dear.
+            distinct, inverse = np.unique(jacobians.reshape(-1, len(self.fields) ** 2), axis=0, return_inverse=True)
+            largest = np.linalg.eigvals(distinct.reshape(-1, *jacobians.shape[3:])).real.max(axis=1)
+            rates = np.maximum(rates, largest[inverse].reshape(jacobians.shape[:3]).max(axis=1))
+        return rates
+
+    def rests(self, states: Array) -> Array:
+        """The equilibria at one place and the last time that Newton's method reaches from these states."""
+        for _ in range(_NEWTON_STEPS):
+            values = self.evaluate(self.values, states, self.inputs)[:, 0, -1, :, None]
+            change = (np.linalg.pinv(self.jacobians(states, self.inputs)[:, 0, -1]) @ values)[..., 0]
+            states = states - change
+        sizes = np.abs(states).max(axis=1)
+        settled = states[(np.abs(change).max(axis=1) <= 1e-12 * sizes) & np.isfinite(sizes)]
+        return settled[np.unique(settled.astype(np.float32), axis=0, return_index=True)[1]]
+
+    def wave_numbers(self, states: Array, rate: float) -> Array:
+        """For each field, (σ/|a|)^(1/k) from its highest derivative a ∂ᵏu. One with none follows the steepest other."""
+        numbers, (low, high) = np.zeros(len(self.fields)), next(iter(self.inputs.box.values()))
+        for row, (name, whole) in enumerate(zip(self.fields, self.whole, strict=True)):
+            jet = max(jets(whole), key=lambda jet: (jet.name == name) * len(jet.by), default=Jet(name))
+            if jet.name == name and jet.by:
+                factor = self.evaluate(Program([partial(whole, jet).xreplace(self.uniform)]), states, self.inputs)
+                numbers[row] = (rate / np.abs(factor).max()) ** (1 / len(jet.by))
+        # No mesh holds a tail that is steeper than this over any length.
+        steepest = 1e3 / (high - low)
+        return np.minimum(np.where(numbers > 0, numbers, numbers.max() or steepest), steepest)
