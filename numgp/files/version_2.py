@@ -40,7 +40,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "ensemble": (Ensemble, "batches inputs extras bounds error discrepancies"),
     "latent window": (LatentWindow, "ids link shift root"),
     "discrepancy": (Discrepancy, "block mesh clock seen unseen amplitudes mean root"),
-    "difference": (Difference, "run reference scales"),
+    "difference": (Difference, "run reference shifts"),
     "displacement": (Displacement, "partition bounds times lag shifts levels is_closed"),
     "ripple": (Ripple, "partition bounds times lag values extremes"),
     "spline trajectory": (SplineTrajectory, "blocks polynomials ends kept_only"),

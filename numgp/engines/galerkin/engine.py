@@ -95,7 +95,11 @@ class GalerkinEngine(Engine[SplineResolution]):
     def error(self, run: Run) -> Checked:
         assert isinstance(run, SplineRun)
         pair, options = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run), self.options
-        if run.inputs.count or options.scheme or options.dt or self.intervals:
+        if options.dt or self.intervals:
+            checked = pair.checked()
+            assert checked.error is not None
+            return replace(checked, error=checked.error.with_shifts(run.inputs.box, self.ivp.dynamics.periodic))
+        if run.inputs.count or options.scheme:
             return pair.checked()
         # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
         return Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
