@@ -78,13 +78,14 @@ class Difference(DiscretisationError):
         )
         if not (squares := squares[squares[:, 0] > 0]).size:
             return self
-        # Along an axis on which d hardly varies, no shift within the box can do its part.
-        effects = np.mean(squares[:, 1:] / squares[:, :1], axis=0)
-        factors = 1 / np.sqrt(np.maximum(effects, 1) * max(np.minimum(effects, 1).sum(), 1))
-        pairs = zip(whole.shifts.items(), factors, strict=True)
-        return replace(
-            self, shifts={name: (*box[name], *(factor * np.array(w[2:])).tolist()) for (name, w), factor in pairs}
-        )
+        effects = dict(zip(box, np.mean(squares[:, 1:] / squares[:, :1], axis=0), strict=True))
+        # Along an axis on which d hardly varies, no shift within the box can do its part. Time does what is left.
+        in_space = sum(min(effect, 1) for name, effect in effects.items() if name != TIME)
+        shifts = {}
+        for name, (low, high, *shape) in whole.shifts.items():
+            if (share := 1 - in_space if name == TIME else 1 / max(in_space, 1)) > 0:
+                shifts[name] = (low, high, *(np.sqrt(share / max(effects[name], 1)) * np.array(shape)).tolist())
+        return replace(self, shifts=shifts)
 
     def _shifted(self, form: Form, points: Points, axis: str) -> Form:
         """The form of w ∂d by Leibniz's rule, on the blocks, so that a flow stays free of divergence."""

@@ -122,10 +122,13 @@ def test_near_a_tipping_point_an_ensemble_takes_over():
         (cases.BURGERS, {"points": 25}),
     ],
 )
-def test_the_band_of_a_given_step_or_number_of_points_is_its_true_error(case, options):
+def test_the_band_of_a_given_step_or_number_of_points_holds_its_share_of_the_truth(case, options):
     solution, x = case.solve(**options), np.linspace(*case.problem.domain["x"], 402)[1:-1]
     found, truth = solution.predict("u", t=case.t_end, x=x), case.exact["u"](x, case.t_end)
-    assert relative_error(found.std, np.abs(found.mean - truth)) < 0.4
+    scores = np.abs(found.mean - truth) / found.std
+    assert 0.25 < np.mean(scores < 0.6745) < 0.75
+    assert np.mean(scores < 1.96) > 0.95
+    assert np.linalg.norm(found.std) < 2 * np.linalg.norm(found.mean - truth)
 
 
 def test_few_data_give_intervals_that_hold():

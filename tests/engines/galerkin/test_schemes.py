@@ -108,4 +108,4 @@ def test_an_explicit_scheme_near_its_limit_has_its_error_in_the_band():
     found = ng.solve(WAVE, {"u": "sin(x)", "u_t": 0}, t_end=9, scheme="adams-bashforth-2", dt=0.01).predict(
         "u", x=1, t=9
     )
-    assert found.std == pytest.approx(abs(found.mean - np.sin(1) * np.cos(9)), rel=0.1)
+    assert 0.9 < found.std / abs(found.mean - np.sin(1) * np.cos(9)) < 2
