@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Float
 
 from numgp.arrays import Box
 from numgp.inputs.latents import Inputs
@@ -22,7 +22,8 @@ def survey_formulas(formulas: Iterable[Expr], inputs: Inputs, box: Box) -> dict[
     found = {name: [Survey(np.empty(0), np.array(ends, float))] for name, ends in box.items()}
     scalars = {name: item.value(inputs.weights[name]).item() for name, item in inputs.scalars.items()}
     for formula in formulas:
-        for name, seen in read_formula(formula, box, scalars).items():
+        fields = {jet.symbol: Float(np.euler_gamma) for jet in jets(formula) if jet.name not in inputs}
+        for name, seen in read_formula(formula.xreplace(fields), box, scalars).items():
             found[name].append(seen)
         if any(name in inputs and name not in box and name not in scalars for name in names(formula)):
             used = {axis for name in names(formula) if name in inputs for axis in inputs.coordinates(name)}

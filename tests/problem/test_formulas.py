@@ -48,6 +48,7 @@ def test_a_formula_does_not_overflow_where_its_value_is_moderate(source, options
         ("exp(-((x - 0.2 - t)/1e-3)**2)*1e3/sqrt(pi)*(t < 0.5)", {}, 0.5),
         ("sin(pi*t)**1000", {"t_end": 20}, 20 * scipy.special.beta(500.5, 0.5) / np.pi),
         ("f*max(0, 1 - abs(t - 0.3)/1e-7)*1e7", {"params": {"f": lambda x: 2 * x}}, 1),
+        ("exp(log(u) - ((t - 0.5)/1e-6)**2)*1e6/sqrt(pi)", {"start": 1}, np.e),
         ("0", {"start": "where(0.3 < x < 0.3001, 1e4, 0)"}, 1),
         ("0", {"sides": {"x-": "u_x = -where(0.5 < t < 0.500001, 1e6, 0)", "x+": "u_x = 0"}}, 1),
     ],

@@ -49,8 +49,11 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
         term.integrand for part in (system.stored, system.rate) for term in part.items if set(term.region) == {None}
     ]
     coefficients = set(_known_parts(volume, system))
-    on_sides = set(_known_parts(system.integrands, system)) - coefficients
-    inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, on_sides))
+    others = set(_known_parts(system.integrands, system)) - coefficients
+    calls = {call for item in system.integrands for call in item.atoms(Function)}
+    # Where a field shares a function with a coordinate, an arbitrary value of it shows how narrow that function is.
+    others |= {call for call in calls if names(call) & system.index.keys() and names(call) & inputs.box.keys()}
+    inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules = []
     for name in space:
@@ -71,7 +74,7 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
         )
     surveys = [item for found in (inside, beside, at_start) for item in found.values()]
     has_features = any(item.jumps.size or item.breaks.size > fewest for item in surveys)
-    calls = {call for part in (*coefficients, *on_sides, *initial.values()) for call in part.atoms(Function)}
+    calls |= {call for item in initial.values() for call in item.atoms(Function)}
     is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in calls)
     in_time = merged([inside[TIME], beside[TIME]])
     return Breakpoints(tuple(mesh_rules), tuple(at_start[name] for name in space), in_time, has_features and is_placed)

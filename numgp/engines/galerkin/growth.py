@@ -35,13 +35,16 @@ _STEEPER = 1.5
 _MARGIN = 12.0
 # What a few hundred steps leave of a number's last digits.
 _ROUNDING = 1e-13
-_PLACES, _TIMES, _NEWTON_STEPS = 16, 64, 12
+# In inverse lengths of the axis. No mesh holds a steeper tail or a shorter wave over any distance.
+_STEEPEST = 1e3
+_PLACES, _TIMES, _WAVES, _NEWTON_STEPS = 16, 64, 24, 12
 
 
 @dataclass(frozen=True)
 class Growth:
     """By block: the unstable `levels`, and the `decay` along the axis of the tails that matter.
 
+    A block that is at rest at every level has none listed, and deviates from its mean.
     An error made at one of the `times` may yet grow by the exponential of what is `remaining`.
     """
 
@@ -57,6 +60,7 @@ class Growth:
         remaining, ahead = np.interp([time, time + np.diff(self.times).min()], self.times, self.remaining)
         for block, levels in self.levels.items():
             own, spread = values[parts[block]], spreads[block]
+            levels = levels if levels.size else own[:, -1, :1].mean(axis=0)
             distances = np.maximum(np.abs(own[:, :, :1] - levels).max(axis=1), np.abs(own[:, -1, 1:2]).sum(1)[:, None])
             # Beside a level other than zero, a deviation has only the digits that the level leaves it.
             rounding = _ROUNDING * np.abs(levels)
@@ -111,9 +115,10 @@ def find_growth(system: System, inputs: Inputs, start: Mapping[str, Expr], seen:
     fastest = rates[is_unstable].max(axis=0)
     decays = _STEEPER * reaction.wave_numbers(np.vstack([starts, states]), fastest.max())
     blocks = {system.index[name]: row for row, name in enumerate(reaction.fields) if is_level[:, row].any()}
+    has_reaction = [rate != 0 for rate in reaction.values.expressions]
     return Growth(
         system,
-        {block: np.unique(states[is_level[:, row], row]) for block, row in blocks.items()},
+        {block: np.unique(states[is_level[:, row] & has_reaction[row], row]) for block, row in blocks.items()},
         {block: decays[row] for block, row in blocks.items()},
         reaction.times,
         np.minimum(_remaining(fastest * spans), _MOST),
@@ -137,7 +142,16 @@ class _Reaction:
         held = {jet for rate in self.whole for jet in jets(rate) if jet.name not in inputs}
         self.uniform = {jet.symbol: sympy.S.Zero for jet in held if jet.by or jet.name not in self.fields}
         self.values = Program(rate.xreplace(self.uniform) for rate in self.whole)
-        self.slopes = Program(partial(rate, Jet(name)) for rate in self.values.expressions for name in self.fields)
+        # One field of second order at most grows fastest where it is uniform. Others may do so in waves.
+        has_waves, axis = len(self.fields) > 1 or evolution.order > 2, evolution.space[0]
+        self.orders = np.arange(1 + has_waves * evolution.order)
+        self.waves = np.append(0, np.geomspace(1, _STEEPEST, _WAVES * has_waves)) / np.ptp(evolution.domain[axis])
+        self.slopes = Program(
+            partial(rate, Jet(name, (axis,) * order)).xreplace(self.uniform)
+            for order in self.orders.tolist()
+            for rate in (self.whole if order else self.values.expressions)
+            for name in self.fields
+        )
 
         marks = np.union1d(seen.breaks, seen.jumps)
         self.times = np.union1d(np.linspace(*inputs.span, _TIMES + 1), marks[:: 1 + marks.size // 1000])
@@ -157,18 +171,22 @@ class _Reaction:
         return np.nan_to_num(np.stack(results, axis=-1), posinf=0, neginf=0)
 
     def jacobians(self, states: Array, inputs: Inputs) -> Array:
+        """By each derivative along the first axis: shape (states, places, times, orders, fields, fields)."""
         slopes = self.evaluate(self.slopes, states, inputs)
-        return slopes.reshape(*slopes.shape[:3], *[len(self.fields)] * 2)
+        return slopes.reshape(*slopes.shape[:3], -1, *[len(self.fields)] * 2)
 
     def rates(self, states: Array) -> Array:
-        """σ (states, times): the fastest growth at any place, also with the uncertain scalars in their tails."""
+        """σ (states, times): the fastest growth of any wave at any place, with scalars in their tails too."""
         inputs, rates = self.inputs, np.full((len(states), self.times.size - 1), -np.inf)
         shift = 2 * inputs.scalar_directions.sum(axis=0)
         for item in [inputs, *(inputs.at(inputs.nominal + sign * shift) for sign in (-1, 1) if shift.any())]:
             jacobians = self.jacobians(states, item)
             # Equal matrices are common, and eigenvalues are dear.
-            distinct, inverse = np.unique(jacobians.reshape(-1, len(self.fields) ** 2), axis=0, return_inverse=True)
-            largest = np.linalg.eigvals(distinct.reshape(-1, *jacobians.shape[3:])).real.max(axis=1)
+            flat = jacobians.reshape(np.prod(jacobians.shape[:3]), -1)
+            distinct, inverse = np.unique(flat, axis=0, return_inverse=True)
+            powers = (1j * self.waves[:, None]) ** self.orders
+            symbols = np.einsum("ko,noij->nkij", powers, distinct.reshape(-1, *jacobians.shape[3:]))
+            largest = np.linalg.eigvals(symbols).real.max(axis=(1, 2))
             rates = np.maximum(rates, largest[inverse].reshape(jacobians.shape[:3]).max(axis=1))
         return rates
 
@@ -176,7 +194,7 @@ class _Reaction:
         """The equilibria at one place and the last time that Newton's method reaches from these states."""
         for _ in range(_NEWTON_STEPS):
             values = self.evaluate(self.values, states, self.inputs)[:, 0, -1, :, None]
-            change = (np.linalg.pinv(self.jacobians(states, self.inputs)[:, 0, -1]) @ values)[..., 0]
+            change = (np.linalg.pinv(self.jacobians(states, self.inputs)[:, 0, -1, 0]) @ values)[..., 0]
             states = states - change
         sizes = np.abs(states).max(axis=1)
         settled = states[(np.abs(change).max(axis=1) <= 1e-12 * sizes) & np.isfinite(sizes)]
@@ -190,6 +208,5 @@ class _Reaction:
             if jet.name == name and jet.by:
                 factor = self.evaluate(Program([partial(whole, jet).xreplace(self.uniform)]), states, self.inputs)
                 numbers[row] = (rate / np.abs(factor).max()) ** (1 / len(jet.by))
-        # No mesh holds a tail that is steeper than this over any length.
-        steepest = 1e3 / (high - low)
+        steepest = _STEEPEST / (high - low)
         return np.minimum(np.where(numbers > 0, numbers, numbers.max() or steepest), steepest)

@@ -29,6 +29,12 @@ def test_so_it_does_on_two_axes():
     assert u.mean == pytest.approx(np.exp(-0.004 * np.pi**2), rel=3e-4)
 
 
+@pytest.mark.parametrize("level", [0, 3])
+def test_so_does_a_wave_that_derivatives_damp_and_then_drive(level):
+    solution = solved("u_t = -u_xxxx - where(t < 16, 0, 2)*u_xx", {"u": f"{level} + cos(x)"}, 32, "periodic", 2 * np.pi)
+    assert solution.predict("u", x=0, t=32).mean == pytest.approx(level + 1, abs=1e-3)
+
+
 def test_a_culled_population_stays_positive_and_recovers():
     solution = solved("u_t = 0.01*u_xx + u*(1 - u) - where(t < 10, 3, 0)*u", {"u": 1}, 100)
     t, least = np.array([10, 20, 30, 100]), 2 / (3 * np.exp(20) - 1)

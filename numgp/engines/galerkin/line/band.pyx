@@ -226,7 +226,9 @@ cdef class StageMatrix:
                 entries = self._entry(row * size + spline, column * size + other)
                 for stage in range(stages):
                     if evolves:
-                        add_scaled(entries, -balance * slopes[stage * next_stage + offset], tableau + stage * stages, stages)
+                        add_scaled(
+                            entries, -balance * slopes[stage * next_stage + offset], tableau + stage * stages, stages
+                        )
                         entries[stage] += balance * masses[offset]
                     else:
                         entries[stage] -= balance * slopes[stage * next_stage + offset]
