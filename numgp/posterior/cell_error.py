@@ -55,7 +55,7 @@ class CellError(DiscretisationError):
 
 @dataclass(frozen=True, eq=False)
 class Displacement(CellError):
-    """The truth is u(x + z₁ s) + z₂ σ, with two standard normal variables z.
+    """The truth at x is u + z₂ σ at x + z₁ s, with two standard normal variables z.
 
     The `shifts` s, in cells, and the `levels` σ have the shape (times, cells). A system that `is_closed` can neither
     gain nor lose, so there each draw is brought back to its integral.

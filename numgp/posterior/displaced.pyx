@@ -15,7 +15,7 @@ def displaced(
     const double[:, :] scores,
     bint periodic,
 ):
-    """u(x + z₁ s) + z₂ σ for averages u (cells, members), `shifts` s, `levels` σ and `scores` z (members, 2).
+    """u + z₂ σ at x + z₁ s, for averages u (cells, members), `shifts` s, `levels` σ and `scores` z (members, 2).
 
     No place overtakes its neighbour, so a field that falls is drawn as one that falls.
     """
@@ -29,7 +29,7 @@ def displaced(
     with nogil:
         for i in range(members):
             for cell in range(cells):
-                own[cell] = averages[cell, i]
+                own[cell] = averages[cell, i] + scores[i, 1] * levels[cell]
             room = cells
             # Against the direction of the shift; on a ring twice, to carry the order across the seam.
             for turn in range(cells * (1 + periodic)):
@@ -37,7 +37,7 @@ def displaced(
                 cell = cells - 1 - cell if scores[i, 0] > 0 else cell
                 shift = min(max(_past_foot(&own[0], cells, cell, scores[i, 0] * shifts[cell], periodic), -room), room)
                 room = fabs(shift) + 1
-                out[cell, i] = _at(&own[0], cells, cell + shift, periodic) + scores[i, 1] * levels[cell]
+                out[cell, i] = _at(&own[0], cells, cell + shift, periodic)
     return result
 
 
