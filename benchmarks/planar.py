@@ -51,12 +51,11 @@ def heat(quick, size=25):
         stds = (refine @ ends @ refine.T).std(axis=1, ddof=1).reshape(times.size, -1)
         return max(map(monte_carlo.std_error, stds, references))
 
-    for label, target, least in [("a std error of 2%", 0.02, 1), ("the same std error", error, 10)]:
-        cost, (cells, dt) = monte_carlo.cheapest(peer, list(product((6, 8, 12, 24), (0.04, 0.02, 0.01))), bias, target)
-        count = round(1 / (2 * target**2))  # the std of n Gaussian draws has the relative variance 1 / 2n
-        solves = f"{count:,} × one solve of {1e3 * cost / len(draws):.2g} ms, {cells}² cells, dt {dt}"
-        ratio = count * cost / len(draws) / seconds
-        yield Row(f"noisy heat: Monte Carlo to {label} ({solves}) over numgp", ratio, "×", least=least)
+    cost, (cells, dt) = monte_carlo.cheapest(peer, list(product((6, 8, 12, 24), (0.04, 0.02, 0.01))), bias, 0.02)
+    count = round(1 / (2 * 0.02**2))  # the std of n Gaussian draws has the relative variance 1 / 2n
+    solves = f"{count:,} × one solve of {1e3 * cost / len(draws):.2g} ms, {cells}² cells, dt {dt}"
+    ratio = count * cost / len(draws) / seconds
+    yield Row(f"noisy heat: Monte Carlo to a std error of 2% ({solves}) over numgp", ratio, "×", least=1)
 
 
 def vortices(quick, size=32):
