@@ -35,6 +35,8 @@ def survey_formulas(formulas: Iterable[Expr], inputs: Inputs, box: Box) -> dict[
 
 def merged(surveys: Sequence[Survey]) -> Survey:
     """All their jumps and breaks. Those that only rounding tells apart count as one."""
+    if not any(item.jumps.size or item.breaks.size > 2 for item in surveys):
+        return surveys[0]
     jumps = np.unique(np.concatenate([item.jumps for item in surveys]))
     breaks = np.unique(np.concatenate([item.breaks for item in surveys]))
     near = rounding(breaks[0], breaks[-1])

@@ -22,6 +22,7 @@ from numgp.problem.symbols import (
     TIME,
     Diff,
     Jet,
+    calls,
     expand_derivatives,
     is_affine,
     jets,
@@ -257,7 +258,7 @@ def _spatial_fluxes(relation: Relation, problem: Problem) -> Expr:
         expanded = expand_derivatives(whole, problem.scope.arguments)
         return expanded if coordinate.name == TIME or any(TIME in jet.by for jet in jets(expanded)) else whole
 
-    return relation.typed.replace(Diff, settle)
+    return relation.typed.replace(Diff, settle) if calls(relation.typed, Diff) else relation.typed
 
 
 def _first_order(expression: Expr, velocities: Mapping[str, str]) -> Expr:
@@ -280,7 +281,7 @@ def _separate(
     masses, rests = {}, {}
     for name, (text, residual) in residuals.items():
         rates = [jet for jet in jets(residual) if jet.name in unknowns and TIME in jet.by]
-        fluxes = {flux: Jet(f"({index})").symbol for index, flux in enumerate(residual.atoms(Diff))}
+        fluxes = {flux: Jet(f"({index})").symbol for index, flux in enumerate(calls(residual, Diff))}
         hidden = residual.xreplace(fluxes)
         if not is_affine(hidden, rates):
             raise InputError(f"Expected {text!r} to be linear in its highest time derivative. Solve it for that.")

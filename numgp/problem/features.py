@@ -21,7 +21,7 @@ from numgp.problem.intervals import Interval, enclosure
 from numgp.problem.overflow import without_overflow
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Jet, Stepwise, Where, names
+from numgp.problem.symbols import Jet, Stepwise, Where, calls, names
 
 MAX_JUMPS = 100_000
 MAX_SAMPLES = 3_000_000
@@ -49,7 +49,7 @@ def read_formula(expression: Expr, box: Box, constants: Mapping[str, float]) -> 
     free = {name: ends for name, ends in box.items() if name not in fixed}
     jumps, breaks = {name: [np.empty(0)] for name in box}, {name: [np.array(box[name], float)] for name in box}
 
-    for switch in expression.atoms(Stepwise):
+    for switch in calls(expression, Stepwise):
         if len(axes := names(switch) - fixed.keys()) == 1 and (name := axes.pop()) in box:
             jumps[name].append(_switching_points(switch, name, box[name], fixed))
     for part in set(_features(expression, set(free), set(fixed), is_own=True)):
@@ -64,7 +64,7 @@ def _features(expression: Expr, axes: set[str], fixed: set[str], is_own: bool) -
     A branch counts only with its condition, and a factor with the others on its axes: a wave packet needs no breaks
     where it is zero. Sums of products of plain powers have no narrow feature.
     """
-    is_plain = not expression.atoms(sympy.Function) and all(item.base.is_Symbol for item in expression.atoms(sympy.Pow))
+    is_plain = not calls(expression) and all(item.base.is_Symbol for item in calls(expression, sympy.Pow))
     if is_plain or not names(expression) & axes:
         return
     is_readable = names(expression) <= axes | fixed

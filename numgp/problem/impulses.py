@@ -22,6 +22,7 @@ from numgp.problem.symbols import (
     Magnitude,
     Stepwise,
     Where,
+    calls,
     expand_derivatives,
     jets,
     names,
@@ -65,7 +66,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
             return whole
         inner, arguments = expand_derivatives(inner, scope.arguments), scope.arguments
         varying = {name for name in names(inner) if axis in (name, *arguments.get(name, (axis,)))}
-        switches = [item for item in inner.atoms(Stepwise) if names(item) & varying]
+        switches = [item for item in calls(inner, Stepwise) if names(item) & varying]
         typed_alone = [item for item in switches if names(item) & varying == {axis}]
         low, high = box[axis]
         width = max(_WIDTH * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
@@ -82,7 +83,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
             pulses += Where(is_near, (term.xreplace(later) - term) / width, 0)
         return whole + pulses
 
-    return typed.replace(Diff, complete)
+    return typed.replace(Diff, complete) if calls(typed, Diff) else typed
 
 
 def _jumps_at(expression: Expr, switch: Expr) -> bool:

@@ -58,6 +58,13 @@ def names(expression: Expr) -> set[str]:
     return {jet.name for jet in jets(expression)}
 
 
+@lru_cache(maxsize=4096)
+def calls(expression: Expr, heads: type | tuple[type, ...] = sympy.Function) -> frozenset[Expr]:
+    """The nodes of these kinds in an expression. SymPy's `atoms` would walk the whole tree on every call."""
+    inner = frozenset().union(*(calls(argument, heads) for argument in expression.args))
+    return inner | {expression} if isinstance(expression, heads) else inner
+
+
 class Diff(sympy.Function):
     """`diff(expression, x)` as typed. It is kept whole so that a flux can be integrated by parts."""
 
@@ -187,6 +194,8 @@ def expand_derivatives(expression: Expr, arguments: Mapping[str, Sequence[str]])
         check_size(written_size(inner)[1])
         return total_derivative(inner, coordinate.name, arguments)
 
+    if not calls(expression, Diff):
+        return expression
     return expression.replace(Diff, carried_out)
 
 
@@ -211,7 +220,7 @@ def check_size(size: int) -> None:
 def is_affine(expression: Expr, unknowns: Sequence[Jet]) -> bool:
     """Whether the expression is a sum of the unknowns, each times a factor that holds none of them, and a rest."""
     present = set(unknowns) & set(jets(expression))
-    switches = (*expression.atoms(Stepwise, Atan2), *(where.args[0] for where in expression.atoms(Where)))
+    switches = (*calls(expression, (Stepwise, Atan2)), *(where.args[0] for where in calls(expression, Where)))
     return not any(present & set(jets(part)) for part in (*switches, *(partial(expression, jet) for jet in present)))
 
 

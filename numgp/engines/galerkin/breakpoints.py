@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sympy import Expr, Function
+from sympy import Expr
 
 from numgp.engines.galerkin.mesh_rules import MeshRules
 from numgp.engines.galerkin.system import System
@@ -14,7 +14,7 @@ from numgp.inputs.formula_survey import merged, rounding, survey_formulas
 from numgp.inputs.latents import Inputs
 from numgp.posterior.trajectory import Mesh
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import TIME, jets, names
+from numgp.problem.symbols import TIME, calls, jets, names
 from numgp.splines import DEGREE
 
 _MOST_LAYERS = 200
@@ -50,9 +50,9 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     ]
     coefficients = set(_known_parts(volume, system))
     others = set(_known_parts(system.integrands, system)) - coefficients
-    calls = {call for item in system.integrands for call in item.atoms(Function)}
+    functions = {call for item in system.integrands for call in calls(item)}
     # Where a field shares a function with a coordinate, an arbitrary value of it shows how narrow that function is.
-    others |= {call for call in calls if names(call) & system.index.keys() and names(call) & inputs.box.keys()}
+    others |= {call for call in functions if names(call) & system.index.keys() and names(call) & inputs.box.keys()}
     inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules = []
@@ -74,8 +74,8 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
         )
     surveys = [item for found in (inside, beside, at_start) for item in found.values()]
     has_features = any(item.jumps.size or item.breaks.size > fewest for item in surveys)
-    calls |= {call for item in initial.values() for call in item.atoms(Function)}
-    is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in calls)
+    functions |= {call for item in initial.values() for call in calls(item)}
+    is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in functions)
     in_time = merged([inside[TIME], beside[TIME]])
     return Breakpoints(tuple(mesh_rules), tuple(at_start[name] for name in space), in_time, has_features and is_placed)
 

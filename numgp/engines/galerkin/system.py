@@ -24,6 +24,7 @@ from numgp.problem.symbols import (
     Larger,
     Magnitude,
     Stepwise,
+    calls,
     clip,
     is_affine,
     jets,
@@ -121,7 +122,7 @@ class System:
     def has_kinks(self) -> bool:
         """Whether the Jacobian can jump with the unknowns, so that an old one may hide a large residual."""
         rates = (self.evolution.strong(item.rate) for item in self.evolution.equations.values())
-        switches = (item for rate in rates for item in rate.atoms(Stepwise, Larger, Magnitude))
+        switches = (item for rate in rates for item in calls(rate, (Stepwise, Larger, Magnitude)))
         return self.has_obstacles or any(names(item) & self.index.keys() for item in switches)
 
     @cached_property
@@ -334,7 +335,7 @@ class _Builder:
 
 def _fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
     """An expression as Σ factor · Diff(...) + rest, as far as it is linear in its outermost `Diff`."""
-    found = sorted(expression.atoms(Diff), key=sympy.default_sort_key)
+    found = sorted(calls(expression, Diff), key=sympy.default_sort_key)
     stand_ins = {flux: Jet(f"({index})") for index, flux in enumerate(found)}
     hidden = expression.xreplace({flux: jet.symbol for flux, jet in stand_ins.items()})
     outermost = {flux: jet for flux, jet in stand_ins.items() if jet in jets(hidden)}
