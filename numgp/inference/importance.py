@@ -28,7 +28,7 @@ from numgp.inference.surrogate import MOST_LATENTS, Surrogate
 _ROUNDS = 4
 # Above this Pareto shape of the largest weights, no number of draws can be trusted (Vehtari et al., 2024).
 _WORST_SHAPE = 0.7
-# The shape says nothing of the scale. Weights up to this many times their mean are harmless whatever it is.
+# The shape says nothing of the scale. It is harmless while no draw stands for more than this many members.
 _HARMLESS = 3.0
 # The effective sample, as a share of an ensemble, that leaves the sampling error within a fifth of that ensemble's.
 _EFFECTIVE = 0.7
@@ -163,7 +163,7 @@ class Weighting:
         size, effective = self.engine.ensemble_size, _effective(weights)
         if effective < _EFFECTIVE * size:
             return None
-        shape = pareto_shape(weights) if weights.max() * weights.size > _HARMLESS else None
+        shape = pareto_shape(weights) if weights.max() * size > _HARMLESS else None
         if shape is not None and shape > _WORST_SHAPE:
             return None
         picks = self.rng.permutation(_even_picks(draws.rows, weights, size))

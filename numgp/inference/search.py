@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.special
@@ -23,8 +23,10 @@ from numgp.threads import in_parallel
 
 # The rtol of the runs that only have to tell one basin from another.
 _ROUGH = 1e-2
-# In prior standard deviations: all but 1% of a prior lies within this.
-_REACH = 2.6
+# In prior standard deviations. A mode further out, that fits no better than one at the centre, has 1% of its weight.
+_REACH = 3.0
+# A scan is spread this much wider than the prior, so that its first 16 points reach two standard deviations.
+_WIDER = 1.5
 # The tangent points towards a point if it covers this share of the way, within this cosine. Readings that merely
 # saturate keep above the first, and a mirror image in two scalars falls below the second.
 _SHARE, _COSINE = 0.05, 0.6
@@ -72,9 +74,16 @@ class Search:
 
     def is_folded(self) -> bool:
         """Whether the first mode leaves either tail of any direction unexplained."""
+        return not self._explains(self.first, *self._tails).all()
+
+    @cached_property
+    def _reach(self) -> Array:
+        return np.hypot(_REACH, self._scores(self.first))
+
+    @cached_property
+    def _tails(self) -> tuple[Array, Array]:
         here, axes = self._scores(self.first), np.eye(len(self.directions))
-        scores = np.vstack([here + axes * (end - here) for end in (-_REACH, _REACH)])
-        return not self._explains(self.first, *self._rough_residuals(scores)).all()
+        return self._rough_residuals(np.vstack([here + axes * (end - here) for end in (-self._reach, self._reach)]))
 
     def modes(self) -> list[Laplace]:
         """Descend from the points of a scan that no mode explains, and that fit better than such neighbours."""
@@ -101,11 +110,11 @@ class Search:
         """Sobol points of the prior with their residuals, doubled until neighbours predict much the same readings."""
         from scipy.stats import qmc
 
-        count, edge = len(self.directions), scipy.special.ndtr(-_REACH)
+        count, edge = len(self.directions), scipy.special.ndtr(-self._reach / _WIDER)
         sobol, most = qmc.Sobol(count, scramble=False), 4 * self.solver.engine.ensemble_size
-        scores, residuals = np.empty((0, count)), np.empty((0, self.solver.readings))
+        scores, residuals = self._tails
         while sobol.num_generated < most:
-            more = scipy.special.ndtri(edge + (1 - 2 * edge) * sobol.random(max(sobol.num_generated, 16)))
+            more = _WIDER * scipy.special.ndtri(edge + (1 - 2 * edge) * sobol.random(max(sobol.num_generated, 16)))
             scores, residuals = map(np.vstack, zip((scores, residuals), self._rough_residuals(more), strict=True))
             white = residuals / self.first.noise
             if len(scores) < 2:
@@ -169,8 +178,8 @@ def _directions(mode: Laplace) -> Array:
 
 
 def _neighbours(scores: Array, count: int) -> Array:
-    """Each point and those nearest to it in the prior's probability, shape (points, 1 + count)."""
-    places = scipy.special.ndtr(scores)
+    """Each point and those nearest to it in the scan's probability, shape (points, 1 + count)."""
+    places = scipy.special.ndtr(scores / _WIDER)
     return KDTree(places).query(places, k=list(range(1, max(1, min(count + 1, len(scores))) + 1)))[1]
 
 

@@ -59,6 +59,7 @@ def test_a_speed_of_unknown_sign(inference):
 T = np.linspace(0.1, 1, 12)
 CASES = {
     "modes of unequal weight": ("a**2", lambda a: a**2 * T, [stats.norm(300, 1000)], [1200], 3e4),
+    "a lighter mode far in the tail": ("a**2", lambda a: a**2 * T, [stats.norm(-0.54, 0.45)], [0.3], 0.01),
     "modes close together, about a saddle": ("a**2", lambda a: a**2 * T, [stats.norm(0, 1)], [0.1], 5e-4),
     "two rates that can be swapped": (
         "exp(-a*t) + exp(-b*t)",

@@ -63,3 +63,45 @@ def test_a_problem_that_is_linear_in_normal_parameters_stays_gaussian():
     solution = ng.solve(with_source("a + b*t", a=stats.norm(1e6, 1), b=stats.norm(0, 2)), {"u": 0}, t_end=1)
     assert solution.summary["band"] == "tangent"
     assert solution.predict("u", t=1, x=0.5).std == pytest.approx(2**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("prior", [stats.norm(0, 1 / 2.6), stats.uniform(-1, 2.01)])
+def test_rare_members_that_blow_up_are_left_out_and_reported(prior):
+    """u = 1 / (1 - a t), which reaches t = 1 unless a > 1: one case in two hundred."""
+    solution = ng.solve(with_source("a*u**2", a=prior), {"u": 1}, t_end=1)
+    assert "of 256 draws" in solution.summary["left out"]
+    found, rates = solution.predict("u", t=1, x=0.5), solution.params["a"]
+    np.testing.assert_allclose(found.interval(0.5), 1 / (1 - np.array(prior.interval(0.5))), rtol=0.05)
+    np.testing.assert_allclose(1 / found.sample(50), 1 - rates.sample(50), atol=0.01)
+
+
+def test_frequent_members_that_blow_up_raise():
+    with pytest.raises(ng.SolverError, match=r"for \d+ of 256 draws") as caught:
+        ng.solve(with_source("a*u**2", a=stats.norm(0, 0.5)), {"u": 1}, t_end=1)
+    assert caught.value.solution.predict("u", t=0.5, x=0.5).interval(0.5)[1] == pytest.approx(1 / 0.831, rel=0.02)
+
+
+def test_every_member_meets_a_given_rtol():
+    """The faster members make many more turns than the first, and so gather more error."""
+    problem = ng.Problem(
+        ["u_t = u_xx + a*v", "v_t = v_xx - a*u"],
+        domain={"x": (0, 1)},
+        boundary={"x": "periodic"},
+        params={"a": stats.lognorm(1, scale=5)},
+    )
+    solution, t = ng.solve(problem, {"u": 1, "v": 0}, t_end=1, rtol=1e-3, propagate="ensemble"), np.linspace(0, 1, 300)
+    exact = np.cos(solution.params["a"].sample(256)[:, None] * t)
+    assert np.all((solution.predict("u", t=t, x=0.5).sample(256) - exact).std(axis=1) < 1e-3 * exact.std(axis=1))
+
+
+def test_an_ensemble_raises_a_given_rtol_that_it_misses():
+    """A pendulum that just reaches the top stays there. In a run, rounding decides when it falls."""
+    problem = ng.Problem(
+        ["u_t = u_xx + a*v", "v_t = v_xx - a*sin(u)"],
+        domain={"x": (0, 1)},
+        boundary={"x": "periodic"},
+        params={"a": stats.uniform(45, 10)},
+    )
+    with pytest.raises(ng.SolverError, match="cannot meet rtol") as caught:
+        ng.solve(problem, {"u": 0, "v": 2}, t_end=1, rtol=0.05, propagate="ensemble")
+    assert caught.value.solution.predict("v", t=0.02, x=0.5).mean == pytest.approx(2 / np.cosh(1), rel=0.02)
