@@ -46,6 +46,8 @@ def test_a_formula_does_not_overflow_where_its_value_is_moderate(source, options
         ("where(mod(t, 1) < 5/1440, 288, 0)", {"t_end": 30}, 30),
         ("exp(-((x - 0.37)/1e-5)**2 - ((t - 0.2)/1e-6)**2)*1e11/pi", {}, 1),
         ("exp(-((x - 0.2 - t)/1e-3)**2)*1e3/sqrt(pi)*(t < 0.5)", {}, 0.5),
+        ("where(0.1 + t < x < 0.102 + t, 500, 0)*(t < 0.5)", {}, 0.5),
+        ("where(mod(x - t, 1) < 0.1, 10, 0)*(t < 2)", {"sides": "periodic"}, 2),
         ("sin(pi*t)**1000", {"t_end": 20}, 20 * scipy.special.beta(500.5, 0.5) / np.pi),
         ("f*max(0, 1 - abs(t - 0.3)/1e-7)*1e7", {"params": {"f": lambda x: 2 * x}}, 1),
         ("exp(log(u) - ((t - 0.5)/1e-6)**2)*1e6/sqrt(pi)", {"start": 1}, np.e),

@@ -19,7 +19,7 @@ class KnownJets:
     def __init__(self, terms: LineTerms, inputs: Inputs) -> None:
         self.terms, self.inputs, (self.coordinate,) = terms, inputs, terms.system.evolution.space
         places = [*terms.uniform, *terms.varying]
-        self._moving = {jet for jet, _ in places if TIME in inputs.coordinates(jet.name)}
+        self._moving = {jet for jet, _ in places if jet in terms.stand_ins or TIME in inputs.coordinates(jet.name)}
         self._is_random = any(jet.name in inputs.random for jet, _ in places)
         self._steady: dict[Place, tuple[Array, Array]] = {}
         self._last: KnownValues | None = None
@@ -49,7 +49,8 @@ class KnownJets:
         """Arrays that broadcast to (times, points) and (times, points, columns)."""
         (jet, end), inputs = place, self.inputs
         grid = {self.coordinate: points if end is None else np.array([inputs.box[self.coordinate][end]]), TIME: times}
-        values = inputs.on_grid(jet, grid).T
+        stand_in = self.terms.stand_ins.get(jet)
+        values = stand_in(self._axis, times) if stand_in and self._axis else inputs.on_grid(jet, grid).T
         changes = np.zeros((*values.shape, columns.count if columns else 0))
         if columns and jet.name in inputs.random:
             moved, change = inputs.tangent(jet, grid, columns)

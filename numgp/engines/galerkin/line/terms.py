@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from numgp.arrays import Array
+from numgp.engines.galerkin.line.moving_jumps import MovingJumps, with_stand_ins
 from numgp.engines.galerkin.system import System, WeakTerm
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, jets, partial
@@ -52,8 +53,16 @@ class LineTerms:
         self.system, blocks, constraints = system, len(system.unknowns), system.constraints.items
         self.uniform: list[Place] = []
         self.varying: list[Place] = []
-        stored = system.stored.items
-        rates = [*system.rate.items, *(replace(item, row=blocks + i, test=(0,)) for i, item in enumerate(constraints))]
+        self.stand_ins: dict[Jet, MovingJumps] = {}
+        stored, (axis,) = system.stored.items, system.evolution.space
+        # Equal moments overshoot, which a source can bear and a diffusivity cannot.
+        rates = [
+            replace(item, integrand=with_stand_ins(item.integrand, axis, self.stand_ins))
+            if (item.region, item.test) == ((None,), (0,))
+            else item
+            for item in system.rate.items
+        ]
+        rates += [replace(item, row=blocks + i, test=(0,)) for i, item in enumerate(constraints)]
         unknown, given = system.index.__contains__, system.evolution.scope.inputs.__contains__
         self.rates = self._formulas(rates, None)
         self.masses, self.slopes = (self._formulas(terms, unknown) for terms in (stored, rates))
@@ -95,7 +104,7 @@ class LineTerms:
         if jet.name in self.system.index:
             return Kind.UNKNOWN, self.system.index[jet.name], len(jet.by)
         (axis,), scope = self.system.evolution.space, self.system.evolution.scope
-        is_placed = axis in (jet.name, *scope.inputs.get(jet.name, ()))
+        is_placed = jet in self.stand_ins or axis in (jet.name, *scope.inputs.get(jet.name, ()))
         kind, places = (Kind.VARYING, self.varying) if is_placed and end is None else (Kind.UNIFORM, self.uniform)
         if (place := (jet, end if is_placed else None)) not in places:
             places.append(place)
