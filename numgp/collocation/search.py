@@ -15,6 +15,7 @@ from numgp.collocation.refinement import Collocation, Outcome, conflict
 from numgp.collocation.settling import Report, close_gaps, refine, with_error_of_points, with_remaining_error
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import Canonical, Generator, canonical_form, check_prolongation, magnitude
+from numgp.collocation.two_scales import with_second_scale
 from numgp.errors import InputError
 from numgp.gp.gaussian_model import default_kernels, preferred
 from numgp.kernels import Kernel, RationalQuadratic
@@ -72,6 +73,8 @@ def search(
     # A prior that is given whole states the error of the points itself.
     if best.collocation.needs_points and len(best.estimate.theta) > len(best.estimate.space.noises):
         best = with_remaining_error(best) if adaptive else with_error_of_points(best, report)
+    if statement.has_noise and (statement.relations or generators) and best.estimate.converged:
+        best = with_second_scale(best, adaptive)
     return with_confounding(best) if best.collocation.errors and best.model.scalars else best
 
 

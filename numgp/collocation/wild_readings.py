@@ -61,6 +61,14 @@ def _forecaster(outcome: Outcome, statement: Statement) -> Callable[[list[Array]
         inverse = np.linalg.inv(triangle)
         residual[wild], variance[wild] = values[wild] + inverse @ basis.T @ white, np.sum(inverse**2, axis=1)
         columns = residual, np.maximum(variance - noise_variance, 0), noise_variance
-        return None, [Forecast(*each) for each in np.split(np.array(columns), np.cumsum(counts)[:-1], axis=1)]
+        found = [Forecast(*each) for each in np.split(np.array(columns), np.cumsum(counts)[:-1], axis=1)]
+        sets = zip(statement.readings, found, masks, strict=True)
+        return None, [_rescaled(one, mask) if each.noise_std is None else one for each, one, mask in sets]
 
     return forecasts
+
+
+def _rescaled(forecast: Forecast, wild: Array) -> Forecast:
+    """With the noise that the sound readings alone would teach. The wild ones hide in the noise that they inflate."""
+    factor = min(float(np.mean(forecast.scores[~wild] ** 2)), 1.0)
+    return Forecast(forecast.residual, factor * forecast.variance, factor * forecast.noise_variance)
