@@ -86,19 +86,22 @@ class Search:
         return self._rough_residuals(np.vstack([here + axes * (end - here) for end in (-self._reach, self._reach)]))
 
     def modes(self) -> list[Laplace]:
-        """Descend from the points of a scan that no mode explains, and that fit better than such neighbours."""
+        """Descend from the points of a scan that fit better than their neighbours, or than the unexplained ones."""
         scores, residuals = self._scan()
         found, is_open, fruitless = [self.first], ~self._explains(self.first, scores, residuals), 0
         # Sizes of residuals and not their squares, so that no wild reading decides; each set with a noise of its own.
         parts = np.split(np.abs(residuals), np.cumsum([item.count for item in self.solver.sets])[:-1], axis=1)
         misfits = sum(part.shape[1] * np.log(part.mean(axis=1) + 1e-300) for part in parts)
         untried, neighbours = np.ones(len(scores), bool), _neighbours(scores, 2 * len(self.directions))
-        for _ in range(_MOST_STARTS):
+        is_lowest = misfits <= misfits[neighbours].min(axis=1)
+        for _ in range(_MOST_STARTS if len(scores) else 0):
+            # A low point beside a known mode leads to that mode.
+            is_lowest[neighbours[np.linalg.norm(scores - self._scores(found[-1]), axis=1).argmin()]] = False
             open_misfits = np.where(is_open, misfits, np.inf)
-            starts = np.flatnonzero(is_open & untried & (open_misfits <= open_misfits[neighbours].min(axis=1)))
+            starts = np.flatnonzero(untried & (is_lowest | (is_open & (misfits <= open_misfits[neighbours].min(axis=1)))))
             if not starts.size or fruitless == _FRUITLESS:
                 break
-            start = starts[open_misfits[starts].argmin()]
+            start = starts[misfits[starts].argmin()]
             untried[start], fruitless = False, fruitless + 1
             if (mode := self._descend(scores[start])) and _is_new(mode, found):
                 found.append(mode)
@@ -114,7 +117,8 @@ class Search:
         sobol, most = qmc.Sobol(count, scramble=False), 4 * self.solver.engine.ensemble_size
         scores, residuals = self._tails
         while sobol.num_generated < most:
-            more = _WIDER * scipy.special.ndtri(edge + (1 - 2 * edge) * sobol.random(max(sobol.num_generated, 16)))
+            shares = (sobol.random(max(sobol.num_generated, 16)) + 1 / 32) % 1
+            more = _WIDER * scipy.special.ndtri(edge + (1 - 2 * edge) * shares)
             scores, residuals = map(np.vstack, zip((scores, residuals), self._rough_residuals(more), strict=True))
             white = residuals / self.first.noise
             if len(scores) < 2:
