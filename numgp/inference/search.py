@@ -7,29 +7,33 @@ for that in the tails. If they find it, or the fit is poor, the prior is scanned
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import scipy.special
 from scipy.spatial import KDTree
 
 from numgp.arrays import Array
-from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped, unless_stopped
+from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped
+from numgp.errors import InputError
 from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
 from numgp.inference.observations import Observed, is_gaussian, residuals_of
 from numgp.threads import in_parallel
 
-# The rtol of the runs that only have to tell one basin from another.
-_ROUGH = 1e-2
+T = TypeVar("T")
+
+# The rtol of the runs that only have to tell one basin from another, and of those that only give a direction.
+_ROUGH, _CRUDE = 1e-2, 0.1
 # In prior standard deviations. A mode further out, that fits no better than one at the centre, has 1% of its weight.
 _REACH = 3.0
 # A scan is spread this much wider than the prior, so that its first 16 points reach two standard deviations.
 _WIDER = 1.5
 # The tangent points towards a point if it covers this share of the way, within this cosine. Readings that merely
 # saturate keep above the first, and a mirror image in two scalars falls below the second.
-_SHARE, _COSINE = 0.05, 0.6
+_SHARE, _COSINE = 0.1, 0.6
 # A scan is fine enough once neighbours differ by less than this share of what any two points do. For a wave that is a
 # sixth of a cycle, well within the reach of Gauss–Newton.
 _RESOLVED = 0.7
@@ -54,7 +58,8 @@ def find_modes(engine: Engine, sets: Sequence[Observed], model_error: bool, run:
         raise Stopped(StepFailure(cause), run.inputs.span[1], best.run)
     modes = [best]
     for other in plain[1:]:
-        if _counts(other, plain) and _is_new(mode := solver.under(best, other.run), modes) and mode.is_settled:
+        mode = _attempt(partial(solver.under, best, other.run)) if _counts(other, plain) else None
+        if mode and mode.is_settled and _is_new(mode, modes):
             modes.append(mode)
     return sorted((mode for mode in modes if _counts(mode, modes)), key=_rank)
 
@@ -83,7 +88,8 @@ class Search:
     @cached_property
     def _tails(self) -> tuple[Array, Array]:
         here, axes = self._scores(self.first), np.eye(len(self.directions))
-        return self._rough_residuals(np.vstack([here + axes * (end - here) for end in (-self._reach, self._reach)]))
+        scores = np.vstack([here + axes * (end - here) for end in (-self._reach, self._reach)])
+        return self._rough_residuals(scores, _CRUDE)
 
     def modes(self) -> list[Laplace]:
         """Descend from the points of a scan that fit better than their neighbours, or than the unexplained ones."""
@@ -98,7 +104,9 @@ class Search:
             # A low point beside a known mode leads to that mode.
             is_lowest[neighbours[np.linalg.norm(scores - self._scores(found[-1]), axis=1).argmin()]] = False
             open_misfits = np.where(is_open, misfits, np.inf)
-            starts = np.flatnonzero(untried & (is_lowest | (is_open & (misfits <= open_misfits[neighbours].min(axis=1)))))
+            starts = np.flatnonzero(
+                untried & (is_lowest | (is_open & (misfits <= open_misfits[neighbours].min(axis=1))))
+            )
             if not starts.size or fruitless == _FRUITLESS:
                 break
             start = starts[misfits[starts].argmin()]
@@ -119,7 +127,9 @@ class Search:
         while sobol.num_generated < most:
             shares = (sobol.random(max(sobol.num_generated, 16)) + 1 / 32) % 1
             more = _WIDER * scipy.special.ndtri(edge + (1 - 2 * edge) * shares)
-            scores, residuals = map(np.vstack, zip((scores, residuals), self._rough_residuals(more), strict=True))
+            scores, residuals = map(
+                np.vstack, zip((scores, residuals), self._rough_residuals(more, _ROUGH), strict=True)
+            )
             white = residuals / self.first.noise
             if len(scores) < 2:
                 break
@@ -128,13 +138,13 @@ class Search:
                 break
         return scores, residuals
 
-    def _rough_residuals(self, scores: Array) -> tuple[Array, Array]:
+    def _rough_residuals(self, scores: Array, rtol: float) -> tuple[Array, Array]:
         """The rows of scores at which a run reaches the end, and its residuals."""
-        engine, rough = self.solver.engine, self.solver.engine.resolve(Goal(_ROUGH))
+        engine, rough = self.solver.engine, self.solver.engine.resolve(Goal(rtol))
 
         def residuals(row: Array) -> Array:
-            run = unless_stopped(engine.values, self.first.run.inputs.at(self._latents(row)), rough)
-            return residuals_of(self.solver.sets, run)
+            inputs = self.first.run.inputs.at(self._latents(row))
+            return residuals_of(self.solver.sets, _attempt(lambda: engine.values(inputs, rough)))
 
         found = np.array(list(in_parallel([partial(residuals, row) for row in scores])))
         is_whole = np.isfinite(found).all(axis=1)
@@ -155,22 +165,28 @@ class Search:
         return is_linear | (np.sum(read * expected, axis=1) > least + 1e-6)
 
     def _descend(self, scores: Array) -> Laplace | None:
-        engine, inputs = self.solver.engine, self.solver.engine.ivp.inputs
-        try:
-            start = (
-                inputs.at(self._latents(scores)) if not engine.ivp.untrained else inputs.at(scores @ self.directions)
-            )
-            return self.solver.descend(engine.run(start, self.first.run.resolution))
-        except Stopped as stop:
-            if stop.is_final:
-                raise
-            return None
+        engine = self.solver.engine
+        # Where kernels are trained, the first mode's latents are those of other kernels.
+        start = engine.ivp.inputs.at(scores @ self.directions if engine.ivp.untrained else self._latents(scores))
+        return _attempt(lambda: self.solver.descend(engine.run(start, self.first.run.resolution)))
 
     def _scores(self, mode: Laplace) -> Array:
         return self.directions @ mode.run.inputs.nominal
 
     def _latents(self, scores: Array) -> Array:
         return self.first.run.inputs.nominal + (scores - self._scores(self.first)) @ self.directions
+
+
+def _attempt(work: Callable[[], T]) -> T | None:
+    """Far from the readings a run may fail in any way, even by a jump, and that says nothing of the posterior."""
+    try:
+        return work()
+    except InputError:
+        return None
+    except Stopped as stop:
+        if isinstance(stop.cause, KeyboardInterrupt):
+            raise
+        return None
 
 
 def _directions(mode: Laplace) -> Array:
