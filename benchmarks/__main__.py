@@ -12,7 +12,17 @@ import scipy
 
 from benchmarks.harness import show
 
-NAMES = ["speed", "burgers", "planar", "scale", "calibration", "simulation", "manufactured", "inference", "time_schemes"]
+NAMES = [
+    "speed",
+    "burgers",
+    "planar",
+    "scale",
+    "calibration",
+    "simulation",
+    "manufactured",
+    "inference",
+    "time_schemes",
+]
 
 
 def hardware():

@@ -20,10 +20,10 @@ from numgp.arrays import Array
 from numgp.engines.base import Engine, Pilot, Run, Stopped
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.laplace import Laplace
-from numgp.inference.members import Members, apportioned, normal_design, run_members
+from numgp.inference.members import Members, apportioned, even_picks, normal_design, run_members
 from numgp.inference.observations import Observed, residuals_of
 from numgp.inference.search import mode_shares
-from numgp.inference.surrogate import MOST_LATENTS, Surrogate
+from numgp.inference.surrogate import Surrogate, curved_directions
 
 _ROUNDS = 4
 # Above this Pareto shape of the largest weights, no number of draws can be trusted (Vehtari et al., 2024).
@@ -109,9 +109,7 @@ class Weighting:
     def members(self) -> Weighted | None:
         """None if the weights stay too uneven."""
         found = self._from_students()
-        if isinstance(found, Draws):
-            return self._from_surrogate(found) if found.rows.shape[1] <= MOST_LATENTS else None
-        return found
+        return self._from_surrogate(found) if isinstance(found, Draws) else found
 
     def _from_students(self) -> Weighted | Draws:
         """The members, or else all that was drawn in vain."""
@@ -135,16 +133,18 @@ class Weighting:
         return pool
 
     def _from_surrogate(self, pool: Draws) -> Weighted | None:
-        size = self.engine.ensemble_size
-        pool += self._run(normal_design(size // 2, pool.rows.shape[1], self.rng))
+        size, inputs = self.engine.ensemble_size, self.modes[0].run.inputs
+        if not (curved := curved_directions(inputs)).size:
+            return None
+        pool += self._run(
+            inputs.nominal + (normal_design(size // 2, len(curved), self.rng) - curved @ inputs.nominal) @ curved
+        )
         for _ in range(_ROUNDS):
             if not (is_whole := np.isfinite(pool.residuals).all(axis=1)).any():
                 break
             surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
-            particles = surrogate.particles(self.rng)
-            draws = self._run(particles[_even_picks(particles, np.full(len(particles), 1 / len(particles)), size)])
-            pool += draws
-            proposal = surrogate.log_likelihood(draws.rows) - np.sum(draws.rows**2, axis=1) / 2
+            rows, proposal = surrogate.draw(size, self.rng)
+            pool += (draws := self._run(rows))
             if weighted := self._picked(draws, self._weights(draws, proposal), len(pool.rows)):
                 return weighted
         return None
@@ -166,7 +166,7 @@ class Weighting:
         shape = pareto_shape(weights) if weights.max() * size > _HARMLESS else None
         if shape is not None and shape > _WORST_SHAPE:
             return None
-        picks = self.rng.permutation(_even_picks(draws.rows, weights, size))
+        picks = self.rng.permutation(even_picks(draws.rows, weights, size))
         inputs, outcomes = self.modes[0].run.inputs.at(draws.rows[picks]), [draws.outcomes[pick] for pick in picks]
         return Weighted(Members(inputs, self.pilot, outcomes), draws.residuals[picks], runs, effective, shape)
 
@@ -182,13 +182,6 @@ def pareto_shape(weights: Array) -> float:
 
 def _effective(weights: Array) -> float:
     return float(weights.sum() / (weights @ weights + 1e-300))
-
-
-def _even_picks(rows: Array, weights: Array, count: int) -> Array:
-    """Rows in proportion to their weights. Taken in order along the widest direction, they are evenly spread."""
-    centred = rows - weights @ rows
-    order = np.argsort(rows @ np.linalg.eigh(centred.T * weights @ centred)[1][:, -1])
-    return order.repeat(apportioned(weights[order], count))
 
 
 def _residuals(sets: Sequence[Observed], outcome: Run | Stopped) -> Array:

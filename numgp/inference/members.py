@@ -130,6 +130,13 @@ def apportioned(shares: Array, total: int) -> Array:
     return np.diff(np.round(total * np.cumsum(shares) / shares.sum()), prepend=0).astype(int)
 
 
+def even_picks(rows: Array, weights: Array, count: int) -> Array:
+    """Rows in proportion to their weights. Taken in order along the widest direction, they are evenly spread."""
+    centred = rows - weights @ rows
+    order = np.argsort(rows @ np.linalg.eigh(centred.T * weights @ centred)[1][:, -1])
+    return order.repeat(apportioned(weights[order], count))
+
+
 def check_extremes(engine: Engine, inputs: Inputs) -> None:
     """Refuse priors whose extreme members are ill posed."""
     for row in inputs.extreme_rows if inputs.scalars else ():

@@ -13,7 +13,7 @@ from numgp.engines.base import Engine, Run, unless_stopped
 from numgp.inference.aiming import DRAWS, aim
 from numgp.inference.laplace import Laplace
 from numgp.inference.observations import Observed, residuals_of
-from numgp.inference.surrogate import MOST_LATENTS
+from numgp.inference.surrogate import MOST_CURVED
 from numgp.posterior.bounds import within
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
@@ -57,8 +57,8 @@ class Probes:
         """These probes if they bear out Laplace's approximation, or else None.
 
         They do if their importance weights are near 1. But many latents, each a little off, make any weight extreme:
-        readings then pin the solution to a curved sheet, which straight draws leave. There it is enough that each
-        scalar stays in its place when the probes are pulled back to the sheet, and `true_band` judges the fields.
+        readings then pin the solution to a curved sheet, which straight draws leave. There it is enough that no
+        combination of the scalars moves when the probes are pulled back to the sheet. `true_band` judges the fields.
         """
         pairs = [(run, residuals_of(laplace.evidence.sets, run)) for run in self.runs]
         log_weights = np.abs([laplace.log_weight(*pair) for pair in pairs])
@@ -66,19 +66,19 @@ class Probes:
             return self
         # The rule that moves the scalars halfway is no posterior, so only the fields can be held to one.
         is_posterior = laplace.best_fit is None
-        if (is_posterior and laplace.run.inputs.count <= MOST_LATENTS) or not np.isfinite(log_weights).all():
+        if (is_posterior and laplace.run.inputs.count <= MOST_CURVED) or not np.isfinite(log_weights).all():
             return None
         pulled = replace(self, pulls=[laplace.pulled_by(*pair) for pair in pairs], unpulled=laplace.posterior)
         place = {name: x[:1] for name, x in self.points.items()}
-        for jet in map(Jet, self.posterior.inputs.scalars if is_posterior else ()):
-            ((_, _, factor),) = self.posterior.linear(unit(jet, place), place)[1]
-            if np.abs(pulled._pull(jet, place)).max() > _PULL * np.linalg.norm(factor):
-                return None
-        return pulled
+        if not (scalars := [Jet(name) for name in self.posterior.inputs.scalars if is_posterior]):
+            return pulled
+        factor = np.vstack([self.posterior.linear(unit(jet, place), place)[1][0][2] for jet in scalars])
+        moves = np.linalg.lstsq(factor, np.hstack([pulled._pull(jet, place) for jet in scalars]).T)[0]
+        return pulled if np.linalg.norm(moves, axis=0).max() < _PULL else None
 
-    def _pull(self, jet: Jet, points: Points) -> Array | float:
+    def _pull(self, jet: Jet, points: Points) -> Array:
         if self.unpulled is None:
-            return 0.0
+            return np.zeros(1)
         unpulled, *pulled = (item.linear(unit(jet, points), points)[0] for item in (self.unpulled, *self.pulls))
         return np.array(pulled) - unpulled
 

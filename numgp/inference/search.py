@@ -193,7 +193,7 @@ def _directions(mode: Laplace) -> Array:
     """Those of the scalars, or without any the one of which the readings say most."""
     inputs = mode.run.inputs
     if inputs.scalars or inputs.count > MAX_LATENTS:
-        return np.linalg.qr(inputs.scalar_directions.T)[0].T
+        return inputs.scalar_basis
     return np.linalg.eigh(mode.precision)[1].T[-1:]
 
 

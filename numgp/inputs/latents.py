@@ -91,6 +91,11 @@ class Inputs:
         return directions
 
     @property
+    def scalar_basis(self) -> Array:
+        """Orthonormal rows that span those directions, which an earlier solution may have correlated."""
+        return np.linalg.qr(self.scalar_directions.T)[0].T
+
+    @property
     def extreme_rows(self) -> Array:
         """Of several rows of latents, those at both ends of each scalar, or without any the one furthest out."""
         rows = self.nominal

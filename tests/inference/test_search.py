@@ -86,3 +86,19 @@ def test_the_default_gives_the_true_posterior(name):
     )
     for found, grid in zip(solution.params.values(), grids, strict=True):
         assert_same_distribution(found, grid, weights)
+
+
+def test_a_product_beside_an_uncertain_start():
+    """Given the product, readings are Gaussian, with the start's variance in each."""
+    x, priors = np.linspace(0, 1, 25), [stats.uniform(0.5, 2)] * 2
+    start = {"u": ng.Data(np.sin(12 * x) + np.random.default_rng(0).normal(0, 0.05, 25), x=x, noise_std=0.05)}
+    level, t = ng.solve(with_source("0"), start, t_end=2).predict("u", t=2, x=0.5), 1 + T
+    values = level.mean + 1.5 * t + np.random.default_rng(1).normal(0, 0.02, t.size)
+    seen = {"u": ng.Data(values, x=0.5, t=t, noise_std=0.02)}
+    solution = ng.solve(with_source("a*b", a=priors[0], b=priors[1]), start, t_end=2, observations=seen)
+
+    white = np.linalg.inv(np.linalg.cholesky(level.std**2 + 0.02**2 * np.eye(t.size)))
+    grids, weights = grid_posterior(lambda a, b: a * b * (white @ t), white @ (values - level.mean), 1, *priors)
+    assert_same_distribution(solution.params["a"], grids[0], weights)
+    assert solution.predict("a*b").std == pytest.approx(np.cov(grids[0] * grids[1], aweights=weights) ** 0.5, rel=0.15)
+    assert "importance weights" in repr(solution)
