@@ -97,7 +97,7 @@ class Search:
         found, is_open, fruitless = [self.first], ~self._explains(self.first, scores, residuals), 0
         # Sizes of residuals and not their squares, so that no wild reading decides; each set with a noise of its own.
         parts = np.split(np.abs(residuals), np.cumsum([item.count for item in self.solver.sets])[:-1], axis=1)
-        misfits = sum(part.shape[1] * np.log(part.mean(axis=1) + 1e-300) for part in parts)
+        misfits = np.sum([part.shape[1] * np.log(part.mean(axis=1) + 1e-300) for part in parts], axis=0)
         untried, neighbours = np.ones(len(scores), bool), _neighbours(scores, 2 * len(self.directions))
         is_lowest = misfits <= misfits[neighbours].min(axis=1)
         for _ in range(_MOST_STARTS if len(scores) else 0):
