@@ -12,9 +12,8 @@ from numgp.arrays import Array
 from numgp.collocation.agreement import Moments, check_agreement, check_exact_readings
 from numgp.collocation.design import interior
 from numgp.collocation.field_regression import as_readings
-from numgp.collocation.refinement import MAX_ROWS
 from numgp.collocation.shape import check_linear, shape_constrained
-from numgp.collocation.statement import Statement
+from numgp.collocation.statement import MAX_ROWS, Statement
 from numgp.collocation.vectors import MAX_PLACES, vector_readings
 from numgp.errors import InputError
 from numgp.gp.gaussian_model import default_kernels
@@ -172,8 +171,6 @@ def _regression(
     is_vector = curved and len(groups) == 1 and statement.fields_in(*groups[0]) == statement.fields
     if is_vector and given == given[:1] * len(readings) and (vector := _at_common_places(statement, statement.fields)):
         return vector
-    if max(len(each.values) for each in readings.values()) > MAX_ROWS:
-        return None
     order = max((len(jet.by) for each in limits for jet in jets(each.residual)), default=0)
     box, tasks = np.array([*statement.box.values()]), {}
     for name, each in readings.items():

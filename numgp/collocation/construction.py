@@ -13,12 +13,13 @@ from scipy.sparse import csc_array
 from sympy import Expr
 
 from numgp.arrays import Array, Box, Points
+from numgp.collocation.design import at_features
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import Canonical
 from numgp.errors import InputError
 from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.random_field import RandomField
-from numgp.inputs.measurements import measured_field
+from numgp.inputs.measurements import dataset, measured_field
 from numgp.inputs.tables import tabulate
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
@@ -26,7 +27,7 @@ from numgp.posterior.prior import Prior, Process, Source
 from numgp.problem.data import Data
 from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
 from numgp.problem.problem import Condition
-from numgp.problem.symbols import TIME, Jet, jets, names, partial, solved_for
+from numgp.problem.symbols import TIME, Jet, Stepwise, jets, names, partial, solved_for
 
 Values = Mapping[tuple[str, int], Expr]
 """A field's value on some sides, each named by its axis and end."""
@@ -49,13 +50,14 @@ class Construction:
 
 @dataclass
 class Draft:
-    """A prior in the making."""
+    """A prior in the making, with lines for the summary."""
 
     box: Box
     formulas: dict[str, Expr] = field(default_factory=dict)
     terms: dict[str, Term] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     tables: dict[str, RandomField] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def call(self, source: str, arguments: Sequence[Expr]) -> Expr:
         """The symbol for a source at these arguments."""
@@ -94,11 +96,11 @@ def parameter_functions(statement: Statement) -> Draft:
                 draft.formulas[name] = sympy.Float(draft.tables[name].mean.item())
                 continue
         elif isinstance(value, Data):
-            measured = measured_field(name, value, _holding(statement, value), statement.periodic)[0]
-            draft.sources[name], axes = (
-                replace(measured, factor=csc_array(measured.factor).toarray()),
-                measured.coordinates,
-            )
+            measured, noise_std, wild = measured_field(name, value, _holding(statement, value), statement.periodic)
+            draft.sources[name] = replace(measured, factor=csc_array(measured.factor).toarray())
+            axes = measured.coordinates
+            if wild.any():
+                draft.notes[f"outliers of {name}"] = dataset(name, value, noise_std, wild=wild).name_outliers()
         elif isinstance(value, UnknownFunction):
             box, periodic = (
                 np.array([statement.box[axis] for axis in axes]),
@@ -287,11 +289,21 @@ def _sort_sides(
                 misses.append(sample(value, corner) - sample(other, corner))
                 if axis == side.axis and np.abs(misses[-1]).max() > tolerance:
                     raise InputError(f"The side {side.side!r} has two different values for {name}.")
-        if all(np.abs(miss).max() <= tolerance for miss in misses):
+        # A pulse may lie between the samples.
+        is_smooth = not (value.has(Stepwise) and side_features(statement, side))
+        if is_smooth and all(np.abs(miss).max() <= tolerance for miss in misses):
             values[name][side.axis, side.end] = value
         else:
             rough.append(side)
     return dict(values), tuple(side for side in statement.sides if side not in given), tuple(rough)
+
+
+def side_features(statement: Statement, side: Condition) -> Points | None:
+    """Points on a side, between the jumps and in the narrow peaks of its condition."""
+    end = statement.box[side.axis][side.end]
+    others = {axis: ends for axis, ends in statement.box.items() if axis != side.axis}
+    points = at_features([side.relation.residual], others, statement.medians | {side.axis: end}) if others else None
+    return points and {**points, side.axis: np.full_like(next(iter(points.values())), end)}
 
 
 def _extent(arguments: Sequence[Expr], box: Box) -> Array:

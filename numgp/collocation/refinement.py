@@ -13,8 +13,8 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.collocation.conditions import CollocationModel, LearnedNoise, Site
-from numgp.collocation.construction import Construction
-from numgp.collocation.design import interior, on_side
+from numgp.collocation.construction import Construction, side_features
+from numgp.collocation.design import at_features, interior, on_side
 from numgp.collocation.hyperparameters import HyperparameterSpace
 from numgp.collocation.learning import (
     Difference,
@@ -26,7 +26,7 @@ from numgp.collocation.learning import (
     readings_score,
     with_scalars,
 )
-from numgp.collocation.statement import Statement, is_determined
+from numgp.collocation.statement import MAX_ROWS, Statement, is_determined
 from numgp.collocation.symmetry import Generator, magnitude
 from numgp.errors import InputError
 from numgp.gp.dense import Criterion
@@ -37,9 +37,6 @@ from numgp.problem.data import Data
 from numgp.problem.known import Uncertain
 from numgp.problem.problem import Condition
 from numgp.problem.symbols import Jet, jets, partial
-
-MAX_ROWS = 6000
-"""Readings and conditions together. Their covariance matrix takes 290 MB."""
 
 TRAINING_CONSTRAINTS = 600  # With the readings below, a step of training takes about a second.
 TRAINING_READINGS = 800
@@ -127,7 +124,7 @@ class Outcome:
 
         found = [np.zeros((4, 0))]
         fine, few = (collocation.constraints(count, 1) for count in (_FINE_PROBES[len(box) > 1], _PROBES))
-        for site, sparse in zip(fine, few, strict=True):
+        for site, sparse in zip([*fine, *collocation.feature_sites], [*few, *collocation.feature_sites], strict=True):
             with_terms = replace(site, expressions=(*site.expressions, *map(terms, site.expressions)))
             means = np.abs(_linearised(self, with_terms, fitted)[0]).mean(axis=1)
             found.append(np.array([*np.split(means, 2), *_site_moments(self, sparse, fitted)[1:]]))
@@ -200,9 +197,24 @@ class Collocation:
             return sides
         return [Site("An equation", self.inside, interior(box, points, seed), given=True, interior=True), *sides]
 
+    @cached_property
+    def feature_sites(self) -> list[Site]:
+        """The constraints at the narrow features of all formulas, which may lie between any points."""
+        statement = self.statement
+        formulas = [*self.inside, *(side.relation.residual for side in statement.sides)]
+        if not (points := at_features(formulas, statement.box, statement.medians)):
+            return []
+        sites = [Site("", self.inside, points)] if self.inside else []
+        for side in (side for side in self.construction.exact if not self._is_reading(side)):
+            on = np.full_like(points[side.axis], statement.box[side.axis][side.end])
+            sites.append(Site("", (side.relation.residual,), {**points, side.axis: on}))
+        return sites
+
     def _side(self, side: Condition, points: int, seed: int) -> Site:
         name, rough = f"{side.relation.text!r} at {side.side!r}", side in self.construction.rough
         at = on_side(self.statement.box, side.axis, side.end, points, seed, even=rough)
+        if rough and (more := side_features(self.statement, side)):
+            at = {axis: np.append(x, more[axis]) for axis, x in at.items()}
         noise = LearnedNoise(name) if rough else 0.0
         return Site(name, (side.relation.residual,), at, 0.0, noise, not self._is_reading(side))
 
@@ -239,7 +251,7 @@ class Collocation:
         if readings + conditions > MAX_ROWS:
             raise InputError(
                 f"fit takes {MAX_ROWS} readings and conditions at most, since it holds their covariance in memory, but "
-                f"got {readings} readings and {conditions} conditions. Average neighbouring readings, or lower points."
+                f"got {readings} readings and at least {conditions} conditions. Average readings, or lower points."
             )
 
     def glance(self) -> Outcome:

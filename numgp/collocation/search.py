@@ -75,6 +75,7 @@ def search(
         best = with_remaining_error(best) if adaptive else with_error_of_points(best, report)
     if statement.has_noise and (statement.relations or generators) and best.estimate.converged:
         best = with_second_scale(best, adaptive)
+    best = replace(best, notes=best.notes | known.notes)
     return with_confounding(best) if best.collocation.errors and best.model.scalars else best
 
 
@@ -90,9 +91,7 @@ def refuse_points(points: int | None) -> None:
 def _check_kernels(statement: Statement, construction: Construction) -> None:
     """Refuse the kernel of a field that has no process of its own."""
     used = [statement.kernels.get(name) for name in construction.kernel_fields]
-    for name in (
-        name for name, kernel in statement.kernels.items() if not any(kernel is each or kernel == each for each in used)
-    ):
+    for name in (name for name, kernel in statement.kernels.items() if kernel not in used):
         raise InputError(
             f"The kernel of {name} cannot be honoured: that field follows from a potential or a sum, which takes the "
             f"kernel of {' and '.join(construction.kernel_fields)}. Give one kernel for them all."

@@ -9,7 +9,8 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.collocation.learning import Difference
-from numgp.collocation.refinement import MAX_ROWS, TRAINING_CONSTRAINTS, Collocation, Outcome, extend
+from numgp.collocation.refinement import TRAINING_CONSTRAINTS, Collocation, Outcome, extend
+from numgp.collocation.statement import MAX_ROWS
 
 Report = Callable[[int], object]
 """Is told each number of points that is tried."""

@@ -15,13 +15,17 @@ from numgp.arrays import Array, Box, Points
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
 from numgp.problem.data import Data
-from numgp.problem.known import Parameter, UnknownFunction
+from numgp.problem.impulses import holds_impulse
+from numgp.problem.known import Parameter, Uncertain, UnknownFunction
 from numgp.problem.parser import Relation, Scope
 from numgp.problem.potentials import Potential
 from numgp.problem.problem import Condition, Problem, check_names
 from numgp.problem.symbols import TIME, Jet, jets, names
 
 MAX_COORDINATES = 4  # No affordable number of collocation points fills more.
+
+MAX_ROWS = 6000
+"""Readings and conditions that are conditioned on together. Their covariance matrix takes 290 MB."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ class Statement:
         return (*self.relations, *self.sums, *(each for potential in self.potentials for each in potential.relations))
 
     @property
+    def medians(self) -> dict[str, float]:
+        """Of the uncertain scalars."""
+        return {name: float(each.value(0.0)) for name, each in self.params.items() if isinstance(each, Uncertain)}
+
+    @property
     def has_noise(self) -> bool:
         return any(each.noise_std is None or each.noise_std.any() for each in self.readings)
 
@@ -109,6 +118,8 @@ def is_determined(statement: Statement, symmetries: int) -> bool:
 def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
     if not isinstance(data, Mapping) or not all(isinstance(k, str) and isinstance(v, Data) for k, v in data.items()):
         raise InputError(f"Expected data such as {{'u': ng.Data(values, x=x)}}, or {{}}, but got {reprlib.repr(data)}.")
+    for text, count in ((text, each.values.size) for text, each in data.items() if each.values.size > MAX_ROWS):
+        raise InputError(f"fit takes {MAX_ROWS} readings at most, but {text!r} has {count}. Average neighbouring ones.")
     bounded = problem is not None
     if not isinstance(problem, Problem):
         if not data:
@@ -123,6 +134,8 @@ def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
     scope = problem.scope
     parsed = {text: scope.expression(text) for text in data}
     relations = [*problem.relations, *(side.relation for side in problem.conditions)]
+    for relation in (each for each in relations if holds_impulse(each.typed, scope)):
+        raise InputError(f"{relation.text!r} differentiates a jump, but fit needs a smooth solution. Use solve.")
     used = {side.axis for side in problem.conditions} | problem.periodic
     for expression in [*parsed.values(), *(relation.residual for relation in relations)]:
         used.update(name for jet in jets(expression) for name in (jet.name, *jet.by, *scope.inputs.get(jet.name, ())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -24,6 +25,7 @@ CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
 
 _ANCHORS = 1024
+_MOST_ANCHORS = 6000  # of all sources together, whose covariance then takes 290 MB
 _MIXTURE_ANCHORS = (192, 600)  # on one and on two axes, where fewer serve: each costs a kernel for every member
 
 
@@ -150,7 +152,8 @@ class Fitted(Posterior):
             term = next((key for key, term in self.prior.ansatz.terms.items() if term.source == name), None)
             if term and not isinstance(source, RandomField):
                 names.append(term)
-                places.append(_anchor_places(source))
+                x = _anchor_places(source)
+                places.append(x[:: math.ceil(len(x) / max(_MOST_ANCHORS // len(self.prior.sources), 1))])
                 sizes.append(source.prior_variance(places[-1]))
         if not names:
             return (), np.zeros(0, int), np.zeros((0, 0)), np.zeros((len(self.weights), 0))

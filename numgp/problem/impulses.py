@@ -86,6 +86,16 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
     return typed.replace(Diff, complete) if calls(typed, Diff) else typed
 
 
+def holds_impulse(typed: Expr, scope: Scope) -> bool:
+    """Whether something is differentiated across a jump."""
+    for each in calls(typed, Diff):
+        inner, axis = expand_derivatives(each.args[0], scope.arguments), each.args[1].name
+        varying = {name for name in names(inner) if axis in (name, *scope.arguments.get(name, (axis,)))}
+        if any(names(switch) & varying and _jumps_at(inner, switch) for switch in calls(inner, Stepwise)):
+            return True
+    return False
+
+
 def _jumps_at(expression: Expr, switch: Expr) -> bool:
     """Whether it differs across the switch, at arbitrary values of all else. In doubt it does."""
     level = switch.args[0] - (switch.args[1] if len(switch.args) > 1 else int(isinstance(switch, Floor)))
