@@ -134,9 +134,10 @@ def improve(model: CollocationModel, estimate: Estimate, runs: int = 1) -> Estim
         moved = np.linalg.solve(estimate.root, estimate.scores - before.scores)
         calm = model.is_linear or np.abs(estimate.theta - before.theta).max(initial=0) < 0.15
         if (calm and np.abs(moved).max(initial=0) < 0.5) or (not runs and abs(estimate.score - before.score) < 0.5):
-            break
+            return estimate
         runs = 0
-    return estimate
+    # A kernel that still drifts is a prior all the same, but scalars that do have no mode to expand about.
+    return replace(estimate, converged=estimate.converged and np.abs(moved).max(initial=0) < 1)
 
 
 def find_mode(model: CollocationModel, estimate: Estimate) -> Estimate:

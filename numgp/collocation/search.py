@@ -143,8 +143,8 @@ def failure(outcome: Outcome, plan: Plan) -> str | None:
     is_adaptive, outcome = outcome.change is not None, outcome.reference or outcome
     if not outcome.estimate.converged:
         return (
-            f"Gauss–Newton did not converge at {outcome.points} points. Check that the problem has a smooth solution; "
-            "for fronts that move in time, use solve."
+            f"The search for the mode did not converge at {outcome.points} points. Check that the problem has a smooth "
+            "solution; for fronts that move in time, use solve."
         )
     if (missed := conflict(outcome)) > _CONFLICT:
         if not (plan.statement.relations or outcome.collocation.symmetries):
