@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.engines.base import StepFailure
+from numgp.engines.base import DEFAULT_RTOL, StepFailure
 from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Inputs
 from numgp.posterior.trajectory import Mesh
@@ -73,8 +73,10 @@ class Growth:
         return np.clip(gains, 1, np.exp(remaining + _MARGIN))
 
     def suspect(self, time: float) -> str | None:
-        """What has spoilt a run that fails at this time, if rounding beside a level can have."""
+        """What has spoilt a run that fails at this time, if errors that nothing holds can have."""
         grown = self.remaining[0] - np.interp(time, self.times, self.remaining)
+        if len(self.system.evolution.space) > 1 and DEFAULT_RTOL * np.exp(grown) > 1:
+            return f"the step has shrunk to nothing. On several axes, errors ahead of a front can grow by e^{grown:.0f}"
         found = [(block, level) for block, levels in self.levels.items() for level in levels[levels != 0]]
         return self._lost_digits(*found[0]) if found and _ROUNDING * np.exp(grown) > 1 else None
 
