@@ -127,6 +127,8 @@ class Inputs:
         if jet.name in self.functions:
             return self.functions[jet.name].derivative(points, jet.by, self.box)
         item, arrays = self.random[jet.name], np.broadcast_arrays(*points.values())
+        if jet.name in self.scalars:
+            return np.multiply.outer(self._scalar_values[jet.name][0], np.ones(arrays[0].shape))
         flat = {name: array.ravel() for name, array in zip(points, arrays, strict=True)}
         values = item.value(item.combine(self.weights[jet.name], flat, jet.by).T)
         return values.reshape(*values.shape[:-1], *arrays[0].shape)
@@ -146,7 +148,7 @@ class Inputs:
 
     def on_grid(self, jet: Jet, grid: Grid) -> Array:
         if jet.name in self.scalars:
-            return self._scalar_jets[jet.name][0].reshape([1] * len(grid))
+            return self._scalar_values[jet.name].reshape([1] * len(grid))
         if jet.name in self.random:
             weights = self.weights[jet.name]
             score = self._spline(jet, grid, lambda rows: weights[rows, None])[..., 0]
@@ -172,12 +174,15 @@ class Inputs:
         moved = np.concatenate([[0], own + 1])
         if item.axes:
             return moved, self._spline(jet, grid, weights)
-        return moved, (self._scalar_jets[jet.name][1] * weights(slice(None))).reshape(*[1] * len(grid), -1)
+        return moved, (self._scalar_slopes[jet.name] * weights(slice(None))).reshape(*[1] * len(grid), -1)
 
     @cached_property
-    def _scalar_jets(self) -> dict[str, list[Array]]:
-        """The value of each scalar, and its derivative by the score."""
-        return {name: [item.value(self.weights[name], k) for k in (0, 1)] for name, item in self.scalars.items()}
+    def _scalar_values(self) -> dict[str, Array]:
+        return {name: item.value(self.weights[name]) for name, item in self.scalars.items()}
+
+    @cached_property
+    def _scalar_slopes(self) -> dict[str, Array]:
+        return {name: item.value(self.weights[name], order=1) for name, item in self.scalars.items()}
 
     @cached_property
     def _typical(self) -> dict[str, Array]:

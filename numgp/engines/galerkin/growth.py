@@ -57,6 +57,8 @@ class Growth:
     def gains(self, mesh: Mesh, time: float, values: Array, spreads: Sequence[float], rtol: float) -> Array:
         """For each weight of `values` (weights, nodes, columns). On several axes, the least holds for all."""
         gains, parts = np.ones(len(values)), self.system.blocks.slices(mesh)
+        if all(_is_far(values[parts[block], -1, 0], levels, spreads[block]) for block, levels in self.levels.items()):
+            return gains
         remaining, ahead = np.interp([time, time + np.diff(self.times).min()], self.times, self.remaining)
         for block, levels in self.levels.items():
             own, spread = values[parts[block]], spreads[block]
@@ -86,6 +88,11 @@ class Growth:
             f"the equation amplifies deviations from {name} = {level:.6g} that are below the rounding of that number. "
             f"Write it for the deviation, {name} - {level:.6g}"
         )
+
+
+def _is_far(weights: Array, levels: Array, spread: float) -> bool:
+    """Whether no weight is near a level, which is the usual case and quickly seen."""
+    return bool(levels.size and np.abs(weights[:, None] - levels).min() > _SMALL * spread)
 
 
 def _envelope(sites: Array, sizes: Array, decay: float) -> Array:
