@@ -24,6 +24,7 @@ from numgp.engines.base import (
     value_range,
 )
 from numgp.engines.galerkin.engine import GalerkinEngine, for_linear_jumps
+from numgp.engines.galerkin.resolution import SplineResolution
 from numgp.engines.kernel.frozen_step import FrozenStep
 from numgp.engines.kernel.stepping import KernelResolution, KernelRun, Stepping
 from numgp.errors import InputError
@@ -169,11 +170,14 @@ def _checked_values(engine: Engine, inputs: Inputs, rtol: float) -> Trajectory |
     try:
         pilot = engine.pilot(inputs.at(inputs.nominal[None]), Goal(rtol), None)
         # A pilot keeps quiet about a run that stops, so that one is made again to learn the cause.
-        return (pilot.runs[0] if pilot.runs else engine.values(inputs, pilot.resolution)).trajectory
+        run = pilot.runs[0] if pilot.runs else engine.values(inputs, pilot.resolution)
     except Stopped as stop:
         if isinstance(stop.cause, KeyboardInterrupt):
             raise stop.cause from None
         return Stopped(stop.cause, stop.time, None)
+    if isinstance(run.resolution, SplineResolution) and run.resolution.stiffness:
+        raise InputError("The solution meets a bound, which no kernel holds. Leave out propagate='frozen'.")
+    return run.trajectory
 
 
 def _is_jump(outcome: Trajectory | Stopped) -> TypeGuard[Stopped]:

@@ -50,6 +50,11 @@ def test_only_the_members_that_reach_a_bound_are_held():
     np.testing.assert_allclose([u.mean, u.std], [0.625, np.sqrt(1 / 24 - 1 / 64)], atol=5e-3)
 
 
+def test_the_kernel_engine_refuses_a_bound_that_is_met():
+    with pytest.raises(ng.InputError, match="meets a bound"):
+        solved(["u_t = u_xx - 1", "u >= 0"], {"u": 0.2}, 1, propagate="frozen")
+
+
 def test_a_string_cannot_be_held_by_a_bound():
     with pytest.raises(ng.SolverError, match="first order in time"):
         solved(["u_tt = u_xx - 1", "u >= 0"], {"u": 0.1, "u_t": 0}, 1)
