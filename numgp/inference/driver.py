@@ -22,7 +22,7 @@ from numgp.inference.model_error import halfway
 from numgp.inference.observations import Observed, is_gaussian, linearised
 from numgp.inference.probes import probe
 from numgp.inference.report import Answer, Learned, report
-from numgp.inference.search import find_modes
+from numgp.inference.search import find_modes, first_run
 from numgp.posterior.discrepancy import Discrepancy, latent_count
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.distribution import standard_normal
@@ -114,7 +114,7 @@ class Driver:
             # A tangent cannot move a jump far, so it starts where an ensemble has brought it.
             inputs = inputs.at(self._latents_across_jumps().mean(axis=0))
         # Readings lie between the times to keep, and the band that rtol could follow is not yet known.
-        self.latest = start = engine.run(inputs, engine.resolve(Goal(engine.options.rtol or DEFAULT_RTOL)))
+        self.latest = start = first_run(engine, inputs, Goal(engine.options.rtol or DEFAULT_RTOL))
 
         def fit(wild: list[Array]) -> tuple[list[Laplace], list[Forecast]]:
             nonlocal start

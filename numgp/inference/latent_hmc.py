@@ -19,6 +19,7 @@ import scipy.linalg
 from numgp.arrays import Array
 from numgp.engines.base import MEMBERS, Engine, Pilot, Stopped
 from numgp.errors import InputError, SolverError
+from numgp.gp.training import cholesky
 from numgp.inference.hmc import Chains, sample_hmc
 from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.members import Members, apportioned, run_members
@@ -27,6 +28,8 @@ from numgp.inference.residuals import ExactResiduals, QuadraticResiduals
 from numgp.inference.search import mode_shares
 
 EFFECTIVE_SAMPLE = 400
+# Chains that have not mixed after so many runs, a hundred for each draw that is wanted, are given up.
+_MOST_RUNS = 100 * EFFECTIVE_SAMPLE
 # The series has latents² terms for each reading, and with more it is rarely true.
 _MOST_SERIES_LATENTS = 16
 # An error of this spread in the log posterior moves no mean further than its own sampling error.
@@ -67,7 +70,7 @@ class LatentPosterior:
         if self.features.size:
             features = self.features / noise[:, None]
             precision = np.eye(self.features.shape[1]) + features.T @ features
-            left = white - features @ scipy.linalg.solve(precision, features.T @ white, assume_a="pos")
+            left = white - features @ scipy.linalg.cho_solve((cholesky(precision), True), features.T @ white)
         return (
             float(-(latents @ latents + white @ left) / 2 - counts @ logs),
             left / noise,
@@ -155,7 +158,7 @@ def _attempts(
         with suppress(SolverError):
             if series := QuadraticResiduals.about(exact.model, mode, root):
                 yield (target := replace(exact, model=series)), sample(target, max_gradients=10 * EFFECTIVE_SAMPLE)
-    yield exact, sample(exact)
+    yield exact, sample(exact, max_gradients=_MOST_RUNS)
 
 
 def _posterior(laplace: Laplace, model: ExactResiduals) -> LatentPosterior:

@@ -132,6 +132,8 @@ def probe(engine: Engine, sets: Sequence[Observed], run: Run, posterior: Lineari
     draws = [np.vstack(parts) for parts in zip(pair, screened, strict=True)]
     rows, times = aim(engine.ivp, sets, posterior, draws, len(pair[0]))
     omegas, (resolution, errors) = [draw[rows] for draw in draws], engine.coarse(run)
+    # Readings may be finer than a run's error, which cancels only on the very same steps and meshes.
+    resolution = engine.repeat(run) if sets else resolution
     latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
     tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
     runs = list(filter(None, in_parallel(tasks)))

@@ -20,7 +20,9 @@ from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped
 from numgp.errors import InputError
 from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
+from numgp.inference.members import normal_design
 from numgp.inference.observations import Observed, is_gaussian, residuals_of
+from numgp.inputs.latents import Inputs
 from numgp.threads import in_parallel
 
 T = TypeVar("T")
@@ -29,8 +31,8 @@ T = TypeVar("T")
 _ROUGH, _CRUDE = 1e-2, 0.1
 # In prior standard deviations. A mode further out, that fits no better than one at the centre, has 1% of its weight.
 _REACH = 3.0
-# A scan is spread this much wider than the prior, so that its first 16 points reach two standard deviations.
-_WIDER = 1.5
+# A scan is spread this much wider than the prior, so that its first points reach two standard deviations.
+_WIDER, _FIRST_SCAN = 1.5, 16
 # The tangent points towards a point if it covers this share of the way, within this cosine. Readings that merely
 # saturate keep above the first, and a mirror image in two scalars falls below the second.
 _SHARE, _COSINE = 0.1, 0.6
@@ -41,6 +43,20 @@ _RESOLVED = 0.7
 _FRUITLESS, _MOST_STARTS = 3, 32
 # A mode with a smaller share of the probability would get no member of an ensemble.
 _LEAST_SHARE = 1e-3
+
+
+def first_run(engine: Engine, inputs: Inputs, goal: Goal) -> Run:
+    """The run at these latents. If that stops, readings may still favour others, so the scalars' priors are tried."""
+    resolution, basis = engine.resolve(goal), inputs.scalar_basis
+    try:
+        return engine.run(inputs, resolution)
+    except Stopped as stop:
+        if stop.is_final or not basis.size:
+            raise
+        for scores in _WIDER * normal_design(_FIRST_SCAN, len(basis), np.random.default_rng(0)):
+            if run := _attempt(partial(engine.run, inputs.at(scores @ basis), resolution)):
+                return run
+        raise
 
 
 def find_modes(engine: Engine, sets: Sequence[Observed], model_error: bool, run: Run) -> list[Laplace]:
@@ -125,7 +141,7 @@ class Search:
         sobol, most = qmc.Sobol(count, scramble=False), 4 * self.solver.engine.ensemble_size
         scores, residuals = self._tails
         while sobol.num_generated < most:
-            shares = (sobol.random(max(sobol.num_generated, 16)) + 1 / 32) % 1
+            shares = (sobol.random(max(sobol.num_generated, _FIRST_SCAN)) + 0.5 / _FIRST_SCAN) % 1
             more = _WIDER * scipy.special.ndtri(edge + (1 - 2 * edge) * shares)
             scores, residuals = map(
                 np.vstack, zip((scores, residuals), self._rough_residuals(more, _ROUGH), strict=True)
@@ -155,7 +171,7 @@ class Search:
         slopes = mode.jacobian(self.directions)
         true, linear = mode.residuals - residuals, (scores - self._scores(mode)) @ slopes.T
         white = slopes / mode.noise[:, None]
-        gain = np.linalg.solve(np.eye(white.shape[1]) + white.T @ white, white.T) / mode.noise
+        gain = np.linalg.pinv(np.vstack([white, np.eye(white.shape[1])]))[:, : len(white)] / mode.noise
         read, expected = true @ gain.T, linear @ gain.T
         lengths = np.linalg.norm([read, expected], axis=2)
         least = lengths[1] * np.maximum(_SHARE * lengths[1], _COSINE * lengths[0])

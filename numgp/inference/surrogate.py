@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from numgp.arrays import Array
 from numgp.inference.laplace import Laplace
-from numgp.inference.members import apportioned, even_picks, normal_design
+from numgp.inference.members import even_picks, normal_design
 from numgp.inputs.latents import Inputs
 
 MOST_CURVED = 8
@@ -26,6 +26,8 @@ MOST_CURVED = 8
 # The Gaussian bumps, and their widths in prior standard deviations: from a rough response to a polynomial one.
 _BUMPS, _WIDTHS = 96, (1.0, 2.0, 4.0)
 _PARTICLES, _MOVES, _MOST_STAGES = 4096, 5, 40
+# The share of moves to be accepted: near the best for a random walk in few dimensions.
+_ACCEPTED = 0.4
 
 
 def curved_directions(inputs: Inputs) -> Array:
@@ -89,18 +91,19 @@ class Surrogate:
     def _particles(self, rng: np.random.Generator) -> Array:
         """Draws of s. The likelihood is taken in by shares, each of which halves the effective sample."""
         rows, power = normal_design(_PARTICLES, self.centres.shape[1], rng), 0.0
-        logs = self._log_likelihood(rows)
+        logs, decade = self._log_likelihood(rows), -0.5
         for remaining in reversed(range(_MOST_STAGES)):
             share = _halving_share(logs, 1 - power) if remaining else 1 - power
-            picks = np.arange(_PARTICLES).repeat(apportioned(softmax(share * logs), _PARTICLES))
+            picks = even_picks(rows, softmax(share * logs), _PARTICLES)
             rows, logs, power = rows[picks], logs[picks], power + share
             for _ in range(_MOVES):
                 # Differences of two particles have the shape of the posterior. Short ones stay on a ridge that bends.
-                steps = (rng.permutation(rows) - rng.permutation(rows)) * 10 ** rng.uniform(-2, 0, (_PARTICLES, 1))
+                steps = (rng.permutation(rows) - rng.permutation(rows)) * 10 ** rng.normal(decade, 0.5, (_PARTICLES, 1))
                 trial = self._log_likelihood(rows + steps)
                 gain = power * (trial - logs) - np.sum(steps * (rows + steps / 2), axis=1)
                 accepted = gain > -rng.standard_exponential(_PARTICLES)
                 rows, logs = rows + accepted[:, None] * steps, np.where(accepted, trial, logs)
+                decade += accepted.mean() - _ACCEPTED
             if power > 1 - 1e-9:
                 break
         return rows

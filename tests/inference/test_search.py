@@ -69,6 +69,14 @@ CASES = {
         2e-3,
     ),
     "a rate that is only bounded": ("a*(1 - u)", lambda a: -np.expm1(-a * T), [stats.loguniform(1, 300)], [40], 0.05),
+    "a prior whose centre blows up": ("a*(1 + u**2)", lambda a: np.tan(a * T), [stats.norm(2, 1)], [1], 0.05),
+    "a switch that is off at the centre": (
+        "max(a - 1, 0)",
+        lambda a: np.maximum(a - 1, 0) * T,
+        [stats.norm()],
+        [1.5],
+        0.02,
+    ),
     "a product": ("a*b", lambda a, b: a * b * T, [stats.uniform(0.5, 2)] * 2, [1, 1.5], 0.1),
     "a thin ring": ("a**2 + b**2", lambda a, b: (a**2 + b**2) * T, [stats.norm(0.5, 1)] * 2, [1, 1], 0.1),
 }
@@ -102,3 +110,11 @@ def test_a_product_beside_an_uncertain_start():
     assert_same_distribution(solution.params["a"], grids[0], weights)
     assert solution.predict("a*b").std == pytest.approx(np.cov(grids[0] * grids[1], aweights=weights) ** 0.5, rel=0.15)
     assert "importance weights" in repr(solution)
+
+
+def test_readings_without_noise_need_no_ensemble():
+    """The runs' own error is then as large as the learned noise, and must not pass for curvature."""
+    seen = {"u": ng.Data(-np.expm1(-2 * T), x=0.5, t=T)}
+    solution = ng.solve(with_source("a*(1 - u)", a=stats.lognorm(1)), {"u": 0}, t_end=1, observations=seen)
+    assert solution.params["a"].mean == pytest.approx(2, rel=1e-6)
+    assert solution.summary["band"] == "tangent"
