@@ -134,7 +134,7 @@ class Weighting:
 
     def _from_surrogate(self, pool: Draws) -> Weighted | None:
         size, inputs = self.engine.ensemble_size, self.modes[0].run.inputs
-        if not (curved := curved_directions(inputs)).size:
+        if not (curved := curved_directions(self.modes[0])).size:
             return None
         pool += self._run(
             inputs.nominal + (normal_design(size // 2, len(curved), self.rng) - curved @ inputs.nominal) @ curved

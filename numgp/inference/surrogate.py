@@ -18,7 +18,6 @@ from scipy.special import softmax
 from numgp.arrays import Array
 from numgp.inference.laplace import Laplace
 from numgp.inference.members import even_picks, normal_design
-from numgp.inputs.latents import Inputs
 
 MOST_CURVED = 8
 """In more coordinates than this, a few hundred runs say too little of the residuals."""
@@ -30,10 +29,13 @@ _PARTICLES, _MOVES, _MOST_STAGES = 4096, 5, 40
 _ACCEPTED = 0.4
 
 
-def curved_directions(inputs: Inputs) -> Array:
-    """Orthonormal rows: all latents if they are few, or else the scalars if those are; or none."""
-    directions = np.eye(inputs.count) if inputs.count <= MOST_CURVED else inputs.scalar_basis
-    return directions if len(directions) <= MOST_CURVED else directions[:0]
+def curved_directions(mode: Laplace) -> Array:
+    """Orthonormal rows: all latents if they are few, or else the scalars of which the readings say most."""
+    inputs = mode.run.inputs
+    if inputs.count <= MOST_CURVED:
+        return np.eye(inputs.count)
+    basis = inputs.scalar_basis
+    return basis[np.argsort(-np.sum(basis @ mode.precision * basis, axis=1))[:MOST_CURVED]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Surrogate:
     @classmethod
     def fitted(cls, mode: Laplace, rows: Array, residuals: Array, rng: np.random.Generator) -> Surrogate:
         """To rows of latents and their residuals, by relative error, so that it is exact where the fit is good."""
-        curved = curved_directions(mode.run.inputs)
+        curved = curved_directions(mode)
         rest = scipy.linalg.null_space(curved).T
         slopes = mode.jacobian(rest) / mode.noise[:, None]
         white = (residuals / mode.noise).T + slopes @ (rest @ rows.T)
