@@ -47,7 +47,8 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
         # Too few points can make right equations look wrong.
         outcome = replace(exact.at(other.points, outcome), doubtful=True)
     is_usable = other.estimate.converged and other.settled
-    if not (is_usable and other.readings_score < _at_more_points(outcome).readings_score - _WRONG):
+    # More points cost a fixed kernel some evidence even if the equations are right, so both fits must take them.
+    if not (is_usable and _at_more_points(other).readings_score < _at_more_points(outcome).readings_score - _WRONG):
         outcome = refine(outcome, report) if outcome.doubtful else outcome
         return outcome.judged(notes=outcome.notes | none)
     found = []

@@ -46,7 +46,7 @@ def _doublings(outcome: Outcome, report: Report) -> Iterator[tuple[Outcome, bool
         report(points)
         coarse = outcome
         outcome, done = _compare(_with_points(coarse, points), coarse)
-        if outcome.collocation.rows(points) <= TRAINING_CONSTRAINTS and not (done and _explains_readings(outcome)):
+        if outcome.collocation.rows(points) <= TRAINING_CONSTRAINTS and not (done and _suits(outcome, coarse)):
             outcome, done = _compare(_retrained(coarse, points), coarse)
             done = done and _explains_readings(outcome)
         yield outcome, done
@@ -148,6 +148,13 @@ def _explains_readings(outcome: Outcome) -> bool:
     if not (collocation.inside and collocation.statement.readings):
         return True
     return outcome.readings_score < collocation.regression_score + 3 * _CHANCE
+
+
+def _suits(fine: Outcome, coarse: Outcome) -> bool:
+    """Whether the kernel of a coarse fit still explains the readings at more points."""
+    if not (fine.collocation.inside and fine.collocation.statement.readings):
+        return True
+    return _explains_readings(fine) and fine.readings_score < coarse.readings_score + 3 * _CHANCE
 
 
 def _compare(fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
