@@ -11,9 +11,9 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from numgp.problem.symbols import Exp, Larger, Magnitude, Power, Sign
+from numgp.problem.symbols import Erfc, Erfcx, Exp, Larger, Magnitude, Power, Sign
 
-_GROWING = (Exp, sympy.exp, sympy.cosh, sympy.sinh, Power)
+_GROWING = (Exp, sympy.exp, sympy.cosh, sympy.sinh, Power, Erfc)
 # The logarithm of zero would make the difference of two exponents undefined.
 _TINY = 1e-300
 
@@ -52,6 +52,9 @@ def _split(expression: Expr) -> tuple[Expr, Expr]:
             return Power(Sign(inner), power), power * sympy.log(Larger(Magnitude(inner), _TINY))
         if isinstance(expression, (Exp, sympy.exp)):
             return sympy.S.One, inner
+        if isinstance(expression, Erfc):
+            tail = Larger(inner, 0)
+            return Erfcx(tail) * Erfc(-Larger(-inner, 0)), -(tail**2)
         of_cosh = (1 + Exp(-2 * Magnitude(inner))) / 2
         return of_cosh * (sympy.tanh(inner) if expression.func is sympy.sinh else 1), Magnitude(inner)
     if expression.is_Pow:

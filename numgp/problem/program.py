@@ -37,6 +37,7 @@ UFUNCS: dict[type, np.ufunc] = {
     sympy.erf: scipy.special.erf,
     symbols.Exp: np.exp,
     symbols.Erfc: scipy.special.erfc,
+    symbols.Erfcx: scipy.special.erfcx,
     symbols.Atan2: np.arctan2,
     symbols.Power: np.power,
     symbols.Less: is_less,

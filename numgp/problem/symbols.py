@@ -147,6 +147,12 @@ class Erfc(sympy.Function):
         return -2 / math.sqrt(math.pi) * Exp(-(self.args[0] ** 2))
 
 
+class Erfcx(sympy.Function):
+    """exp(a²) erfc(a)."""
+
+    is_commutative = True
+
+
 class Atan2(sympy.Function):
     """SymPy's own would decide between the quadrants by what it assumes of the symbols."""
 

@@ -6,6 +6,7 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.integrate import quad
 
 import numgp as ng
 
@@ -31,6 +32,7 @@ def level(*arguments, **options):
         ("diff(sech((t - 1)/1e-3)**2, t) + diff(log(1 + exp((t - 2)*1e4)), t)/1e4", {}, 1),
         ("(t/72)**400/(1 + (t/72)**400)", {"t_end": 1000}, 1000 - 72 * np.pi / 400 / np.sin(np.pi / 400)),
         ("1e45*erfc(10 - t/1e9)", {}, 3e45 * scipy.special.erfc(10)),
+        ("exp((t + 30)**2)*erfc(t + 30)", {}, quad(scipy.special.erfcx, 30, 33)[0]),
         ("1/(1 + exp(-(u - 0.5)/1e-5)) + 1", {"t_end": 1}, 1.5),
     ],
 )
@@ -92,6 +94,12 @@ def test_a_small_source_on_two_axes_is_found():
 def test_what_a_given_step_or_mesh_passes_over_enters_the_band(source, options):
     low, high = level(source, **options).interval()
     assert low < 1 < high
+
+
+@pytest.mark.parametrize("peak", ["where(abs(u - 273) < 0.25, 2, 0)", "exp(-((u - 273)/0.01)**2)*100/sqrt(pi)"])
+def test_a_narrow_latent_heat_is_not_passed_over(peak):
+    water = ng.Problem(f"(1 + 20*{peak})*u_t = u_xx - 1", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"})
+    assert ng.solve(water, {"u": 293}, t_end=60).predict("u", x=0.5, t=60).mean == pytest.approx(253, abs=5e-3)
 
 
 def test_each_member_finds_a_pulse_at_its_own_time():

@@ -97,6 +97,7 @@ class Accuracy:
             if excess <= 1:
                 is_gross = not (in_time and in_space) and (
                     pair.size > _GROSS[meshes.is_given]
+                    or run.is_abrupt
                     or self.problem.breakpoints.are_passed_over(
                         None if in_time else max(run.log.steps), () if in_space else run.log.meshes
                     )
@@ -127,13 +128,24 @@ class Accuracy:
             None if self.problem.system.is_linear or run.watched.kept_only or is_given else run.watched,
             _STIFFER * resolution.stiffness,
         )
+        if run.is_abrupt and isinstance(resolution.steps, FreeSteps) and in_time:
+            # A jump before the first stage of a step is misplaced alike by every scheme, so these steps are its own.
+            tolerance = replace(resolution.tolerance, in_time=0.03 * resolution.tolerance.in_time)
+            finer = replace(finer, steps=FreeSteps(), tolerance=tolerance, growth=resolution.growth)
         is_mean_only = self.derivative is Derivative.NONE or (is_given and isinstance(resolution.steps, GivenStep))
         return march(self.problem, run.inputs, finer, Derivative.NONE if is_mean_only else Derivative.TEST_DIRECTION)
 
     def _adaptive_reference(self, run: SplineRun, size: float) -> SplineRun | None:
         """A run against which a gross error can be measured, where the problem allows one."""
         tolerance = Tolerance(min(max(size / 10, 1e-6), 0.03), bands=run.resolution.tolerance.bands)
-        resolution = SplineResolution(run.resolution.goal, radau_above(4), FreeSteps(), self.adaptive, tolerance)
+        resolution = replace(
+            run.resolution,
+            scheme=radau_above(4),
+            steps=FreeSteps(),
+            meshes=self.adaptive,
+            tolerance=tolerance,
+            guide=None,
+        )
         try:
             free = march(self.problem, run.inputs, resolution, Derivative.NONE)
             return replace(self, derivative=Derivative.NONE).measure(free, attempts=3).run

@@ -49,6 +49,7 @@ from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
+from numgp.posterior.trajectory import Trajectory
 from numgp.problem.evolution import Evolution
 
 # The fewest intervals along an axis, by the number of axes; and as many as cost little more than those.
@@ -67,8 +68,7 @@ class GalerkinEngine(Engine[SplineResolution]):
         system, start, axes = weak_system(ivp.dynamics), ivp.bounded_start, len(ivp.dynamics.space)
         self.scheme = options.scheme or schemes.radau(7 if axes == 1 else 5)
         breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals())
-        growth = find_growth(system, ivp.inputs, start, breakpoints.in_time)
-        self.problem = WeakProblem(system, start, breakpoints, growth)
+        self.problem = WeakProblem(system, start, breakpoints)
         self.intervals = intervals_for(options.points, system, breakpoints.mesh_rules) if options.points else None
         self.is_hyperbolic = self._examine(ivp.inputs)
         self.has_linear_waves = self.is_hyperbolic and system.is_linear
@@ -158,7 +158,7 @@ class GalerkinEngine(Engine[SplineResolution]):
     @cached_property
     def _rules(self) -> SplineResolution:
         """The scheme and the rules for steps and meshes that all runs share."""
-        options, inputs = self.options, self.ivp.inputs
+        options, inputs, problem = self.options, self.ivp.inputs, self.problem
         meshes: MeshControl = self.adaptive
         if self.intervals:
             meshes = CountedMeshes(
@@ -169,10 +169,21 @@ class GalerkinEngine(Engine[SplineResolution]):
                 scout = SplineResolution(Goal(), self.scheme, FreeSteps(), self.adaptive, Tolerance(1e-3))
                 self.members(inputs.at(inputs.nominal[None]), scout)
         steps = GivenStep(options.dt) if options.dt else FreeSteps()
-        rules = SplineResolution(Goal(options.rtol), self.scheme, steps, meshes, Tolerance(options.rtol))
+        growth = find_growth(problem.system, inputs, problem.start, problem.breakpoints.in_time, self._rough_run)
+        rules = SplineResolution(Goal(options.rtol), self.scheme, steps, meshes, Tolerance(options.rtol), growth=growth)
         if self.scheme.a_stable:
             return rules
         return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
+
+    def _rough_run(self) -> Trajectory | None:
+        """As much as there is of it."""
+        rough = SplineResolution(Goal(), schemes.radau(5), FreeSteps(), self.adaptive, Tolerance(0.03))
+        try:
+            return self.values(self.ivp.inputs, rough).trajectory
+        except Stopped as stop:
+            if isinstance(stop.cause, KeyboardInterrupt):
+                raise stop.cause from None
+            return stop.run.trajectory if stop.run else None
 
     def _trial_members(self, inputs: Inputs, resolution: SplineResolution) -> Iterator[SplineRun]:
         """A member by the run's scheme and, where that is free, by one of a stage less, which suits a wide band."""

@@ -6,7 +6,7 @@ beside the deviation itself, and not only beside the field's spread. So each wei
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, StepFailure
 from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Inputs
-from numgp.posterior.trajectory import Mesh
+from numgp.posterior.trajectory import Mesh, Trajectory, unit
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey
 from numgp.problem.symbols import TIME, Jet, jets, partial
@@ -33,6 +33,10 @@ _SMALL = 0.1
 _STEEPER = 1.5
 # The errors of many steps add up, so tails are followed e^this further down than the growth alone asks.
 _MARGIN = 12.0
+# A population that only decays is followed e^this far down, so that it stays positive, and can grow in a later run.
+_DECAY = 70.0
+# Stands for zero where a logarithm or a root would not be finite.
+_NOTHING = 1e-200
 # What a few hundred steps leave of a number's last digits.
 _ROUNDING = 1e-13
 # In inverse lengths of the axis. No mesh holds a steeper tail or a shorter wave over any distance.
@@ -44,7 +48,8 @@ _PLACES, _TIMES, _WAVES, _NEWTON_STEPS = 16, 64, 24, 12
 class Growth:
     """By block: the unstable `levels`, and the `decay` along the axis of the tails that matter.
 
-    A block that is at rest at every level has none listed, and deviates from its mean.
+    A block that is at rest at every level has none listed, and deviates from its mean. A population that does not grow
+    has the level zero and no `decay`.
     An error made at one of the `times` may yet grow by the exponential of what is `remaining`.
     """
 
@@ -57,7 +62,7 @@ class Growth:
     def gains(self, mesh: Mesh, time: float, values: Array, spreads: Sequence[float], rtol: float) -> Array:
         """For each weight of `values` (weights, nodes, columns). On several axes, the least holds for all."""
         gains, parts = np.ones(len(values)), self.system.blocks.slices(mesh)
-        if all(_is_far(values[parts[block], -1, 0], levels, spreads[block]) for block, levels in self.levels.items()):
+        if all(self._is_far(block, values[parts[block], -1, 0], spreads[block]) for block in self.levels):
             return gains
         remaining, ahead = np.interp([time, time + np.diff(self.times).min()], self.times, self.remaining)
         for block, levels in self.levels.items():
@@ -69,10 +74,15 @@ class Growth:
             is_lost = (distances.max(axis=0) < rounding) & (rounding < spread) & (ahead > remaining)
             for level in levels[is_lost & (rounding * np.exp(remaining) > spread)]:
                 raise StepFailure(self._lost_digits(block, level))
-            distances += rounding / rtol
-            near = _envelope(mesh[0].sites, distances, self.decay[block]) if len(mesh) == 1 else distances.max(axis=0)
-            gains[parts[block]] = _SMALL * spread / np.maximum(near.min(axis=-1), 1e-300)
-        return np.clip(gains, 1, np.exp(remaining + _MARGIN))
+            distances += rounding / rtol + 1e-300
+            gain = min(_SMALL * spread / distances.max(axis=0).min(), np.exp(max(remaining + _MARGIN, _DECAY)))
+            if len(mesh) == 1 and block in self.decay:
+                near = _envelope(mesh[0].sites, distances, self.decay[block]).min(axis=1)
+                gain = np.maximum(
+                    gain, _SMALL * spread / np.maximum(near, _SMALL * spread / np.exp(remaining + _MARGIN))
+                )
+            gains[parts[block]] = np.fmax(gain, 1)
+        return gains
 
     def suspect(self, time: float) -> str | None:
         """What has spoilt a run that fails at this time, if errors that nothing holds can have."""
@@ -89,10 +99,10 @@ class Growth:
             f"Write it for the deviation, {name} - {level:.6g}"
         )
 
-
-def _is_far(weights: Array, levels: Array, spread: float) -> bool:
-    """Whether no weight is near a level, which is the usual case and quickly seen."""
-    return bool(levels.size and np.abs(weights[:, None] - levels).min() > _SMALL * spread)
+    def _is_far(self, block: int, weights: Array, spread: float) -> bool:
+        """Whether a block needs no gain, which is the usual case and quickly seen."""
+        distances = np.abs(weights[:, None] - self.levels[block])
+        return bool(distances.size and (distances.min() if block in self.decay else distances.max()) > _SMALL * spread)
 
 
 def _envelope(sites: Array, sizes: Array, decay: float) -> Array:
@@ -104,34 +114,46 @@ def _envelope(sites: Array, sizes: Array, decay: float) -> Array:
     return np.exp(np.maximum(from_left, from_right))[order.argsort()]
 
 
-def find_growth(system: System, inputs: Inputs, start: Mapping[str, Expr], seen: Survey) -> Growth | None:
-    """None unless the reaction can amplify an error beyond what is harmless. `seen` surveys the equation in time."""
+def find_growth(
+    system: System, inputs: Inputs, start: Mapping[str, Expr], seen: Survey, scout: Callable[[], Trajectory | None]
+) -> Growth | None:
+    """None if no error needs a gain. `seen` surveys the equation in time.
+
+    One field may let another grow only later, so in a nonlinear system a rough run, by the `scout`, adds its states.
+    """
     reaction = _Reaction(system, inputs, seen)
     if all(entry == 0 for entry in reaction.slopes.expressions):
         return None
-    starts = np.nan_to_num(inputs.evaluate([start[name] for name in reaction.fields], reaction.at_start)[..., 0].T)
-    extinct = np.unique(np.vstack([0 * starts, *(starts * (1 - unit) for unit in np.eye(starts.shape[1]))]), axis=0)
-    spans = np.diff(reaction.times)
-    if _remaining(reaction.rates(np.vstack([starts, extinct])) * spans).max() <= _HARMLESS / 2:
-        return None
-    rests = reaction.rests(starts)
-    states = np.vstack([extinct, rests])
-    rates = reaction.rates(states)
-    is_unstable = _remaining(rates * spans).max(axis=1) > _HARMLESS
-    is_level = np.vstack([extinct == 0, np.ones(rests.shape, bool)]) & is_unstable[:, None]
-    if not is_level.any():
-        return None
-    fastest = rates[is_unstable].max(axis=0)
-    decays = _STEEPER * reaction.wave_numbers(np.vstack([starts, states]), fastest.max())
-    blocks = {system.index[name]: row for row, name in enumerate(reaction.fields) if is_level[:, row].any()}
-    has_reaction = [rate != 0 for rate in reaction.values.expressions]
-    return Growth(
-        system,
-        {block: np.unique(states[is_level[:, row] & has_reaction[row], row]) for block, row in blocks.items()},
-        {block: decays[row] for block, row in blocks.items()},
-        reaction.times,
-        np.minimum(_remaining(fastest * spans), _MOST),
-    )
+    fields, has_reaction = reaction.fields, [rate != 0 for rate in reaction.values.expressions]
+    seeds = np.nan_to_num(inputs.evaluate([start[name] for name in fields], reaction.at_start)[..., 0].T)
+    if len(fields) > 1 and any(has_reaction) and not system.is_linear and (rough := scout()):
+        points = dict(zip(reaction.points, map(np.ravel, np.broadcast_arrays(*reaction.points.values())), strict=True))
+        points[TIME] = np.minimum(points[TIME], rough.times[-1])
+        seeds = np.vstack([seeds, np.transpose([rough.mean(unit(Jet(name), points), points) for name in fields])])
+    seeds = np.unique(seeds[[_PLACES // 2, -1, *seeds.argmin(axis=0), *seeds.argmax(axis=0)]], axis=0)
+    # For each field, the seeds with that field extinct; and then all of them extinct.
+    extinct = np.where(np.eye(len(fields), dtype=bool)[:, None], _NOTHING, seeds)
+    is_population = [
+        has_reaction[row] and np.abs(reaction.evaluate(reaction.values, own, inputs)[..., row]).max() < _NOTHING**0.75
+        for row, own in enumerate(extinct)
+    ]
+    levels = {system.index[name]: np.zeros(1) for name, flag in zip(fields, is_population, strict=True) if flag}
+    states = np.unique(np.vstack([*extinct, np.full(len(fields), _NOTHING)]), axis=0)
+    spans, decay, remaining = np.diff(reaction.times), {}, 0 * reaction.times
+    if _remaining(reaction.rates(np.vstack([seeds, states])) * spans).max() > _HARMLESS / 2:
+        rests = reaction.rests(np.linspace(seeds, seeds.mean(axis=0), 4).reshape(-1, len(fields)))
+        is_level, states = np.vstack([states == _NOTHING, np.ones(rests.shape, bool)]), np.vstack([states, rests])
+        rates = reaction.rates(states)
+        is_unstable = _remaining(rates * spans).max(axis=1) > _HARMLESS
+        if is_unstable.any():
+            fastest = rates[is_unstable].max(axis=0)
+            remaining = np.minimum(_remaining(fastest * spans), _MOST)
+            numbers = reaction.wave_numbers(np.vstack([seeds, states]), fastest.max())
+            for row in np.flatnonzero(is_level[is_unstable].any(axis=0)):
+                block, own = system.index[fields[row]], states[is_level[:, row] & is_unstable & has_reaction[row], row]
+                levels[block] = np.union1d(levels.get(block, []), np.where(np.abs(own) > _NOTHING, own, 0))
+                decay[block] = _STEEPER * numbers[row]
+    return Growth(system, levels, decay, reaction.times, remaining) if levels else None
 
 
 def _remaining(increments: Array) -> Array:
@@ -151,8 +173,8 @@ class _Reaction:
         held = {jet for rate in self.whole for jet in jets(rate) if jet.name not in inputs}
         self.uniform = {jet.symbol: sympy.S.Zero for jet in held if jet.by or jet.name not in self.fields}
         self.values = Program(rate.xreplace(self.uniform) for rate in self.whole)
-        # One field of second order at most grows fastest where it is uniform. Others may do so in waves.
-        has_waves, axis = len(self.fields) > 1 or evolution.order > 2, evolution.space[0]
+        # Up to the second order, the derivatives of a well-posed field only damp its waves.
+        has_waves, axis = evolution.order > 2, evolution.space[0]
         self.orders = np.arange(1 + has_waves * evolution.order)
         self.waves = np.append(0, np.geomspace(1, _STEEPEST, _WAVES * has_waves)) / np.ptp(evolution.domain[axis])
         self.slopes = Program(

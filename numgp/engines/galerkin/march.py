@@ -34,6 +34,7 @@ from numgp.engines.galerkin.step_formula import formula_of, lets_stiff_modes_rin
 from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import System
 from numgp.engines.galerkin.trials import Trials, take
+from numgp.engines.galerkin.value_features import ValueFeatures
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
@@ -128,6 +129,7 @@ class March:
             judges_steps=isinstance(self.steps, AdaptiveSteps),
             judges_meshes=not isinstance(self.meshes, RepeatedMeshes),
         )
+        self.features = ValueFeatures(system, inputs)
         self.settling = _SETTLING * inputs.duration
         self.start: History | None = None
         self.history: History | None = None
@@ -155,7 +157,7 @@ class March:
         return False
 
     def outcome(self) -> SplineRun | Stopped:
-        run = self.recorder.finish(self.latents.ids, self.scale.overall())
+        run = self.recorder.finish(self.latents.ids, self.scale.overall(), self.features.are_met)
         if self.cause:
             return Stopped(self.cause, self.time, run)
         assert run is not None
@@ -212,15 +214,18 @@ class March:
         self.amplify(polynomial.values)
         # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
         leeway = max(1.0, (self.settling / (self.end - self.calm_since)) ** 0.5)
-        excess, errors = trials.excess, meshes.errors(mesh, self.stepper.errors)
+        too_long, by_interval = self.features.judge(polynomial, self.scale, self.stepper.errors)
+        excess = max(trials.excess, leeway * too_long**trials.order * isinstance(steps, AdaptiveSteps))
+        errors = meshes.errors(mesh, by_interval)
         finer = meshes.finer(mesh, errors, leeway) if self.refinements < _MOST_REFINEMENTS else None
         if (excess > leeway or finer) and self.history is None:
             self.scale.allow_rounding(self.stepper.rounding())
         factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
         if excess > leeway and not steps.shorten(factor):
             if self.time - self.calm_since > 10 * polynomial.step:
-                suspect = self.problem.growth and self.problem.growth.suspect(self.time)
-                raise StepFailure(suspect or "the step has shrunk to nothing; the solution may blow up there")
+                suspect = self.resolution.growth and self.resolution.growth.suspect(self.time)
+                cause = "the rate may jump" if self.system.has_jumps else "the solution may blow up"
+                raise StepFailure(suspect or f"the step has shrunk to nothing; {cause} there")
             # The start is more sudden than these times can tell. The check of the run will say if that matters.
             excess, factor = leeway, 1.0
         if excess > leeway or finer:
@@ -235,7 +240,8 @@ class March:
 
     def amplify(self, values: Array) -> None:
         """Count the errors of these values as the equation may yet amplify them."""
-        if growth := self.problem.growth:
+        # An obstacle holds a field only to the plain tolerance, so nothing smaller can be followed beside it.
+        if (growth := self.resolution.growth) and not self.system.has_obstacles:
             mesh, rtol = self.stepper.mesh, self.resolution.tolerance.of_step
             gains = growth.gains(mesh, self.time, values, self.scale.spreads, rtol)
             if gains.max() > 1:

@@ -18,13 +18,17 @@ from numgp.posterior.windows import LatentWindow
 
 @dataclass(frozen=True, kw_only=True)
 class SplineRun(Run):
-    """`watched` holds what error control watches: the mean, and the test direction if the run carried one."""
+    """`watched` holds what error control watches: the mean, and the test direction if the run carried one.
+
+    A run `is_abrupt` if its rate has a jump or a narrow feature in the values of a field.
+    """
 
     resolution: SplineResolution
     trajectory: SplineTrajectory
     watched: SplineTrajectory
     log: Log
     scale: RunScale
+    is_abrupt: bool
 
 
 class Recorder:
@@ -61,7 +65,7 @@ class Recorder:
             self.stored += link.nbytes
         self.latest = None
 
-    def finish(self, ids: Array, scale: RunScale) -> SplineRun | None:
+    def finish(self, ids: Array, scale: RunScale, is_abrupt: bool) -> SplineRun | None:
         """The run so far, unless it has not made a step. Its last state is always kept."""
         if self.latest is not None and not (self.ends and self.ends[-1] >= self.steps[-1][0] - 1e-6 * self.latest.step):
             self._store(self.latest.line_at(self.steps[-1][0]), self.steps[-1][0])
@@ -79,6 +83,7 @@ class Recorder:
             watched=watched,
             log=Log(*zip(*self.steps, strict=True)),
             scale=scale,
+            is_abrupt=is_abrupt,
         )
 
     def _store(self, polynomial: StepPolynomial, end: float) -> None:

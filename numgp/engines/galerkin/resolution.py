@@ -22,12 +22,11 @@ from numgp.schemes import Scheme
 
 @dataclass(frozen=True)
 class WeakProblem:
-    """A system, its `start` as formulas of the inputs, and what its known functions and its growth demand of a run."""
+    """A system, its `start` as formulas of the inputs, and what its known functions demand of steps and meshes."""
 
     system: System
     start: Mapping[str, Expr]
     breakpoints: Breakpoints
-    growth: Growth | None
 
     def held(self, stiffness: float) -> WeakProblem:
         """With its bounds as obstacles, if they have a stiffness."""
@@ -60,7 +59,10 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class SplineResolution(Resolution):
-    """Newton's method starts from the `guide`, if there is one. Bounds push back with a `stiffness`, unless it is 0."""
+    """Newton's method starts from the `guide`, if there is one. Bounds push back with a `stiffness`, unless it is 0.
+
+    Errors count as the `growth` may amplify them.
+    """
 
     scheme: Scheme
     steps: StepRule
@@ -68,3 +70,4 @@ class SplineResolution(Resolution):
     tolerance: Tolerance
     guide: SplineTrajectory | None = None
     stiffness: float = 0.0
+    growth: Growth | None = None

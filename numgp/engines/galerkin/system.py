@@ -126,6 +126,11 @@ class System:
         return self.has_obstacles or any(names(item) & self.index.keys() for item in switches)
 
     @cached_property
+    def has_jumps(self) -> bool:
+        """Whether the rate itself can jump with the unknowns."""
+        return any(names(item) & self.index.keys() for part in self.integrands for item in calls(part, Stepwise))
+
+    @cached_property
     def has_fixed_operator(self) -> bool:
         """Whether the linearised equations are the same at every step."""
         arguments = self.evolution.problem.scope.arguments
@@ -291,7 +296,9 @@ class _Builder:
     def within_bounds(self, integrand: Expr) -> Expr:
         """Keep nonlinear terms from feeding on a rounding error past a bound."""
         held = [jet for jet in jets(integrand) if jet.name in self.fields]
-        clipped = {Jet(name).symbol: clip(Jet(name).symbol, *ends) for name, ends in self.evolution.bounds.items()}
+        # A root or a logarithm has no finite slope at zero itself.
+        bounds = self.evolution.bounds.items()
+        clipped = {Jet(name).symbol: clip(Jet(name).symbol, low or 1e-250, high) for name, (low, high) in bounds}
         return integrand.xreplace(clipped) if clipped and not is_affine(integrand, held) else integrand
 
     def in_unknowns(self, expression: Expr) -> Expr:

@@ -52,6 +52,22 @@ def test_prey_that_nearly_die_out_return_on_time():
     np.testing.assert_allclose(solution.predict("u", x=0.5, t=t).mean, np.exp(logarithms.y[0]), rtol=1e-3)
 
 
+def test_an_epidemic_returns_once_immunity_has_waned():
+    def rates(_, y):
+        return [(1 - y[0] - np.exp(y[1])) / 500 - 0.5 * y[0] * np.exp(y[1]), 0.5 * y[0] - 0.2]
+
+    equations, t = ["S_t = S_xx - 0.5*S*I + (1 - S - I)/500", "I_t = I_xx + 0.5*S*I - 0.2*I"], np.linspace(0, 1000, 21)
+    solution = solved(equations, {"S": 0.05, "I": 1e-3}, 1000, ["S_x = 0", "I_x = 0"])
+    logarithms = solve_ivp(rates, (0, 1000), [0.05, np.log(1e-3)], t_eval=t, rtol=1e-10, atol=1e-12).y[1]
+    np.testing.assert_allclose(solution.predict("I", x=0.5, t=t).mean, np.exp(logarithms), rtol=1e-2)
+
+
+def test_a_population_that_has_decayed_grows_in_a_later_run():
+    equation = "u_t = 0.001*u_xx + u*(where(t < 20, -2, 1) - u)"
+    later = solved(equation, solved(equation, {"u": 1}, 20), 60)
+    assert later.predict("u", x=0.5, t=60).mean == pytest.approx(0.4, rel=1e-3)
+
+
 def test_a_front_into_an_unstable_zero_agrees_with_finite_differences():
     def rate(_, u):
         wide = np.pad(u, 2, mode="reflect")

@@ -29,6 +29,12 @@ def test_a_sink_leaves_a_dead_core(options):
     )
 
 
+@pytest.mark.parametrize("reaction", ["u*(1 - u) - where(t < 5, 0.5, 0)", "-sqrt(u)"])
+def test_what_has_died_out_stays_so(reaction):
+    solution = solved([f"u_t = u_xx + {reaction}", "u >= 0"], {"u": 0.5}, 40)
+    np.testing.assert_allclose(solution.predict("u", x=0.5, t=[5, 20, 40]).mean, 0, atol=1e-4)
+
+
 def test_oxygen_in_tissue_agrees_with_projected_differences():
     x = np.linspace(0, 1, 101)
     u = (1 - x) ** 2 / 2

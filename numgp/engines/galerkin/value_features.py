@@ -1,0 +1,99 @@
+"""Functions of a field with a narrow feature, such as a latent heat. No step and no interval may pass over it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+from sympy import Expr
+
+from numgp.arrays import Array
+from numgp.engines.galerkin.error_scale import ErrorScale
+from numgp.engines.galerkin.system import System
+from numgp.inputs.formula_survey import merged
+from numgp.inputs.latents import Inputs
+from numgp.posterior.spline_trajectory import StepPolynomial
+from numgp.problem.features import read_formula
+from numgp.problem.symbols import Jet, calls, jets
+from numgp.splines import along, along_axis
+
+# A feature is narrow if its breaks are closer than this share of a range four times that of the field.
+_NARROW = 1 / 24
+# Breaks are up to five times as far apart as the feature is wide, and some stage or Gauss point must fall into it.
+_PER_GAP = 3
+# No step or interval shrinks by more at once.
+_MOST = 10.0
+
+
+class ValueFeatures:
+    """The parts of an equation that are formulas of one field, and no polynomials.
+
+    Features `are_met` once a run has come near one, and always if the rate can jump.
+    """
+
+    def __init__(self, system: System, inputs: Inputs) -> None:
+        self.system, self.formulas = system, _formulas(system, frozenset(inputs.scalars))
+        self.are_met = system.has_jumps
+        scalars = inputs.scalars.items() if self.formulas else ()
+        self.constants = tuple((name, item.value(inputs.weights[name]).item()) for name, item in scalars)
+
+    def judge(
+        self, polynomial: StepPolynomial, scale: ErrorScale, errors: Sequence[Array] | None
+    ) -> tuple[float, Sequence[Array]]:
+        """How many times too long a step is, and the errors of each axis's intervals, raised where one is too wide."""
+        mesh, excess, errors = polynomial.mesh, 0.0, list(errors or ())
+        for name, formulas in self.formulas.items():
+            block = self.system.index[name]
+            weights = polynomial.values[self.system.blocks.slices(mesh)[block], :, 0]
+            low, high = float(weights.min()), float(weights.max())
+            # Ranges of powers of two recur from step to step, and so their surveys are made only once.
+            unit = 2.0 ** math.ceil(math.log2(max(high - low, scale.spreads[block] / 4, 1e-6 * abs(high), 1e-100)))
+            if (ranking := _ranking(formulas, name, (low // unit - 1) * unit, 4 * unit, self.constants)) is None:
+                continue
+            self.are_met = True
+            # On average, since a front that holds the feature is seen at every stage however fast it moves.
+            tensor = weights.reshape(*(axis.size for axis in mesh), -1)
+            passed = np.ptp(np.interp(tensor, *ranking), axis=-1, keepdims=True)
+            excess = max(excess, along([axis.integrals[None] for axis in mesh], passed).item())
+            for index, axis in enumerate(mesh if errors else ()):
+                ranks = np.interp(along_axis(partial(axis.evaluate, x=axis.edges), tensor, index), *ranking)
+                # An interval has twice as many points as a step has stages.
+                rises = np.abs(np.diff(np.moveaxis(ranks, index, 0), axis=0)).reshape(axis.widths.size, -1).max(1) / 2
+                alone = np.sqrt(np.ptp(axis.edges) / axis.widths)
+                errors[index] = np.maximum(errors[index], alone * np.minimum(rises, _MOST) ** (axis.degree + 1))
+        return min(excess, _MOST), errors
+
+
+@lru_cache(maxsize=8)
+def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Expr]]:
+    def parts(expression: Expr, field: Jet) -> Iterator[Expr]:
+        if not calls(expression) or field not in jets(expression):
+            return
+        if all(jet == field or jet.name in scalars for jet in jets(expression)):
+            yield expression
+            return
+        own = [item for item in expression.args if all(jet == field or jet.name in scalars for jet in jets(item))]
+        joined = [expression.func(*own)] if expression.is_Mul or expression.is_Add else own
+        for item in (*joined, *(item for item in expression.args if item not in own)):
+            yield from parts(item, field)
+
+    rates = [system.evolution.strong(item.rate) for item in system.evolution.equations.values()]
+    found = {name: frozenset(part for rate in rates for part in parts(rate, Jet(name))) for name in system.index}
+    return {name: formulas for name, formulas in found.items() if formulas}
+
+
+@lru_cache(maxsize=256)
+def _ranking(
+    formulas: frozenset[Expr], name: str, low: float, length: float, constants: tuple[tuple[str, float], ...]
+) -> tuple[Array, Array] | None:
+    """Values, and how many steps each takes from the lowest. Only narrow gaps in the middle half of the range count."""
+    box = {name: (low, low + length)}
+    seen = merged([read_formula(formula, box, dict(constants))[name] for formula in formulas])
+    values, ranks = np.union1d(seen.breaks, seen.jumps), np.zeros(1)
+    for marks, narrow in ((seen.breaks, _NARROW * length), (seen.jumps, length / 4)):
+        is_inside = (marks[1:] > low + length / 4) & (marks[:-1] < low + 3 * length / 4)
+        if (is_narrow := is_inside & (np.diff(marks) < narrow)).any():
+            ranks = ranks + np.interp(values, marks, np.append(0, np.cumsum(_PER_GAP * is_narrow)))
+    return (values, ranks) if ranks.any() else None
