@@ -103,7 +103,7 @@ class AdaptiveSteps:
         early = seen.jumps < span[1] - 8 * gap
         self._stops, self._last_gap = [*(seen.jumps[early] - gap).tolist(), span[1]], 0.0 if early.all() else 9 * gap
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
-        self._taken, self._covered, self._milestone = 0, 0.0, 0.0
+        self._taken, self._covered, self._milestone, self._pace = 0, 0.0, 0.0, 0.0
 
     def _shortest_at(self, time: float) -> float:
         return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * math.ulp(time))
@@ -133,7 +133,9 @@ class AdaptiveSteps:
         self._taken, self._covered = self._taken + 1, self._covered + self._step
         if self._taken % 1000 == 0:
             left, pace, self._milestone = self._duration - self._covered, self._covered - self._milestone, self._covered
-            if self._taken + 1000 * left / pace > MAX_STEPS:
+            # Steps that still grow, as they do after a sudden start, say nothing of how many there will be.
+            is_growing, self._pace = pace > 1.5 * self._pace, pace
+            if not is_growing and self._taken + 1000 * left / pace > MAX_STEPS:
                 raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
         if not 1 / self._inertia**0.5 <= factor <= self._inertia:
             self._step = self._step * min(factor, 4.0)
