@@ -67,6 +67,10 @@ def _features(expression: Expr, axes: set[str], fixed: set[str], is_own: bool) -
     is_plain = not calls(expression) and all(item.base.is_Symbol for item in calls(expression, sympy.Pow))
     if is_plain or not names(expression) & axes:
         return
+    varying = [argument for argument in expression.args if not names(argument) <= fixed]
+    if (expression.is_Add or expression.is_Mul) and len(varying) == 1:
+        yield from _features(varying[0], axes, fixed, is_own)
+        return
     is_readable = names(expression) <= axes | fixed
     if expression.is_Mul:
         groups: dict[frozenset[str], Expr] = {}

@@ -213,12 +213,9 @@ class _Reaction:
         for item in [inputs, *(inputs.at(inputs.nominal + sign * shift) for sign in (-1, 1) if shift.any())]:
             jacobians = self.jacobians(states, item)
             # Equal matrices are common, and eigenvalues are dear.
-            flat = jacobians.reshape(np.prod(jacobians.shape[:3]), -1)
-            distinct, inverse = np.unique(flat, axis=0, return_inverse=True)
-            powers = (1j * self.waves[:, None]) ** self.orders
-            symbols = np.einsum("ko,noij->nkij", powers, distinct.reshape(-1, *jacobians.shape[3:]))
-            largest = np.linalg.eigvals(symbols).real.max(axis=(1, 2))
-            rates = np.maximum(rates, largest[inverse].reshape(jacobians.shape[:3]).max(axis=1))
+            symbols = np.einsum("ko,...oij->...kij", (1j * self.waves[:, None]) ** self.orders, jacobians)
+            values = np.linalg.eigvals(symbols) if len(self.fields) > 1 else symbols[..., 0]
+            rates = np.maximum(rates, values.real.max(axis=(1, 3, 4)))
         return rates
 
     def rests(self, states: Array) -> Array:
@@ -227,8 +224,10 @@ class _Reaction:
             values = self.evaluate(self.values, states, self.inputs)[:, 0, -1, :, None]
             change = (np.linalg.pinv(self.jacobians(states, self.inputs)[:, 0, -1, 0]) @ values)[..., 0]
             states = states - change
-        sizes = np.abs(states).max(axis=1)
-        settled = states[(np.abs(change).max(axis=1) <= 1e-12 * sizes) & np.isfinite(sizes)]
+            sizes = np.abs(states).max(axis=1)
+            if (is_settled := np.abs(change).max(axis=1) <= 1e-12 * sizes).all():
+                break
+        settled = states[is_settled & np.isfinite(sizes)]
         return settled[np.unique(settled.astype(np.float32), axis=0, return_index=True)[1]]
 
     def wave_numbers(self, states: Array, rate: float) -> Array:
