@@ -2,7 +2,8 @@
 
 A reading is sound, the truth plus Gaussian noise, or with probability ε wild: Cauchy about the median of its set, with
 the set's spread, whatever the truth. ε is 0 with probability 0.9 and else Beta(1, 9), and is integrated out. Exact
-readings are never wild, nor are three or more neighbours that stray to the same side, each with a value of its own.
+readings are never wild. Nor are those that a local feature of the signal may explain, such as a layer, a narrow peak or
+a shower: a model is smooth and stationary for want of better knowledge, which is no reason to lose data.
 
 The posterior is reported given the likeliest set of wild readings. They say nothing of the truth, so it is the Gaussian
 posterior of the others, and for clean data that of all. A model therefore only has to leave readings out:
@@ -43,6 +44,12 @@ _WINDOW = 11  # readings, whose median withstands five wild ones in a row
 _GLARING = 8.0  # median deviations, or 5.4 standard ones
 _FIELD_TAILS = 4  # degrees of freedom of a field's own error, as in the hyperprior: a kernel is only roughly right
 _WITNESSES = 3  # Two wild readings often meet by chance.
+_STRAY = 3.0  # standard deviations: chance puts one neighbour in 700 so far to a given side
+_ALIKE = 10.0  # the ratio within which two readings stray by about as much
+_STEEPEST = 100.0  # the fall from a peak to its flank. Any chance stray would else speak for a logger's code.
+_FLANK = 2.5  # the least that a flank then falls again: by 4 if it is an inverse square, and others by more
+_FEW = 12  # readings for each axis: of so few, a peak a tenth as wide as the record meets only one
+_ONE_SIDED = 5  # showers to each spike on the other side: chance does as much in a quarter of small sets, or fewer
 _ROUNDS = 3  # of finding suspects. Each unmasks those that the last ones hid.
 _SUSPECT = 2.0  # standard deviations, at which a reading has half its weight in a local polynomial
 _HUGE = 1e100  # A logger may write the largest float, whose square overflows.
@@ -118,8 +125,10 @@ class Suspects:
         """The likeliest set of wild readings among those that were left out."""
         if not wild.any():
             return wild
-        rows = np.flatnonzero(wild & ~self._supported(forecast.residual, wild | (forecast.scores > 3)))
+        rows = np.flatnonzero(wild & ~self._features(forecast, wild))
         gains = self._log_wild(forecast, wild)[rows] - self._log_sound(forecast, wild, rows)
+        # A logger repeats its code at will, but a sound reading repeats a value only as often as the others do.
+        gains -= self._is_repeated[rows] * np.log(np.mean(np.append(self._is_repeated[~wild], True)))
         order, count = np.argsort(-gains), int(np.count_nonzero(self._is_noisy))
         totals = np.append(0, np.cumsum(gains[order])) + _log_prior(np.arange(len(rows) + 1), count)
         return np.isin(np.arange(len(wild)), rows[order[: np.argmax(totals)]])
@@ -141,7 +150,10 @@ class Suspects:
         means = np.cumsum(sound * forecast.scores[around] ** 2, axis=1) / np.maximum(np.cumsum(sound, axis=1), 1)
         excess = means - 2 * np.sqrt(2 / np.arange(1, around.shape[1] + 1))  # over what chance adds to a mean square
         scale = np.sqrt(excess[:, min(2 * self._adjacent, around.shape[1]) - 1 :].max(axis=1, initial=1.0))
-        std = np.maximum(scale * forecast.std[rows], np.broadcast_to(self._noise, wild.shape)[rows])
+        # A model that cannot follow the signal may miss the neighbours by more than they differ.
+        differ = np.ptp(np.where(sound, self.values[around], _middle(self.values[~wild])), axis=1)
+        std = np.clip(differ, forecast.std[rows], scale * forecast.std[rows])
+        std = np.maximum(std, np.broadcast_to(self._noise, wild.shape)[rows])
         share = forecast.variance[rows] / forecast.std[rows] ** 2
         tails = 1 / (share**2 / _FIELD_TAILS + (1 - share) ** 2 / np.count_nonzero(~wild))  # by Satterthwaite's rule
         misfit = (tails + 1) / 2 * np.log1p((forecast.scores[rows] * forecast.std[rows] / std) ** 2 / tails)
@@ -174,6 +186,11 @@ class Suspects:
     def _distinct(self) -> tuple[Array, Array, Array]:
         """The distinct values, which of them each reading has, and how often each occurs."""
         return np.unique(self.values, return_inverse=True, return_counts=True)
+
+    @cached_property
+    def _is_repeated(self) -> Array:
+        _, which, counts = self._distinct
+        return counts[which] > 1
 
     @property
     def _usual(self) -> float:
@@ -220,7 +237,7 @@ class Suspects:
         # A logger may be stuck for longer than the window.
         distinct, which, counts = self._distinct
         far = values - _middle(distinct)
-        is_stuck = (counts[which] > 1) & (np.abs(far) > _GLARING * _middle(np.abs(distinct - _middle(distinct))))
+        is_stuck = self._is_repeated & (np.abs(far) > _GLARING * _middle(np.abs(distinct - _middle(distinct))))
         is_stuck &= (2 * counts[which] < len(values)) & (len(distinct) >= _FEWEST)
         if not (stands_out := (stands_out | is_stuck) & self._is_noisy).any():
             return none, none
@@ -266,26 +283,97 @@ class Suspects:
         products = offsets @ offsets.swapaxes(1, 2)
         return np.all(products <= (1 + 1e-6) * np.einsum("ikk->ik", products)[:, None], axis=2)
 
+    def _features(self, forecast: Forecast, wild: Array) -> Array:
+        """Which readings a local feature of the signal may explain, although the model does not.
+
+        Three witnesses prove a feature of any height, and two one of a plausible height. An end counts as a witness.
+        """
+        values, axes, strays = self.values, self._places.shape[1], forecast.scores > _STRAY
+        sound = values[~wild]
+        # A signal may go twice its range beyond the readings, and further where they are too few to show that range.
+        reach = (2 + 2 * _FEW / len(sound)) * np.ptp(sound)
+        is_plausible = (sound.min() - reach < values) & (values < sound.max() + reach)
+        is_code = wild & self._is_repeated & (self._is_repeated[~wild].mean() < 0.5)
+        groups, witnesses = self._groups(forecast.residual, strays, peaks=~is_code)
+        with_end = witnesses + (np.bincount(groups, self._is_end)[groups] > 0)
+
+        # Lone wild readings elsewhere make it likelier that one lies at an end, or beside another.
+        is_lone = strays & wild & is_plausible & (with_end < _WITNESSES)
+        lone = np.count_nonzero(is_lone) - np.bincount(groups, is_lone)[groups]
+        narrow = (1 - _CLEAN) ** axes  # the prior probability of a feature that is so narrow along every axis
+        is_pair = (witnesses > 1) & (self._by_chance(lone, witnesses) < narrow)
+        is_open = self._is_end & (lone * self._is_end.mean() < narrow) | (len(values) <= _FEW * axes)
+        features = (with_end >= _WITNESSES) & (self._by_chance(lone, with_end) < 1 - _CLEAN)
+        features |= is_plausible & ~is_code & (is_pair | is_open)
+
+        # A signal that rings strays to either side. So do a wild reading that the model still holds and its neighbours.
+        ringing = self._groups(np.abs(forecast.residual), strays & ~is_code)[1]
+        features |= (ringing > 1 + self._adjacent) & (self._by_chance(2 * lone, ringing) < 1 - _CLEAN)
+
+        # A level record shows nothing of the signal's range: its spikes are all the signal that there is.
+        calm = values[~wild & ~strays]
+        if len(calm) and calm.var() <= _SUSPECT**2 * np.median(forecast.noise_variance):
+            features |= ~is_code & (is_pair | self._showers(forecast, ~is_code & (forecast.scores > self._usual)))
+        return features
+
+    def _showers(self, forecast: Forecast, spikes: Array) -> Array:
+        """The spikes of a series, if they are many, to one side, and of heights that differ by more than noise."""
+        showers, sizes = np.zeros(len(spikes), bool), np.abs(forecast.residual)
+        for side in (forecast.residual > 0, forecast.residual < 0) if self._places.shape[1] == 1 else ():
+            heights = np.sort(sizes[spikes & side])
+            # Spikes that dwarf all the others are of another kind.
+            gaps = np.flatnonzero(heights[2:] > _ALIKE * heights[1:-1])
+            heights = heights[: gaps[0] + 2] if len(gaps) else heights
+            if len(heights) < _WITNESSES or heights.std() < _SUSPECT * np.median(forecast.std):
+                continue
+            against = spikes & ~side & (heights[0] / _ALIKE < sizes) & (sizes < 2 * heights[-1])
+            if _ONE_SIDED * np.count_nonzero(against) <= len(heights):
+                showers |= side & (sizes <= heights[-1])
+        return showers
+
+    @cached_property
+    def _is_end(self) -> Array:
+        """Which readings only one side can contradict: those alone in a corner, or alone at the end of an axis."""
+        places = self._places
+        first, last = places == places.min(axis=0), places == places.max(axis=0)
+        outermost = np.any(first & (first.sum(axis=0) == 1) | last & (last.sum(axis=0) == 1), axis=1)
+        return outermost | np.all(first | last, axis=1) & np.any(places != places[self._neighbours[:, 0]], axis=1)
+
     def _supported(self, residual: Array, strays: Array) -> Array:
         """Which of the stray readings lie in a group that strays to one side, and is too large for chance."""
-        count, values = len(strays), self.values
         if np.count_nonzero(strays) < _WITNESSES:
-            return np.zeros(count, bool)
-        rows, sizes = np.flatnonzero(strays), np.abs(residual)
+            return np.zeros(len(strays), bool)
+        witnesses = self._groups(residual, strays)[1]
+        lone = int(np.count_nonzero(strays & (witnesses < _WITNESSES)))
+        return (witnesses >= _WITNESSES) & (self._by_chance(lone, witnesses) < 1 - _CLEAN)
+
+    def _by_chance(self, lone: Array | int, witnesses: Array) -> Array:
+        """How many groups of so many witnesses chance would form of so many lone strays."""
+        touching = 3 ** self._places.shape[1] - 1
+        return lone * np.minimum(lone / len(self.values) * touching / 2, 1.0) ** np.maximum(witnesses - 1.0, 0)
+
+    def _groups(self, residual: Array, strays: Array, peaks: Array | None = None) -> tuple[Array, Array]:
+        """The group of each reading, and its number of witnesses: strays that touch, to one side and by about as much.
+
+        Those that may be `peaks` also join flanks that stray by far less, if the highest falls on steeply.
+        """
+        count, values, rows = len(strays), self.values, np.flatnonzero(strays)
         own, others = np.broadcast_arrays(rows[:, None], self._neighbours[rows])
-        touch = self._touch(rows)
-        linked = touch & strays[others] & (np.sign(residual[own]) == np.sign(residual[others]))
-        # A neighbour that strays by less than a tenth as much says nothing for a reading.
-        linked &= (sizes[own] < 10 * sizes[others]) & (sizes[others] < 10 * sizes[own])
+        sizes, side, touch = np.abs(residual), np.sign(residual[rows, None]), self._touch(rows)
+        heights, fall = side * (strays * residual)[others] * touch, np.full(len(rows), _ALIKE)
+        if peaks is not None:
+            flanks = others[np.arange(len(rows)), heights.argmax(axis=1)]
+            beyond = self._neighbours[flanks]
+            is_near = (beyond[..., None] == np.where(touch, others, own)[:, None]).any(axis=2) | (beyond == own)
+            rest = np.max(side * (strays * residual)[beyond] * (self._touch(flanks) & ~is_near), axis=1)
+            fall[peaks[rows] & (sizes[flanks] > _FLANK * rest)] = _STEEPEST
+        linked = (heights <= sizes[own]) & (sizes[own] < fall[:, None] * heights)
         graph = sparse.coo_array((np.ones(linked.sum()), (own[linked], others[linked])), shape=(count, count))
         groups = connected_components(graph, directed=False)[1]
-        # Noise would part equal values, so they count once, unless the other readings show no noise either.
+        distinct, members = np.unique(np.column_stack([groups, values]), axis=0)[:, 0].astype(int), np.bincount(groups)
+        # Noise would part equal values, so they count once, unless they are many and the others show no noise either.
         has_noise = np.mean(values == values[self._neighbours[:, 0]]) < 0.9
-        distinct = np.unique(np.column_stack([groups, values]), axis=0)[:, 0].astype(int) if has_noise else groups
-        witnesses = np.bincount(distinct)[groups]
-        lone = np.count_nonzero(strays & (witnesses < _WITNESSES))
-        by_chance = lone * min(lone / count * touch.sum(axis=1).mean() / 2, 1.0) ** (witnesses - 1.0)
-        return strays & (witnesses >= _WITNESSES) & (by_chance < 1 - _CLEAN)
+        return groups, np.where(has_noise | (members < _WITNESSES), np.bincount(distinct), members)[groups]
 
 
 def without_outliers(

@@ -119,6 +119,89 @@ def test_a_feature_that_several_readings_agree_on_is_kept(shape, noise_std):
     assert solution.predict("y", x=x).mean.max() > 0.8 * shape(x).max()
 
 
+def on_line(count, shape, noise):
+    x = np.linspace(0, 1, count)
+    return {"x": x}, shape(x), noise
+
+
+def on_square(count, shape, noise):
+    x, y = np.reshape(np.meshgrid(*[np.linspace(0, 1, count)] * 2), (2, -1))
+    return {"x": x, "y": y}, shape(x, y), noise
+
+
+def wave(x):
+    return 20 + 3 * np.sin(12 * x)
+
+
+def showers(x):
+    return np.bincount([20, 21, 60, 80], [12, 7, 25, 9], len(x))
+
+
+ROUGH = {
+    "boundary layer": on_line(25, lambda x: 1 - np.exp(-x / 0.02), 0.01),
+    "layers at both ends": on_line(30, lambda x: 1 - np.exp(-x / 0.012) - np.exp((x - 1) / 0.012), 0.005),
+    "layer that one reading sees": on_line(40, lambda x: np.sin(4 * x) + np.exp((x - 1) / 0.003), 0.01),
+    "fast decay": on_line(13, lambda x: 100 * np.exp(-24 * x), 0.5),
+    "root": on_line(25, lambda x: x**0.25, 0.005),
+    "step near an end": on_line(30, lambda x: 20 + 10 * x + 60 * (x > 0.95), 0.3),
+    "peak among few": on_line(6, lambda x: np.array([1, 2, 9, 3, 1.5, 1]), 0.1),
+    "hot spot": on_line(21, lambda x: 293 + 200 * np.exp(-(((x - 0.52) / 0.035) ** 2)), 0.5),
+    "peak with faint flanks": on_line(41, lambda x: x + 50 * np.exp(-(((x - 0.5) / 0.0135) ** 2)), 0.05),
+    "pulse of two readings": on_line(50, lambda x: np.sin(3 * x) + 2 * (np.abs(x - 0.5) < 0.02), 0.02),
+    "ringing": on_line(30, lambda x: np.exp(-20 * x) * np.cos(60 * x), 0.005),
+    "showers": on_line(97, showers, 0.1),
+    "hot corner": on_square(8, lambda x, y: 10 * np.exp(-(x + y) / 0.05), 0.05),
+}
+
+
+def outliers(places, values, noise_std):
+    return ng.fit({"f": ng.Data(values, noise_std=noise_std, **places)}).datasets["f"].outliers
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (-1e-6, 300)])
+@pytest.mark.parametrize("name", ROUGH)
+def test_clean_readings_of_a_locally_rough_signal_are_kept(name, unit, offset, given):
+    places, truth, noise = ROUGH[name]
+    values = unit * (offset + noisy(truth, noise, seed=offset))
+    assert not outliers(places, values, abs(unit) * noise if given else None)
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(
+    ("signal", "rows", "wild"),
+    [
+        (on_line(60, wave, 0.2), [0], -99.9),
+        (on_line(60, wave, 0.2), [0, 1, 20, 21, 59], [1e30, -99.9, -99.9, -1e30, 1e30]),
+        (on_line(60, wave, 0.2), [20, 21], [-99.9, -99.5]),
+        (on_line(60, wave, 0.2), [9, 25, 33, 50], [25, 27, 31, 40]),
+        (on_line(60, lambda x: 20 + 0 * x, 3), [0, 25, 26], -99.9),
+        (on_line(8, lambda x: wave(x / 4), 0.2), [3], -99.9),
+        (on_line(60, lambda x: -10 * np.exp(-(((x - 0.5) / 0.04) ** 2)), 0.1), [29], -99.9),
+        (ROUGH["boundary layer"], [10, 24], -99.9),
+        (ROUGH["showers"], [5, 40], [-99.9, 1e30]),
+        (on_line(110, lambda x: 2 * showers(x), 0.1), [5, 40, 70], -99.9),
+    ],
+)
+def test_wild_readings_do_not_pass_for_a_feature(signal, rows, wild, given):
+    places, truth, noise = signal
+    assert outliers(places, replaced(noisy(truth, noise), rows, wild), noise if given else None) == tuple(rows)
+
+
+@pytest.mark.parametrize("row", [3, 17, 30, 56])
+def test_a_lone_reading_ten_deviations_off_is_wild(row):
+    places, truth, noise = on_line(60, wave, 0.2)
+    assert outliers(places, noisy(replaced(truth, row, truth[row] + 10 * noise), noise), None) == (row,)
+
+
+def test_all_the_rain_falls():
+    t = np.arange(97.0)
+    rain = ng.Data(noisy(showers(t), 0.1), t=t, noise_std=0.1)
+    problem = ng.Problem("u_t = u_xx + q", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}, params={"q": rain})
+    total = ng.solve(problem, {"u": 0}, t_end=96).predict("u", t=96, x=0.5)
+    assert total.mean == pytest.approx(showers(t).sum(), rel=0.05)
+
+
 def test_noise_that_grows_is_not_wild_and_nor_is_an_exact_reading():
     x = np.linspace(1, 10, 60)
     assert "outliers" not in repr(ng.fit({"y": ng.Data(noisy(x**2, 0.1 * x**2), x=x)}))
