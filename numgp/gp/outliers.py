@@ -113,13 +113,15 @@ class Suspects:
         return lone | self._unbacked(residual, scores > self._usual + 1)
 
     def doubtful(self, forecast: Forecast, wild: Array) -> Array:
-        """Further readings that are worth leaving out for a trial: about the worst of each neighbourhood."""
+        """Further readings that are worth leaving out for a trial: about the worst of each neighbourhood, and the
+        flanks of those that are out. A model bends to a flank that it holds, and so hides how far that strays."""
         scores = np.where(wild | ~self._is_noisy, 0.0, forecast.scores)
+        flanks = self._flanks(forecast.residual, wild) & (scores > _SUSPECT)
         if scores.max(initial=0) < self._usual:
-            return np.zeros(len(scores), bool)
+            return flanks
         is_worst = scores >= 0.8 * scores[self._neighbours[:, : self._adjacent]].max(axis=1)
         stands_out = scores > self._usual * np.maximum(1.2 * self._scale(scores), 1)
-        return self._unbacked(forecast.residual, is_worst & stands_out)
+        return flanks | self._unbacked(forecast.residual, is_worst & stands_out)
 
     def likeliest(self, forecast: Forecast, wild: Array) -> Array:
         """The likeliest set of wild readings among those that were left out."""
@@ -132,6 +134,14 @@ class Suspects:
         order, count = np.argsort(-gains), int(np.count_nonzero(self._is_noisy))
         totals = np.append(0, np.cumsum(gains[order])) + _log_prior(np.arange(len(rows) + 1), count)
         return np.isin(np.arange(len(wild)), rows[order[: np.argmax(totals)]])
+
+    def _flanks(self, residual: Array, wild: Array) -> Array:
+        """Which readings touch a wild one, and lie to its side by enough to speak for it."""
+        flanks, rows = np.zeros(len(wild), bool), np.flatnonzero(wild)
+        if len(rows):
+            around, own = self._neighbours[rows], residual[rows, None]
+            flanks[around[self._touch(rows) & (_STEEPEST * np.sign(own) * residual[around] > np.abs(own))]] = True
+        return flanks
 
     def _log_wild(self, forecast: Forecast, wild: Array) -> Array:
         centre, spread = (
