@@ -126,7 +126,7 @@ class Outcome:
         fine, few = (collocation.constraints(count, 1) for count in (_FINE_PROBES[len(box) > 1], _PROBES))
         for site, sparse in zip([*fine, *collocation.feature_sites], [*few, *collocation.feature_sites], strict=True):
             with_terms = replace(site, expressions=(*site.expressions, *map(terms, site.expressions)))
-            means = np.abs(_linearised(self, with_terms, fitted)[0]).mean(axis=1)
+            means = np.abs(np.hstack([_linearised(self, part, fitted)[0] for part in with_terms.split()])).mean(axis=1)
             found.append(np.array([*np.split(means, 2), *_site_moments(self, sparse, fitted)[1:]]))
         return Residuals(*np.hstack(found))
 
