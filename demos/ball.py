@@ -26,7 +26,7 @@ def main(folder=Path("movies"), quick=False):
     problems = list(PROBLEMS.items())[: 2 if quick else None]
     figure, axes = plt.subplots(1, len(problems), figsize=(10, 2.8), sharey=True, layout="constrained")
     for panel, (title, problem) in zip(axes, problems, strict=True):
-        solution = ng.fit({"h": ng.Data(heights, t=times, noise_std=0.1)}, problem, points=16 if quick else None)
+        solution = ng.fit({"h": ng.Data(heights, t=times, noise_std=0.1)}, problem)
         h = solution.predict("h", t=t)
         panel.fill_between(t, *h.interval(), alpha=0.25, linewidth=0)
         panel.plot(t, h.mean, "C0", t, exact(t), "C3--", times, heights, "k.")
