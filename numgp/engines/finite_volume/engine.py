@@ -44,6 +44,8 @@ _STEP_WORK, _USUAL_WORK, _MOST_WORK = 4000, 1e8, 1e9
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4
 # With more steps than this between frames, the straight lines between them undo what finer cells gain.
 _MOST_TRAVEL = 32
+# Half the cells lose up to 1 - 2^-⅔ of a pulse. Beyond this, the run itself has lost over twice their difference.
+_BLURRED = 0.3
 _MAX_NUMBERS = 8 * batches.MAX_STORED
 # The step of central differences in a latent: far below its standard deviation, and far above rounding.
 _DIFFERENCE = 1e-3
@@ -184,7 +186,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                     distance = steps * partition.widths.min()
                     resolution = self._schedule(goal, partition, distance, runs)
                     continue
-                displacement, sizes = displacement_of(model, run, probes)
+                displacement, sizes, blur = displacement_of(model, run, probes)
             except Stopped as stop:
                 if run is None:
                     raise
@@ -193,7 +195,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 raise Stopped(interrupt, inputs.span[run is not None], run) from None
             error, band = self._relative(run, sizes)
             excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
-            room = self._room(partition, goal, distance, runs, _MOST_WORK if is_promised else _USUAL_WORK / 3)
+            is_blurred = blur > _BLURRED and not (options.points or options.dt)
+            work = _MOST_WORK if is_promised or is_blurred else _USUAL_WORK / 3
+            room = self._room(partition, goal, distance, runs, work)
             if goal.keep is None:
                 room = min(room, math.sqrt(_MOST_TRAVEL * batches.most_frames(partition, runs) / steps))
             # No error falls faster than the square of the cells' width.
@@ -202,7 +206,12 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             # On very many cells the frames lie far apart, and the error between them grows.
             is_hopeless |= error > pilots[0].size
             pilots = [min(pilots, key=lambda pilot: pilot.size)]
+            if is_blurred:
+                excess, is_hopeless, pilots = _MOST_GROWTH, False, []
             if options.points or excess <= 1 or room < _LEAST_GROWTH or is_hopeless:
+                if is_blurred:
+                    miss = Inaccurate(Checked(run, None, blur), inputs.span[0])
+                    return Pilot(resolution, [run], displacement, error, miss)
                 is_missed = is_promised and excess > 1 and self._room_for_dt(partition, distance) >= _LEAST_GROWTH
                 miss = Inaccurate(Checked(run, None, pilots[0].size), inputs.span[0])
                 return replace(pilots[0], miss=miss if is_missed else None)

@@ -33,8 +33,8 @@ def repeated(model: CellModel, inputs: Inputs, resolution: CellResolution) -> Ce
     return run_batch(model, inputs.at(latents), replace(resolution, partition=halved, dt=None))
 
 
-def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Displacement, Array]:
-    """The error of a batch, and its mean size in each field. `probes` are the first members at every check.
+def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Displacement, Array, float]:
+    """The error of a batch, its mean size by field, and its `_blur`. `probes` are the first members at every check.
 
     Those members are repeated on half the cells. The area between the two curves, over the height that they climb
     nearby, is how far one lies beside the other. What no shift explains, as at a peak, is an error of the level.
@@ -68,7 +68,16 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
         shifts[:, part] = (_DEVIATIONS * areas / (np.abs(rises) + flat)).clip(0, reach / 2)
         # A curve rests on three cells, so a coarse one is blind to where a peak lies within five.
         levels[:, part] = scipy.ndimage.maximum_filter1d(rests, 5, mode=mode)
-    return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes
+    halves = zip(fine.slices.values(), coarse.resolution.partition.slices.values(), strict=True)
+    blur = max(_blur(probes[:, own], coarse.trajectory.frames[:, half]) for own, half in halves)
+    return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes, blur
+
+
+def _blur(fine: Array, coarse: Array) -> float:
+    """The share of a field's range that half the cells lose, as the median over the times at which it has one."""
+    ranges, halved = np.ptp(fine, axis=1), np.ptp(coarse, axis=1)
+    is_there = ranges > max(0.01 * ranges.max(), 1e4 * _ROUNDING * np.abs(fine).max())
+    return float(np.median(1 - halved[is_there] / ranges[is_there])) if is_there.any() else 0.0
 
 
 def _bends(times: Array, is_joined: bool) -> Array:

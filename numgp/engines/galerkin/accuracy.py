@@ -63,6 +63,12 @@ class RunPair:
         return float((self.difference / np.maximum(allowed[:, : self.difference.shape[1]], 1e-300)).max())
 
     @property
+    def is_rounded_off(self) -> bool:
+        """Whether a block that does vary meets rtol only by the allowance for rounding."""
+        scale = self.run.scale
+        return bool(np.any((scale.spread > scale.floor) & (self.difference[:, 0] > 2 * scale.rtol * scale.spread)))
+
+    @property
     def onset(self) -> float:
         """The time from which the difference stays above the tolerance."""
         is_good = np.all(self.by_step[..., 0] <= self.run.scale.allowed[:, 0], axis=1)

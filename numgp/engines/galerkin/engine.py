@@ -95,6 +95,8 @@ class GalerkinEngine(Engine[SplineResolution]):
     def error(self, run: Run) -> Checked:
         assert isinstance(run, SplineRun)
         pair, options = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run), self.options
+        if options.rtol and not (options.dt or self.intervals) and pair.is_rounded_off:
+            raise Inaccurate(pair.checked(), run.inputs.span[0])
         if options.dt or self.intervals:
             checked = pair.checked()
             assert checked.error is not None

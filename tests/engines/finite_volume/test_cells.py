@@ -262,3 +262,14 @@ def test_a_blow_up_leaves_what_came_before():
 )
 def test_other_equations_are_no_conservation_laws(equations):
     assert conservation_law(evolution(problem(equations))) is None
+
+
+def test_a_pulse_that_the_cells_blur_is_resolved_or_raised():
+    def river(seconds):
+        sides = {"x-": f"c = where(100 < t < {100 + seconds}, 50, 0)"}
+        return ng.solve(ng.Problem("c_t + 1.2*c_x = 0", domain={"x": (0, 1e4)}, boundary=sides), {"c": 0}, t_end=5000)
+
+    low, high = river(30).predict("c", x=5862, t=5000).interval()
+    assert low <= 50 <= high
+    with pytest.raises(ng.SolverError, match="cannot meet"):
+        river(2)

@@ -19,6 +19,12 @@ def test_a_state_that_falls_by_many_orders_comes_back(rate, level):
     assert solution.predict("u", x=0.5, t=2).mean - level == pytest.approx(np.exp(-0.002 * np.pi**2), rel=2e-4)
 
 
+def test_an_rtol_below_the_rounding_of_a_level_is_raised():
+    air = ng.Problem("u_t = u_xx", domain={"x": (0, 1)}, boundary={"x": "u = 101325"})
+    with pytest.raises(ng.SolverError, match="cannot meet rtol"):
+        ng.solve(air, {"u": "101325 + 0.1*sin(pi*x)"}, t_end=0.1, rtol=1e-11)
+
+
 def test_so_it_does_on_two_axes():
     plate = ng.Problem(
         "u_t = 0.001*(u_xx + u_yy) + 40*(t - 1)*u",
