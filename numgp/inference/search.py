@@ -3,6 +3,7 @@
 A mode *explains* a point of the prior if its tangent, given the readings predicted there, points towards that point.
 Where the readings fold back or repeat, it does not, and there may be another mode. Two rough runs for each scalar look
 for that in the tails. If they find it, or the fit is poor, the prior is scanned, and starts are taken from the scan.
+A tangent does not see a switch move, so where Gauss–Newton is blind or stalls, a simplex of runs leads on.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
+import scipy.optimize
 import scipy.special
 from scipy.spatial import KDTree
 
@@ -43,6 +45,9 @@ _RESOLVED = 0.7
 _FRUITLESS, _MOST_STARTS = 3, 32
 # A mode with a smaller share of the probability would get no member of an ensemble.
 _LEAST_SHARE = 1e-3
+# In prior standard deviations, a simplex starts as wide as the gaps of a first scan. It ends once its misfits agree to
+# within a third of a posterior standard deviation, or after so many runs for each direction.
+_SIMPLEX, _LEVEL, _SIMPLEX_RUNS = 0.2, 0.1, 60
 
 
 def first_run(engine: Engine, inputs: Inputs, goal: Goal) -> Run:
@@ -131,7 +136,38 @@ class Search:
                 found.append(mode)
                 is_open &= ~self._explains(mode, scores, residuals)
                 fruitless = 0 if _counts(mode, found) else fruitless
+        best = min(found, key=lambda mode: mode.score)
+        # Each gain lowers a learned noise, under which the readings may pull further.
+        while self._is_misled(best) and (better := self._by_simplex(best)) and better.score < best.score - _LEVEL:
+            found, best = [mode for mode in found if mode is not best] + [better], better
         return found
+
+    def _is_misled(self, mode: Laplace) -> bool:
+        """Whether its tangent promises a fit that runs do not give, or misses nearly all that a direction does."""
+        seen = np.linalg.norm(mode.jacobian(self.directions) / mode.noise[:, None], axis=0)
+        scores, residuals = self._tails
+        moves = np.abs(scores - self._scores(self.first))
+        true = np.linalg.norm((residuals - self.first.residuals) / mode.noise, axis=1)
+        is_blind = ~self._explains(self.first, scores, residuals) & (moves @ seen < _SHARE * true)
+        return mode.distance(mode.run) > 1 or bool(is_blind.any())
+
+    def _by_simplex(self, mode: Laplace) -> Laplace | None:
+        """The mode that is reached from where Nelder and Mead's method ends, which needs no derivative."""
+        engine, run, count = self.solver.engine, mode.run, len(self.directions)
+
+        def at(move: Array) -> Inputs:
+            return run.inputs.at(run.inputs.nominal + move @ self.directions)
+
+        def misfit(move: Array) -> float:
+            residuals = residuals_of(self.solver.sets, _attempt(lambda: engine.values(at(move), run.resolution)))
+            return float(
+                np.nan_to_num(np.sum(at(move).nominal ** 2) + np.sum((residuals / mode.noise) ** 2), nan=np.inf)
+            )
+
+        simplex = _SIMPLEX * np.eye(count + 1, count, -1)
+        options = {"initial_simplex": simplex, "xatol": _SIMPLEX / 10, "fatol": _LEVEL, "maxfev": _SIMPLEX_RUNS * count}
+        move = scipy.optimize.minimize(misfit, simplex[0], method="Nelder-Mead", options=options).x
+        return _attempt(lambda: self.solver.descend(engine.run(at(move), run.resolution))) if move.any() else None
 
     def _scan(self) -> tuple[Array, Array]:
         """Sobol points of the prior with their residuals, doubled until neighbours predict much the same readings."""
