@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -32,6 +33,8 @@ _GAUSSIAN_MISFIT = {False: 0.12, True: 0.3}
 _SHIFT_MISFIT = 0.45
 # At its worst place, a band may miss by this many times as much as on average. A smooth miss rarely peaks higher.
 _LOCAL = 4.0
+# The band at a place is its widest within this share of each axis, so that a node or a front's flank is no miss.
+_NEARBY = 0.02
 # A log weight of the first size, two standard deviations out, moves the end of a 95% interval by the second.
 _LOG_WEIGHT, _PULL = 0.4, 0.3
 
@@ -106,11 +109,23 @@ class Probes:
             moved += np.linalg.norm(additions, axis=2).mean(axis=1).reshape(-1, 1, 1, 1)
         usual = moved.mean(axis=3)
 
+        @cache
+        def std() -> Array:
+            return np.sqrt(posterior.moments([unit(jet, points) for jet in jets], points)[1]).reshape(shape)
+
+        def strays(drawn: Array) -> bool:
+            """Whether a miss is wider than the band where it lies, however wide that is elsewhere."""
+            excess, axes = np.abs(truth - drawn) - _LOCAL * floor[..., None], len(points) - 1
+            beyond = excess > _nearby(np.abs(drawn - centre), axes)
+            return bool(beyond.any() and np.any(beyond & (excess > _nearby(std(), axes))))
+
         def misfits(band: Linearised) -> tuple[float, float]:
-            """On average over space; and that or at the worst place."""
-            drawn = within(posterior.bounds, lambda jet: band.realise(jet, points, self.omegas), jets)
-            missed = _paired(np.abs(truth - drawn.reshape(shape)))
+            """On average over space; and that or at the worst place, which is infinite if the band strays."""
+            drawn = within(posterior.bounds, lambda jet: band.realise(jet, points, self.omegas), jets).reshape(shape)
+            missed = _paired(np.abs(truth - drawn))
             average = float(np.max((missed.mean(axis=3) - floor) / usual, initial=0))
+            if average < _SHIFT_MISFIT and strays(drawn):
+                return average, np.inf
             local = np.max((missed / _LOCAL - floor[..., None]) / (moved + usual[..., None]))
             return average, max(average, float(local))
 
@@ -119,8 +134,10 @@ class Probes:
             best, (average, least) = replace(best, bends=True), bent
         if least <= _PLAIN_MISFIT:
             return best
-        if posterior.can_shift and misfits(replace(best, shifts=True))[0] < min(_SHIFT_MISFIT, average / 2):
-            return replace(best, shifts=True)
+        if posterior.can_shift:
+            on_average, at_worst = misfits(shifted := replace(best, shifts=True))
+            if on_average < min(_SHIFT_MISFIT, average / 2) and np.isfinite(at_worst):
+                return shifted
         is_rough = len(posterior.trajectory.blocks.coordinates) > 1 or bool(posterior.discrepancies)
         return best if least <= _GAUSSIAN_MISFIT[is_rough] else None
 
@@ -144,6 +161,17 @@ def probe(engine: Engine, sets: Sequence[Observed], run: Run, posterior: Lineari
 def _paired(sizes: Array) -> Array:
     """The opposite pair as one: its mean along the axis of the probes."""
     return np.concatenate([sizes[:, :2].mean(axis=1, keepdims=True), sizes[:, 2:]], axis=1)
+
+
+def _nearby(sizes: Array, axes: int) -> Array:
+    """The largest near each point. The last axis of the sizes is a flattened grid on so many axes."""
+    count = round(sizes.shape[-1] ** (1 / axes))
+    grid, line = sizes.reshape(-1, *[count] * axes), np.arange(count)
+    reach = math.ceil(_NEARBY * count)
+    near = (line + np.arange(-reach, reach + 1)[:, None]).clip(0, count - 1)
+    for axis in range(1, 1 + axes):
+        grid = grid.take(near, axis).max(axis)
+    return grid.reshape(sizes.shape)
 
 
 def _probe_latents(posterior: Linearised) -> list[Array]:
