@@ -63,6 +63,18 @@ def aim(
     return rows, times
 
 
+def most_typical(ivp: InitialValueProblem, posterior: Linearised, designs: Sequence[Sequence[Array]]) -> int:
+    """The number of the design whose mean squared defects are nearest to those of all the designs together.
+
+    Sobol points are even along their axes, but leave to chance how many trip a switch that lies across many.
+    """
+    misses = np.zeros(len(designs))
+    for squares, _ in _defects(ivp, (), posterior, [np.vstack(parts) for parts in zip(*designs, strict=True)]):
+        shares = squares / squares.max()
+        misses += (shares.reshape(len(designs), -1).mean(axis=1) - shares.mean()) ** 2 / (shares.var() or 1.0)
+    return int(misses.argmin())
+
+
 def _defects(
     ivp: InitialValueProblem, sets: Sequence[Observed], posterior: Linearised, omegas: Sequence[Array]
 ) -> Iterator[tuple[Array, float]]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
 from numgp.errors import InputError, SolverError
 from numgp.gp.outliers import Forecast, without_outliers
+from numgp.inference.aiming import most_typical
 from numgp.inference.ensemble_smoother import smooth_latents
 from numgp.inference.importance import Weighting
 from numgp.inference.laplace import MAX_LATENTS, Laplace
@@ -98,7 +100,9 @@ class Driver:
                 return self._by_tangent(run, band.shifts, band.bends)
             if laplace and (probes is None or probes.pulls):
                 return self._by_weights(run)
-        latents, extras = posterior_latents(central, engine.ensemble_size, self.seed)
+        # Here the probes have shown that a defect matters. One latent alone is evenly spread in any design.
+        choose = partial(most_typical, ivp, central) if propagate == "auto" and ivp.inputs.count > 1 else None
+        latents, extras = posterior_latents(central, engine.ensemble_size, self.seed, choose)
         return self._by_ensemble(latents, run, central.discrepancies, extras)
 
     def _central_run(self) -> Run:
@@ -132,7 +136,9 @@ class Driver:
         """Rows of latents from the prior, moved by the observations. Those need twice the rows to find their way."""
         latents = prior_latents(self.engine.ivp, self.engine.ensemble_size * (2 if self.sets else 1), self.seed)
         if self.sets:
-            latents, noise_std, wild = smooth_latents(self.engine, self.sets, latents, self.model_error, self.executor)
+            latents, noise_std, wild = smooth_latents(
+                self.engine, self.sets, latents, self.model_error, self.seed, self.executor
+            )
             self.learned = Learned(self.sets, noise_std, wild)
         return latents
 

@@ -1,4 +1,8 @@
-"""Observations of a solution with jumps, taken in by an iterated ensemble smoother on the latents."""
+"""Observations of a solution with jumps, taken in by an iterated ensemble smoother on the latents.
+
+A reading is a step function of where a shock is, which no linear update follows. Where the latents are few, the
+smoother's members therefore only propose, and importance weights decide.
+"""
 
 from __future__ import annotations
 
@@ -9,24 +13,32 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Pilot
 from numgp.errors import InputError
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast, without_outliers
-from numgp.gp.training import learn
-from numgp.inference.members import run_members
+from numgp.gp.training import cholesky, learn
+from numgp.inference.importance import EFFECTIVE, Student, effective_sample
+from numgp.inference.members import even_picks, normal_design, run_members
 from numgp.inference.observations import Observed, member_readings
+from numgp.inference.surrogate import MOST_CURVED
+from numgp.posterior.distribution import standard_normal
 
 MAX_READINGS = 50_000
 _MOST_PASSES = 7
 # The passes only move the latents, and count their own error as noise, so they can be rough.
 _ROUGH = Goal(rtol=0.1)
+# So many balanced draws have the exact covariance of the two latents of a discretisation error.
+_ERROR_DRAWS = 8
+# A proposal is fitted to an effective sample of this size at least, which gives its width to an eighth.
+_FITTED, _ROUNDS = 32, 4
 
 
 def smooth_latents(
-    engine: Engine, sets: Sequence[Observed], latents: Array, model_error: bool, executor: Executor | None
+    engine: Engine, sets: Sequence[Observed], latents: Array, model_error: bool, seed: int, executor: Executor | None
 ) -> tuple[Array, list[float], list[Array]]:
     """Rows of latents given the readings, from those before them; and each set's learned noise and wild readings.
 
@@ -78,7 +90,48 @@ def smooth_latents(
         return (rows, noises), [Forecast.of_posterior(*parts) for parts in zip(*fitted, wild, strict=True)]
 
     (rows, noises), wild = without_outliers([item.suspects for item in sets], fit)
+    if 0 < rows.shape[1] <= MOST_CURVED and ivp.design is None:
+        noise = np.where(np.concatenate(wild), np.inf, np.hypot(given, noises[owners]))
+        rows = _reweighted(engine, sets, rows, noise, np.random.default_rng(seed), executor)
     return rows, noises.tolist(), wild
+
+
+def _reweighted(
+    engine: Engine,
+    sets: Sequence[Observed],
+    rows: Array,
+    noise: Array,
+    rng: np.random.Generator,
+    executor: Executor | None,
+) -> Array:
+    """As many rows from the posterior, by adaptive multiple importance sampling; or these, if the weights stay uneven.
+
+    Each run counts its own discretisation error as noise. A wild reading has an infinite `noise`.
+    """
+    ivp, (size, count), sound = engine.ivp, rows.shape, np.isfinite(noise)
+    values = np.concatenate([item.data.values for item in sets])
+    pilot = replace(engine.pilot(ivp.inputs.at(rows), Goal(engine.options.rtol), None), runs=())
+    errors = standard_normal(_ERROR_DRAWS, pilot.error.count, None) if pilot.error else np.empty((0, 0))
+    used = [Student(1.0, rows.mean(axis=0), cholesky(np.atleast_2d(np.cov(rows.T))))]
+    pool, logs = np.empty((0, count)), np.empty(0)
+    for _ in range(_ROUNDS):
+        drawn = used[-1].draw(normal_design(size, count, rng))
+        members = run_members(engine, ivp.inputs.at(drawn), pilot, executor)
+        if members.stop:
+            break
+        ensemble = members.ensemble(ivp)
+        plain = member_readings(sets, replace(ensemble, error=None))
+        erring = (member_readings(sets, replace(ensemble, extras=np.tile(row, (size, 1)))) for row in errors)
+        variance = noise**2 + sum((item - plain) ** 2 for item in erring) / _ERROR_DRAWS
+        misfits = np.sum((values - plain) ** 2 / variance + np.log(variance), axis=1, where=sound)
+        pool, logs = np.vstack([pool, drawn]), np.append(logs, -(misfits + np.sum(drawn**2, axis=1)) / 2)
+        ratios = logs - logsumexp([item.log_density(pool) for item in used], axis=0)
+        if effective_sample(weights := softmax(ratios)) >= EFFECTIVE * size:
+            return pool[rng.permutation(even_picks(pool, weights, size))]
+        # A few heavy draws would give too narrow a proposal, so their weights are tempered.
+        tempered = (softmax(ratios / 2**halvings) for halvings in range(64))
+        used.append(used[-1].fitted(pool, next((w for w in tempered if effective_sample(w) >= _FITTED), weights)))
+    return rows
 
 
 def _anomalies(rows: Array) -> Array:

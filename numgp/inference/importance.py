@@ -31,7 +31,7 @@ _WORST_SHAPE = 0.7
 # The shape says nothing of the scale. It is harmless while no draw stands for more than this many members.
 _HARMLESS = 3.0
 # The effective sample, as a share of an ensemble, that leaves the sampling error within a fifth of that ensemble's.
-_EFFECTIVE = 0.7
+EFFECTIVE = 0.7
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Weighting:
             weights = self._weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
             if weighted := self._picked(pool, weights, len(pool.rows)):
                 return weighted
-            if _effective(weights) * _ROUNDS / done < _EFFECTIVE * size:
+            if effective_sample(weights) * _ROUNDS / done < EFFECTIVE * size:
                 break
             owners = special.softmax([item.log_density(pool.rows) for item in proposal], axis=0)
             proposal = [item.fitted(pool.rows, weights * own) for item, own in zip(proposal, owners, strict=True)]
@@ -160,8 +160,8 @@ class Weighting:
         return np.nan_to_num(special.softmax(np.where(np.isfinite(logs), logs, -np.inf)))
 
     def _picked(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
-        size, effective = self.engine.ensemble_size, _effective(weights)
-        if effective < _EFFECTIVE * size:
+        size, effective = self.engine.ensemble_size, effective_sample(weights)
+        if effective < EFFECTIVE * size:
             return None
         shape = pareto_shape(weights) if weights.max() * size > _HARMLESS else None
         if shape is not None and shape > _WORST_SHAPE:
@@ -180,7 +180,7 @@ def pareto_shape(weights: Array) -> float:
     return float(genpareto.fit(excess / excess.mean(), floc=0)[0]) if excess.any() else -np.inf
 
 
-def _effective(weights: Array) -> float:
+def effective_sample(weights: Array) -> float:
     return float(weights.sum() / (weights @ weights + 1e-300))
 
 

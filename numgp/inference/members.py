@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ from numgp.threads import in_parallel
 _ERROR_DRAWS = 64
 # Members that stop are left out while they are fewer than this share. No end of a 95% interval is then among them.
 _RARE = 0.01
+# The most typical of so many designs counts a rare event with under half the error of any one of them.
+_DESIGNS = 8
 
 
 @dataclass(frozen=True)
@@ -96,16 +98,24 @@ def prior_latents(ivp: InitialValueProblem, members: int, seed: int) -> Array:
     return np.hstack([fixed, rng.permutation(normal_design(len(fixed), count, rng))])
 
 
-def posterior_latents(posterior: Linearised, members: int, seed: int) -> tuple[Array, Array]:
-    """Rows of latents from a Gaussian posterior, and the latents of the model error that go with them."""
+def posterior_latents(
+    posterior: Linearised, members: int, seed: int, choose: Callable[[list[list[Array]]], int] | None = None
+) -> tuple[Array, Array]:
+    """Rows of latents from a Gaussian posterior, and the latents of the model error that go with them.
+
+    `choose` picks one of several designs, each given by its draws of the windows.
+    """
     rng, (first, *later), inputs = np.random.default_rng(seed), posterior.windows, posterior.inputs
-    draws = [
-        normal_design(members, first.ids.size, rng),
-        *(rng.standard_normal((members, item.ids.size)) for item in later),
-    ]
-    extras = rng.permutation(standard_normal(members, latent_count(posterior.discrepancies), None))
-    omegas = chained(posterior.windows, draws, extras)
-    return inputs.nominal + input_latents(posterior.windows, omegas, inputs.count), extras
+    designs, extras = [], []
+    for _ in range(_DESIGNS if choose else 1):
+        draws = [
+            normal_design(members, first.ids.size, rng),
+            *(rng.standard_normal((members, item.ids.size)) for item in later),
+        ]
+        extras.append(rng.permutation(standard_normal(members, latent_count(posterior.discrepancies), None)))
+        designs.append(chained(posterior.windows, draws, extras[-1]))
+    best = choose(designs) if choose else 0
+    return inputs.nominal + input_latents(posterior.windows, designs[best], inputs.count), extras[best]
 
 
 def normal_design(members: int, count: int, rng: np.random.Generator) -> Array:

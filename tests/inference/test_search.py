@@ -118,3 +118,22 @@ def test_readings_without_noise_need_no_ensemble():
     solution = ng.solve(with_source("a*(1 - u)", a=stats.lognorm(1)), {"u": 0}, t_end=1, observations=seen)
     assert solution.params["a"].mean == pytest.approx(2, rel=1e-6)
     assert solution.summary["band"] == "tangent"
+
+
+def test_an_onset_that_no_tangent_sees_needs_no_model_error():
+    t, prior = np.linspace(2, 48, 24), stats.uniform(0, 100)
+    values = 0.5 * np.maximum(t - 41, 0) + np.random.default_rng(1).normal(0, 0.3, t.size)
+    seen = {"u": ng.Data(values, x=0.5, t=t, noise_std=0.3)}
+    solution = ng.solve(with_source("where(t > t0, 0.5, 0)", t0=prior), {"u": 0}, t_end=48, observations=seen)
+    (grid,), weights = grid_posterior(lambda t0: 0.5 * np.maximum(t - t0, 0), values, 0.3, prior)
+    assert_same_distribution(solution.params["t0"], grid, weights)
+    assert solution.summary["model error"] == "none"
+
+
+def test_a_shock_that_passes_between_two_readings():
+    """It moves at the speed 1, so every start from 3 to 4 gives the same readings."""
+    t, sides, params = np.arange(1.0, 7), {"x-": "u = 2"}, {"a": stats.uniform(0.5, 6)}
+    seen = {"u": ng.Data(2 * (t > 3.5) + np.random.default_rng(0).normal(0, 0.1, t.size), x=7, t=t, noise_std=0.1)}
+    problem = ng.Problem("u_t + u*u_x = 0", domain={"x": (0, 8)}, boundary=sides, params=params)
+    solution = ng.solve(problem, {"u": "where(x < a, 2, 0)"}, t_end=6, observations=seen, points=160)
+    np.testing.assert_allclose(solution.params["a"].interval(), [3.025, 3.975], atol=0.1)

@@ -105,3 +105,22 @@ def test_an_ensemble_raises_a_given_rtol_that_it_misses():
     with pytest.raises(ng.SolverError, match="cannot meet rtol") as caught:
         ng.solve(problem, {"u": 0, "v": 2}, t_end=1, rtol=0.05, propagate="ensemble")
     assert caught.value.solution.predict("v", t=0.02, x=0.5).mean == pytest.approx(2 / np.cosh(1), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("local", "exact"), [("0.1*b**2", lambda b: 0.1 * b**2), ("where(b > 1.6, 0.5, 0)", lambda b: 0.5 * (b > 1.6))]
+)
+def test_a_small_nonlinearity_beside_a_wide_band_elsewhere(local, exact):
+    """Diffusion is too slow to lower the second source's peak by 1%."""
+    equation = f"u_t = 1e-6*u_xx + a*exp(-(x - 0.2)**2/0.02) + {local}*exp(-(x - 0.8)**2/0.002)"
+    priors = {"a": stats.norm(10, 4), "b": stats.norm()}
+    problem = ng.Problem(equation, domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}, params=priors)
+    found = ng.solve(problem, {"u": 290}, t_end=1).predict("u", t=1, x=0.8)
+    assert_like(found, 290 + exact(stats.norm.ppf(LEVELS)))
+
+
+def test_a_rare_switch_across_ten_inputs():
+    priors = {f"a{number}": stats.norm(1, 0.1) for number in range(10)}
+    problem = with_source(f"where({' + '.join(priors)} > 10.555, 1, 0)", **priors)
+    found = ng.solve(problem, {"u": 0}, t_end=1).predict("u", t=1, x=0.5)
+    assert found.mean == pytest.approx(stats.norm.sf(0.555 / 0.1**0.5), abs=2 / 256)
