@@ -51,9 +51,10 @@ def fit(
     `data` maps an expression such as "u" or "u_x" to `Data`. `problem` is a `Problem`; or only its equations, which
     then hold over the data's bounding box; or None, for plain regression. `kernel` is one kernel or one for each
     field. `points` is the number of collocation points, which are doubled until the answer settles; if it is given,
-    their error enters the band. `rng` places them. `inference` is "laplace"; "variational", which differs for
-    nonlinear problems only; or "hmc", which samples the uncertain scalars, in chains that run on the `executor`. With
-    `model_error`, differential equations are relaxed as far as the readings show them to be wrong.
+    their error enters the band, or SolverError says that it cannot be measured. `rng` places them. `inference` is
+    "laplace"; "variational", which differs for nonlinear problems only; or "hmc", which samples the uncertain scalars,
+    in chains that run on the `executor`. With `model_error`, differential equations are relaxed as far as the readings
+    show them to be wrong.
 
     Inequalities and algebraic equations hold in every sample. `bounds` is "projection" or "warp". An option that
     has nothing to act on is refused.

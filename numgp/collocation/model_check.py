@@ -9,9 +9,10 @@ import scipy.linalg
 import sympy
 
 from numgp.arrays import Array
+from numgp.collocation.conditions import Site
 from numgp.collocation.learning import Estimate
-from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments
-from numgp.collocation.settling import Report, refine
+from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments, standard_scores
+from numgp.collocation.settling import Report, is_sound, refine
 from numgp.collocation.symmetry import magnitude
 from numgp.gp.training import whiten
 from numgp.kernels import SquaredExponential
@@ -23,6 +24,8 @@ from numgp.problem.symbols import Jet, jets
 _SUSPECT = 3.0  # A pattern this likely is worth a second fit.
 _WRONG = 5.0  # Odds of 150 to 1 are strong evidence against an equation.
 
+_CLEAR = np.sqrt(2 * _WRONG)  # standard deviations, which give those odds
+_MOST = 0.8  # of an axis: ten readings at random places span about so much
 _ALIKE = 0.25  # the typical correlation of a model error with a term of its equation
 
 _NOTE = "model error"
@@ -37,8 +40,7 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     """The fit with an unknown forcing in each differential equation, if the readings clearly call for one."""
     exact, none = outcome.collocation, {_NOTE: "none"}
     outcome = refine(outcome, report, wary=True) if adaptive else outcome
-    sound = outcome.estimate.converged and outcome.settled and not outcome.doubtful
-    if sound and pattern_in_residuals(_at_more_points(outcome)) < _SUSPECT:
+    if _is_clean(outcome):
         return outcome.judged(notes=outcome.notes | none)
     collocation = _with_forcings(exact)
     other = collocation.at(collocation.first_points if adaptive else outcome.points, scores=outcome.estimate.scores)
@@ -47,6 +49,10 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
         # Too few points can make right equations look wrong.
         outcome = replace(exact.at(other.points, outcome), doubtful=True)
     is_usable = other.estimate.converged and other.settled
+    if is_usable and not is_sound(outcome) and (not _shows_at_readings(other) or _holds_among_readings(exact, report)):
+        # The forcing may only spare the prior a solution that is hard to reach. A settled exact fit alone can tell.
+        outcome = refine(outcome, report) if outcome.doubtful else outcome
+        is_usable = adaptive and outcome.estimate.converged and outcome.settled
     # More points cost a fixed kernel some evidence even if the equations are right, so both fits must take them.
     if not (is_usable and _at_more_points(other).readings_score < _at_more_points(outcome).readings_score - _WRONG):
         outcome = refine(outcome, report) if outcome.doubtful else outcome
@@ -59,6 +65,37 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
             )
             found.append(f"{relation.text!r} is off by {size:.2g} ({size / (terms or size):.1%} of its terms)")
     return replace(other, notes=outcome.notes | {_NOTE: "; ".join(found)})
+
+
+def _is_clean(outcome: Outcome) -> bool:
+    """Whether a fit of the exact equations gives no cause to doubt them."""
+    sound = outcome.estimate.converged and outcome.settled and not outcome.doubtful
+    return sound and pattern_in_residuals(_at_more_points(outcome)) < _SUSPECT
+
+
+def _holds_among_readings(exact: Collocation, report: Report) -> bool:
+    """Whether the readings leave much of the box out, and the equations hold in the rest."""
+    statement, construction, box = exact.statement, exact.construction, dict(exact.statement.box)
+    for axis, width in statement.widths.items():
+        x = np.clip(np.concatenate([each.points[axis] for each in statement.readings]), *box[axis])
+        if 0 < np.ptp(x) < _MOST * width:
+            box[axis] = float(x.min()), float(x.max())
+    if box == statement.box:
+        return False
+    sides, smooth, rough = (
+        tuple(side for side in each if box[side.axis][side.end] == statement.box[side.axis][side.end])
+        for each in (statement.sides, construction.exact, construction.rough)
+    )
+    statement, construction = replace(statement, box=box, sides=sides), replace(construction, exact=smooth, rough=rough)
+    inner = replace(exact, statement=statement, construction=construction)
+    return _is_clean(refine(inner.at(inner.first_points), report, wary=True))
+
+
+def _shows_at_readings(outcome: Outcome) -> bool:
+    """Whether a forcing is clearly there at the place of some reading."""
+    forcings = tuple(error for error in outcome.collocation.errors if error != 0)
+    sites = (Site("", forcings, site.points) for site in outcome.model.sites if not site.given)
+    return any(np.abs(standard_scores(outcome, site)).max() > _CLEAR for site in sites)
 
 
 def _at_more_points(outcome: Outcome) -> Outcome:

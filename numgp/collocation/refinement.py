@@ -63,7 +63,8 @@ class Residuals(NamedTuple):
 class Outcome:
     """A fit at a number of points. `change` is how far the last doubling moved it, in spreads of the fields, and
     `coarser` holds the fits before it. At given points, it is judged by a `reference`. The `errors` enter the band.
-    `notes` are lines for the summary. `chains`, `diagnostics` and `draws` come from HMC."""
+    `rivals` names the modes of the scalars, if several have weight. `notes` are lines for the summary. `chains`,
+    `diagnostics` and `draws` come from HMC."""
 
     collocation: Collocation
     points: int
@@ -75,6 +76,7 @@ class Outcome:
     coarser: tuple[Outcome, ...] = ()
     reference: Outcome | None = None
     errors: tuple[Difference, ...] = ()
+    rivals: tuple[str, ...] = ()
     notes: dict[str, str] = field(default_factory=dict)
     chains: dict[str, Array] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
@@ -245,6 +247,12 @@ class Collocation:
             (factor * points for factor in (4, 2) if self.rows(factor * points) <= TRAINING_CONSTRAINTS), points
         )
 
+    def training_points(self, points: int) -> int:
+        """The points, halved until a training on them is affordable."""
+        while self.rows(points) > TRAINING_CONSTRAINTS and points > self.first_points:
+            points = (points + 1) // 2
+        return points
+
     def check_size(self, points: int | None) -> None:
         readings = sum(len(each.values) for each in self.statement.readings)
         conditions = self.rows(min(points or 2 * self.first_points, 10**6))
@@ -268,10 +276,7 @@ class Collocation:
     ) -> Outcome:
         """The fit at a number of points, from an earlier one or from scratch. Hyperparameters are trained on a part of
         a large model."""
-        fewer = points
-        while self.rows(fewer) > TRAINING_CONSTRAINTS and fewer > self.first_points:
-            fewer = (fewer + 1) // 2
-        model, small = self.model(points), self.model(fewer, TRAINING_READINGS)
+        model, small = self.model(points), self.model(self.training_points(points), TRAINING_READINGS)
         if earlier is None:
             estimate = first_estimate(small, scores, space)
         else:
@@ -300,6 +305,12 @@ def _linearised(outcome: Outcome, site: Site, fitted: Fitted) -> tuple[Array, Ro
     ((latent, places),) = model.latent
     values, slopes = zip(*model.residuals(0, fitted.latent_mean(latent, places), outcome.estimate.scores), strict=True)
     return np.array(values), Rows(site.count, places, slopes)
+
+
+def standard_scores(outcome: Outcome, site: Site) -> Array:
+    """To first order: the mean of each expression at each point, in standard deviations."""
+    values, rows = _linearised(outcome, site, outcome.estimate.fitted)
+    return values.ravel() / np.sqrt(np.abs(outcome.estimate.fitted.variance(rows)) + 1e-300)
 
 
 def moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:

@@ -11,6 +11,7 @@ from numgp.collocation.constraints import Plan
 from numgp.collocation.construction import Construction, construct, parameter_functions
 from numgp.collocation.design import interior
 from numgp.collocation.model_check import may_be_wrong, with_confounding, with_model_error
+from numgp.collocation.modes import best_mode
 from numgp.collocation.refinement import Collocation, Outcome, conflict
 from numgp.collocation.settling import Report, close_gaps, refine, with_error_of_points, with_remaining_error
 from numgp.collocation.statement import Statement
@@ -66,10 +67,13 @@ def search(
     adaptive = not points and best.collocation.needs_points
     if statement.has_noise and not adaptive:
         best = close_gaps(best)
-    if model_error and may_be_wrong(best.collocation):
-        best = with_model_error(best, adaptive, report)
-    elif adaptive:
-        best = refine(best, report)
+
+    def settle(outcome: Outcome) -> Outcome:
+        if model_error and may_be_wrong(outcome.collocation):
+            return with_model_error(outcome, adaptive, report)
+        return refine(outcome, report) if adaptive else outcome
+
+    best = best_mode(best, settle, points)
     # A prior that is given whole states the error of the points itself.
     if best.collocation.needs_points and len(best.estimate.theta) > len(best.estimate.space.noises):
         best = with_remaining_error(best) if adaptive else with_error_of_points(best, report)
@@ -140,7 +144,17 @@ def _check_invariance(generators: Sequence[Generator], outcome: Outcome) -> None
 
 def failure(outcome: Outcome, plan: Plan) -> str | None:
     """Why the outcome is no answer, if it is none. Exact readings that contradict the statement are refused."""
-    is_adaptive, outcome = outcome.change is not None, outcome.reference or outcome
+    given, outcome = outcome, outcome.reference or outcome
+    if given.rivals:
+        return (
+            f"The readings leave several modes, which one band cannot show: {'; '.join(given.rivals)}. Give priors "
+            "that keep one of them, or more readings. This error's .solution holds the first."
+        )
+    if given.reference and not given.settled:
+        return (
+            f"The error of {given.points} points cannot be measured, so there is no band. {failure(outcome, plan)} "
+            "This error's .solution holds the fit, with a band that lacks that error."
+        )
     if not outcome.estimate.converged:
         return (
             f"The search for the mode did not converge at {outcome.points} points. Check that the problem has a smooth "
@@ -156,10 +170,10 @@ def failure(outcome: Outcome, plan: Plan) -> str | None:
             f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
             f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error."
         )
-    if is_adaptive and not outcome.settled:
+    if not outcome.settled:
         return (
             f"The fit did not settle: going to {outcome.points} points moved it by {outcome.change:.0%}, and left "
             f"{outcome.left:.0%} of the residuals between them. Check that equations, sides and exact readings agree "
-            "and that the solution is smooth; for fronts that move in time, use solve."
+            "and that the solution is smooth; for fronts, thin layers and narrow sources, use solve."
         )
     return None

@@ -37,7 +37,7 @@ def refine(outcome: Outcome, report: Report, wary: bool = False) -> Outcome:
         if wary and fine.collocation.rows(fine.points) <= TRAINING_CONSTRAINTS and _evades(fine, outcome):
             return fine.judged(doubtful=True)
         outcome = fine
-    return outcome
+    return outcome if outcome.coarser else _against_half(outcome)[0]
 
 
 def _doublings(outcome: Outcome, report: Report) -> Iterator[tuple[Outcome, bool]]:
@@ -50,6 +50,8 @@ def _doublings(outcome: Outcome, report: Report) -> Iterator[tuple[Outcome, bool
             outcome, done = _compare(_retrained(coarse, points), coarse)
             done = done and _explains_readings(outcome)
         yield outcome, done
+        if all(not each.estimate.converged and each.left < _SLIPPING for each in (coarse, outcome)):
+            return  # The points resolve what the search reaches, so more of them would not help it.
 
 
 def with_remaining_error(outcome: Outcome) -> Outcome:
@@ -65,19 +67,19 @@ def with_error_of_points(outcome: Outcome, report: Report) -> Outcome:
     """A fit at given points, with its difference from a `reference` as its error.
 
     That is the fit at twice the points, if it is good enough to measure by. Else it is the first that is, on the way
-    that is taken when the points are left open.
+    that is taken when the points are left open. If none is, the fit has not `settled`.
     """
     collocation, estimate = outcome.collocation, outcome.estimate
 
     def can_measure(other: Outcome) -> bool:
         scale = np.maximum(_change(other, outcome), outcome.fields[1])
-        return _is_sound(other) and bool(np.all(_remaining(other, other.coarser[0]) <= scale / 2))
+        return is_sound(other) and bool(np.all(_remaining(other, other.coarser[0]) <= scale / 2))
 
     if points := _doubled(collocation, outcome.points):
         report(points)
         reference, done = _compare(_with_points(outcome, points), outcome)
     else:
-        reference, done = _compare(outcome, _with_points(outcome, outcome.points // 2))
+        reference, done = _against_half(outcome)
     if not (done or can_measure(reference)):
         start = collocation.at(collocation.first_points, scores=estimate.scores, space=estimate.space)
         for other, done in _doublings(start, report):
@@ -88,12 +90,12 @@ def with_error_of_points(outcome: Outcome, report: Report) -> Outcome:
                 reference = other
     else:
         reference = reference.judged(settled=True)
-    if not reference.estimate.converged:
-        return replace(outcome, settled=False)
+    if not (reference.estimate.converged and reference.settled):
+        return outcome.judged(reference=reference, settled=False)
     errors = with_remaining_error(reference).errors
     if _shows(_change(reference, outcome), outcome):
         errors += (Difference(reference.estimate, estimate, 1.0),)
-    return replace(outcome, errors=errors, reference=reference, settled=reference.settled)
+    return replace(outcome, errors=errors, reference=reference)
 
 
 def close_gaps(outcome: Outcome) -> Outcome:
@@ -133,6 +135,11 @@ def _with_points(outcome: Outcome, points: int) -> Outcome:
     return Outcome(outcome.collocation, points, model, extend(model, outcome.estimate))
 
 
+def _against_half(outcome: Outcome) -> tuple[Outcome, bool]:
+    """The verdict on a fit whose points cannot be doubled."""
+    return _compare(outcome.judged(doubtful=False), _with_points(outcome, outcome.points // 2))
+
+
 def _retrained(coarse: Outcome, points: int) -> Outcome:
     """A fit that is far off may be a false solution of a nonlinear equation, so a fresh start competes with it."""
     collocation, estimate = coarse.collocation, coarse.estimate
@@ -165,12 +172,12 @@ def _compare(fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
     usable = fine.left < _SLIPPING and bool(
         np.all(in_band | (np.minimum(change, _remaining(fine, coarse)) < _USABLE * spread))
     )
-    done = _is_sound(fine) and bool(np.all(small | in_band))
+    done = is_sound(fine) and bool(np.all(small | in_band))
     coarser = (coarse, *coarse.coarser[:1])
     return fine.judged(change=float(np.max(change / spread)), settled=usable, coarser=coarser), done
 
 
-def _is_sound(outcome: Outcome) -> bool:
+def is_sound(outcome: Outcome) -> bool:
     """Whether the equations hold between the points. Residuals that the prior does not expect, however small, are
     those of detail that the points have not found."""
     mean, terms, std, _ = outcome.residuals

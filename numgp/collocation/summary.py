@@ -38,8 +38,7 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping
     if outcome.change is not None:
         summary["change at the last doubling"] = f"{outcome.change:.1e}"
     if reference := outcome.reference:
-        verdict = "" if reference.settled else ", which has not settled"
-        summary["error of the points"] = f"measured against {reference.points}{verdict}"
+        summary["error of the points"] = f"measured against {reference.points}" if outcome.settled else "unknown"
     if collocation.symmetries:
         exact = any(len(processes[name].box) < len(statement.box) for name in statement.fields if name in processes)
         summary["symmetry"] = "exact, in canonical coordinates" if exact else "by collocation"

@@ -40,6 +40,43 @@ def test_a_pulse_between_all_points_is_not_overlooked():
         ng.fit({}, on_a_line("u_x = 1 + where(0.43 < x < 0.430001, 1e6, 0)", "u = 0"))
 
 
+def test_readings_do_not_excuse_a_pulse_between_all_points():
+    data = {"u": ng.Data(np.exp(-5 * LINE[:15]) + 0.01 * NOISE[0, :15], x=LINE[:15], noise_std=0.01)}
+    with pytest.raises(ng.SolverError, match="did not settle"):
+        ng.fit(data, ng.Problem("u_x = -5*u + where(0.4 < x < 0.401, 500, 0)", domain=UNIT))
+
+
+def test_given_points_whose_error_cannot_be_measured_claim_no_band():
+    with pytest.raises(ng.SolverError, match="error of 10 points cannot be measured") as raised:
+        ng.fit({}, on_a_line("u_x = 1 + where(0.43 < x < 0.430001, 1e6, 0)", "u = 0"), points=10)
+    assert raised.value.solution.predict("u", x=0.2).mean == pytest.approx(0.2, abs=1e-3)
+
+
+def test_growth_beyond_the_readings_is_no_error_of_the_equation():
+    x = LINE[:10]
+    data = {"u": ng.Data(np.exp(15 * x) + 0.2 * NOISE[0, :10], x=x, noise_std=0.2)}
+    try:
+        u = ng.fit(data, ng.Problem("u_x = 15*u", domain=UNIT)).predict("u", x=1)
+    except ng.SolverError:
+        return
+    assert abs(u.mean - np.exp(15)) < 3 * u.std
+
+
+def swing(frequency, prior, count, **options):
+    data = {"u": ng.Data(np.cos(frequency * X[:count]) + 0.1 * NOISE[0, :count], x=X[:count])}
+    return ng.fit(data, on_a_line("u_xx = -w**2*u", ["u = 1", "u_x = 0"], w=prior), model_error=False, **options)
+
+
+def test_a_frequency_that_few_readings_hide_is_found():
+    w = swing(65, stats.uniform(5, 70), 14).params["w"]
+    assert abs(w.mean - 65) < 3 * w.std < 0.5
+
+
+def test_a_sign_that_the_readings_leave_open_is_not_chosen():
+    with pytest.raises(ng.SolverError, match=r"several modes.* w = \d.* w = -\d"):
+        swing(8, stats.norm(1, 10), 20, points=24)
+
+
 HARD = {
     "growth": (on_a_line("u_x = 8*u", "u = 1"), np.exp(8 * LINE)),
     "layer": (on_a_line("u_xx + 30*u_x = 0", "u = 0", "u = 1"), 1 - np.exp(-30 * LINE)),
