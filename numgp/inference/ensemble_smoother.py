@@ -31,7 +31,7 @@ MAX_READINGS = 50_000
 _MOST_PASSES = 7
 # The passes only move the latents, and count their own error as noise, so they can be rough.
 _ROUGH = Goal(rtol=0.1)
-# So many balanced draws have the exact covariance of the two latents of a discretisation error.
+# So many balanced draws have the exact covariance of the two latents of the error on cells.
 _ERROR_DRAWS = 8
 # A proposal is fitted to an effective sample of this size at least, which gives its width to an eighth.
 _FITTED, _ROUNDS = 32, 4

@@ -139,13 +139,17 @@ class Weighting:
         pool += self._run(
             inputs.nominal + (normal_design(size // 2, len(curved), self.rng) - curved @ inputs.nominal) @ curved
         )
+        proposed, weights = self._run(np.empty((0, inputs.count))), np.empty(0)
         for _ in range(_ROUNDS):
             if not (is_whole := np.isfinite(pool.residuals).all(axis=1)).any():
                 break
             surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
             rows, proposal = surrogate.draw(size, self.rng)
             pool += (draws := self._run(rows))
-            if weighted := self._picked(draws, self._weights(draws, proposal), len(pool.rows)):
+            # Each round estimates the posterior by itself, and counts by its precision, so effective samples add up.
+            own = self._weights(draws, proposal)
+            proposed, weights = proposed + draws, np.append(weights, own * effective_sample(own))
+            if weighted := self._picked(proposed, weights / (weights.sum() or 1.0), len(pool.rows)):
                 return weighted
         return None
 

@@ -103,7 +103,7 @@ def test_an_ensemble_raises_a_given_rtol_that_it_misses():
         params={"a": stats.uniform(45, 10)},
     )
     with pytest.raises(ng.SolverError, match="cannot meet rtol") as caught:
-        ng.solve(problem, {"u": 0, "v": 2}, t_end=1, rtol=0.05, propagate="ensemble")
+        ng.solve(problem, {"u": 0, "v": 2}, t_end=0.8, rtol=0.05, propagate="ensemble")
     assert caught.value.solution.predict("v", t=0.02, x=0.5).mean == pytest.approx(2 / np.cosh(1), rel=0.02)
 
 
