@@ -63,7 +63,7 @@ def _guesses(start: Outcome, found: Outcome) -> list[Outcome]:
         values = np.array([objective(each) for each in places])
         for at in _valleys(values, level + _HOPELESS, np.searchsorted(line, here[index]))[:_TRIED]:
             guess = with_scalars(model, replace(estimate, scores=places[at], root=np.eye(len(here)) / count), state)
-            if _are_apart(guess, estimate):
+            if _are_apart(guess, estimate) and _are_apart(guess, own.estimate):
                 guesses.append((objective(guess.scores), guess))
     limit = min([level, *(value for value, _ in guesses)]) + _HOPELESS
     return [Outcome(exact, points, model, find_mode(model, guess)) for value, guess in guesses if value < limit]

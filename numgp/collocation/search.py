@@ -168,7 +168,8 @@ def failure(outcome: Outcome, plan: Plan) -> str | None:
             )
         return (
             f"No smooth function meets the equations, the sides and the exact readings together: the best misses by "
-            f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error."
+            f"{missed:.0%}. Check that they agree, and give noise_std=0 only to readings that have no error. If they "
+            "do, the solution is too steep in some place for one kernel: use solve."
         )
     if not outcome.settled:
         return (

@@ -62,19 +62,21 @@ def test_growth_beyond_the_readings_is_no_error_of_the_equation():
     assert abs(u.mean - np.exp(15)) < 3 * u.std
 
 
-def swing(frequency, prior, count, **options):
-    data = {"u": ng.Data(np.cos(frequency * X[:count]) + 0.1 * NOISE[0, :count], x=X[:count])}
-    return ng.fit(data, on_a_line("u_xx = -w**2*u", ["u = 1", "u_x = 0"], w=prior), model_error=False, **options)
+def swing(frequency, prior, points):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0, 1, 14)
+    data = {"u": ng.Data(rng.normal(np.cos(frequency * x), 0.1), x=x)}
+    return ng.fit(data, on_a_line("u_xx = -w**2*u", ["u = 1", "u_x = 0"], w=prior), points=points, model_error=False)
 
 
 def test_a_frequency_that_few_readings_hide_is_found():
-    w = swing(65, stats.uniform(5, 70), 14).params["w"]
+    w = swing(65, stats.uniform(5, 70), points=64).params["w"]
     assert abs(w.mean - 65) < 3 * w.std < 0.5
 
 
 def test_a_sign_that_the_readings_leave_open_is_not_chosen():
     with pytest.raises(ng.SolverError, match=r"several modes.* w = \d.* w = -\d"):
-        swing(8, stats.norm(1, 10), 20, points=24)
+        swing(8, stats.norm(1, 10), points=24)
 
 
 HARD = {
