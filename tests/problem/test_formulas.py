@@ -96,7 +96,14 @@ def test_what_a_given_step_or_mesh_passes_over_enters_the_band(source, options):
     assert low < 1 < high
 
 
-@pytest.mark.parametrize("peak", ["where(abs(u - 273) < 0.25, 2, 0)", "exp(-((u - 273)/0.01)**2)*100/sqrt(pi)"])
+@pytest.mark.parametrize(
+    "peak",
+    [
+        "where(abs(u - 273) < 0.25, 2, 0)",
+        "where(abs(u - 273) < 0.02, 25, 0)",
+        "exp(-((u - 273)/0.01)**2)*100/sqrt(pi)",
+    ],
+)
 def test_a_narrow_latent_heat_is_not_passed_over(peak):
     water = ng.Problem(f"(1 + 20*{peak})*u_t = u_xx - 1", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"})
     assert ng.solve(water, {"u": 293}, t_end=60).predict("u", x=0.5, t=60).mean == pytest.approx(253, abs=5e-3)

@@ -121,10 +121,10 @@ class March:
         self.trials = Trials(
             self.stepper,
             self.scale,
+            system,
             rtol=resolution.tolerance.of_step,
             # On several axes, the side conditions hold only to this.
             rounding=1e-11 if len(system.evolution.space) == 1 else 1e-8,
-            is_linear=system.is_linear,
             is_rigid=self.steps.is_rigid,
             judges_steps=isinstance(self.steps, AdaptiveSteps),
             judges_meshes=not isinstance(self.meshes, RepeatedMeshes),

@@ -4,6 +4,7 @@ from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.history import History
 from numgp.engines.galerkin.step_formula import StepFormula
 from numgp.engines.galerkin.stepper import Stepper
+from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Columns
 from numgp.posterior.spline_trajectory import StepPolynomial
 
@@ -16,10 +17,10 @@ class Trials:
         self,
         stepper: Stepper,
         scale: ErrorScale,
+        system: System,
         *,
         rtol: float,
         rounding: float,
-        is_linear: bool,
         is_rigid: bool,
         judges_steps: bool,
         judges_meshes: bool,

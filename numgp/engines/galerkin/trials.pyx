@@ -47,7 +47,7 @@ cdef class Trials:
     cdef ErrorScale scale
     cdef double rtol, rounding
     cdef double absolute[MAX_BLOCKS]
-    cdef bint is_linear, is_rigid, judges_steps, judges_meshes
+    cdef bint is_linear, has_jumps, is_rigid, judges_steps, judges_meshes
     cdef double[:, ::1] norms
     cdef readonly object history, polynomial, failure
     cdef readonly int order
@@ -62,9 +62,9 @@ cdef class Trials:
     cdef int memory
     cdef bint is_first
 
-    def __init__(self, stepper, scale, *, rtol, rounding, is_linear, is_rigid, judges_steps, judges_meshes):
+    def __init__(self, stepper, scale, system, *, rtol, rounding, is_rigid, judges_steps, judges_meshes):
         self.stepper, self.scale, self.rtol, self.rounding = stepper, scale, rtol, rounding
-        self.is_linear, self.is_rigid = is_linear, is_rigid
+        self.is_linear, self.has_jumps, self.is_rigid = system.is_linear, system.has_jumps, is_rigid
         self.judges_steps, self.judges_meshes, self.order = judges_steps, judges_meshes, 1
         self.norms, self.error = np.zeros((self.scale.count, 2)), None
 
@@ -113,9 +113,10 @@ cdef class Trials:
             self.moved_history = Transfer(old.mesh, old.states, states, last and old.last.values, last and last.values)
         self.history, self.past, self.c, self.is_first = history, history.states, formula.c, is_first
         self.stages = room = np.zeros((stepper.size, self.c.shape[0], self.past.shape[2]))
-        self.guess, self.earlier = self.stages[:, :, :1], Extension(last, time, dt) if last else None
+        # By its length and not by the clock, whose rounding would make its end a further node beside a short step.
+        self.guess, self.earlier = self.stages[:, :, :1], Extension(last, -last.step, dt) if last else None
         if guide is not None and not self.is_linear:
-            self.predictor = Extension(guide, time, dt)
+            self.predictor = Extension(guide, guide.start - time, dt)
             if guide.mesh is not stepper.mesh:
                 self.guess = there = np.zeros((len(guide.values), self.c.shape[0], 1))
                 self.moved_guess = Transfer(guide.mesh, there, room[:, :, :1])
@@ -148,7 +149,7 @@ cdef class Trials:
         if self.is_first:
             self.scale.anticipate()
         if self.judges_steps:
-            self.order = _interpolation_error(self.nodes, self.values, self.earlier, self.error)
+            self.order = _interpolation_error(self.nodes, self.values, self.earlier, self.has_jumps, self.error)
             self.stepper.find_norms(self.error, self.norms)
         if self.judges_meshes:
             self.stepper.find_errors(self.values[:, self.memory :, :watched], self.scale.in_space, None)
@@ -171,17 +172,17 @@ cdef class Trials:
 
 @cython.final
 cdef class Extension:
-    """The polynomial of another step, with its `nodes` as shares of this one."""
+    """The polynomial of a step that starts a `delay` after this one, with its `nodes` as shares of this one."""
 
     cdef double[::1] nodes
     cdef const double[:, :, :] values
 
-    def __init__(self, polynomial, double time, double dt):
-        cdef double start = polynomial.start, step = polynomial.step
+    def __init__(self, polynomial, double delay, double dt):
+        cdef double step = polynomial.step
         cdef Py_ssize_t node
         self.nodes, self.values = polynomial.nodes.copy(), polynomial.values
         for node in range(self.nodes.shape[0]):
-            self.nodes[node] = (start - time + step * self.nodes[node]) / dt
+            self.nodes[node] = (delay + step * self.nodes[node]) / dt
 
     cdef void predict(self, const double[::1] shares, Py_ssize_t stride, double[:, :, :] out) noexcept nogil:
         """Add the mean at these shares. Far from its nodes a low degree is safer, so some may be passed over."""
@@ -191,15 +192,17 @@ cdef class Extension:
 
 
 cdef int _interpolation_error(
-    const double[::1] nodes, const double[:, :, :] values, Extension earlier, double[:, :] out
+    const double[::1] nodes, const double[:, :, :] values, Extension earlier, bint has_jumps, double[:, :] out
 ) noexcept nogil:
     """Add how far the columns may lie from their polynomial within the step, and return the order of that in dt.
 
     It is the next term of Newton's interpolation formula, from one more node of the step before. A first step has only
     its own last term to go by, which overstates the error some three times.
+
+    A rate that jumps early in a step leaves a smooth polynomial with a wrong slope. Only a node close by shows that.
     """
     cdef Py_ssize_t spare = -1, node
-    cdef double factor
+    cdef double factor, share
     if earlier is not None:
         for node in range(earlier.nodes.shape[0]):
             if earlier.nodes[node] < nodes[0] - 1e-9:
@@ -209,9 +212,12 @@ cdef int _interpolation_error(
         _add_value(nodes[:1], values, 0, factor, out)
         _add_value(nodes[1:], values[:, 1:], nodes[0], -factor, out)
         return nodes.shape[0] - 1
-    factor = _peak(nodes) / _product(nodes, earlier.nodes[spare])
-    _add_value(nodes[:1], earlier.values[:, spare:], 0, factor, out)
-    _add_value(nodes, values, earlier.nodes[spare], -factor, out)
+    share = earlier.nodes[spare]
+    if has_jumps:
+        share = max(share, nodes[0] - (nodes[1] - nodes[0]) / 2)
+    factor = _peak(nodes) / _product(nodes, share)
+    _add_value(earlier.nodes, earlier.values, share, factor, out)
+    _add_value(nodes, values, share, -factor, out)
     return nodes.shape[0]
 
 
@@ -226,7 +232,7 @@ cdef void _add_value(
         for other in range(nodes.shape[0]):
             if other != node:
                 weight *= (share - nodes[other]) / (nodes[node] - nodes[other])
-        for column in range(out.shape[1]):
+        for column in range(out.shape[1] if weight else 0):
             for row in range(out.shape[0]):
                 out[row, column] += weight * values[row, node, column]
 
