@@ -48,14 +48,16 @@ def read_formula(expression: Expr, box: Box, constants: Mapping[str, float]) -> 
     fixed = {**constants, **{name: low for name, (low, high) in box.items() if low == high}}
     free = {name: ends for name, ends in box.items() if name not in fixed}
     jumps, breaks = {name: [np.empty(0)] for name in box}, {name: [np.array(box[name], float)] for name in box}
+    poles = {name: [np.empty(0)] for name in box}
 
     for switch in calls(expression, Stepwise):
         if len(axes := names(switch) - fixed.keys()) == 1 and (name := axes.pop()) in box:
             jumps[name].append(_switching_points(switch, name, box[name], fixed))
     for part in set(_features(expression, set(free), set(fixed), is_own=True)):
-        for name, found in _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).breaks().items():
-            breaks[name].append(found)
-    return {name: Survey(*(np.unique(np.concatenate(item[name])) for item in (jumps, breaks))) for name in box}
+        places, are_poles = _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).places()
+        for name, found in places.items():
+            (poles if are_poles else breaks)[name].append(found)
+    return {name: Survey(*(np.unique(np.concatenate(item[name])) for item in (jumps, breaks, poles))) for name in box}
 
 
 def _features(expression: Expr, axes: set[str], fixed: set[str], is_own: bool) -> Iterator[Expr]:
@@ -126,7 +128,8 @@ class _Search:
         self.fixed, self.axes = fixed, list(box)
         self.origin, self.lengths = np.array([(low, high - low) for low, high in box.values()]).T
 
-    def breaks(self) -> dict[str, Array]:
+    def places(self) -> tuple[dict[str, Array], bool]:
+        """The breaks along each axis, or else the poles; and whether they are poles."""
         corners, widths = np.zeros((1, len(self.axes))), np.ones((1, len(self.axes)))
         levels: list[tuple[Array, ...]] = []
         least, most, floor, cut_at = np.inf, -np.inf, 0.0, _DEEPEST
@@ -150,8 +153,8 @@ class _Search:
             levels.append((shown, found, chosen, middles, chosen[parents]))
 
         if len(levels) == _DEEPEST and most - least > 1.01 * height:
-            # A pole, as at the centre of a sphere, has no top to be found, and flanks that error control sees.
-            return {}
+            # A pole, as at the centre of a sphere, has no top to be found.
+            return self.coordinates(corners), True
         allowed, breaks = max(_SHOWN * (most - least), floor), []
         below, has_blind = np.full((len(corners), 2), np.nan), np.zeros(len(corners), bool)
         for depth, (shown, found, chosen, middles, parents) in reversed(list(enumerate(levels))):
@@ -166,7 +169,10 @@ class _Search:
                 )
             breaks.append(middles[is_blind[chosen]])
             below, has_blind = found, is_blind
-        return dict(zip(self.axes, (self.origin + self.lengths * np.vstack(breaks)).T, strict=True))
+        return self.coordinates(np.vstack(breaks)), False
+
+    def coordinates(self, shares: Array) -> dict[str, Array]:
+        return dict(zip(self.axes, np.moveaxis(self.origin + self.lengths * shares, -1, 0), strict=True))
 
     def bounds(self, corners: Array, widths: Array) -> Interval:
         low, high = (self.origin + self.lengths * item for item in (corners, corners + widths))
@@ -174,7 +180,7 @@ class _Search:
         return enclosure(self.expression, _intervals(self.fixed, free))
 
     def values(self, shares: Array) -> Array:
-        places = dict(zip(self.axes, np.moveaxis(self.origin + self.lengths * shares, -1, 0), strict=True))
+        places = self.coordinates(shares)
         (values,) = self.program({jet: {**self.fixed, **places}[jet.name] for jet in self.program.inputs})
         return np.where(np.isfinite(values), values, np.nan)
 

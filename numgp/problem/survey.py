@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -17,10 +17,11 @@ _SHORTEST_PIECE = 8
 
 @dataclass(frozen=True)
 class Survey:
-    """Along one axis: where a function `jumps`, and `breaks` that are as close as its features are narrow."""
+    """Along one axis: where a function `jumps`, `breaks` that are as close as its features are narrow, and `poles`."""
 
     jumps: Array
     breaks: Array
+    poles: Array = field(default_factory=lambda: np.empty(0))
 
 
 def sampled_survey(

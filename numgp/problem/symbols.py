@@ -65,6 +65,12 @@ def calls(expression: Expr, heads: type | tuple[type, ...] = sympy.Function) -> 
     return inner | {expression} if isinstance(expression, heads) else inner
 
 
+def curved_parts(expression: Expr) -> frozenset[Expr]:
+    """What keeps an expression from being a polynomial, and so may bend on a scale of its own."""
+    powers = (item for item in calls(expression, sympy.Pow) if not (item.exp.is_Integer and item.exp.is_positive))
+    return calls(expression).union(powers)
+
+
 class Diff(sympy.Function):
     """`diff(expression, x)` as typed. It is kept whole so that a flux can be integrated by parts."""
 

@@ -102,11 +102,30 @@ def test_what_a_given_step_or_mesh_passes_over_enters_the_band(source, options):
         "where(abs(u - 273) < 0.25, 2, 0)",
         "where(abs(u - 273) < 0.02, 25, 0)",
         "exp(-((u - 273)/0.01)**2)*100/sqrt(pi)",
+        "1e-5/pi/((u - 273)**2 + 1e-10)",
     ],
 )
 def test_a_narrow_latent_heat_is_not_passed_over(peak):
     water = ng.Problem(f"(1 + 20*{peak})*u_t = u_xx - 1", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"})
     assert ng.solve(water, {"u": 293}, t_end=60).predict("u", x=0.5, t=60).mean == pytest.approx(253, abs=5e-3)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_uptake_ends_where_nothing_is_left(start):
+    tissue = ng.Problem("u_t = u_xx - 50*u/(1e-4 + u)", domain={"x": (0, 1)}, boundary={"x": "u = 1"})
+    # The steady state has a first integral, which gives the depth at which u is a quarter.
+    depth = quad(lambda u: (100 * (u - 1e-4 * np.log1p(u / 1e-4))) ** -0.5, 0.25, 1)[0]
+    u = ng.solve(tissue, {"u": start}, t_end=1).predict("u", x=[depth, 0.5], t=1)
+    np.testing.assert_allclose(u.mean, [0.25, 0], atol=1e-5)
+
+
+def test_a_field_creeps_through_a_bottleneck():
+    problem = ng.Problem(
+        "u_t = u_xx + 1 - 0.999999*exp(-((u - 0.5)/1e-3)**2)", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}
+    )
+    delay = 2e-3 * quad(lambda s: 1 / (1 - 0.999999 * np.exp(-s * s)) - 1, 0, 8, points=[0.01, 0.1])[0]
+    u = ng.solve(problem, {"u": 0}, t_end=1 + delay).predict("u", x=0.5, t=1 + delay)
+    assert u.mean == pytest.approx(1, abs=3e-4)
 
 
 def test_each_member_finds_a_pulse_at_its_own_time():

@@ -214,7 +214,7 @@ class March:
         self.amplify(polynomial.values)
         # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
         leeway = max(1.0, (self.settling / (self.end - self.calm_since)) ** 0.5)
-        too_long, by_interval = self.features.judge(polynomial, self.scale, self.stepper.errors)
+        too_long, by_interval = self.features.judge(polynomial, self.scale, self.stepper.errors, is_calm=leeway == 1)
         excess = max(trials.excess, leeway * too_long**trials.order * isinstance(steps, AdaptiveSteps))
         errors = meshes.errors(mesh, by_interval)
         finer = meshes.finer(mesh, errors, leeway) if self.refinements < _MOST_REFINEMENTS else None

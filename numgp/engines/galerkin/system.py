@@ -26,6 +26,7 @@ from numgp.problem.symbols import (
     Stepwise,
     calls,
     clip,
+    curved_parts,
     is_affine,
     jets,
     names,
@@ -117,6 +118,11 @@ class System:
     @cached_property
     def is_linear(self) -> bool:
         return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
+
+    @cached_property
+    def is_polynomial(self) -> bool:
+        """In the unknowns."""
+        return not any(names(item) & self.index.keys() for part in self.integrands for item in curved_parts(part))
 
     @cached_property
     def has_kinks(self) -> bool:

@@ -16,7 +16,8 @@ from numgp.inputs.formula_survey import merged
 from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.problem.features import read_formula
-from numgp.problem.symbols import Jet, calls, jets
+from numgp.problem.survey import Survey
+from numgp.problem.symbols import Jet, curved_parts, jets
 from numgp.splines import along, along_axis
 
 # A feature is narrow if its breaks are closer than this share of a range four times that of the field.
@@ -25,6 +26,8 @@ _NARROW = 1 / 24
 _PER_GAP = 3
 # No step or interval shrinks by more at once.
 _MOST = 10.0
+# Of the range, toward a pole. Its place is known to a few more.
+_HALVINGS = 40
 
 
 class ValueFeatures:
@@ -40,9 +43,12 @@ class ValueFeatures:
         self.constants = tuple((name, item.value(inputs.weights[name]).item()) for name, item in scalars)
 
     def judge(
-        self, polynomial: StepPolynomial, scale: ErrorScale, errors: Sequence[Array] | None
+        self, polynomial: StepPolynomial, scale: ErrorScale, errors: Sequence[Array] | None, is_calm: bool
     ) -> tuple[float, Sequence[Array]]:
-        """How many times too long a step is, and the errors of each axis's intervals, raised where one is too wide."""
+        """How many times too long a step is, and the errors of each axis's intervals, raised where one is too wide.
+
+        No field gets past a pole, so a step that does has gone astray, unless it only rings after a sudden start.
+        """
         mesh, excess, errors = polynomial.mesh, 0.0, list(errors or ())
         for name, formulas in self.formulas.items():
             block = self.system.index[name]
@@ -50,9 +56,13 @@ class ValueFeatures:
             low, high = float(weights.min()), float(weights.max())
             # Ranges of powers of two recur from step to step, and so their surveys are made only once.
             unit = 2.0 ** math.ceil(math.log2(max(high - low, scale.spreads[block] / 4, 1e-6 * abs(high), 1e-100)))
-            if (ranking := _ranking(formulas, name, (low // unit - 1) * unit, 4 * unit, self.constants)) is None:
+            ranking, poles = _ranking(formulas, name, (low // unit - 1) * unit, 4 * unit, self.constants)
+            if ranking is None:
                 continue
-            self.are_met = True
+            self.are_met, first, near = True, weights[:, 0], 4 * unit / 2**_HALVINGS
+            is_passed = (low + near < poles) & (poles < first.min()) | (first.max() < poles) & (poles < high - near)
+            if is_calm and is_passed.any():
+                excess = _MOST
             # On average, since a front that holds the feature is seen at every stage however fast it moves.
             tensor = weights.reshape(*(axis.size for axis in mesh), -1)
             passed = np.ptp(np.interp(tensor, *ranking), axis=-1, keepdims=True)
@@ -69,7 +79,7 @@ class ValueFeatures:
 @lru_cache(maxsize=8)
 def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Expr]]:
     def parts(expression: Expr, field: Jet) -> Iterator[Expr]:
-        if not calls(expression) or field not in jets(expression):
+        if not curved_parts(expression) or field not in jets(expression):
             return
         if all(jet == field or jet.name in scalars for jet in jets(expression)):
             yield expression
@@ -87,13 +97,24 @@ def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Ex
 @lru_cache(maxsize=256)
 def _ranking(
     formulas: frozenset[Expr], name: str, low: float, length: float, constants: tuple[tuple[str, float], ...]
-) -> tuple[Array, Array] | None:
-    """Values, and how many steps each takes from the lowest. Only narrow gaps in the middle half of the range count."""
+) -> tuple[tuple[Array, Array] | None, Array]:
+    """Values with how many steps each takes from the lowest, and the poles.
+
+    Only narrow gaps in the middle half of the range count.
+    """
     box = {name: (low, low + length)}
-    seen = merged([read_formula(formula, box, dict(constants))[name] for formula in formulas])
+    surveys = [read_formula(formula, box, dict(constants))[name] for formula in formulas]
+    poles = np.concatenate([item.poles for item in surveys])
+    seen = merged([*surveys, *(_towards(pole, low, length) for pole in poles)])
     values, ranks = np.union1d(seen.breaks, seen.jumps), np.zeros(1)
     for marks, narrow in ((seen.breaks, _NARROW * length), (seen.jumps, length / 4)):
         is_inside = (marks[1:] > low + length / 4) & (marks[:-1] < low + 3 * length / 4)
         if (is_narrow := is_inside & (np.diff(marks) < narrow)).any():
             ranks = ranks + np.interp(values, marks, np.append(0, np.cumsum(_PER_GAP * is_narrow)))
-    return (values, ranks) if ranks.any() else None
+    return (values, ranks) if ranks.any() else None, poles
+
+
+def _towards(pole: float, low: float, length: float) -> Survey:
+    """A pole is as narrow as it is near. A field that leapt over that of u/(K + u) would miss the zero before it."""
+    breaks = pole + np.outer([-1, 1], length * 2.0 ** -np.arange(_HALVINGS))
+    return Survey(np.empty(0), np.unique(np.clip(breaks, low, low + length)))

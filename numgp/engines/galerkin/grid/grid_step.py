@@ -184,8 +184,9 @@ class GridStep:
             elif iteration:
                 left = ratio / (1 - ratio) if ratio < 0.5 else 1.0
             else:
-                # A first change with an exact Jacobian leaves an error of about its square.
-                left = 1.0 if rough else min(1.0, 30 * size * precision.relative)
+                # A first change with an exact Jacobian leaves an error of about its square, unless the equation
+                # bends on a finer scale than the field varies.
+                left = 1.0 if rough or not form.system.is_polynomial else min(1.0, 30 * size * precision.relative)
             is_close = size * left <= 1
             if is_close or (ratio > 0.25 and self._excess(moved, allowed + 10 * self._largest(self.rounding())) <= 1):
                 if columns is not None and (rough or drift * precision.relative > precision.tangent):

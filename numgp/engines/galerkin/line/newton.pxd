@@ -15,7 +15,7 @@ cdef class Newton:
     cdef StageMatrix matrix
     cdef object formula
     cdef double dt
-    cdef bint is_linear, has_kinks, is_fixed, is_laid_out, is_factorised
+    cdef bint is_linear, is_polynomial, has_kinks, is_fixed, is_laid_out, is_factorised
     cdef Py_ssize_t blocks, size, rows, stages
     cdef const unsigned char[::1] measured, block_evolves
     cdef unsigned char[::1] evolves

@@ -25,7 +25,7 @@ cdef class Newton:
         terms = form.terms
         self.form, self.table, self.measured, self.block_evolves = form, table, terms.measured, terms.evolves
         self.is_linear, self.is_fixed = terms.system.is_linear, terms.system.has_fixed_operator
-        self.has_kinks = terms.system.has_kinks
+        self.is_polynomial, self.has_kinks = terms.system.is_polynomial, terms.system.has_kinks
         self.blocks, self.mass = self.measured.shape[0], Jacobians(terms, table, 1)
         room = self.blocks * table.room + len(terms.ends)
         self.evolves, self.vector, self.other = np.empty(room, np.uint8), np.zeros(room), np.zeros(room)
@@ -172,8 +172,9 @@ cdef class Newton:
             elif iteration:
                 left = ratio / (1 - ratio) if ratio < 0.5 else 1
             else:
-                # A first change with an exact Jacobian leaves an error of about its square.
-                left = min(1, 30 * size * precision.relative)
+                # A first change with an exact Jacobian leaves an error of about its square, unless the equation
+                # bends on a finer scale than the field varies.
+                left = min(1, 30 * size * precision.relative) if self.is_polynomial else 1
             if size * left <= 1 or (ratio > 0.25 and self._is_rounding()):
                 if self.values.shape[2] > 1 and drift * precision.relative > precision.tangent:
                     self._factorise()
