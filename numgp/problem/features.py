@@ -36,6 +36,8 @@ _CLUSTER, _CLUSTER_WIDTH = 4, 0.1
 _MARGIN = 0.03
 # Below this share of the bounds, a variation may be rounding.
 _ROUNDING = 1e-10
+# Samples that move by this share of their box get new rounding errors, and hardly change otherwise.
+_NUDGE = 1e-12
 # So many halvings of the domain reach the rounding of its coordinates.
 _DEEPEST = 44
 # Past MAX_SAMPLES on one level, so many boxes are followed to tell a real feature from bounds that are merely loose.
@@ -139,7 +141,7 @@ class _Search:
             shown = np.column_stack([np.fmin.reduce(values.max(axis=2), 1), np.fmax.reduce(values.min(axis=2), 1)])
             height = most - least
             least, most = min(least, np.fmin.reduce(values, None)), max(most, np.fmax.reduce(values, None))
-            floor = floor or _ROUNDING * np.nan_to_num(np.abs([low, high]), posinf=0).max()
+            floor = floor or self.rounding(corners, widths, (low, high), values)
             allowed = max(_SHOWN * (most - least), floor)
             is_open = ((shown[:, 0] - low > allowed) | (high - shown[:, 1] > allowed)) & (low < high)
             chosen = np.flatnonzero(is_open)
@@ -170,6 +172,13 @@ class _Search:
             breaks.append(middles[is_blind[chosen]])
             below, has_blind = found, is_blind
         return self.coordinates(np.vstack(breaks)), False
+
+    def rounding(self, corners: Array, widths: Array, bounds: Interval, values: Array) -> float:
+        """A variation that may be rounding. The bounds show large terms that cancel, but may also be merely loose."""
+        by_bounds = _ROUNDING * np.nan_to_num(np.abs(bounds), posinf=0).max()
+        flicker = np.abs(self.samples(corners, widths * (1 - _NUDGE))[0] - values)
+        by_samples = np.nan_to_num(_ROUNDING * np.abs(values) + 1e3 * flicker).max()
+        return float(min(by_bounds, by_samples or np.inf))
 
     def coordinates(self, shares: Array) -> dict[str, Array]:
         return dict(zip(self.axes, np.moveaxis(self.origin + self.lengths * shares, -1, 0), strict=True))

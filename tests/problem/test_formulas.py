@@ -119,6 +119,19 @@ def test_uptake_ends_where_nothing_is_left(start):
     np.testing.assert_allclose(u.mean, [0.25, 0], atol=1e-5)
 
 
+@pytest.mark.parametrize("uptake", ["s/(1e-5*b + s)", "s/(1e-5*(1 + t) + s)", "s**2/(1e-10 + s**2)"])
+def test_a_culture_grows_no_further_than_its_substrate_allows(uptake):
+    equations = [f"s_t = s_xx - b*{uptake}", f"b_t = b_xx + 0.5*b*{uptake}"]
+    culture = ng.Problem(equations, domain={"x": (0, 1)}, boundary={"x": ["s_x = 0", "b_x = 0"]})
+    solution = ng.solve(culture, {"s": 1, "b": 0.1}, t_end=10)
+    np.testing.assert_allclose([solution.predict(name, x=0.5, t=10).mean for name in "sb"], [0, 0.6], atol=1e-5)
+
+
+def test_a_narrow_dip_is_found_however_loose_its_bounds_are():
+    source = "(1 - (x - 0.3)**2/(1e-10 + (x - 0.3)**2))*1e5/pi*(t < 1)"
+    assert level(source).mean == pytest.approx(1, rel=2e-4)
+
+
 def test_a_field_creeps_through_a_bottleneck():
     problem = ng.Problem(
         "u_t = u_xx + 1 - 0.999999*exp(-((u - 0.5)/1e-3)**2)", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}

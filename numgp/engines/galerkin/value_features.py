@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array
+from numgp.engines.galerkin.crossings import Crossings, formulas_in
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.system import System
 from numgp.inputs.formula_survey import merged
@@ -17,7 +18,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.problem.features import read_formula
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Jet, curved_parts, jets
+from numgp.problem.symbols import Jet, jets
 from numgp.splines import along, along_axis
 
 # A feature is narrow if its breaks are closer than this share of a range four times that of the field.
@@ -26,6 +27,8 @@ _NARROW = 1 / 24
 _PER_GAP = 3
 # No step or interval shrinks by more at once.
 _MOST = 10.0
+# After a sudden start a field rings, but short steps confine that to less than this share of the domain.
+_RINGING = 0.01
 # Of the range, toward a pole. Its place is known to a few more.
 _HALVINGS = 40
 
@@ -38,7 +41,7 @@ class ValueFeatures:
 
     def __init__(self, system: System, inputs: Inputs) -> None:
         self.system, self.formulas = system, _formulas(system, frozenset(inputs.scalars))
-        self.are_met = system.has_jumps
+        self.are_met, self.crossings = system.has_jumps, Crossings(system, inputs)
         scalars = inputs.scalars.items() if self.formulas else ()
         self.constants = tuple((name, item.value(inputs.weights[name]).item()) for name, item in scalars)
 
@@ -50,6 +53,8 @@ class ValueFeatures:
         No field gets past a pole, so a step that does has gone astray, unless it only rings after a sudden start.
         """
         mesh, excess, errors = polynomial.mesh, 0.0, list(errors or ())
+        if self.crossings.passed(polynomial) > (0 if is_calm else _RINGING):
+            self.are_met, excess = True, _MOST
         for name, formulas in self.formulas.items():
             block = self.system.index[name]
             weights = polynomial.values[self.system.blocks.slices(mesh)[block], :, 0]
@@ -78,19 +83,12 @@ class ValueFeatures:
 
 @lru_cache(maxsize=8)
 def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Expr]]:
-    def parts(expression: Expr, field: Jet) -> Iterator[Expr]:
-        if not curved_parts(expression) or field not in jets(expression):
-            return
-        if all(jet == field or jet.name in scalars for jet in jets(expression)):
-            yield expression
-            return
-        own = [item for item in expression.args if all(jet == field or jet.name in scalars for jet in jets(item))]
-        joined = [expression.func(*own)] if expression.is_Mul or expression.is_Add else own
-        for item in (*joined, *(item for item in expression.args if item not in own)):
-            yield from parts(item, field)
+    def of(field: Jet) -> frozenset[Expr]:
+        pieces = (item for rate in rates for item in formulas_in(rate, lambda jet: jet == field or jet.name in scalars))
+        return frozenset(item for item in pieces if field in jets(item))
 
     rates = [system.evolution.strong(item.rate) for item in system.evolution.equations.values()]
-    found = {name: frozenset(part for rate in rates for part in parts(rate, Jet(name))) for name in system.index}
+    found = {name: of(Jet(name)) for name in system.index}
     return {name: formulas for name, formulas in found.items() if formulas}
 
 
