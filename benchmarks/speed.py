@@ -121,10 +121,9 @@ def run(quick):
     label = f"a fresh process to its first band, over importing SciPy's linalg, optimize, interpolate ({imports:.2g} s)"
     yield Row(label, wall_time(FIRST_BAND, tries) / imports, "×", most=2)
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(2) as two:
-        alone, both = (
-            timed(partial(band, BURGERS.noisy(), propagate="ensemble", executor=pool), min(tries, 3))[0]
-            for pool in (one, two)
-        )
+        calls = [partial(band, BURGERS.noisy(), propagate="ensemble", executor=pool) for pool in (one, two)]
+        # In turns, so that a slow spell of the machine falls on both.
+        alone, both = np.min([[timed(call, 1)[0] for call in calls] for _ in range(2 * tries)], axis=0)
     yield Row("an ensemble on two cores, over one", both / alone, "×", most=0.65)
     yield from movie(quick)
     yield from junction(quick)
