@@ -127,6 +127,29 @@ def test_a_culture_grows_no_further_than_its_substrate_allows(uptake):
     np.testing.assert_allclose([solution.predict(name, x=0.5, t=10).mean for name in "sb"], [0, 0.6], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("rate", "exposure", "dose"),
+    [
+        ("1 - 0.2*t", "heaviside(u - 2.499)", 0.2),
+        ("2*cos(t)", "max(u - 1.98, 0)", 8 * (np.sin(np.arccos(0.99)) - 0.99 * np.arccos(0.99))),
+        ("1", "where((u/(20 - u) > 0.5) & (u/(20 - u) < 0.51), 1, 0)", 20 * (0.51 / 1.51 - 1 / 3)),
+        ("1", "exp(-((u - 4)/0.01)**2)", 0.01 * np.sqrt(np.pi)),
+        ("x", "exp(-((u_x - 3)/0.01)**2)", 0.01 * np.sqrt(np.pi)),
+    ],
+)
+def test_a_dose_from_zero_counts_a_brief_exposure(rate, exposure, dose):
+    problem = ng.Problem([f"u_t = {rate}", f"v_t = v_xx + {exposure}"], domain={"x": (0, 1)}, boundary={"x": "v_x = 0"})
+    solution = ng.solve(problem, {"u": 0, "v": 0}, t_end=10)
+    assert solution.predict("v", x=0.5, t=10).mean == pytest.approx(dose, rel=5e-4)
+
+
+def test_a_narrow_window_in_a_side_condition():
+    sides = {"x-": "v_x = 0", "x+": "v_x = exp(-((u - 4)/0.02)**2)"}
+    problem = ng.Problem(["u_t = 1", "v_t = v_xx"], domain={"x": (0, 1)}, boundary=sides)
+    solution = ng.solve(problem, {"u": 0, "v": 1}, t_end=10)
+    assert solution.predict("v", x=0.5, t=10).mean == pytest.approx(1 + 0.02 * np.sqrt(np.pi), abs=1e-5)
+
+
 def test_a_narrow_dip_is_found_however_loose_its_bounds_are():
     source = "(1 - (x - 0.3)**2/(1e-10 + (x - 0.3)**2))*1e5/pi*(t < 1)"
     assert level(source).mean == pytest.approx(1, rel=2e-4)

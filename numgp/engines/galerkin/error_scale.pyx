@@ -11,6 +11,8 @@ from numgp.engines.base import DEFAULT_RTOL
 from numgp.engines.galerkin.log import RunScale
 
 cdef double BAND_SHARE = 0.01
+# No choice of units makes one field this share of another. Below it, a field has yet to leave zero.
+cdef double NOTHING = 1e-60
 # A mesh's error moves fronts and seeds instabilities, and on one axis more splines cost little.
 _MESH_SAFETY = {1: 0.07, 2: 0.15, 3: 0.7}
 
@@ -118,9 +120,12 @@ cdef class ErrorScale:
         cdef double[2] allowed
         cdef BlockScale* scale
         cdef int block, column
+        cdef double largest = 0
+        for block in range(self.count):
+            largest = max(largest, self.blocks[block].spread, fabs(self.moments[block, MEAN]))
         for block in range(self.count):
             scale = &self.blocks[block]
-            scale.rounding = max(scale.rounding, 1e-14 * fabs(self.moments[block, MEAN]))
+            scale.rounding = max(scale.rounding, 1e-14 * fabs(self.moments[block, MEAN]), NOTHING * largest)
             allowed[0], allowed[1] = self._allowed(scale.spread, scale.band)
             for column in range(2):
                 self.in_time[block, column] = self.step_share * allowed[column] + 10 * scale.rounding

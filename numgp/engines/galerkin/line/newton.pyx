@@ -11,6 +11,9 @@ import numpy as np
 
 from numgp.engines.base import StepFailure
 
+# The matrix holds the square of a scale, which must not underflow.
+cdef double LEAST_SCALE = 1e-100
+
 
 @cython.final
 cdef class Newton:
@@ -330,7 +333,7 @@ cdef class Newton:
 
 
 cdef void _block_scales(const double[:, ::1] weights, Py_ssize_t splines, double[::1] scale) noexcept nogil:
-    """How much each block varies, and a thousandth of its size; one that is zero takes the largest of the others."""
+    """How much each block varies, and a thousandth of its size, as a share of the largest; 1 if it is zero."""
     cdef Py_ssize_t block, row, stage
     cdef double variation, size, largest = 0
     for block in range(scale.shape[0]):
@@ -342,8 +345,7 @@ cdef void _block_scales(const double[:, ::1] weights, Py_ssize_t splines, double
         scale[block] = variation + 1e-3 * size
         largest = max(largest, scale[block])
     for block in range(scale.shape[0]):
-        if not scale[block] > 0:
-            scale[block] = largest if largest > 0 else 1
+        scale[block] = max(scale[block] / largest, LEAST_SCALE) if scale[block] > 0 else 1
 
 
 cdef int _fail(const char* cause) except -1 with gil:
