@@ -62,21 +62,26 @@ def test_growth_beyond_the_readings_is_no_error_of_the_equation():
     assert abs(u.mean - np.exp(15)) < 3 * u.std
 
 
-def swing(frequency, prior, points):
+def swing(frequency, prior, x, noise, **options):
+    data = {"u": ng.Data(np.cos(frequency * x) + 0.1 * noise, x=x)}
+    return ng.fit(data, on_a_line("u_xx = -w**2*u", ["u = 1", "u_x = 0"], w=prior), model_error=False, **options)
+
+
+def other_readings():
     rng = np.random.default_rng(1)
-    x = rng.uniform(0, 1, 14)
-    data = {"u": ng.Data(rng.normal(np.cos(frequency * x), 0.1), x=x)}
-    return ng.fit(data, on_a_line("u_xx = -w**2*u", ["u = 1", "u_x = 0"], w=prior), points=points, model_error=False)
+    return rng.uniform(0, 1, 14), rng.standard_normal(14)
 
 
-def test_a_frequency_that_few_readings_hide_is_found():
-    w = swing(65, stats.uniform(5, 70), points=64).params["w"]
+@pytest.mark.parametrize(("x", "noise", "points"), [(X[:14], NOISE[0, :14], None), (*other_readings(), 64)])
+def test_a_frequency_that_few_readings_hide_is_found(x, noise, points):
+    w = swing(65, stats.uniform(5, 70), x, noise, points=points).params["w"]
     assert abs(w.mean - 65) < 3 * w.std < 0.5
 
 
-def test_a_sign_that_the_readings_leave_open_is_not_chosen():
+@pytest.mark.parametrize(("x", "noise"), [(X[:20], NOISE[0, :20]), other_readings()])
+def test_a_sign_that_the_readings_leave_open_is_not_chosen(x, noise):
     with pytest.raises(ng.SolverError, match=r"several modes.* w = \d.* w = -\d"):
-        swing(8, stats.norm(1, 10), points=24)
+        swing(8, stats.norm(1, 10), x, noise, points=24)
 
 
 HARD = {
