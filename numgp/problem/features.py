@@ -27,7 +27,7 @@ MAX_JUMPS = 100_000
 MAX_SAMPLES = 3_000_000
 
 # Samples show a feature once they reach within this share of its height, which takes boxes of about its own width.
-_SHOWN = 0.25
+SHOWN = 0.25
 # Samples reach into the neighbouring boxes, so that a front on the border between two is seen from both.
 _REACH = 0.4
 # One sample may hit a narrow peak by luck, so each is a cluster that must agree, over this share of their range.
@@ -142,7 +142,7 @@ class _Search:
             height = most - least
             least, most = min(least, np.fmin.reduce(values, None)), max(most, np.fmax.reduce(values, None))
             floor = floor or self.rounding(corners, widths, (low, high), values)
-            allowed = max(_SHOWN * (most - least), floor)
+            allowed = max(SHOWN * (most - least), floor)
             is_open = ((shown[:, 0] - low > allowed) | (high - shown[:, 1] > allowed)) & (low < high)
             chosen = np.flatnonzero(is_open)
             if chosen.size > (MAX_SAMPLES / values[0].size / 2 if cut_at == _DEEPEST else _SCOUTS):
@@ -157,7 +157,7 @@ class _Search:
         if len(levels) == _DEEPEST and most - least > 1.01 * height:
             # A pole, as at the centre of a sphere, has no top to be found.
             return self.coordinates(corners), True
-        allowed, breaks = max(_SHOWN * (most - least), floor), []
+        allowed, breaks = max(SHOWN * (most - least), floor), []
         below, has_blind = np.full((len(corners), 2), np.nan), np.zeros(len(corners), bool)
         for depth, (shown, found, chosen, middles, parents) in reversed(list(enumerate(levels))):
             np.fmin.at(found[:, 0], parents, below[:, 0])

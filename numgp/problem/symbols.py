@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -69,6 +69,19 @@ def curved_parts(expression: Expr) -> frozenset[Expr]:
     """What keeps an expression from being a polynomial, and so may bend on a scale of its own."""
     powers = (item for item in calls(expression, sympy.Pow) if not (item.exp.is_Integer and item.exp.is_positive))
     return calls(expression).union(powers)
+
+
+def formulas_in(expression: Expr, is_allowed: Callable[[Jet], bool]) -> Iterator[Expr]:
+    """The largest pieces that are no polynomials and hold only allowed jets."""
+    if not curved_parts(expression):
+        return
+    if all(map(is_allowed, jets(expression))):
+        yield expression
+        return
+    own = [item for item in expression.args if all(map(is_allowed, jets(item)))]
+    joined = [expression.func(*own)] if expression.is_Mul or expression.is_Add else own
+    for item in (*joined, *(item for item in expression.args if item not in own)):
+        yield from formulas_in(item, is_allowed)
 
 
 class Diff(sympy.Function):

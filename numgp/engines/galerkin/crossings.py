@@ -7,7 +7,7 @@ zero, as s does in s/(K*b + s). So it is evaluated there, and where a part dips 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -18,13 +18,24 @@ from sympy import Expr
 from numgp.arrays import Array
 from numgp.engines.galerkin.system import Region, System
 from numgp.inputs.latents import Inputs
-from numgp.posterior.spline_trajectory import StepPolynomial
+from numgp.posterior.spline_trajectory import StepPolynomial, lagrange
+from numgp.problem.features import SHOWN
 from numgp.problem.program import Program
-from numgp.problem.symbols import TIME, Jet, Larger, Less, Magnitude, Sign, calls, curved_parts, jets, names
+from numgp.problem.symbols import (
+    TIME,
+    Jet,
+    Larger,
+    Less,
+    Magnitude,
+    Sign,
+    calls,
+    curved_parts,
+    formulas_in,
+    jets,
+    names,
+)
 from numgp.splines import along
 
-# The stages show a feature once they reach within this share of the formula's size.
-_SHOWN = 0.25
 # A formula may be 0/0 at the zero itself, so it is evaluated this share of the part's terms beside it.
 _BESIDE = 1e-9
 # Between two stages a part is nearly linear, so each of these gains several digits.
@@ -61,7 +72,7 @@ class Crossings:
             return 0.0
         mesh, worst = polynomial.mesh, 0.0
         at_sites = {jet: self._values(polynomial, jet) for jet in {j for f in self.formulas for j in f.program.inputs}}
-        between = polynomial.weights(polynomial.start + polynomial.step * _SHARES).T
+        between = _between(tuple(polynomial.nodes.tolist()))
         for formula, sizes in zip(self.formulas, self.sizes, strict=True):
             place = tuple(slice(None) if end is None else -end for end in formula.region)
             values = np.array([at_sites[jet][place].reshape(-1, len(between)) for jet in formula.program.inputs])
@@ -85,6 +96,12 @@ class Crossings:
         return along([partial(axis.evaluate, x=axis.sites, order=order) for axis, order in pairs], weights)
 
 
+@lru_cache(maxsize=16)
+def _between(nodes: tuple[float, ...]) -> Array:
+    """Shape (stages, times). All steps of a Runge–Kutta scheme have the same nodes."""
+    return lagrange(np.array(nodes), _SHARES).T
+
+
 def _sites_passed(formula: Formula, values: Array, between: Array, sizes: Array) -> Array:
     """`values` (jets, sites, stages) are those of its inputs, which `between` takes to many times of the step."""
 
@@ -100,12 +117,10 @@ def _sites_passed(formula: Formula, values: Array, between: Array, sizes: Array)
     dipped = _dips(parts, values, between, _SHALLOW * of_parts + _BESIDE * of_terms)
     if not (sites := np.append(crossed[0], dipped[0])).size:
         return sites
-    there, seen = (
-        evaluate(np.hstack([crossed[1], dipped[1]]))[0],
-        found[0].reshape(1, -1) if formula.is_shared else found[0, sites],
-    )
+    there = evaluate(np.hstack([crossed[1], dipped[1]]))[0]
+    seen = found[0].reshape(1, -1) if formula.is_shared else found[0, sites]
     unseen = np.maximum(seen.min(axis=1) - there, there - seen.max(axis=1))
-    return sites[np.isfinite(unseen) & (unseen > _SHOWN * max(sizes[0], np.abs(found[0]).max()))]
+    return sites[np.isfinite(unseen) & (unseen > SHOWN * max(sizes[0], np.abs(found[0]).max()))]
 
 
 def _zeros(evaluate: Callable[[Array], Array], parts: Array, values: Array, beside: Array) -> tuple[Array, Array]:
@@ -134,19 +149,6 @@ def _dips(parts: Array, values: Array, between: Array, depth: Array) -> tuple[Ar
     is_deep = heights.min(axis=1) < -depth[part]
     site, time = site[is_deep], heights[is_deep].argmin(axis=1)
     return site, np.einsum("jsn,ns->js", values[:, site], between[:, time])
-
-
-def formulas_in(expression: Expr, is_allowed: Callable[[Jet], bool]) -> Iterator[Expr]:
-    """The largest pieces that are no polynomials and hold only allowed jets."""
-    if not curved_parts(expression):
-        return
-    if all(map(is_allowed, jets(expression))):
-        yield expression
-        return
-    own = [item for item in expression.args if all(map(is_allowed, jets(item)))]
-    joined = [expression.func(*own)] if expression.is_Mul or expression.is_Add else own
-    for item in (*joined, *(item for item in expression.args if item not in own)):
-        yield from formulas_in(item, is_allowed)
 
 
 @lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.crossings import Crossings, formulas_in
+from numgp.engines.galerkin.crossings import Crossings
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.system import System
 from numgp.inputs.formula_survey import merged
@@ -18,7 +18,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.problem.features import read_formula
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Jet, jets
+from numgp.problem.symbols import Jet, formulas_in, jets
 from numgp.splines import along, along_axis
 
 # A feature is narrow if its breaks are closer than this share of a range four times that of the field.
