@@ -14,7 +14,7 @@ from numgp.collocation.constraints import impose, plan_constraints
 from numgp.collocation.plain import plain_fit
 from numgp.collocation.sampling import check_scalars, with_chains
 from numgp.collocation.search import failure, refuse_points, search
-from numgp.collocation.statement import read_statement
+from numgp.collocation.statement import fit_clock, read_statement
 from numgp.collocation.summary import collocation_result, plain_result
 from numgp.collocation.symmetry import Symmetry, read_generators
 from numgp.collocation.variational import variational
@@ -63,6 +63,8 @@ def fit(
     inference, bounds = one_of(inference, "inference", _INFERENCES), one_of(bounds, "bounds", _BOUNDS)
     shown = shows_progress(progress)
     count, seed = None if points is None else as_count(points, "points"), as_seed(rng)
+    clock = fit_clock(data, problem)
+    data, problem = clock.counted(data, "data"), problem.on(clock) if isinstance(problem, Problem) else problem
     statement = read_statement(data, problem, kernel)
     generators = read_generators(symmetries, statement)
     if inference == "hmc":
@@ -82,13 +84,14 @@ def fit(
             if plan.warps and inference == "variational":
                 raise InputError("bounds='warp' is learned by expectation propagation. Leave inference out.")
             result = plain_result(plain_fit(plan), plan.statement, data)
-            return Solution(**vars(replace(result, summary={**result.summary, **plan.notes})))
+            return Solution(**vars(replace(result, summary={**result.summary, **plan.notes}, clock=clock)))
 
         outcome, wild = fit_sound_readings(
             plan.statement, lambda sound: search(sound, generators, count, seed, report, model_error=model_error)
         )
         if cause := failure(outcome, plan):
-            raise SolverError(cause, Solution(**vars(collocation_result(outcome, data, wild, "laplace"))))
+            result = collocation_result(outcome, data, wild, "laplace")
+            raise SolverError(cause, Solution(**vars(replace(result, clock=clock))))
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
         elif inference == "hmc":
@@ -96,4 +99,5 @@ def fit(
 
         result = collocation_result(outcome, data, wild, inference)
         posterior = impose(result.posterior, plan, marginals(result.posterior))
-        return Solution(**vars(replace(result, posterior=posterior, summary={**result.summary, **plan.notes})))
+        summary = {**result.summary, **plan.notes}
+        return Solution(**vars(replace(result, posterior=posterior, summary=summary, clock=clock)))

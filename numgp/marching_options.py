@@ -12,13 +12,26 @@ from numgp.arrays import Array
 from numgp.engines.base import MAX_STEPS
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
+from numgp.posterior.result import Result
+from numgp.problem.clock import Clock, first_date
 from numgp.problem.data import as_count, as_floats, as_number, clip_to
+from numgp.problem.dates import read_dates
 from numgp.problem.options import by_field
 from numgp.problem.symbols import TIME
 
 Span = tuple[float, float]
 
 TIGHTEST_RTOL = 1e-13
+
+
+def run_clock(stated: Clock, t_start: Any, initial: Any, earlier: Result | None) -> Clock:
+    """The start has the date of an earlier solution's end, or else of the domain, `t_start` or the initial readings."""
+    clock, time = Clock(stated.unit), 0.0
+    if earlier and TIME in earlier.box:
+        clock, time = clock.continuing(earlier.clock), earlier.box[TIME][1]
+    return clock.set_to(
+        stated.start or (first_date(initial) if t_start is None else read_dates(t_start, "t_start")), time
+    )
 
 
 def time_span(stated: Span | None, t_start: Any, t_end: Any, earlier: Span | None) -> Span:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from numgp.errors import SolverError
 from numgp.posterior.result import Result
+from numgp.problem.clock import Clock
 
 
 class Solution(Result):
@@ -48,13 +50,13 @@ def load(path: str | os.PathLike[str]) -> Solution:
     """Open a solution that `Solution.save` wrote."""
     from numgp.files import archive
 
-    return as_solution(lambda: archive.load(path))
+    return Solution(**vars(archive.load(path)))
 
 
-def as_solution(work: Callable[[], Result]) -> Solution:
-    """The result of some work as a solution. So is the part that a `SolverError` holds."""
+def as_solution(work: Callable[[], Result], clock: Clock) -> Solution:
+    """The result of some work as a solution on this clock. So is the part that a `SolverError` holds."""
     try:
-        return Solution(**vars(work()))
+        return Solution(**vars(replace(work(), clock=clock)))
     except SolverError as error:
-        error.solution = error.solution and Solution(**vars(error.solution))
+        error.solution = error.solution and Solution(**vars(replace(error.solution, clock=clock)))
         raise

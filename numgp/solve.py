@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,17 @@ from numgp.inference.observations import read_observations
 from numgp.inputs.initial_value_problem import InitialValueProblem, with_parameters, without_inputs
 from numgp.inputs.start import with_start
 from numgp.kernels import Kernel
-from numgp.marching_options import fixed_step, kept_times, kernels_by_field, point_counts, time_span, tolerance
+from numgp.marching_options import (
+    fixed_step,
+    kept_times,
+    kernels_by_field,
+    point_counts,
+    run_clock,
+    time_span,
+    tolerance,
+)
 from numgp.posterior.result import Result
+from numgp.problem.clock import Clock
 from numgp.problem.data import as_seed
 from numgp.problem.dynamics import Dynamics
 from numgp.problem.evolution import evolution
@@ -48,11 +58,11 @@ def solve(
     problem: Problem | RoadNetwork,
     initial: Mapping[str, Any] | Solution | None = None,
     *,
-    t_end: float | None = None,
-    t_start: float | None = None,
+    t_end: Any = None,
+    t_start: Any = None,
     rtol: float | None = None,
     scheme: Any = None,
-    dt: float | None = None,
+    dt: Any = None,
     points: int | Mapping[str, int] | None = None,
     kernel: Kernel | Mapping[str, Kernel] | None = None,
     propagate: str = "auto",
@@ -74,10 +84,16 @@ def solve(
     if not isinstance(initial, (Mapping, Result, type(None))):
         raise InputError(f"Expected initial as a mapping from each field, such as {{'u': ...}}, but got {initial!r}.")
     earlier, given = (initial, {}) if isinstance(initial, Result) else (None, initial or {})
+    clock = run_clock(problem.clock if isinstance(problem, Problem) else Clock(), t_start, given, earlier)
+    given, observations = clock.counted(given, "initial"), clock.counted(observations, "observations")
+    t_start, t_end = clock.count(t_start, "t_start"), clock.count(t_end, "t_end")
+    dt, keep = clock.duration(dt, "dt"), clock.count(keep, "keep")
     dynamics: Dynamics
     if isinstance(problem, RoadNetwork):
         dynamics, stated_times = network_dynamics(problem, given), None
+        dynamics = replace(dynamics, params=clock.counted(dynamics.params, "inflow"))
     else:
+        problem = problem.on(clock) if isinstance(problem, Problem) else problem
         dynamics, stated_times = evolution(problem, earlier.fields if earlier else given), problem.domain.get(TIME)
     span = time_span(stated_times, t_start, t_end, earlier.box.get(TIME) if earlier else None)
     options = Options(
@@ -99,7 +115,7 @@ def solve(
         jumps = []
         for engine in filter(None, (choose(ivp, options) for choose in ENGINES)):
             try:
-                return as_solution(Driver(engine, sets, model_error, inference, keep, executor, seed).result)
+                return as_solution(Driver(engine, sets, model_error, inference, keep, executor, seed).result, clock)
             except JumpError as jump:
                 jumps.append(jump)
         raise jumps[0]

@@ -14,6 +14,7 @@ from sympy import Expr
 from numgp.arrays import Array, Box, Points
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
+from numgp.problem.clock import Clock, first_date
 from numgp.problem.data import Data
 from numgp.problem.impulses import holds_impulse
 from numgp.problem.known import Parameter, Uncertain, UnknownFunction
@@ -113,6 +114,13 @@ def is_determined(statement: Statement, symmetries: int) -> bool:
     zero = {jet.symbol: sympy.S.Zero for each in residuals for jet in jets(each) if jet.name in fields}
     is_forced = any(each.xreplace(zero) not in (0, sympy.nan) for each in residuals)
     return is_forced and open_axes <= min(symmetries, len(statement.box) - 1)
+
+
+def fit_clock(data: Any, problem: Any) -> Clock:
+    """t = 0 at the start of the domain. Where that names no times, it is at the earliest reading."""
+    if not isinstance(problem, Problem):
+        return Clock()
+    return problem.clock if TIME in problem.domain else problem.clock.set_to(first_date(data))
 
 
 def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:

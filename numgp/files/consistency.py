@@ -26,6 +26,7 @@ from numgp.posterior.shape_constrained import ShapeConstrained
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
+from numgp.problem.clock import Clock, clock_in
 from numgp.problem.parser import MAX_DERIVATIVES, Scope
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
@@ -63,7 +64,10 @@ def _is_consistent(part: Any) -> bool:
         case Result():
             is_named = _are_names(part.fields) and _are_names(tuple(part.box)) and isinstance(part.summary, dict)
             is_named &= all(isinstance(item, Dataset) for item in part.datasets.values())
+            is_named &= isinstance(part.clock, Clock)
             return is_named and part.times.ndim == 1 and all(low <= high for low, high in part.box.values())
+        case Clock():
+            return clock_in(part.unit).unit == part.unit and (part.origin is None or bool(part.text(0)))
         case Scope():
             return all(part.expression(name) is not None for name in part.definitions)
         case Jet():

@@ -21,13 +21,15 @@ from numgp.posterior.result import Result
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
+from numgp.problem.clock import Clock
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.symbols import Jet
 from numgp.splines import Axis
 
 _TYPES: dict[str, tuple[type, str]] = {
-    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics roads"),
+    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics roads clock"),
+    "clock": (Clock, "unit origin zone"),
     "dataset": (Dataset, "expression values coordinates noise_std outliers"),
     "scope": (Scope, "coordinates definitions inputs"),
     "jet": (Jet, "name by"),

@@ -15,10 +15,15 @@ from matplotlib.transforms import ScaledTranslation
 
 from numgp.plotting.pictures import PLAIN
 from numgp.plotting.views import View
+from numgp.problem.clock import Clock
+from numgp.problem.symbols import TIME
 
 
-def caption(fixed: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.{_digits(value)}g}" for name, value in fixed.items())
+def caption(fixed: Mapping[str, float], clock: Clock) -> str:
+    parts = {name: f"{name} = {value:.{_digits(value)}g}" for name, value in fixed.items()}
+    if TIME in fixed and clock.unit:
+        parts[TIME] = clock.text(fixed[TIME]) if clock.origin else f"{parts[TIME]} {clock.unit}"
+    return ", ".join(parts.values())
 
 
 def caption_style(ax: Any, view: View) -> dict[str, Any]:

@@ -20,7 +20,8 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
     """Each field's mean and standard deviation, as `u` and `u_std`, in an `xarray.Dataset`.
 
     A flat array makes a dimension, and a number a scalar coordinate. Time, if left out, takes the step times, and any
-    other coordinate an even grid; roads of unequal length each get their own, such as `x_a`.
+    other coordinate an even grid; roads of unequal length each get their own, such as `x_a`. Where the start has
+    a date, time holds dates, in UTC if they have a zone.
 
     The attributes hold the parameters (`nu`, and `nu_std` if it is uncertain) and the
     noise of each data set (`noise_std_u`), all as numbers or text that NetCDF can store.
@@ -55,6 +56,12 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
             {"long_name": f"standard deviation of {field}"},
         )
         axes |= {label: lines[name].copy() for name, label in labels.items()}
+    if TIME in axes and (clock := solution.clock).unit:
+        over = [TIME] * axes[TIME].ndim
+        if clock.origin:
+            axes[TIME] = (over, clock.dates(axes[TIME]), {"time_zone": "UTC"} if clock.zone else {})
+        else:
+            axes[TIME] = (over, axes[TIME], {"units": clock.unit})
 
     attributes: dict[str, Any] = dict(solution.scope.definitions)
     taken = {*attributes, *solution.params}

@@ -117,7 +117,7 @@ def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
     line = MovieCaption(**caption_style(figure.axes[0], view), animated=True)
     figure.axes[0].add_artist(line)
     for snapshot in snapshots:
-        line.set_text(caption(snapshot.fixed))
+        line.set_text(caption(snapshot.fixed, view.solution.clock))
         for artist in picture.draw(snapshot):
             artist.set_animated(True)
         yield figure

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from numgp.arrays import Array
 from numgp.plotting.views import Panel, Snapshot, View
+from numgp.problem.clock import Clock
 from numgp.problem.symbols import TIME
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -44,7 +47,8 @@ class Picture:
     """Axes whose labels, limits and colour bars suit all of some snapshots, any of which can then be drawn."""
 
     def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot]) -> None:
-        self.axes = axes
+        self.axes, self._clock = axes, view.solution.clock
+        snapshots = [_with_dates(snapshot, self._clock) for snapshot in snapshots]
         self.colours: dict[Axes, Any] = {}
         self._curves: dict[Axes, _Curve] = {}
         self._contours: list[Any] = []
@@ -63,6 +67,9 @@ class Picture:
                 bulk = _limits(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
                 self.colours[ax] = _colours(kind, limits, bulk)
                 _prepare_map(ax, f"{kind} of {text}", snapshots[0].grid, self.colours[ax])
+        if TIME in view.free and self._clock.unit:
+            for ax in axes.flat:
+                _label_time(ax.yaxis if list(view.free).index(TIME) else ax.xaxis, self._clock)
         if len(view.free) == 1:
             _legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
         streams = [snapshot.stream for snapshot in snapshots if snapshot.stream is not None]
@@ -74,7 +81,7 @@ class Picture:
         """Draw a snapshot in place of the last, and return the artists that show it."""
         while self._contours:
             self._contours.pop().remove()
-        artists = []
+        artists, snapshot = [], _with_dates(snapshot, self._clock)
         for row, panel in zip(self.axes, snapshot.panels.values(), strict=True):
             if panel.band is not None:
                 artists += self._curves[row[0]].draw(next(iter(snapshot.grid.values())), panel)
@@ -115,6 +122,29 @@ class _Curve:
         if panel.readings.size:
             self.lines["data"].set(**_dots(panel.readings.shape[1], 6))
         return [self.band, *self.lines.values()]
+
+
+def _with_dates(snapshot: Snapshot, clock: Clock) -> Snapshot:
+    """With a free time as Matplotlib's dates, so that users can draw their own dated series on the same axes."""
+    if TIME not in snapshot.grid or not clock.origin:
+        return snapshot
+    row, panels = list(snapshot.grid).index(TIME), {}
+    for text, panel in snapshot.panels.items():
+        readings, artificial = panel.readings.copy(), panel.artificial.copy()
+        for places in readings, artificial:
+            places[row] = date2num(clock.dates(places[row]))
+        panels[text] = replace(panel, readings=readings, artificial=artificial)
+    return replace(snapshot, grid={**snapshot.grid, TIME: date2num(clock.dates(snapshot.grid[TIME]))}, panels=panels)
+
+
+def _label_time(axis: Any, clock: Clock) -> None:
+    if not clock.origin:
+        axis.set_label_text(f"{TIME} ({clock.unit})", **PLAIN)
+        return
+    axis.axis_date(clock.tzinfo)
+    axis.set_major_locator(locator := AutoDateLocator(clock.tzinfo))
+    axis.set_major_formatter(ConciseDateFormatter(locator, clock.tzinfo))
+    axis.set_label_text(f"{TIME} ({clock.tzinfo})" if clock.zone else TIME, **PLAIN)
 
 
 def _limits(arrays: Iterable[Array]) -> tuple[float, float]:

@@ -52,5 +52,5 @@ def plot(
         ax = plt.figure(figsize=size, layout="constrained").subplots(*shape)
     Picture(view, np.reshape(ax, shape), [snapshot]).draw(snapshot)
     first = np.ravel(ax)[0]
-    first.text(s=caption(snapshot.fixed), **caption_style(first, view))
+    first.text(s=caption(snapshot.fixed, solution.clock), **caption_style(first, view))
     return first if shape == (1, 1) else np.asarray(ax)

@@ -14,7 +14,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.result import Result
-from numgp.problem.data import Data, as_floats, as_number
+from numgp.problem.data import Data, as_number
 from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.parser import suggestion
 from numgp.problem.symbols import TIME, jets, names
@@ -55,7 +55,7 @@ def as_coordinates(solution: Result, coordinates: Mapping[str, Any]) -> dict[str
             raise InputError(
                 f"{name!r} is no option, and no coordinate among {list(solution.box)}.{suggestion(name, solution.box)}"
             )
-        array = as_floats(value, name)
+        array = solution.coordinate(name, value)
         if not array.size or array.size != max(array.shape, default=1) or not np.isfinite(array).all():
             raise InputError(
                 f"Expected a finite number or a flat array of them for {name}, but got {value!r:.60} "

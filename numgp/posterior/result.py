@@ -16,11 +16,12 @@ from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.prediction import Prediction
+from numgp.problem.clock import Clock
 from numgp.problem.data import as_floats, clip_to
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.problem import check_names
-from numgp.problem.symbols import Jet, jets
+from numgp.problem.symbols import TIME, Jet, jets
 
 MAX_POINTS = 50_000_000
 MAX_EXPRESSIONS = 10_000
@@ -34,7 +35,7 @@ class Result:
     limit. `times` holds the step times. `summary` is what `repr` shows. The `posterior` answers for the `fields` and
     for every input of the `scope` but the `tables`. Of two `datasets` with one expression, the later gives the noise
     of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
-    well they mixed. The fields of a network are its `roads`.
+    well they mixed. The fields of a network are its `roads`. All times are numbers on the `clock`.
     """
 
     posterior: Posterior
@@ -48,6 +49,7 @@ class Result:
     chains: Mapping[str, Array] = field(default_factory=dict)
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
     roads: RoadMap | None = None
+    clock: Clock = field(default_factory=Clock)
 
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
@@ -83,9 +85,20 @@ class Result:
         """The noise of each data set, learned or given."""
         return {name: dataset.noise_std for name, dataset in self.datasets.items()}
 
+    @property
+    def dates(self) -> Array:
+        """The dates of the `times`, in UTC if they have a zone."""
+        return self.clock.dates(self.times)
+
+    def coordinate(self, name: str, value: Any) -> Array:
+        """A user's values of a coordinate, as numbers."""
+        return as_floats(self.clock.count(value, name) if name == TIME else value, name)
+
     def __repr__(self) -> str:
         ranges = ", ".join(f"{name} in [{low:.12g}, {high:.12g}]" for name, (low, high) in self.box.items())
         lines = dict(self.summary)
+        if self.clock.unit:
+            lines["time"] = f"in {self.clock.unit}" + (f" from {self.clock.text(0)}" if self.clock.origin else "")
         if self.datasets:
             lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in self.noise_std.items())
         if wild := [f"{name} {each.name_outliers()}" for name, each in self.datasets.items() if each.outliers]:
@@ -112,7 +125,7 @@ class Result:
             )
         if not needed <= coordinates.keys() <= self.box.keys():
             raise InputError(f"Expected the coordinates {list(self.box)} as keywords, but got {list(coordinates)}.")
-        arrays = {name: as_floats(value, name) for name, value in coordinates.items()}
+        arrays = {name: self.coordinate(name, value) for name, value in coordinates.items()}
         try:
             shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
         except ValueError:

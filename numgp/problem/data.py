@@ -5,14 +5,15 @@ from __future__ import annotations
 import datetime
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-
-MAX_NUMBERS = 100_000_000
+from numgp.problem.dates import Dates, check_size, read_dates
+from numgp.problem.symbols import TIME
 
 # Positions that were stored as float32 may miss an end of the domain by this much of its length.
 _EDGE_TOLERANCE = 1e-6
@@ -20,10 +21,7 @@ _EDGE_TOLERANCE = 1e-6
 
 def as_floats(value: Any, name: str) -> Array:
     """A new float array from a number, list, array, masked array or pandas Series. What is missing becomes NaN."""
-    # A range or a broadcast array takes no memory until it is copied.
-    size = abs(value.stop - value.start) // abs(value.step) if isinstance(value, range) else getattr(value, "size", 0)
-    if isinstance(size, int) and size > MAX_NUMBERS:
-        raise InputError(f"{name} may hold {MAX_NUMBERS:,} numbers at most, but has {size:,}.")
+    check_size(value, name)
     if type(value) is np.ndarray and value.dtype == float:  # a user's function gives one at every stage of a step
         return value.copy()
     try:
@@ -35,10 +33,7 @@ def as_floats(value: Any, name: str) -> Array:
     except (TypeError, ValueError, OverflowError):
         is_date = False
     if is_date:
-        raise InputError(
-            f"{name} holds dates or durations, but the equation's unit of time is not known. Convert them to numbers, "
-            f"for seconds with ({name} - {name}.min()) / np.timedelta64(1, 's')."
-        )
+        raise InputError(f"Expected numbers for {name}, but got dates or durations. Only the time, {TIME}, takes them.")
     raise InputError(f"Expected real numbers for {name}, but got {reprlib.repr(value)}.")
 
 
@@ -86,13 +81,19 @@ class Data:
     The coordinates broadcast against each other to the shape of `values`, so a grid is `x=x[:, None], t=t`.
     `noise_std` is one number, one for each reading, 0 for exact values, or None to learn it. NaN in `values` is a
     missing reading. The attributes are flat, and leave out the missing readings.
+
+    `t` may hold dates or durations. They are kept as `dates` until a problem's clock counts them.
     """
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
         readings = as_floats(values, "values")
         if not coordinates:
             raise InputError("Data needs the place of each reading as a keyword, as in Data(values, x=positions).")
-        places = {name: as_floats(value, name) for name, value in coordinates.items()}
+        dates = read_dates(coordinates.get(TIME), TIME)
+        places = {
+            name: dates.values if dates and name == TIME else as_floats(value, name)
+            for name, value in coordinates.items()
+        }
         noise = as_floats(0.0 if noise_std is None else noise_std, "noise_std")
         shapes = ", ".join(f"{name} has shape {place.shape}" for name, place in places.items())
         mismatch = InputError(
@@ -124,6 +125,7 @@ class Data:
                 )
         if (each_noise < 0).any():
             raise InputError(f"noise_std must not be negative, but is {each_noise.min():g}.")
+        self.dates: Dates | None = dates and replace(dates, values=self.coordinates[TIME])
         self.noise_std: float | Array | None = None
         if noise_std is not None:
             self.noise_std = float(noise.item()) if noise.size == 1 else each_noise
@@ -140,7 +142,7 @@ class Data:
                 f"The data for {name!r} must have the coordinates {list(box)}, but have {list(self.coordinates)}."
             )
         what = f"The data for {name!r}"
-        return np.stack([clip_to(self.coordinates[axis], box[axis], axis, what) for axis in box], axis=1)
+        return np.stack([clip_to(as_floats(self.coordinates[x], x), box[x], x, what) for x in box], axis=1)
 
     def __repr__(self) -> str:
         return f"Data({self.values.size} readings in {', '.join(self.coordinates)})"

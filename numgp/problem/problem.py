@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from sympy import Expr
 
 from numgp.errors import InputError
+from numgp.problem.clock import Clock, clock_in
 from numgp.problem.data import as_floats
+from numgp.problem.dates import read_dates
 from numgp.problem.known import Parameter, as_parameter, coordinates_of
 from numgp.problem.parser import Relation, Scope, suggestion
 from numgp.problem.symbols import TIME, jets, names
@@ -36,7 +39,8 @@ class Problem:
 
     `domain` maps each coordinate to its interval. `boundary` maps a side ("x-", "x+", or "x" for both) to
     "periodic", an equation or a list of equations. `params` maps a name to a number, a formula, a function of
-    coordinates, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function.
+    coordinates, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function. With a
+    `time_unit`, such as "h", any time may be a date or a duration; `clock` counts them.
 
     After parsing, `relations` holds the equations and inequalities, `conditions` those on the sides, and `periodic`
     the periodic axes. `params` holds every parameter; `scope.inputs` names those that are no number or formula.
@@ -46,11 +50,16 @@ class Problem:
         self,
         equations: str | Sequence[str],
         *,
-        domain: Mapping[str, Sequence[float]],
+        domain: Mapping[str, Sequence[Any]],
         boundary: Mapping[str, str | Sequence[str]] | None = None,
         params: Mapping[str, Any] | None = None,
+        time_unit: str | None = None,
     ) -> None:
-        self.domain = {name: _interval(name, ends) for name, ends in _named(domain, "domain", "{'x': (0, 1)}").items()}
+        self.clock, intervals = clock_in(time_unit), _named(domain, "domain", "{'x': (0, 1)}")
+        if np.iterable(times := intervals.get(TIME)) and len(pair := list(times)) == 2:
+            self.clock = self.clock.set_to(read_dates(pair[0], "the domain of t"))
+            intervals[TIME] = tuple(self.clock.count(end, "the domain of t") for end in pair)
+        self.domain = {name: _interval(name, ends) for name, ends in intervals.items()}
         given = _named({} if params is None else params, "params", "{'k': 0.1}")
         for name in given.keys() & self.domain.keys():
             raise InputError(f"{name!r} is both a coordinate and a parameter. Rename one.")
@@ -71,6 +80,15 @@ class Problem:
         for relation in relations:
             check_names(relation.residual, relation.text, self.scope, fields)
         return fields
+
+    def on(self, clock: Clock) -> Problem:
+        """The same problem with all its times as numbers on this clock."""
+        problem = copy(self)
+        problem.clock, problem.params = clock, clock.counted(self.params, "params")
+        if TIME in self.domain and (start := self.clock.start):
+            (low, high), shift = self.domain[TIME], float(clock.count(start, "the domain of t"))
+            problem.domain = {**self.domain, TIME: (low + shift, high + shift)}
+        return problem
 
     def __repr__(self) -> str:
         return f"Problem({list(self.equations)}, domain={self.domain})"
