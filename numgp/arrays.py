@@ -1,6 +1,6 @@
 """Names for the array types in annotations, and points on a grid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,3 +23,10 @@ def flat_grid(lines: Mapping[str, ArrayLike]) -> dict[str, Array]:
 def stack(arrays: Sequence[Array]) -> Array:
     """Contiguous floats with a new leading axis. One array alone is not copied if it is such already."""
     return np.ascontiguousarray(arrays[0][None] if len(arrays) == 1 else arrays, float)
+
+
+def groups(labels: Array) -> Iterator[tuple[Any, Array]]:
+    """Each distinct label, with the indices at which it stands."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

@@ -16,6 +16,7 @@ from numgp.posterior.result import Result
 from numgp.problem.clock import Clock, first_date
 from numgp.problem.data import as_count, as_floats, as_number, clip_to
 from numgp.problem.dates import read_dates
+from numgp.problem.dynamics import NOWHERE, Dynamics
 from numgp.problem.options import by_field
 from numgp.problem.symbols import TIME
 
@@ -50,6 +51,17 @@ def time_span(stated: Span | None, t_start: Any, t_end: Any, earlier: Span | Non
     if end - start <= 1e-11 * max(abs(start), abs(end)):
         raise InputError(f"Expected t_end after the start at {start:.12g}, but got {end:.12g}.")
     return start, end
+
+
+def refuse_idle(dynamics: Dynamics, **options: Any) -> None:
+    """Options for a coordinate that the problem does not have."""
+    for name in (name for name, value in options.items() if value is not None):
+        if name != "points" and dynamics.is_steady:
+            raise InputError(f"With no time derivative and no t_end the problem is steady, so it takes no {name}.")
+        if name == "points" and NOWHERE in dynamics.hidden:
+            raise InputError(
+                "Ordinary differential equations have no space, so they take no points. For steps, give dt."
+            )
 
 
 def tolerance(rtol: Any) -> float | None:

@@ -11,8 +11,9 @@ import numpy as np
 
 from numgp.engines.base import Engine, Options
 from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
-from numgp.engines.finite_volume.roads.network import RoadNetwork, network_dynamics
+from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps, for_smooth
+from numgp.engines.galerkin.steady import for_steady
 from numgp.engines.kernel.engine import for_frozen
 from numgp.errors import InputError
 from numgp.inference.continuation import with_earlier
@@ -26,18 +27,16 @@ from numgp.marching_options import (
     kept_times,
     kernels_by_field,
     point_counts,
+    refuse_idle,
     run_clock,
-    time_span,
     tolerance,
 )
+from numgp.posing import pose
 from numgp.posterior.result import Result
 from numgp.problem.clock import Clock
 from numgp.problem.data import as_seed
-from numgp.problem.dynamics import Dynamics
-from numgp.problem.evolution import evolution
 from numgp.problem.options import as_scheme, check_shared, one_of, shows_progress
 from numgp.problem.problem import Problem
-from numgp.problem.symbols import TIME
 from numgp.progress import progress_bar
 from numgp.solution import Solution, as_solution
 from numgp.threads import one_thread
@@ -45,6 +44,7 @@ from numgp.threads import one_thread
 ENGINES: tuple[Callable[[InitialValueProblem, Options], Engine | None], ...] = (
     for_roads,
     for_frozen,
+    for_steady,
     for_initial_shocks,
     for_smooth,
     for_small_jumps,
@@ -78,7 +78,8 @@ def solve(
     """March a problem in time from its `initial` state, and return the solution with its uncertainty.
 
     `initial` maps each field, and "u_t" for an equation of second order, to a number, a formula, a function or `Data`.
-    It may also be an earlier solution, which is then continued. docs/reference.md describes every option.
+    It may also be an earlier solution, which is then continued. A problem without time is steady, and `initial` then
+    an optional guess. docs/reference.md describes every option.
     """
     check_shared("solve", list(solve.__kwdefaults__ or ()), unknown, model_error, executor)
     if not isinstance(initial, (Mapping, Result, type(None))):
@@ -88,14 +89,9 @@ def solve(
     given, observations = clock.counted(given, "initial"), clock.counted(observations, "observations")
     t_start, t_end = clock.count(t_start, "t_start"), clock.count(t_end, "t_end")
     dt, keep = clock.duration(dt, "dt"), clock.count(keep, "keep")
-    dynamics: Dynamics
-    if isinstance(problem, RoadNetwork):
-        dynamics, stated_times = network_dynamics(problem, given), None
-        dynamics = replace(dynamics, params=clock.counted(dynamics.params, "inflow"))
-    else:
-        problem = problem.on(clock) if isinstance(problem, Problem) else problem
-        dynamics, stated_times = evolution(problem, earlier.fields if earlier else given), problem.domain.get(TIME)
-    span = time_span(stated_times, t_start, t_end, earlier.box.get(TIME) if earlier else None)
+    posed = pose(problem, given, earlier, clock, t_start, t_end)
+    dynamics, span = posed.dynamics, posed.span
+    refuse_idle(dynamics, t_start=t_start, scheme=scheme, dt=dt, keep=keep, points=points)
     options = Options(
         tolerance(rtol),
         None if scheme is None else as_scheme(scheme),
@@ -106,10 +102,11 @@ def solve(
     inference, keep, seed = one_of(inference, "inference", ("laplace", "hmc")), kept_times(keep, span), as_seed(rng)
 
     with one_thread(), np.errstate(all="ignore"), progress_bar(shows_progress(progress), 0 if progress else 1, span):
-        ivp = without_inputs(dynamics.during(span), span, kernels_by_field(kernel, dynamics.unknowns))
+        ivp = without_inputs(dynamics, span, kernels_by_field(kernel, dynamics.unknowns))
         sets = read_observations(observations, ivp)
         ivp = with_parameters(with_earlier(ivp, earlier) if earlier else ivp, is_observed=bool(sets))
-        ivp = ivp if earlier else with_start(ivp, given)
+        ivp = ivp if earlier else with_start(ivp, posed.given)
+        ivp = replace(ivp, datasets={**posed.datasets, **ivp.datasets})
         if inference == "hmc" and not (sets and ivp.inputs.count):
             raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
         jumps = []

@@ -27,6 +27,7 @@ from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.clock import Clock, clock_in
+from numgp.problem.curves import Curve, Pieces
 from numgp.problem.parser import MAX_DERIVATIVES, Scope
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
@@ -69,7 +70,15 @@ def _is_consistent(part: Any) -> bool:
         case Clock():
             return clock_in(part.unit).unit == part.unit and (part.origin is None or bool(part.text(0)))
         case Scope():
-            return all(part.expression(name) is not None for name in part.definitions)
+            return all(part.is_complex(name) in (True, False) for name in part.definitions)
+        case Curve():
+            return _are_names(part.arguments) and all(isinstance(item, (Pieces, RandomField)) for item in part.columns)
+        case Pieces():
+            return (
+                part.coefficients.ndim == 2
+                and part.coefficients.size > 0
+                and part.breaks.shape == part.coefficients.shape[:1]
+            )
         case Jet():
             # A fit holds the derivatives of its equations, which are taken of a potential or a side value in turn.
             return isinstance(part.name, str) and len(part.by) <= 3 * MAX_DERIVATIVES

@@ -22,16 +22,22 @@ from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.clock import Clock
+from numgp.problem.curves import Curve, Pieces
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.symbols import Jet
 from numgp.splines import Axis
 
 _TYPES: dict[str, tuple[type, str]] = {
-    "solution": (Result, "posterior scope fields box summary datasets tables times chains diagnostics roads clock"),
+    "solution": (
+        Result,
+        "posterior scope fields box summary datasets tables times chains diagnostics roads clock hidden",
+    ),
     "clock": (Clock, "unit origin zone"),
     "dataset": (Dataset, "expression values coordinates noise_std outliers"),
-    "scope": (Scope, "coordinates definitions inputs"),
+    "scope": (Scope, "coordinates definitions inputs curves lumped complex"),
+    "curve": (Curve, "arguments columns"),
+    "pieces": (Pieces, "breaks coefficients"),
     "jet": (Jet, "name by"),
     "axis": (Axis, "breaks periodic degree"),
     "random field": (RandomField, "coordinates axes mean factor quantiles"),

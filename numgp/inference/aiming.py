@@ -23,7 +23,7 @@ from numgp.posterior.trajectory import Trajectory
 from numgp.posterior.windows import input_latents
 from numgp.problem.evolution import Evolution
 from numgp.problem.program import with_slopes
-from numgp.problem.symbols import TIME, Diff, Jet, clip, is_affine, jets, names
+from numgp.problem.symbols import TIME, Diff, Jet, clip, flattened, is_affine, jets, names
 
 DRAWS = 256
 """So many draws in opposite pairs miss an event of 2.5% about once in a thousand times."""
@@ -139,7 +139,7 @@ def _formulas(ivp: InitialValueProblem, sets: Sequence[Observed], trajectory: Tr
     yield from (Formula(item, first, np.ones(weights.size)) for item in ivp.bounded_start.values())
     for observed in sets:
         few = {name: x[:: 1 + x.size // _POINTS] for name, x in observed.points.items()}
-        yield Formula(observed.expression, few, np.ones(few[TIME].size))
+        yield Formula(flattened(observed.expression), few, np.ones(few[TIME].size))
 
 
 def _run_points(trajectory: Trajectory, box: Box) -> tuple[Points, Array]:

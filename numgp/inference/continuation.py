@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from numgp.arrays import Array, Points, flat_grid
+from numgp.arrays import Array, Box, Points, flat_grid
 from numgp.engines.base import MEMBERS
 from numgp.errors import InputError
 from numgp.gp.random_field import SCORES, RandomField
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
-from numgp.inputs.start import start_of
+from numgp.inputs.start import start_of, with_guess
 from numgp.posterior.cell_error import CellError
 from numgp.posterior.cell_trajectory import CellTrajectory
 from numgp.posterior.distribution import Posterior
@@ -21,7 +21,7 @@ from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
 from numgp.posterior.trajectory import Mesh, unit
-from numgp.problem.dynamics import Dynamics
+from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis, along
@@ -39,9 +39,13 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     """With the earlier end state as its start, jointly with the uncertain parameters that the two problems share.
 
     A Gaussian is taken over as it is. Any other solution is taken over as its members, whose latents are the `design`.
+    For a steady problem, the mean is only the guess.
     """
     dynamics, posterior, inputs = ivp.dynamics, earlier.posterior, ivp.inputs
     _check_same_fields(dynamics, earlier)
+    end = {**inputs.box, TIME: earlier.box.get(TIME, STEADY)[::-1]}
+    if dynamics.is_steady:
+        return _with_guess(ivp, posterior, end)
     shared = _shared_inputs(ivp, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
     is_gaussian = isinstance(posterior, Linearised) and posterior.is_gaussian(list(dynamics.states.values()))
     if isinstance(posterior, Linearised) and is_gaussian:
@@ -49,15 +53,11 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     else:
         members, columns = _member_columns(posterior, shared, MEMBERS[len(dynamics.space)])
     fields = {
-        start_of(name).name: _projected(
-            columns, jet, dynamics.space, _mesh(dynamics, posterior, jet, is_gaussian), inputs
-        )
+        start_of(name).name: _projected(columns, jet, dynamics.space, _mesh(dynamics, posterior, jet, is_gaussian), end)
         for name, jet in dynamics.states.items()
     }
     for name, old in shared.items():
-        fields[name] = replace(
-            _projected(columns, Jet(name), old.coordinates, old.axes, inputs), quantiles=old.quantiles
-        )
+        fields[name] = replace(_projected(columns, Jet(name), old.coordinates, old.axes, end), quantiles=old.quantiles)
     stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in fields.values()])
     _, strengths, directions = np.linalg.svd(stacked, full_matrices=False)
     directions = directions[strengths > _NEGLIGIBLE].T
@@ -76,12 +76,26 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
 def _check_same_fields(dynamics: Dynamics, earlier: Result) -> None:
     space = {name: ends for name, ends in earlier.box.items() if name != TIME}
     held = {name: earlier.roads.reach(name) if earlier.roads else space for name in earlier.fields}
-    wanted = {name: dynamics.reach(name) for name in dynamics.fields}
-    if TIME not in earlier.box or held != wanted:
+    wanted = {
+        name: {axis: ends for axis, ends in dynamics.reach(name).items() if axis not in dynamics.hidden}
+        for name in dynamics.fields
+    }
+    if TIME not in (*earlier.box, *earlier.hidden) or held != wanted:
         raise InputError(
-            f"To continue, the earlier solution must be one in time, with the same fields or roads on the same ranges: "
-            f"{wanted}. It has {held}."
+            "To continue, the earlier solution must be one in time or a steady one from solve, with the same fields or "
+            f"roads on the same ranges: {wanted}. It has {held}."
         )
+
+
+def _with_guess(ivp: InitialValueProblem, posterior: Posterior, end: Box) -> InitialValueProblem:
+    def mean(jet: Jet, points: Points) -> Array:
+        return posterior.draw([jet], points, 2, None)[0].mean(axis=0)[:, None]
+
+    dynamics, is_one_run = ivp.dynamics, isinstance(posterior, Linearised)
+    meshes = {name: _mesh(dynamics, posterior, Jet(name), is_one_run) for name in dynamics.fields}
+    return with_guess(
+        ivp, {name: _projected(mean, Jet(name), dynamics.space, mesh, end) for name, mesh in meshes.items()}
+    )
 
 
 def _shared_inputs(ivp: InitialValueProblem, earlier: Inputs) -> dict[str, RandomField]:
@@ -135,10 +149,10 @@ def _mesh(dynamics: Dynamics, posterior: Posterior, jet: Jet, is_gaussian: bool)
     return tuple(Axis(np.linspace(*ends, _INTERVALS[len(dynamics.space)] + 1)) for ends in dynamics.domain.values())
 
 
-def _projected(columns: Columns, jet: Jet, coordinates: tuple[str, ...], mesh: Mesh, inputs: Inputs) -> RandomField:
-    """A jet at the start of the new run, on these splines."""
+def _projected(columns: Columns, jet: Jet, coordinates: tuple[str, ...], mesh: Mesh, box: Box) -> RandomField:
+    """A jet on these splines, where the other coordinates have their first value in the box."""
     lines = {name: axis.quadrature[0] for name, axis in zip(coordinates, mesh, strict=True)}
-    values = columns(jet, flat_grid(lines | {name: ends[:1] for name, ends in inputs.box.items() if name not in lines}))
+    values = columns(jet, flat_grid(lines | {name: ends[:1] for name, ends in box.items() if name not in lines}))
     weights = along([axis.project for axis in mesh], values.reshape(*(line.size for line in lines.values()), -1))
     weights = weights.reshape(-1, values.shape[1])
     return RandomField(coordinates, mesh, weights[:, 0], weights[:, 1:])

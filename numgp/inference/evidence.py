@@ -21,6 +21,7 @@ from numgp.posterior.discrepancy import Discrepancy, features, spline_pairs
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import Mesh
 from numgp.posterior.windows import LatentWindow
+from numgp.problem.symbols import TIME
 from numgp.splines import Axis
 
 
@@ -77,23 +78,20 @@ class Evidence:
         seen, columns = [], [[np.empty((len(unit), 0))] for unit in self.units]
         for block in self.blocks if self.splines else ():
             assert self.splines is not None
+            layout, mesh, clock = self.run.trajectory.blocks, self.splines.mesh, self.splines.clock
             pairs = [
-                spline_pairs(
-                    self.run.trajectory.blocks,
-                    block,
-                    self.splines.mesh,
-                    self.splines.clock,
-                    comparison.form,
-                    observed.points,
-                )
-                for observed, comparison in zip(self.sets, self.comparisons, strict=True)
+                [(term, spline_pairs(layout, block, mesh, clock, term.form, term.points)) for term in comparison.terms]
+                for comparison in self.comparisons
             ]
-            grams = (space.T @ space for terms in pairs for space, _ in terms)
+            grams = (space.T @ space for terms in pairs for _, own in terms for space, _ in own)
             strengths, directions = np.linalg.eigh(sum(gram / (gram.max() or 1.0) for gram in grams))
             is_seen = strengths > 1e-12 * strengths[-1]
             seen.append((directions[:, is_seen], directions[:, ~is_seen]))
-            for parts, terms, unit in zip(columns, pairs, self.units, strict=True):
-                parts.append(features(terms, seen[-1][0], len(unit), self.splines.clock.size))
+            for parts, terms in zip(columns, pairs, strict=True):
+                each = (
+                    term.gathered(features(own, seen[-1][0], len(term.points[TIME]), clock.size)) for term, own in terms
+                )
+                parts.append(np.sum(list(each), axis=0))
         return seen, [np.hstack(parts) for parts in columns]
 
     @cached_property

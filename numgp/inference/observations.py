@@ -16,34 +16,31 @@ from numgp.engines.base import Run
 from numgp.errors import InputError
 from numgp.gp.outliers import Suspects
 from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.posterior.discrepancy import summed
 from numgp.posterior.distribution import Form
 from numgp.posterior.ensemble import Ensemble
-from numgp.posterior.linearised import Linearised
+from numgp.posterior.integrated import quadrature_for
+from numgp.posterior.linearised import Linearised, Pieces
 from numgp.posterior.trajectory import unit
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.data import Data
-from numgp.problem.problem import check_names
-from numgp.problem.program import Program, with_slopes
-from numgp.problem.symbols import TIME, Jet, is_affine, jets
+from numgp.problem.dynamics import RoadMap
+from numgp.problem.known import in_parts, is_complex
+from numgp.problem.problem import check_readable
+from numgp.problem.symbols import TIME, Jet, Nonlocal, flattened, hidden, is_affine, jets
+from numgp.problem.unrolling import Term, Unrolled
 
 
 @dataclass(frozen=True)
 class Observed:
-    """Readings of one expression. `program` gives its value, and its derivative by each of the uncertain `jets`.
-
-    `known` holds its other jets at the `points`.
-    """
+    """Readings of one expression, which holds the uncertain `jets`. The fields of a network are its `roads`."""
 
     text: str
     data: Data
     points: Points
+    expression: Expr
     jets: tuple[Jet, ...]
-    known: Mapping[Jet, Array]
-    program: Program
-
-    @property
-    def expression(self) -> Expr:
-        return self.program.expressions[0]
+    roads: RoadMap | None
 
     @property
     def count(self) -> int:
@@ -67,8 +64,12 @@ class Observed:
         if not wild.any():
             return self
         data = Data(np.where(wild, np.nan, self.data.values), noise_std=self.data.noise_std, **self.data.coordinates)
-        known = {jet: np.broadcast_to(values, wild.shape)[~wild] for jet, values in self.known.items()}
-        return replace(self, data=data, points={name: x[~wild] for name, x in self.points.items()}, known=known)
+        return replace(self, data=data, points={name: x[~wild] for name, x in self.points.items()})
+
+    def unrolled(self, posterior: Linearised | Ensemble) -> Unrolled:
+        inputs = posterior.inputs
+        known = dict.fromkeys([*inputs.box, *inputs.functions], inputs.at_points)
+        return quadrature_for(posterior, inputs.box, self.roads, known).unrolled(self.expression, self.points)
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,20 @@ class Comparison:
     their derivatives by its latents."""
 
     residuals: Array
-    form: Form
+    terms: Sequence[Term]
     rows: Mapping[int, tuple[Array, Array]]
+
+    @property
+    def form(self) -> Form:
+        return self.terms[0].form
+
+    def model_error(self, posterior: Linearised) -> tuple[Array, Array]:
+        """What it adds to the readings: a mean, and a factor in its latents."""
+        blocks, found = posterior.trajectory.blocks, posterior.discrepancies
+        total = sum(
+            term.gathered(np.column_stack(summed(found, blocks, term.form, term.points))) for term in self.terms
+        )
+        return np.asarray(total)[:, 0], np.asarray(total)[:, 1:]
 
 
 def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Observed]:
@@ -88,26 +101,33 @@ def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Obser
     if not isinstance(observations, Mapping) or not all(isinstance(data, Data) for data in observations.values()):
         raise InputError(f"Expected observations such as {{'u': ng.Data(values, x=x, t=t)}}, but got {observations!r}.")
     dynamics, inputs, sets = ivp.dynamics, ivp.inputs, []
+    real: dict[str, Data] = {}
     for text, data in observations.items():
+        is_pair = is_complex(data, {}) or dynamics.scope.is_complex(text)
+        real |= in_parts(text, data) if is_pair else {text: data}
+    for text, data in real.items():
         expression = dynamics.scope.expression(text)
-        check_names(expression, text, dynamics.scope, dynamics.fields)
+        check_readable(expression, text, dynamics.scope, dynamics.fields)
         uncertain = tuple(jet for jet in jets(expression) if jet.name in inputs.random or jet.name not in inputs)
         if not uncertain:
             raise InputError(
                 f"The observed expression {text!r} holds no field. The fields are {list(dynamics.fields)}."
             )
-        points = dict(zip(inputs.box, data.points(inputs.box, text).T, strict=True))
+        named = (dynamics.scope.coordinates_of(expression) | data.coordinates.keys()) - set(dynamics.hidden)
+        box = {name: ends for name, ends in inputs.box.items() if name in named}
+        points = {name: np.full(data.values.size, high) for name, (_, high) in inputs.box.items()}
+        points |= dict(zip(box, data.points(box, text).T, strict=True))
         if dynamics.roads:
-            dynamics.roads.check(uncertain, points, f"The data for {text!r}")
-        program = with_slopes(expression, uncertain)
-        known = {jet: inputs.at_points(jet, points) for jet in program.inputs if jet not in uncertain}
-        sets.append(Observed(text, data, points, uncertain, known, program))
+            dynamics.roads.check(jets(hidden(expression, Nonlocal)[0]), points, f"The data for {text!r}")
+        sets.append(Observed(text, data, points, expression, uncertain, dynamics.roads))
     return sets
 
 
 def is_gaussian(ivp: InitialValueProblem, sets: Sequence[Observed]) -> bool:
     """Whether the formulas prove that solution and readings are linear in the latents."""
-    return not ivp.inputs.count or (ivp.is_gaussian and all(is_affine(item.expression, item.jets) for item in sets))
+    return not ivp.inputs.count or (
+        ivp.is_gaussian and all(is_affine(flattened(item.expression), item.jets) for item in sets)
+    )
 
 
 def linearised(run: Run) -> Linearised:
@@ -147,8 +167,16 @@ def member_readings(sets: Sequence[Observed], ensemble: Ensemble) -> Array:
     """What each member would read, shape (members, readings), with the sets side by side."""
     parts = []
     for observed in sets:
-        draws = ensemble.draw(observed.jets, observed.points, ensemble.members, None)
-        values = observed.program({**observed.known, **dict(zip(observed.jets, draws, strict=True))})[0]
+
+        def drawn(own: Sequence[Jet], points: Points, uncertain: Sequence[Jet] = observed.jets) -> list[Array]:
+            return [
+                ensemble.draw([jet], points, ensemble.members, None)[0]
+                if jet in uncertain
+                else ensemble.inputs.at_points(jet, points)
+                for jet in own
+            ]
+
+        values = observed.unrolled(ensemble).evaluate(drawn)
         if not np.isfinite(values).all():
             raise InputError(f"The observed expression {observed.text!r} is undefined for some values within the band.")
         parts.append(np.broadcast_to(values, (ensemble.members, observed.count)))
@@ -156,19 +184,35 @@ def member_readings(sets: Sequence[Observed], ensemble: Ensemble) -> Array:
 
 
 def _compare(observed: Observed, prior: Linearised) -> Comparison:
-    points, values, pieces, warps = observed.points, dict(observed.known), {}, {}
-    for jet in observed.jets:
-        values[jet], pieces[jet] = prior.linear(unit(jet, points), points)
-        if item := prior.inputs.random.get(jet.name):
-            values[jet], warps[jet] = item.value(values[jet]), item.value(values[jet], order=1)
-    value, *slopes = (np.broadcast_to(result, observed.count) for result in observed.program(values))
-    if not all(np.isfinite(result).all() for result in (value, *slopes)):
+    factors: dict[tuple[Jet, int], tuple[Pieces, Array | float]] = {}
+
+    def value_of(jet: Jet, points: Points) -> Array:
+        if jet not in observed.jets:
+            return prior.inputs.at_points(jet, points)
+        (mean, pieces), item = prior.linear(unit(jet, points), points), prior.inputs.random.get(jet.name)
+        factors[jet, id(points)] = pieces, item.value(mean, order=1) if item else 1.0
+        return item.value(mean) if item else mean
+
+    unrolled = observed.unrolled(prior)
+    value, terms = unrolled.linearise(lambda own, at: [value_of(jet, at) for jet in own], observed.jets.__contains__)
+    if not all(np.isfinite(item).all() for item in (value, *(slope for term in terms for slope in term.form.values()))):
         raise InputError(f"The observed expression {observed.text!r} is not finite at some of its readings.")
     chosen_in: dict[int, Array] = {}
     rows: dict[int, Any] = defaultdict(float)
-    for jet, slope in zip(observed.jets, slopes, strict=True):
-        for window, chosen, factor in pieces[jet]:
-            chosen_in[window] = chosen
-            rows[window] += (slope * warps.get(jet, 1.0))[chosen, None] * factor
-    form = dict(zip(observed.jets, slopes, strict=True))
-    return Comparison(observed.data.values - value, form, {key: (chosen_in[key], rows[key]) for key in rows})
+    for term in terms:
+        for jet, slope in term.form.items():
+            pieces, warp = factors[jet, id(term.points)]
+            for window, chosen, factor in pieces:
+                change = (slope * warp)[chosen, None] * factor
+                if unrolled.children:
+                    change, chosen = term.gathered(change, chosen), np.arange(observed.count)
+                chosen_in[window] = chosen
+                rows[window] += change
+    if unrolled.children and len(rows) > 1:
+        chosen_in = {key: np.flatnonzero(item.any(axis=1)) for key, item in rows.items()}
+        rows = {key: rows[key][chosen] for key, chosen in chosen_in.items()}
+        if np.bincount(np.concatenate(list(chosen_in.values())), minlength=1).max() > 1:
+            raise InputError(
+                f"{observed.text!r} reaches over time, which a run with a long noisy record cannot observe."
+            )
+    return Comparison(observed.data.values - value, terms, {key: (chosen_in[key], rows[key]) for key in rows})

@@ -154,7 +154,7 @@ def probe(engine: Engine, sets: Sequence[Observed], run: Run, posterior: Lineari
     latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
     tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
     runs = list(filter(None, in_parallel(tasks)))
-    jets = [Jet(name) for name in dynamics.states if name in dynamics.fields]
+    jets = [Jet(name) for name in dynamics.states or dynamics.fields if name in dynamics.fields]
     return Probes(posterior, omegas, runs, jets, _probe_points(run, times), errors) if len(runs) == len(rows) else None
 
 

@@ -23,6 +23,8 @@ from numgp.inputs.tables import tabulate
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
+from numgp.posterior.tabulated import with_tabulated_curves
+from numgp.problem.dynamics import NOWHERE
 from numgp.problem.symbols import TIME
 
 
@@ -71,19 +73,22 @@ def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None)
         for name, item in inputs.scalars.items()
         if chains
     }
-    return Result(
+    box = {**dynamics.domain, TIME: (start, end)}
+    result = Result(
         replace(posterior, inputs=posterior.inputs.only(dynamics.scope.inputs)),
         dynamics.scope,
         dynamics.fields,
-        {**dynamics.domain, TIME: (start, end)},
+        {name: ends for name, ends in box.items() if name not in dynamics.hidden},
         _summary(engine, answer, learned),
         _datasets(engine.ivp, learned),
         {name: tabulate(item, inputs.box) for name, item in inputs.functions.items() if name in dynamics.scope.inputs},
-        times[(times <= end) & ((times > start) | (keep is None or np.any(keep == start)))],
+        times[(times <= end) & ((times > start) | (keep is None or np.any(keep == start))) & (not dynamics.is_steady)],
         draws,
         chain_diagnostics(chains, draws) if chains else {},
         dynamics.roads,
+        hidden=dynamics.hidden,
     )
+    return with_tabulated_curves(result)
 
 
 def _datasets(ivp: InitialValueProblem, learned: Learned) -> dict[str, Dataset]:
@@ -111,6 +116,8 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
         "band": described.get("band") or _band(answer.posterior),
         "estimated error": error,
     }
+    if NOWHERE in engine.ivp.dynamics.hidden:
+        del summary["points"]
     if answer.stop and math.isinf(answer.end):
         summary["left out"] = f"the runs that stopped, the first at t = {answer.stop.time:.6g}: {answer.stop.cause}"
     if len(learned.modes) > 1:

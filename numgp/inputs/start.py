@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,15 +13,28 @@ from sympy import Expr
 
 from numgp.arrays import Array, Box, Orders, Points, flat_grid
 from numgp.errors import InputError
+from numgp.gp.random_field import SCORES, RandomField
 from numgp.gp.regression import Readings, regress
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import dataset
 from numgp.problem.data import Data
 from numgp.problem.impulses import with_impulses
-from numgp.problem.known import PythonFunction, as_known
+from numgp.problem.known import PythonFunction, Uncertain, as_known, as_parameter
 from numgp.problem.problem import check_names
-from numgp.problem.symbols import TIME, Jet, expand_derivatives, is_affine, jets, names, partial
+from numgp.problem.symbols import (
+    TIME,
+    Jet,
+    Nonlocal,
+    expand_derivatives,
+    hidden,
+    is_affine,
+    jets,
+    names,
+    partial,
+    varies_along,
+)
+from numgp.problem.unrolling import Quadrature
 
 Derivatives = Mapping[str, tuple[int, Orders]]
 """States as derivatives of one function, by sign and orders."""
@@ -29,6 +43,8 @@ Derivatives = Mapping[str, tuple[int, Orders]]
 _SIDE_POINTS, _INNER_POINTS = 12, 10
 # Points in all at which an exact start is held against its bounds.
 _BOUND_POINTS = 4096
+# Of an integral in a start, beside those that its formula asks for.
+_INTERVALS = 128
 
 
 def start_of(name: str) -> Jet:
@@ -37,17 +53,19 @@ def start_of(name: str) -> Jet:
 
 
 def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialValueProblem:
-    """With the user's initial state. What that lacks is taken from the conditions at "t-"."""
+    """With the user's initial state. What that lacks is taken from the conditions at "t-".
+
+    For a field that follows from the equations, it is a guess.
+    """
     dynamics, functions = ivp.dynamics, dict(ivp.inputs.functions)
     start, measured = dynamics.stated_start, {}
     for name, value in initial.items():
-        known = as_known(value, name, list(ivp.inputs.box))
-        if name not in dynamics.states:
-            if isinstance(known, Data) or name not in dynamics.fields:
-                raise InputError(
-                    f"{name!r} follows from the equations, so it takes no initial data. They need "
-                    f"{list(dynamics.states)}."
-                )
+        known = (as_parameter if hasattr(value, "rvs") else as_known)(value, name, list(ivp.inputs.box))
+        if name not in dynamics.states and (isinstance(known, (Data, Uncertain)) or name not in dynamics.fields):
+            needed = f"They need {list(dynamics.states)}." if dynamics.states else "Readings go in observations."
+            raise InputError(f"{name!r} follows from the equations, so it takes no initial data. {needed}")
+        if isinstance(known, Uncertain) or (isinstance(known, Data) and list(known.coordinates) == [TIME]):
+            ivp, start[name] = _with_scalar(ivp, name, known), start_of(name).symbol
         elif isinstance(known, Data):
             measured[name] = known
         elif isinstance(known, PythonFunction):
@@ -60,13 +78,60 @@ def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialV
         if name not in start and name not in measured:
             cause = "An equation of second order in time needs it too. " * bool(jet.by)
             raise InputError(f"The initial state of {name!r} is missing. {cause}Pass initial={{{name!r}: ...}}.")
-    ivp = replace(ivp, inputs=replace(ivp.inputs, functions=functions), start=start)
-    for name in dynamics.bounds.keys() & start.keys() - measured.keys():
+    ivp = _without_integrals(replace(ivp, inputs=replace(ivp.inputs, functions=functions), start=start))
+    for name in dynamics.bounds.keys() & dynamics.states.keys() - measured.keys():
         _check_bounds(ivp, name)
     for name in measured:
         if name not in dynamics.stream:
             ivp = _with_regression(ivp, {name: (1, (0,) * len(dynamics.domain))}, measured)
     return _with_regression(ivp, dynamics.stream, measured) if measured.keys() & dynamics.stream.keys() else ivp
+
+
+def with_guess(ivp: InitialValueProblem, fields: Mapping[str, RandomField]) -> InitialValueProblem:
+    """With known functions as the start."""
+    inputs = ivp.inputs.with_random({start_of(name).name: item for name, item in fields.items()})
+    return replace(ivp, inputs=inputs, start={name: start_of(name).symbol for name in fields})
+
+
+def _with_scalar(ivp: InitialValueProblem, name: str, known: Uncertain | Data) -> InitialValueProblem:
+    """With a start that is the same everywhere, from a distribution or from readings that have no place."""
+    if isinstance(known, Uncertain):
+        quantiles = known.value(SCORES)
+    else:
+        places = 0 * known.points({TIME: ivp.inputs.span[:1] * 2}, name)
+        found = regress([Readings(places, {(0,): 1.0}, known.values, known.noise)], np.array([[-1.0, 1.0]]))
+        basis = found.process.basis({found.process.coordinates[0]: np.zeros(1)})
+        quantiles = basis @ found.process.mean + np.linalg.norm(basis @ found.process.factor) * SCORES
+        ivp = replace(
+            ivp, datasets={**ivp.datasets, name: dataset(name, known, found.noise_std[0], wild=found.wild[0])}
+        )
+    return replace(ivp, inputs=ivp.inputs.with_random({start_of(name).name: RandomField.scalar(quantiles)}))
+
+
+def _without_integrals(ivp: InitialValueProblem) -> InitialValueProblem:
+    """Each integral or value at a place in the start becomes a number, or else a further function."""
+    inputs, functions, start = ivp.inputs, dict(ivp.inputs.functions), {}
+    for name, expression in ivp.start.items():
+        start[name], nodes = hidden(expression, Nonlocal)
+        for jet, node in nodes.items():
+            if not names(node) <= {*inputs.box, *inputs.functions}:
+                raise InputError(
+                    f"An integral or a value at a place in the start of {name!r} may hold nothing uncertain."
+                )
+            own = start_of(f"{name} {jet}")
+            if axes := tuple(varies_along(node, inputs.coordinates) - {TIME}):
+                functions[own.name] = PythonFunction(name, functools.partial(_integrated, node, inputs), axes)
+            value = own.symbol if axes else sympy.Float(_integrated(node, inputs).item())
+            start[name] = start[name].xreplace({jet.symbol: value})
+    return replace(ivp, inputs=replace(inputs, functions=functions), start=start)
+
+
+def _integrated(node: Expr, inputs: Inputs, /, **places: Array) -> Array:
+    arrays = np.broadcast_arrays(*(places.get(name, ends[:1]) for name, ends in inputs.box.items()))
+    known = dict.fromkeys([*inputs.box, *inputs.functions], inputs.at_points)
+    quadrature = Quadrature(lambda _: inputs.box, lambda *_: np.empty(0), known, 1 / _INTERVALS)
+    unrolled = quadrature.unrolled(node, dict(zip(inputs.box, arrays, strict=True)))
+    return unrolled.evaluate(lambda own, points: [inputs.at_points(jet, points) for jet in own])
 
 
 def _check_bounds(ivp: InitialValueProblem, name: str) -> None:

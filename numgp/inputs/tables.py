@@ -8,7 +8,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.random_field import RandomField
-from numgp.problem.known import PythonFunction
+from numgp.problem.known import PythonCurve, PythonFunction
 from numgp.problem.survey import sampled_survey
 from numgp.splines import DEGREE, Axis, along
 
@@ -16,7 +16,7 @@ _TOLERANCES = (1e-9, 1e-7, 1e-5, 1e-3, 1e-1, 1.0)
 _MAX_SAMPLES = 2_000_000
 
 
-def tabulate(function: PythonFunction, domain: Mapping[str, Sequence[float]]) -> RandomField:
+def tabulate(function: PythonFunction | PythonCurve, domain: Mapping[str, Sequence[float]]) -> RandomField:
     """The function on the domain, with its jumps, as finely as a bounded number of samples allows."""
     box = {name: domain[name] for name in function.coordinates}
     for tolerance in _TOLERANCES:

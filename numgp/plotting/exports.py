@@ -45,10 +45,10 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
         own = {name: ends for name, ends in roads.reach(field).items() if name in missing} if roads else {}
         lines = grid | {name: np.linspace(low, high, grid[name].size) for name, (low, high) in own.items()}
         labels = {name: _unused(f"{name}_{field}", taken) if name in own else name for name in solution.box}
-        points: dict[str, Any] = lines | dict(
-            zip(dimensions, np.ix_(*(lines[name] for name in dimensions)), strict=True)
-        )
-        prediction, over = solution.predict(field, **points), [labels[name] for name in dimensions]
+        along = [name for name in dimensions if name == TIME or field not in solution.scope.lumped]
+        points: dict[str, Any] = {name: line for name, line in lines.items() if not line.ndim}
+        points |= dict(zip(along, np.ix_(*(lines[name] for name in along)), strict=True))
+        prediction, over = solution.predict(field, **points), [labels[name] for name in along]
         variables[field] = (over, prediction.mean, {"long_name": f"mean of {field}"})
         variables[_unused(f"{field}_std", taken)] = (
             over,

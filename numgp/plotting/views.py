@@ -17,7 +17,7 @@ from numgp.posterior.result import Result
 from numgp.problem.data import Data, as_number
 from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.parser import suggestion
-from numgp.problem.symbols import TIME, jets, names
+from numgp.problem.symbols import TIME, names
 
 Truth = Callable[[Mapping[str, Any]], Array]
 
@@ -223,9 +223,7 @@ def _coordinates_in(solution: Result, texts: Sequence[str]) -> set[str]:
     """The coordinates on which these expressions depend."""
     nowhere: dict[str, Any] = dict.fromkeys(solution.box, ())
     solution.predict(list(texts), **nowhere)  # Refuses what is no expression.
-    depends = {name: (name,) for name in solution.box} | dict(solution.scope.inputs)
-    used = (jet for text in texts for jet in jets(solution.scope.expression(text)))
-    return {name for jet in used for name in depends.get(jet.name, solution.box)}
+    return solution.coordinates_of([solution.scope.expression(text) for text in texts])
 
 
 def _truths(solution: Result, truth: Any, texts: Sequence[str], coordinates: Sequence[str]) -> dict[str, Truth]:

@@ -57,6 +57,10 @@ class Posterior(ABC):
     def check(self, jets: Sequence[Jet], points: Points) -> None:  # noqa: B027
         """Raise `InputError` if these jets cannot be predicted at these points, although they lie in the box."""
 
+    def breaks(self, axis: str, time: float) -> Array:
+        """Places along a coordinate between which the fields are smooth, as far as they are known."""
+        return np.empty(0)
+
     def artificial_points(self, time: float) -> Points:
         """Where the artificial data of a marching solution lie at this time."""
         return {}

@@ -59,6 +59,9 @@ class Ensemble(Posterior):
             return None
         return replace(self, error=None).draw(jets, points, self.runs, None).mean(axis=1)
 
+    def breaks(self, axis: str, time: float) -> Array:
+        return self.batches[0].breaks(axis, time)
+
     def artificial_points(self, time: float) -> Points:
         return self.batches[0].artificial_points(time)
 

@@ -16,10 +16,9 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, groups
 from numgp.posterior.shifted import add_shifted
 from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
-from numgp.posterior.trajectory import groups
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis

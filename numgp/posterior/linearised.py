@@ -203,6 +203,9 @@ class Linearised(Posterior):
     def _of_fields(self, form: Form) -> Form:
         return {jet: factor for jet, factor in form.items() if jet.name not in self.inputs}
 
+    def breaks(self, axis: str, time: float) -> Array:
+        return self.trajectory.breaks(axis, time)
+
     def artificial_points(self, time: float) -> Points:
         return self.trajectory.artificial_points(time)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import sympy
 from sympy import Expr
 
 from numgp.arrays import Array, Points
@@ -15,13 +16,14 @@ from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.distribution import Posterior
+from numgp.posterior.integrated import Integrated, quadrature_for
 from numgp.posterior.prediction import Prediction
 from numgp.problem.clock import Clock
 from numgp.problem.data import as_floats, clip_to
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
-from numgp.problem.problem import check_names
-from numgp.problem.symbols import TIME, Jet, jets
+from numgp.problem.problem import check_readable
+from numgp.problem.symbols import TIME, Jet, Nonlocal, hidden, jets
 
 MAX_POINTS = 50_000_000
 MAX_EXPRESSIONS = 10_000
@@ -35,7 +37,8 @@ class Result:
     limit. `times` holds the step times. `summary` is what `repr` shows. The `posterior` answers for the `fields` and
     for every input of the `scope` but the `tables`. Of two `datasets` with one expression, the later gives the noise
     of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
-    well they mixed. The fields of a network are its `roads`. All times are numbers on the `clock`.
+    well they mixed. The fields of a network are its `roads`. All times are numbers on the `clock`. The
+    posterior also has the `hidden` coordinates, on which nothing depends.
     """
 
     posterior: Posterior
@@ -50,6 +53,7 @@ class Result:
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
     roads: RoadMap | None = None
     clock: Clock = field(default_factory=Clock)
+    hidden: tuple[str, ...] = ()
 
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
@@ -62,23 +66,25 @@ class Result:
                 f"Expected at least one expression to predict and {MAX_EXPRESSIONS:,} at most, but got {len(texts):,}."
             )
         expressions = [self._parse(text) for text in texts]
-        used = sorted({jet for parsed in expressions for jet in jets(parsed)})
-        points, shape = self._points(coordinates, used, MAX_POINTS // len(texts))
+        points, shape = self._points(coordinates, expressions, MAX_POINTS // len(texts))
+        (plain, nodes), posterior = hidden(sympy.Tuple(*expressions), Nonlocal), self.posterior
+        used, exact = jets(plain), dict.fromkeys([*points, *self.tables], self._exact)
+        if nodes:
+            posterior = Integrated(posterior, nodes, quadrature_for(posterior, self.box, self.roads, exact))
         if self.roads:
             self.roads.check(used, points, "The prediction")
-        known = {jet: points[jet.name] for jet in used if jet.name in points}
-        known |= {jet: self.tables[jet.name](points, jet.by) for jet in used if jet.name in self.tables}
+        known = {jet: self._exact(jet, points) for jet in used if jet.name in exact}
         noise_std = np.zeros((len(texts), math.prod(shape) if noise else 1))
         for row, text in zip(noise_std, texts if noise else [], strict=False):
             row[:] = self._noise_of(text, points)
         shape = shape if isinstance(expression, str) else (len(texts), *shape)
-        return Prediction(self.posterior, expressions, points, known, noise_std, shape)
+        return Prediction(posterior, plain.args, points, known, noise_std, shape)
 
     @property
     def params(self) -> dict[str, Prediction]:
         """The distribution of each uncertain scalar parameter."""
         scalars = (name for name, coordinates in self.scope.inputs.items() if not coordinates)
-        return {name: self.predict(name) for name in scalars if name not in self.tables}
+        return {name: self.predict(name) for name in scalars if name not in self.tables and name.isidentifier()}
 
     @property
     def noise_std(self) -> dict[str, float | Array]:
@@ -89,6 +95,10 @@ class Result:
     def dates(self) -> Array:
         """The dates of the `times`, in UTC if they have a zone."""
         return self.clock.dates(self.times)
+
+    def coordinates_of(self, expressions: Sequence[Expr]) -> set[str]:
+        """Those of the box on which some expressions depend."""
+        return set().union(*map(self.scope.coordinates_of, expressions)) & self.box.keys()
 
     def coordinate(self, name: str, value: Any) -> Array:
         """A user's values of a coordinate, as numbers."""
@@ -111,18 +121,19 @@ class Result:
 
     def _parse(self, text: str) -> Expr:
         expression = self.scope.expression(text)
-        check_names(expression, text, self.scope, self.fields)
+        check_readable(expression, text, self.scope, self.fields)
         return expression
 
+    def _exact(self, jet: Jet, points: Points) -> Array:
+        return self.tables[jet.name](points, jet.by) if jet.name in self.tables else points[jet.name]
+
     def _points(
-        self, coordinates: Mapping[str, Any], used: Sequence[Jet], most: int
+        self, coordinates: Mapping[str, Any], expressions: Sequence[Expr], most: int
     ) -> tuple[dict[str, Array], tuple[int, ...]]:
         """Flat arrays for every coordinate of the box, and their broadcast shape."""
-        needed = {name for jet in used for name in jet.by}
-        for jet in used:
-            needed.update(
-                [jet.name] if jet.name in self.scope.coordinates else self.scope.inputs.get(jet.name, self.box)
-            )
+        needed = self.coordinates_of(expressions)
+        named = {name for item in expressions for jet in jets(item) for name in (jet.name, *jet.by)}
+        needed |= (named & set(self.scope.coordinates)) - self.box.keys()
         if not needed <= coordinates.keys() <= self.box.keys():
             raise InputError(f"Expected the coordinates {list(self.box)} as keywords, but got {list(coordinates)}.")
         arrays = {name: self.coordinate(name, value) for name, value in coordinates.items()}
@@ -143,7 +154,7 @@ class Result:
             if np.isfinite(high - low):
                 array = clip_to(array, (low, high), name, "The prediction", "the solved range")
             points[name] = np.broadcast_to(array, shape).ravel()
-        return points, shape
+        return points | {name: np.ones(math.prod(shape)) for name in self.hidden}, shape
 
     def _noise_of(self, text: str, points: Points) -> Array | float:
         for dataset in reversed(list(self.datasets.values())):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numgp.arrays import Array, Orders, Points
+from numgp.arrays import Array, Orders, Points, groups
 from numgp.errors import InputError
 from numgp.posterior.distribution import Form
 from numgp.problem.symbols import TIME, Jet
@@ -104,6 +104,15 @@ class Trajectory(ABC):
         """Where the artificial data lie at this time, if they are worth showing."""
         return {}
 
+    def breaks(self, axis: str, time: float) -> Array:
+        """Places along a coordinate between which every field is smooth at this time."""
+        if axis == TIME:
+            return self.times
+        if sites := self.artificial_points(time):
+            return sites[axis]
+        index = self.blocks.coordinates.index(axis)
+        return np.concatenate([self.last_mesh(name)[index].edges for name in self.blocks.outputs])
+
     def values(self, form: Form, points: Points, chosen: Array) -> Array:
         """Some columns of a form that every step has, shape (chosen, p)."""
         values = np.zeros((len(points[TIME]), chosen.size))
@@ -138,10 +147,3 @@ def member_values(batches: Sequence[Trajectory], members: Array, jet: Jet, point
 def refuse_unkept(times: Array) -> None:
     for time in times[:1]:
         raise InputError(f"t = {time:g} was not kept. The kept times are in solution.times; name it in keep=.")
-
-
-def groups(labels: Array) -> Iterator[tuple[int, Array]]:
-    """Each distinct label, with the indices at which it stands."""
-    order = np.argsort(labels, kind="stable")
-    distinct, starts = np.unique(labels[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import datetime
 import reprlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +37,16 @@ def as_floats(value: Any, name: str) -> Array:
     if is_date:
         raise InputError(f"Expected numbers for {name}, but got dates or durations. Only the time, {TIME}, takes them.")
     raise InputError(f"Expected real numbers for {name}, but got {reprlib.repr(value)}.")
+
+
+def as_complex(value: Any, name: str) -> Array:
+    """As `as_floats`, but complex numbers stay so."""
+    check_size(value, name)
+    with suppress(ValueError):  # Rows of unequal length.
+        if np.iscomplexobj(value):
+            array = np.ma.asarray(value)
+            return as_floats(array.real, name) + 1j * as_floats(array.imag, name)
+    return as_floats(value, name)
 
 
 def as_number(value: Any, name: str) -> float:
@@ -86,7 +98,7 @@ class Data:
     """
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
-        readings = as_floats(values, "values")
+        readings = as_complex(values, "values")
         if not coordinates:
             raise InputError("Data needs the place of each reading as a keyword, as in Data(values, x=positions).")
         dates = read_dates(coordinates.get(TIME), TIME)
@@ -134,6 +146,12 @@ class Data:
     def noise(self) -> Array | None:
         """The given noise of each reading, or None."""
         return None if self.noise_std is None else np.broadcast_to(self.noise_std, self.values.shape)
+
+    def part(self, part: str) -> Data:
+        """The "real" or the "imag" part of the readings. Each has the whole `noise_std`."""
+        data = copy(self)
+        data.values = getattr(self.values, part).copy()
+        return data
 
     def points(self, box: Mapping[str, Sequence[float]], name: str) -> Array:
         """The places, shape (n, len(box)), which must lie in the box. `name` names the data in errors."""

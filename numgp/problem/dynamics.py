@@ -12,10 +12,14 @@ from numgp.problem.data import clip_to
 from numgp.problem.known import Parameter
 from numgp.problem.parser import Scope
 from numgp.problem.problem import Condition
-from numgp.problem.symbols import Jet
+from numgp.problem.symbols import TIME, Jet
 
 PLACE = "x"
 """The coordinate along a road."""
+STEADY = (0.0, 1.0)
+"""The times of a steady problem, in which nothing varies."""
+NOWHERE = "(space)"
+"""The axis of ordinary differential equations, along which nothing varies."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Dynamics:
 
     `states` names all that needs an initial state, each with the jet that predicts it. The fields of a flow are
     derivatives of a `stream` function, by sign and orders. A parameter in `side_values` is the value of a field at a
-    place. The fields of a network are its `roads`.
+    place. The fields of a network are its `roads`. Nothing depends on time if it `is_steady`.
     """
 
     scope: Scope
@@ -54,6 +58,7 @@ class Dynamics:
     stream: Mapping[str, tuple[int, Orders]] = field(default_factory=dict)
     side_values: Mapping[str, tuple[str, Mapping[str, float]]] = field(default_factory=dict)
     roads: RoadMap | None = None
+    is_steady: bool = False
 
     @property
     def space(self) -> tuple[str, ...]:
@@ -63,6 +68,11 @@ class Dynamics:
     def unknowns(self) -> tuple[str, ...]:
         """The fields, and the time derivatives that are states."""
         return tuple(dict.fromkeys([*self.states, *self.fields]))
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The coordinates that an engine needs and the user has not named."""
+        return (NOWHERE,) * (NOWHERE in self.domain) + (TIME,) * self.is_steady
 
     def reach(self, name: str) -> Box:
         """Where a field lives."""
@@ -82,10 +92,6 @@ class Dynamics:
     def order(self) -> int:
         """The highest derivative of an unknown along any one axis."""
         return 1
-
-    def during(self, span: tuple[float, float]) -> Dynamics:
-        """With what depends on the times of a run."""
-        return self
 
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         """Whether the law is known to be linear in the unknowns and these inputs together."""

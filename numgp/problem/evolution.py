@@ -13,14 +13,15 @@ from sympy import Expr
 
 from numgp.arrays import Orders
 from numgp.errors import InputError
-from numgp.problem.dynamics import Dynamics
-from numgp.problem.impulses import problem_with_impulses
+from numgp.problem.dynamics import NOWHERE, Dynamics
+from numgp.problem.integrals import Localiser, is_running, rate_of
 from numgp.problem.parser import Relation, suggestion
 from numgp.problem.potentials import divergence, stream
 from numgp.problem.problem import Condition, Problem
+from numgp.problem.storage import Equation, first_order, separate, spatial_fluxes, without_rates
 from numgp.problem.symbols import (
     TIME,
-    Diff,
+    Delta,
     Jet,
     calls,
     expand_derivatives,
@@ -37,31 +38,21 @@ MAX_FIELDS = 12
 MAX_ORDER = 4
 
 
-@dataclass(frozen=True)
-class Equation:
-    """d/dt `stored` = `rate`. `stored` is linear with factors that vary in space alone, and 0 for a constraint."""
-
-    text: str
-    stored: Expr
-    rate: Expr
-
-    @property
-    def evolves(self) -> bool:
-        return self.stored != 0
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evolution(Dynamics):
     """A problem in first-order form.
 
-    `equations` maps each field to its own. A field of second order in time has a companion in `velocities`, named
-    "u_t". The `pressure` of a flow has no equation.
+    `equations` maps each unknown to its own. A field of second order in time has a companion in `velocities`, named
+    "u_t", and further unknowns stand for the `integrals`. The `pressure` of a flow has no equation. `sides` are the
+    conditions in these unknowns.
     """
 
     problem: Problem
     equations: Mapping[str, Equation]
     velocities: Mapping[str, str]
     pressure: str | None
+    integrals: Mapping[str, Expr]
+    sides: tuple[Condition, ...]
 
     @property
     def flow(self) -> tuple[str, ...]:
@@ -71,109 +62,155 @@ class Evolution(Dynamics):
     def evolving(self) -> tuple[str, ...]:
         return tuple(self.states)
 
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().unknowns, *self.integrals]))
+
+    @cached_property
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """As `total_derivative` takes them."""
+        return {**self.scope.arguments, **dict.fromkeys(self.scope.lumped, (TIME,))}
+
     def strong(self, expression: Expr) -> Expr:
-        return expand_derivatives(expression, self.scope.arguments)
+        return expand_derivatives(expression, self.arguments)
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         """Without time derivatives. One on fields of second order alone also holds differentiated in time."""
         found = []
-        for condition in (item for item in self.problem.conditions if item.axis != TIME):
+        for condition in self.sides:
             relation = condition.relation
-            residuals = [self._without_rates(_first_order(relation.residual, self.velocities), relation.text)]
+            in_first_order = first_order(relation.residual, self.velocities)
+            residuals = [without_rates(in_first_order, relation.text, self.equations, self.scope.arguments)]
             held = names(residuals[0]) & set(self.unknowns)
-            if not held or self.pressure in held:
+            if self.pressure in held or not held - set(self.scope.lumped):
                 raise InputError(
-                    f"The condition {relation.text!r} at {condition.side!r} must hold a field, and not the pressure."
+                    f"The condition {relation.text!r} at {condition.side!r} must hold a field that varies in space, "
+                    "and not the pressure."
                 )
             if held <= self.velocities.keys():
                 change = total_derivative(residuals[0], TIME, self.scope.arguments)
-                residuals.append(_first_order(change, self.velocities))
+                residuals.append(first_order(change, self.velocities))
             found += [replace(condition, relation=replace(relation, residual=item)) for item in residuals]
         return tuple(found)
 
     @property
     def stated_start(self) -> dict[str, Expr]:
-        found = {}
-        for relation in (item.relation for item in self.problem.conditions if item.side == TIME + "-"):
-            held = [jet for jet in jets(relation.residual) if jet.name in self.fields]
-            value = solved_for(relation.residual, held[0]) if len(held) == 1 else None
-            if value is None or str(held[0]) not in self.states:
-                raise InputError(f"Expected 'u = ...' or 'u_t = ...' at 't-', but got {relation.text!r}.")
-            found[str(held[0])] = value
-        return found
+        found = _stated_start(self.problem, self.fields)
+        for name in found.keys() - self.states.keys():
+            raise InputError(f"A condition at 't-' gives {name}, but the equations need {list(self.states)}.")
+        return found | {name: sympy.S.Zero for name in self.integrals if name in self.states}
 
     @property
     def order(self) -> int:
         held = (jet for item in self.problem.relations for jet in jets(item.residual) if jet.name in self.fields)
         return max(max(jet.orders(self.space)) for jet in held)
 
-    def during(self, span: tuple[float, float]) -> Evolution:
-        problem = problem_with_impulses(self.problem, span)
-        return self if problem is self.problem else evolution(problem, self.fields)
-
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         chosen = {*self.unknowns, *inputs}
-        relations = (*self.problem.relations, *(item.relation for item in self.conditions))
-        return all(is_affine(r.residual, [jet for jet in jets(r.residual) if jet.name in chosen]) for r in relations)
-
-    def _without_rates(self, residual: Expr, text: str) -> Expr:
-        """A condition with each time derivative replaced by what the equation says of it."""
-        for jet in jets(residual):
-            if jet.name in self.unknowns and TIME in jet.by:
-                equation = self.equations.get(jet.name)
-                mass = partial(equation.stored, Jet(jet.name)) if equation else sympy.S.Zero
-                if not equation or jet.by != (TIME,) or mass == 0 or equation.stored != mass * Jet(jet.name).symbol:
-                    raise InputError(f"The condition {text!r} holds {jet}, which no equation gives explicitly.")
-                residual = residual.xreplace({jet.symbol: self.strong(equation.rate) / mass})
-        return residual
+        parts = [self.strong(part) for item in self.equations.values() for part in (item.stored, item.rate)]
+        parts += [item.relation.residual for item in self.conditions]
+        return all(is_affine(part, [jet for jet in jets(part) if jet.name in chosen]) for part in parts)
 
 
-def evolution(problem: Problem, initial: Collection[str] = ()) -> Evolution:
-    """Reduce a problem, or refuse one that cannot be marched in time. `initial` names what has an initial state."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
-    space = tuple(name for name in problem.domain if name != TIME)
-    if not 1 <= len(space) <= MAX_AXES:
-        raise InputError(f"solve takes 1 to {MAX_AXES} space coordinates, but the domain has {len(space)}. See fit.")
+def evolution(problem: Problem, initial: Collection[str] = (), level: Collection[str] = ()) -> Evolution:
+    """Reduce a problem, or refuse one that cannot be marched in time.
+
+    `initial` names what has an initial state or a guess, and `level` those of them that are the same everywhere.
+    """
+    domain = {name: ends for name, ends in problem.domain.items() if name != TIME} or {NOWHERE: (0.0, 1.0)}
+    space = tuple(domain)
+    if len(space) > MAX_AXES:
+        raise InputError(f"solve takes {MAX_AXES} space coordinates at most, but the domain has {len(space)}. See fit.")
     if any(condition.side == TIME + "+" for condition in problem.conditions):
-        raise InputError("solve marches forward, so it takes no condition at 't+'. Reverse time in the equation.")
-    fields = problem.fields(_fields_with_data(problem, initial))
-    relations = [relation for relation in problem.relations if relation.is_equation]
-    in_time = _orders_in_time(relations, fields, space)
-    if len(relations) != len(fields) or len(fields) > MAX_FIELDS:
+        raise InputError(
+            "solve marches forward, so it takes no condition at 't+'. Reverse time in the equation, or for conditions "
+            "at both ends give the coordinate another name."
+        )
+    named, local = problem.fields(_fields_with_data(problem, initial)), Localiser(problem)
+    relations = [local.relation(relation) for relation in problem.relations if relation.is_equation]
+    sides = local.conditions(named)
+    if len(relations) != len(named) or not 0 < len(named) <= MAX_FIELDS:
         raise InputError(
             f"solve needs one equation for each field, {MAX_FIELDS} at most, but found {len(relations)} for the fields "
-            f"{list(fields)}. If one of these is a parameter, or is misspelt, give it in params."
+            f"{list(named)}. If one of these is a parameter, or is misspelt, give it in params."
         )
+    memories = {name: node for name, node in local.nodes.items() if node.args[1].name == TIME}
+    for name, node in memories.items():
+        typed = Jet(name, (TIME,)).symbol - node.args[0]
+        relations.append(Relation(name, expand_derivatives(typed, local.arguments), typed, True))
+    fields = [*named, *memories]
+    in_time = _orders_in_time(relations, fields, space)
     velocities = {name: str(Jet(name, (TIME,))) for name in fields if in_time[name] == 2}
-    unknowns = [*fields, *velocities.values()]
     flow, pressure = _flow(relations, space, in_time)
     free = [name for name in fields if name != (pressure or (list(flow)[1] if flow else None))]
     residuals = {
-        velocities.get(name, name): (relation.text, _first_order(_spatial_fluxes(relation, problem), velocities))
+        velocities.get(name, name): (relation.text, first_order(spatial_fluxes(relation, local.arguments), velocities))
         for name, relation in _pair([item for item in relations if not _stream(item, space)], free, in_time).items()
     }
     equations = {name: Equation(f"{name}_t", Jet(name).symbol, Jet(rate).symbol) for name, rate in velocities.items()}
-    equations |= _separate(residuals, unknowns, {*space, *_steady_inputs(problem)})
-    bounds = _bounds([relation for relation in problem.relations if not relation.is_equation], fields)
+    steady = {*space, *(name for name, by in problem.scope.inputs.items() if TIME not in by)}
+    equations |= separate(residuals, [*fields, *velocities.values()], steady)
+    for name, node in local.nodes.items():
+        if name not in memories:
+            rate = first_order(rate_of(name, node, domain), velocities)
+            equations[name] = Equation(
+                name, sympy.S.Zero, without_rates(rate, name, equations, problem.scope.arguments)
+            )
     stored = set().union(*(names(equation.stored) for equation in equations.values()))
     rates = {rate: Jet(name, (TIME,)) for name, rate in velocities.items()}
     listed = dict.fromkeys([*equations, *flow, *filter(None, [pressure])])
+    stated = _stated_start(problem, named)
+    uneven = {*initial, *(name for name in stated if problem.scope.coordinates_of(stated[name]) - {TIME})} - {*level}
     return Evolution(
-        scope=problem.scope,
+        scope=replace(problem.scope, lumped=_lumped(problem, equations, local, uneven) if len(space) == 1 else ()),
         params=problem.params,
-        domain={name: problem.domain[name] for name in space},
-        fields=tuple(name for name in listed if name not in rates),
+        domain=domain,
+        fields=tuple(name for name in listed if name in named),
         states={name: rates.get(name, Jet(name)) for name in equations if name in stored},
-        bounds=bounds,
+        bounds=_bounds([relation for relation in problem.relations if not relation.is_equation], named),
         periodic=problem.periodic,
         stream=flow,
         problem=problem,
         equations=equations,
         velocities=velocities,
         pressure=pressure,
+        integrals={name: first_order(node, velocities) for name, node in local.nodes.items()},
+        sides=sides,
     )
+
+
+def check_plain(reduced: Evolution, who: str) -> None:
+    """Refuse what no differential operator in space and time can express."""
+    has_delta = any(calls(item.rate, Delta) for item in reduced.equations.values())
+    if reduced.integrals or has_delta or not reduced.states or NOWHERE in reduced.domain:
+        raise InputError(
+            f"{who} needs an equation with a time derivative and a space coordinate, and without integrals, values at "
+            "a place or deltas. solve takes the others with its default settings."
+        )
+
+
+def _stated_start(problem: Problem, fields: Collection[str]) -> dict[str, Expr]:
+    found = {}
+    for relation in (item.relation for item in problem.conditions if item.side == TIME + "-"):
+        held = [jet for jet in jets(relation.residual) if jet.name in fields]
+        if len(held) != 1 or (value := solved_for(relation.residual, held[0])) is None:
+            raise InputError(f"Expected 'u = ...' or 'u_t = ...' at 't-', but got {relation.text!r}.")
+        found[str(held[0])] = value
+    return found
+
+
+def _lumped(
+    problem: Problem, equations: Mapping[str, Equation], local: Localiser, uneven: Collection[str]
+) -> tuple[str, ...]:
+    """The unknowns whose equation and start hold nothing that varies in space. One with a derivative there does."""
+    totals = {name for name, node in local.nodes.items() if not is_running(node)}
+    level = {TIME, *totals, *(name for name, by in problem.scope.inputs.items() if set(by) <= {TIME})}
+    held = {name: (*jets(item.stored), *jets(item.rate)) for name, item in equations.items() if name not in totals}
+    lumped = {name for name, own in held.items() if name not in uneven and not any(set(j.by) - {TIME} for j in own)}
+    while spread := {name for name in lumped if any(jet.name not in lumped | level for jet in held[name])}:
+        lumped -= spread
+    return tuple(sorted(lumped | totals))
 
 
 def _fields_with_data(problem: Problem, initial: Collection[str]) -> list[str]:
@@ -184,9 +221,10 @@ def _fields_with_data(problem: Problem, initial: Collection[str]) -> list[str]:
     fields = [key if key in present else str(key).removesuffix("_" + TIME) for key in initial]
     for key, field in zip(initial, fields, strict=True):
         if field not in present:
+            respelling = "".join(problem.scope.respelling(text) for text in problem.equations)
             raise InputError(
                 f"initial names {key!r}, which is no field of the equations {list(problem.equations)}."
-                + suggestion(str(key), present)
+                + (respelling or suggestion(str(key), present))
             )
     return fields
 
@@ -202,8 +240,6 @@ def _orders_in_time(relations: Sequence[Relation], fields: Sequence[str], space:
                         f"solve takes derivatives up to order 2 in time and {MAX_ORDER} in space, but "
                         f"{relation.text!r} holds {jet}. Name a derivative as a field with its own equation."
                     )
-    if not any(in_time.values()):
-        raise InputError("solve needs a time derivative such as u_t, but the equations have none. See fit.")
     return in_time
 
 
@@ -248,64 +284,6 @@ def _pair(relations: Sequence[Relation], fields: Sequence[str], in_time: Mapping
                 worth[row, column] = max(worth[row, column], 100 * leads + 1 + len(jet.by))
     rows, columns = scipy.optimize.linear_sum_assignment(worth, maximize=True)
     return {fields[row]: relations[column] for row, column in zip(rows, columns, strict=True)}
-
-
-def _spatial_fluxes(relation: Relation, problem: Problem) -> Expr:
-    """The typed residual, with only those `Diff` left whole that are in space and hold no time derivative."""
-
-    def settle(inner: Expr, coordinate: Expr) -> Expr:
-        whole = Diff(inner, coordinate)
-        expanded = expand_derivatives(whole, problem.scope.arguments)
-        return expanded if coordinate.name == TIME or any(TIME in jet.by for jet in jets(expanded)) else whole
-
-    return relation.typed.replace(Diff, settle) if calls(relation.typed, Diff) else relation.typed
-
-
-def _first_order(expression: Expr, velocities: Mapping[str, str]) -> Expr:
-    renamed = {}
-    for jet in jets(expression):
-        if jet.name in velocities and TIME in jet.by:
-            index = jet.by.index(TIME)
-            renamed[jet.symbol] = Jet(velocities[jet.name], jet.by[:index] + jet.by[index + 1 :]).symbol
-    return expression.xreplace(renamed)
-
-
-def _steady_inputs(problem: Problem) -> list[str]:
-    return [name for name, coordinates in problem.scope.inputs.items() if TIME not in coordinates]
-
-
-def _separate(
-    residuals: Mapping[str, tuple[str, Expr]], unknowns: Sequence[str], steady: set[str]
-) -> dict[str, Equation]:
-    """Split each residual Σ c_k ẏ_k + rest into stored and rate."""
-    masses, rests = {}, {}
-    for name, (text, residual) in residuals.items():
-        rates = [jet for jet in jets(residual) if jet.name in unknowns and TIME in jet.by]
-        fluxes = {flux: Jet(f"({index})").symbol for index, flux in enumerate(calls(residual, Diff))}
-        hidden = residual.xreplace(fluxes)
-        if not is_affine(hidden, rates):
-            raise InputError(f"Expected {text!r} to be linear in its highest time derivative. Solve it for that.")
-        masses[name] = {jet: partial(hidden, jet).xreplace({v: k for k, v in fluxes.items()}) for jet in rates}
-        rests[name] = residual.xreplace({jet.symbol: sympy.S.Zero for jet in rates})
-
-    entangled = [name for name, mass in masses.items() if any(not names(c) <= steady for c in mass.values())]
-    if any(len(masses[name]) > 1 for name in entangled):
-        evolving = [name for name in masses if masses[name]]
-        rates = [Jet(name, (TIME,)) for name in evolving]
-        if any(not set(mass) <= set(rates) for mass in masses.values()):
-            raise InputError(f"Expected {residuals[entangled[0]][0]!r} solved for its time derivative.")
-        inverse = sympy.Matrix([[masses[name].get(jet, 0) for jet in rates] for name in evolving]).inv(method="ADJ")
-        solved = inverse * sympy.Matrix([rests[name] for name in evolving])
-        for name, jet, rest in zip(evolving, rates, solved, strict=True):
-            masses[name], rests[name] = {jet: sympy.S.One}, rest
-
-    equations = {}
-    for name, mass in masses.items():
-        own = mass.get(Jet(name, (TIME,)), next(iter(mass.values()), sympy.S.One))
-        divisor = sympy.Mul(*(part for part in sympy.Mul.make_args(own) if part.is_Number or not names(part) <= steady))
-        stored = [c / divisor * Jet(jet.name, tuple(a for a in jet.by if a != TIME)).symbol for jet, c in mass.items()]
-        equations[name] = Equation(residuals[name][0], sympy.Add(*stored), -rests[name] / divisor)
-    return equations
 
 
 def _bounds(inequalities: Sequence[Relation], fields: Sequence[str]) -> dict[str, tuple[float, float]]:

@@ -1,4 +1,4 @@
-"""The derivative of a jump, as a pulse of the right area that is too short to tell from an instant."""
+"""A delta, or the derivative of a jump, as a pulse of the right area that is too short to tell from an instant."""
 
 from __future__ import annotations
 
@@ -17,15 +17,21 @@ from numgp.problem.problem import Problem
 from numgp.problem.program import Program
 from numgp.problem.symbols import (
     TIME,
+    Delta,
     Diff,
     Floor,
+    Jet,
+    Less,
     Magnitude,
+    Sign,
     Stepwise,
     Where,
     calls,
     expand_derivatives,
+    is_affine,
     jets,
     names,
+    partial,
     solved_for,
 )
 
@@ -40,6 +46,7 @@ def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Proble
 
     def completed(relation: Relation, box: Box) -> Relation:
         typed = with_impulses(relation.typed, relation.text, problem.scope, box)
+        typed = _with_point_sources(typed, relation.text, problem)
         if typed == relation.typed:
             return relation
         return replace(relation, typed=typed, residual=expand_derivatives(typed, problem.scope.arguments))
@@ -57,7 +64,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
     """Add to each `Diff` along an axis of the box the pulses that lead up to its jumps.
 
     They are (f with its switches as they will stand ε later - f)/ε. A jump whose size or place depends on a field has
-    no such form, and is refused.
+    no such form, and is refused. A delta along such an axis is a pulse that begins at its place.
     """
 
     def complete(inner: Expr, coordinate: Expr) -> Expr:
@@ -68,9 +75,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         varying = {name for name in names(inner) if axis in (name, *arguments.get(name, (axis,)))}
         switches = [item for item in calls(inner, Stepwise) if names(item) & varying]
         typed_alone = [item for item in switches if names(item) & varying == {axis}]
-        low, high = box[axis]
-        width = max(_WIDTH * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
-        pulses = sympy.S.Zero
+        width, pulses = _width(*box[axis]), sympy.S.Zero
         for term in sympy.Add.make_args(inner):
             own = typed_alone if names(term) <= arguments.keys() else []
             if any(term.has(item) and item not in own and _jumps_at(term, item) for item in switches):
@@ -83,17 +88,70 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
             pulses += Where(is_near, (term.xreplace(later) - term) / width, 0)
         return whole + pulses
 
-    return typed.replace(Diff, complete) if calls(typed, Diff) else typed
+    def pulse(argument: Expr) -> Expr:
+        axis, step = _step(argument, text, scope)
+        if axis.name not in box:
+            return Delta(argument)
+        low, high = box[axis.name]
+        width = _width(low, high)
+        # A pulse at the far side of space lies just before it. One at the end of a run belongs to the next.
+        stretch = 1 + (axis.name != TIME) * width / (high - low)
+        start = axis if axis.name == TIME else low + (axis - low) * stretch
+        return stretch * (step.xreplace({axis: start}) - step.xreplace({axis: start - width})) / width
+
+    typed = typed.replace(Diff, complete) if calls(typed, Diff) else typed
+    return typed.replace(Delta, pulse) if calls(typed, Delta) else typed
+
+
+def _with_point_sources(typed: Expr, text: str, problem: Problem) -> Expr:
+    """A delta in space as the derivative of a jump, which the weak form holds exactly."""
+
+    def source(argument: Expr) -> Expr:
+        axis, step = _step(argument, text, problem.scope)
+        (low, high), place = problem.domain[axis.name], solved_for(argument, Jet(axis.name))
+        if place is not None and place.is_Number and not low < place < high:
+            raise InputError(
+                f"The point source in {text!r} must lie inside the domain, but is at {axis} = {float(place):g}. One "
+                "on a side is a flux: write it in the boundary condition."
+            )
+        if axis.name in problem.periodic:
+            # A jump alone would come with its opposite where the two sides meet.
+            slope = (step.xreplace({axis: high}) - step.xreplace({axis: low})) / (high - low)
+            return Diff(step - slope * axis, axis) + slope
+        return Diff(step, axis)
+
+    return typed.replace(Delta, source) if calls(typed, Delta) else typed
+
+
+def _step(argument: Expr, text: str, scope: Scope) -> tuple[Expr, Expr]:
+    """The coordinate along which a delta acts, and its antiderivative. It may repeat, as delta(mod(t, 24)) does."""
+    for jet in (Jet(name) for name in sorted(names(argument) & set(scope.coordinates), key=TIME.__eq__)[:1]):
+        repeats = [item for item in calls(argument, Floor) if jet in jets(item)]
+        straight = argument.xreplace(dict.fromkeys(repeats, 0))
+        if is_affine(straight, [jet]) and len(repeats) < 2 and names(argument) <= scope.arguments.keys():
+            slope = partial(straight, jet)
+            if not repeats:
+                return jet.symbol, (1 - Less(jet.symbol, solved_for(argument, jet))) / Magnitude(slope)
+            period = straight - argument.xreplace({repeats[0]: 1})
+            return jet.symbol, Floor(straight / period) * Sign(period) / slope
+    raise InputError(
+        f"Expected a delta in {text!r} of a coordinate less a place, as in delta(x - 0.3), delta(t - 2) or "
+        "delta(mod(t, 24))."
+    )
+
+
+def _width(low: float, high: float) -> float:
+    return max(_WIDTH * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
 
 
 def holds_impulse(typed: Expr, scope: Scope) -> bool:
-    """Whether something is differentiated across a jump."""
+    """Whether something is differentiated across a jump, or is a delta."""
     for each in calls(typed, Diff):
         inner, axis = expand_derivatives(each.args[0], scope.arguments), each.args[1].name
         varying = {name for name in names(inner) if axis in (name, *scope.arguments.get(name, (axis,)))}
         if any(names(switch) & varying and _jumps_at(inner, switch) for switch in calls(inner, Stepwise)):
             return True
-    return False
+    return bool(calls(typed, Delta))
 
 
 def _jumps_at(expression: Expr, switch: Expr) -> bool:

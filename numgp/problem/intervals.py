@@ -11,6 +11,7 @@ import sympy
 from sympy import Expr
 
 from numgp.problem import symbols
+from numgp.problem.curves import Lookup
 from numgp.problem.program import UFUNCS
 
 Interval = tuple[Any, Any]
@@ -34,6 +35,8 @@ def enclosure(expression: Expr, box: Mapping[Expr, Interval]) -> Interval:
         if node not in found:
             if node.is_Atom:
                 found[node] = (np.float64(node if node.is_real else np.nan),) * 2
+            elif isinstance(node, Lookup):
+                found[node] = node.args[0].bounds(*map(bounds, node.args[1:]))
             elif node.func in _RULES:
                 found[node] = _RULES[node.func](*map(bounds, node.args))
             else:

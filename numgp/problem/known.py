@@ -6,7 +6,8 @@ import inspect
 import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ import scipy.special
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.problem.data import Data, as_floats, as_number
+from numgp.problem.complexes import PARTS, part_names
+from numgp.problem.curves import MAX_ARGUMENTS, Curve, Pieces
+from numgp.problem.data import Data, as_complex, as_floats, as_number
 from numgp.problem.symbols import TIME
 
 
@@ -25,9 +28,15 @@ class PythonFunction:
     name: str
     function: Callable[..., Any]
     coordinates: tuple[str, ...]
+    part: str | None = None
 
     def __call__(self, points: Mapping[str, Any]) -> Array:
-        """The values at points that broadcast. The function sees flat arrays of one length."""
+        """The values at points that broadcast. Of a complex function, they are those of one `part`."""
+        values = self.whole(points)
+        return as_floats(getattr(values, self.part) if self.part else values, f"the result of {self.name!r}")
+
+    def whole(self, points: Mapping[str, Any]) -> Array:
+        """The function sees flat arrays of one length."""
         arrays = np.broadcast_arrays(*(np.asarray(points[name], dtype=float) for name in self.coordinates))
         shape = arrays[0].shape if arrays else ()
         try:
@@ -38,7 +47,7 @@ class PythonFunction:
                 f"The function for {self.name!r} failed on arrays: {error}. It must be vectorised: "
                 "use NumPy's functions, and np.where in place of if."
             ) from error
-        values = as_floats(result, f"the result of {self.name!r}")
+        values = as_complex(result, f"the result of {self.name!r}")
         if values.size not in (1, math.prod(shape)):
             raise InputError(
                 f"The function for {self.name!r} must give one value a point, {math.prod(shape)}, "
@@ -59,6 +68,38 @@ class PythonFunction:
             self.derivative({**points, axis: centre + (k - order / 2) * step}, others, box) for k in range(order + 1)
         ]
         return np.diff(samples, n=order, axis=0)[0] / step**order
+
+
+@dataclass(frozen=True)
+class PythonCurve:
+    """A user's vectorised function of fields. Nothing tells its range, so where it raises, its value is NaN."""
+
+    function: PythonFunction
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return self.function.coordinates
+
+    def __call__(self, points: Mapping[str, Any], by: Sequence[str] = ()) -> Array:
+        if not by:
+            arrays = np.broadcast_arrays(*points.values())
+            return self._defined(np.array([item.ravel() for item in arrays]), list(points)).reshape(arrays[0].shape)
+        place = np.asarray(points[by[0]])
+        step = (np.abs(place).max(initial=0, where=np.isfinite(place)) or 1.0) * 1e-17 ** (1 / (len(by) + 2))
+        lower, upper = (self({**points, by[0]: place + shift}, by[1:]) for shift in (-step, step))
+        slope = (upper - lower) / (2 * step)
+        if np.isfinite(slope).all():
+            return slope
+        middle = self(points, by[1:])
+        return np.where(np.isfinite(slope), slope, np.fmax(upper - middle, middle - lower) / step)
+
+    def _defined(self, rows: Array, names: list[str]) -> Array:
+        try:
+            return self.function(dict(zip(names, rows, strict=True)))
+        except InputError:
+            if rows.shape[1] < 2:
+                return np.full(rows.shape[1], np.nan)
+            return np.concatenate([self._defined(half, names) for half in np.array_split(rows, 2, axis=1)])
 
 
 @dataclass(frozen=True)
@@ -91,7 +132,7 @@ Parameter = Known | Uncertain | UnknownFunction
 
 def as_known(value: Any, name: str, coordinates: Sequence[str]) -> Known:
     """Sort a user's value into a number, a formula, a function or data, on some of these coordinates."""
-    if isinstance(value, str):
+    if isinstance(value, (str, PythonFunction)):
         return value
     if isinstance(value, Data):
         if not set(value.coordinates) <= set(coordinates):
@@ -102,12 +143,58 @@ def as_known(value: Any, name: str, coordinates: Sequence[str]) -> Known:
         return value
     if callable(value):
         return _as_function(value, name, coordinates)
-    if as_floats(value, name).size != 1:
+    if (array := as_complex(value, name)).size != 1:
         raise InputError(
             f"Expected a number, a formula, a function or Data for {name!r}, but got {reprlib.repr(value)}. "
             f"Give measured values with their places: ng.Data(values, {coordinates[0]}=...)."
         )
-    return as_number(value, name)
+    number = as_number(array.real, name)
+    return f"{number!r} + {as_number(array.imag, name)!r}*1j" if np.iscomplexobj(array) else number
+
+
+def is_complex(known: Any, box: Mapping[str, Sequence[float]]) -> bool:
+    """Whether `Data` or a function have complex values. A function is asked in the middle of the box."""
+    if isinstance(known, PythonFunction):
+        with suppress(InputError):
+            return np.iscomplexobj(known.whole({name: np.mean(box.get(name, 0.0)) for name in known.coordinates}))
+    return isinstance(known, Data) and np.iscomplexobj(known.values)
+
+
+def in_parts(name: str, known: Any) -> dict[str, Any]:
+    """The real and the imaginary part of something known, under their names."""
+    if isinstance(known, PythonFunction):
+        pair: list[Any] = [replace(known, part=part) for part in PARTS]
+    elif hasattr(known, "rvs"):
+        pair = [known, 0.0]
+    else:
+        pair = [known.part(part) if isinstance(known, Data) else f"{part}({known})" for part in PARTS]
+    return dict(zip(part_names(name), pair, strict=True))
+
+
+def arguments_of(value: Any) -> tuple[str, ...]:
+    """The names on which `Data` or a Python function depend, but for arguments that have a default."""
+    if inspect.isfunction(value) or inspect.ismethod(value):
+        arguments = inspect.signature(value).parameters.values()
+        return tuple(item.name for item in arguments if item.default is item.empty)
+    return tuple(value.coordinates) if isinstance(value, Data) else ()
+
+
+def as_curve(value: Any, name: str, coordinates: Sequence[str]) -> Curve:
+    """A function of fields. `Data` are joined by straight lines until a verb has regressed them."""
+    arguments = arguments_of(value)
+    if isinstance(value, Data):
+        if len(arguments) > 1 or np.iscomplexobj(value.values) or not np.ptp(value.coordinates[arguments[0]]):
+            raise InputError(
+                f"The data for {name!r} have the coordinates {list(arguments)}. They may have some of "
+                f"{list(coordinates)}, or else be real readings at two or more values of one field."
+            )
+        return Curve(arguments, (Pieces.joining(value.coordinates[arguments[0]], value.values),))
+    function = _as_function(value, name, tuple(dict.fromkeys([*arguments, *coordinates])))
+    if len(function.coordinates) > MAX_ARGUMENTS:
+        raise InputError(f"The function for {name!r} may have {MAX_ARGUMENTS} arguments at most. Give it as a formula.")
+    if np.isfinite(PythonCurve(function)(dict.fromkeys(function.coordinates, np.ones(1)))).all():
+        function(dict.fromkeys(function.coordinates, np.ones(2)))  # Refuses one that is not vectorised.
+    return Curve(function.coordinates, (PythonCurve(function),))
 
 
 def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:

@@ -13,23 +13,30 @@ import sympy
 from sympy import Expr
 
 from numgp.errors import InputError
+from numgp.problem.complexes import angle, conjugate, modulus, part_names, parts
+from numgp.problem.curves import Curve
 from numgp.problem.program import Program
+from numgp.problem.spellings import respelled
 from numgp.problem.symbols import (
+    TIME,
+    At,
     Atan2,
+    Delta,
     Diff,
     Erfc,
     Exp,
     Floor,
+    IntegralOf,
     Jet,
     Larger,
     Less,
-    Magnitude,
     Power,
     Sign,
     Where,
     check_size,
     expand_derivatives,
     jet_of,
+    varies_along,
     written_size,
 )
 
@@ -39,7 +46,7 @@ MAX_DERIVATIVES = 6
 
 # Up to this power, the factors of a product stay finite one by one in any units within 1e±30.
 _HIGHEST_PLAIN_POWER = 10
-_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:[jJ]\b)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _LOOKALIKES = str.maketrans("\u2212\u00d7\u00b7", "-**")
 _UNARY = ("log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf")
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -54,7 +61,12 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "ln": (1, sympy.log),
     "log10": (1, lambda a: sympy.log(a) / math.log(10)),
     "sech": (1, lambda a: 1 / sympy.cosh(a)),
-    "abs": (1, Magnitude),
+    "abs": (1, modulus),
+    "real": (1, lambda z: parts(z)[0]),
+    "imag": (1, lambda z: parts(z)[1]),
+    "conj": (1, conjugate),
+    "angle": (1, angle),
+    "delta": (1, Delta),
     "sign": (1, Sign),
     "floor": (1, Floor),
     "mod": (2, lambda a, b: a - b * Floor(a / b)),
@@ -71,12 +83,16 @@ _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 @dataclass(frozen=True)
 class Relation:
-    """`residual = 0` if `is_equation`, else `residual >= 0`. `typed` is the residual with each `Diff` still whole."""
+    """`residual = 0` if `is_equation`, else `residual >= 0`. `typed` is the residual with each `Diff` still whole.
+
+    It may be one of the two parts of a text that `is_complex`.
+    """
 
     text: str
     residual: Expr
     typed: Expr
     is_equation: bool
+    is_complex: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,37 +100,69 @@ class Scope:
     """What the names in a text mean. A name that is none of these may be a field.
 
     `definitions` are numbers and formulas, which are put in at once. `inputs` are the parameters that stay symbols,
-    each with the coordinates on which it depends.
+    each with the coordinates on which it depends, and `curves` those that are functions of a field. The `lumped` fields
+    depend on time alone. A name that is `complex` stands for its two parts.
     """
 
     coordinates: tuple[str, ...]
     definitions: Mapping[str, float | str] = field(default_factory=dict)
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    curves: Mapping[str, Curve] = field(default_factory=dict)
+    lumped: tuple[str, ...] = ()
+    complex: tuple[str, ...] = ()
 
     @property
     def arguments(self) -> dict[str, tuple[str, ...]]:
         """The coordinates on which each name depends that is no field, as `total_derivative` takes them."""
         return {**dict.fromkeys(self.coordinates, ()), **self.inputs}
 
+    def coordinates_of(self, expression: Expr) -> set[str]:
+        """Those on which an expression depends."""
+        known = {**dict.fromkeys(self.lumped, (TIME,)), **self.inputs, **{name: (name,) for name in self.coordinates}}
+        return varies_along(expression, lambda name: known.get(name, self.coordinates))
+
     def expression(self, text: str) -> Expr:
         """Parse a formula, and carry out its derivatives."""
         return expand_derivatives(self.typed(text), self.arguments)
 
     def typed(self, text: str) -> Expr:
-        """Parse a formula, and keep each `Diff` whole."""
-        return _Parser(text, self).formula()
+        """Parse a real formula, and keep each `Diff` whole."""
+        real, imaginary = parts(_Parser(text, self).formula())
+        if imaginary != 0:
+            raise InputError(f"{text!r} is complex. Ask for 'real({text})', 'imag({text})' or 'abs({text})'.")
+        return real
+
+    def is_complex(self, text: str) -> bool:
+        return parts(_Parser(text, self).formula())[1] != 0
 
     def relations(self, text: str) -> list[Relation]:
-        """Parse an equation, an inequality, or a chain such as `0 <= c <= 1`."""
-        return [
-            Relation(text, expand_derivatives(typed, self.arguments), typed, is_equation)
-            for typed, is_equation in _Parser(text, self).relations()
-        ]
+        """Parse an equation, an inequality, or a chain such as `0 <= c <= 1`. A complex equation gives two."""
+        found = []
+        for whole, is_equation in _Parser(text, self).relations():
+            real, imaginary = parts(whole)
+            if imaginary != 0 and not is_equation:
+                raise InputError(f"{text!r} compares complex values. Take their real(), imag() or abs().")
+            for typed in (real, imaginary) if imaginary != 0 else (real,):
+                residual = expand_derivatives(typed, self.arguments)
+                found.append(Relation(text, residual, typed, is_equation, imaginary != 0))
+        return found
+
+    def respelling(self, text: str, fields: Iterable[str] = ()) -> str:
+        """A sentence with the text to write in the place of a faulty one, if that can be told."""
+        taken = {*self.arguments, *self.definitions, *self.curves, *fields}
+        better = respelled(text, self.coordinates, taken)
+        if better == text or respelled(better, self.coordinates, taken) != better:
+            return ""
+        try:
+            _Parser(better if "=" in better else f"{better} = 0", self).relations()
+        except InputError:
+            return ""
+        return f" Write {better!r}."
 
 
-def suggestion(name: str, candidates: Iterable[str]) -> str:
+def suggestion(name: str, candidates: Iterable[str], likeness: float = 0.5) -> str:
     """A sentence that offers the nearest candidate, to end a message with; empty if none is near."""
-    nearest = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name, list(candidates), n=1, cutoff=likeness)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
@@ -147,7 +195,9 @@ class _Parser:
         self.position += 1
         return self.tokens[self.position - 1][0]
 
-    def fail(self, cause: str, position: int | None = None) -> NoReturn:
+    def fail(self, cause: str, position: int | None = None, cure: str = "") -> NoReturn:
+        """The `cure` is a guess, for a text that is in no other known spelling."""
+        cause += self.scope.respelling(self.text) or cure
         column = self.tokens[self.position if position is None else position][1]
         start = max(0, column - 60)
         excerpt = re.sub(r"\s", " ", self.text[start : column + 40])
@@ -158,8 +208,8 @@ class _Parser:
             starts_value = self.token[:1].isalnum() or self.token == "("
             self.fail(
                 f"Expected {repr(token) if token else 'the end of the text'}, "
-                f"but found {repr(self.token) if self.token else 'the end of the text'}."
-                + (" Write * for a product." if starts_value else "")
+                f"but found {repr(self.token) if self.token else 'the end of the text'}.",
+                cure=" Write * for a product." * starts_value,
             )
         self.take()
 
@@ -212,9 +262,12 @@ class _Parser:
 
     def product(self) -> Expr:
         factors = [self.signed()]
-        while self.token in ("*", "/"):
-            position = self.position
-            factors.append(self.signed() if self.take() == "*" else self.finite(1 / self.signed(), position))
+        while self.token in ("*", "/", "%"):
+            position, sign, factor = self.position, self.take(), self.signed()
+            if sign == "%":
+                factors = [self.applied("mod", [sympy.Mul(*factors), factor], position - 1)]
+            else:
+                factors.append(factor if sign == "*" else self.finite(1 / factor, position))
         return sympy.Mul(*factors)
 
     def signed(self) -> Expr:
@@ -234,7 +287,8 @@ class _Parser:
         exponent = self.signed()
         # Floats, since exact arithmetic on 9**9**9 would not end.
         if base.is_Number and exponent.is_Number:
-            return self.finite(sympy.Pow(sympy.Float(base), sympy.Float(exponent)), position)
+            result = sympy.Pow(sympy.Float(base), sympy.Float(exponent))
+            return self.finite(result if result.is_real else sympy.nan, position)
         if exponent.is_Number:
             small_integer = abs(exponent) <= 32 and float(exponent).is_integer()
             exponent = sympy.Integer(exponent) if small_integer else sympy.Float(exponent)
@@ -248,31 +302,87 @@ class _Parser:
             self.take()
             result = self.logic()
             self.expect(")")
-            return result
+            return self.suffixed(result)
         if re.match(r"\.?[0-9]", token):
-            return self.finite(_number(float(self.take())), position)
+            number = self.finite(_number(float(self.take().rstrip("jJ"))), position)
+            return number * sympy.I if token[-1] in "jJ" else number
         if not token.isidentifier():
             self.fail(f"Expected a number, a name or '(', but found {repr(token) if token else 'the end of the text'}.")
         self.take()
-        return self.call(token, position) if self.token == "(" else self.name(token, position)
+        if self.token != "(" or self.is_at_a_place():
+            return self.suffixed(self.name(token, position))
+        return self.suffixed(self.call(token, position))
+
+    def is_at_a_place(self) -> bool:
+        return [token for token, _ in self.tokens[self.position : self.position + 3 : 2]] == ["(", "="]
+
+    def suffixed(self, expression: Expr) -> Expr:
+        """A derivative, as in (k*u_x)_x, and then a place, as in u(x=1)."""
+        if self.token.startswith("_") and (coordinates := self.spelled(self.token[1:])):
+            self.take()
+            expression = self.differentiated(expression, coordinates, self.position - 1)
+        if self.is_at_a_place():
+            while self.take() != ")":
+                if (axis := self.token) not in self.scope.coordinates:
+                    self.fail(f"Expected a place such as u(x=1), with one of {list(self.scope.coordinates)}.")
+                self.take()
+                self.expect("=")
+                expression = At(expression, Jet(axis).symbol, self.sum())
+                if self.token != ",":
+                    self.expect(")")
+                    break
+        return expression
 
     def call(self, name: str, position: int) -> Expr:
-        if name != "diff" and name not in _FUNCTIONS:
-            self.fail(
-                f"{name!r} is no known function. Write * for a product, and a field or a parameter without "
-                f"arguments.{suggestion(name, ['diff', *_FUNCTIONS])}",
-                position,
-            )
+        if name not in (*_FUNCTIONS, "diff", "integrate", *self.scope.curves):
+            self.refuse_call(name, position)
         arguments: list[Expr] = []
         while not arguments or self.token == ",":
             self.take()
             arguments.append(self.logic())
         self.expect(")")
+        if name in self.scope.curves:
+            curve = self.scope.curves[name]
+            self.check_count(name, len(curve.arguments), arguments, position)
+            return curve.expression(name, arguments)
         if name == "diff":
             return self.differentiated(arguments[0], self.diff_coordinates(arguments[1:], position), position)
-        count, function = _FUNCTIONS[name]
+        if name == "integrate":
+            return self.integral(arguments[0], arguments[1:], position)
+        return self.applied(name, arguments, position)
+
+    def refuse_call(self, name: str, position: int) -> NoReturn:
+        """u(x, t) is u itself, and u(1, t) its value at a place."""
+        inside = re.match(r"\(([-\w.\s,]+)\)", self.text[self.tokens[self.position][1] :])
+        arguments = [item.strip() for item in inside[1].split(",")] if inside else []
+        axes = self.scope.inputs.get(name) or self.scope.coordinates
+        places = {axis: item for axis, item in zip(axes, arguments, strict=False) if item not in self.scope.coordinates}
+        cure = suggestion(name, ["diff", "integrate", *_FUNCTIONS], 0.8)
+        if cure or not arguments or name in self.scope.coordinates:
+            cure = cure or " Write * for a product."
+        elif not places:
+            cure = f" Write {name!r} without arguments. Unless it is a field, give it in params."
+        elif all(re.fullmatch(r"-?[\d.]+", item) or item in self.scope.definitions for item in places.values()):
+            place = ", ".join(f"{axis}={item}" for axis, item in places.items())
+            cure = (
+                f" Write '{name}({place})' for its value at that place, or just {name!r} in a condition on that side."
+            )
+        elif all(map(str.isidentifier, arguments)):
+            cure = f" Write * for a product, or give it in params, as {name!r}: lambda {', '.join(arguments)}: ..."
+        self.fail(f"{name!r} is no known function.", position, cure)
+
+    def is_coordinate(self, expression: Expr) -> bool:
+        return expression.is_Symbol and expression.name in self.scope.coordinates
+
+    def check_count(self, name: str, count: int, arguments: list[Expr], position: int) -> None:
         if len(arguments) != count:
             self.fail(f"{name} takes {count} argument{'s' * (count > 1)}, but got {len(arguments)}.", position)
+
+    def applied(self, name: str, arguments: list[Expr], position: int) -> Expr:
+        count, function = _FUNCTIONS[name]
+        while name in ("max", "min") and len(arguments) > count:
+            arguments = [*arguments[2:], self.applied(name, arguments[:2], position)]
+        self.check_count(name, count, arguments, position)
         if all(argument.is_Number for argument in arguments):
             stand_ins = [Jet(str(index)) for index in range(count)]
             program = Program([function(*(jet.symbol for jet in stand_ins))])
@@ -281,10 +391,24 @@ class _Parser:
         check_size(written_size(result := function(*arguments))[0])
         return result
 
+    def integral(self, integrand: Expr, arguments: list[Expr], position: int) -> Expr:
+        axes, limits = arguments, []
+        if len(arguments) == 3 and (len(set(arguments)) < 3 or not all(map(self.is_coordinate, arguments))):
+            axes, limits = arguments[:1], arguments[1:]
+        if not axes or not all(map(self.is_coordinate, axes)):
+            self.fail(
+                "Expected integrate(expression, coordinate) or integrate(expression, coordinate, lower, upper), with "
+                f"one of {list(self.scope.coordinates)}.",
+                position,
+            )
+        for axis in axes:
+            integrand = IntegralOf(integrand, axis, *limits)
+        return integrand
+
     def diff_coordinates(self, arguments: list[Expr], position: int) -> list[str]:
         if len(arguments) == 2 and arguments[1].is_Integer and 0 < arguments[1] <= MAX_DERIVATIVES:
             arguments = [arguments[0]] * int(arguments[1])
-        if not arguments or not all(item.is_Symbol and item.name in self.scope.coordinates for item in arguments):
+        if not arguments or not all(map(self.is_coordinate, arguments)):
             self.fail(f"Expected diff(expression, coordinate), with one of {list(self.scope.coordinates)}.", position)
         return [argument.name for argument in arguments]
 
@@ -292,7 +416,7 @@ class _Parser:
         if _derivative_depth(expression) + len(coordinates) > MAX_DERIVATIVES:
             self.fail(f"Derivatives may be nested {MAX_DERIVATIVES} deep at most.", position)
         for coordinate in coordinates:
-            if expression.is_Symbol or expression.is_Number:
+            if all(part.is_Symbol or part.is_Number for part in parts(expression)):
                 expression = expand_derivatives(Diff(expression, Jet(coordinate).symbol), self.scope.arguments)
             else:
                 expression = Diff(expression, Jet(coordinate).symbol)
@@ -306,21 +430,34 @@ class _Parser:
             if isinstance(value, str):
                 return _Parser(value, self.scope, self, (*self.defining, name)).formula()
             return _number(value)
+        if name in self.scope.complex:
+            real, imaginary = (Jet(part).symbol for part in part_names(name))
+            return real + sympy.I * imaginary
+        if name in self.scope.curves:
+            curve = self.scope.curves[name]
+            within = (*self.defining, name)
+            return curve.expression(
+                name, [_Parser(text, self.scope, self, within).formula() for text in curve.arguments]
+            )
         if name in self.scope.arguments:
             return Jet(name).symbol
         if name in ("pi", "π"):
             return sympy.Float(math.pi)
         base, _, suffix = name.rpartition("_")
-        spelling = "|".join(sorted(map(re.escape, self.scope.coordinates), key=len, reverse=True))
-        coordinates = re.findall(spelling, suffix)
-        if base and suffix and "".join(coordinates) == suffix:
+        if base and (coordinates := self.spelled(suffix)):
             if name.count("_") > MAX_NESTING:
                 self.fail(f"A name may have {MAX_NESTING} underscores at most.", position)
             return self.differentiated(self.name(base, position), coordinates, position)
         return Jet(name).symbol
 
+    def spelled(self, suffix: str) -> list[str]:
+        """The coordinates that make up a suffix, or none."""
+        spelling = "|".join(sorted(map(re.escape, self.scope.coordinates), key=len, reverse=True))
+        coordinates = re.findall(spelling, suffix)
+        return coordinates if suffix and "".join(coordinates) == suffix else []
+
     def finite(self, expression: Expr, position: int) -> Expr:
-        undefined = expression.has(sympy.nan, sympy.zoo, sympy.I)
+        undefined = expression.has(sympy.nan, sympy.zoo)
         if undefined or not math.isfinite(expression.as_coeff_Mul()[0]):
             self.fail("This is no finite real number.", position)
         return expression

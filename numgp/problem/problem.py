@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from sympy import Expr
 
 from numgp.errors import InputError
 from numgp.problem.clock import Clock, clock_in
+from numgp.problem.complexes import part_names
 from numgp.problem.data import as_floats
 from numgp.problem.dates import read_dates
-from numgp.problem.known import Parameter, as_parameter, coordinates_of
+from numgp.problem.known import Parameter, arguments_of, as_curve, as_parameter, coordinates_of, in_parts, is_complex
 from numgp.problem.parser import Relation, Scope, suggestion
-from numgp.problem.symbols import TIME, jets, names
+from numgp.problem.symbols import TIME, Delta, calls, jets, names
 
 MAX_EQUATIONS = 50
 
@@ -39,11 +41,12 @@ class Problem:
 
     `domain` maps each coordinate to its interval. `boundary` maps a side ("x-", "x+", or "x" for both) to
     "periodic", an equation or a list of equations. `params` maps a name to a number, a formula, a function of
-    coordinates, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function. With a
+    coordinates or of fields, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function. With a
     `time_unit`, such as "h", any time may be a date or a duration; `clock` counts them.
 
     After parsing, `relations` holds the equations and inequalities, `conditions` those on the sides, and `periodic`
-    the periodic axes. `params` holds every parameter; `scope.inputs` names those that are no number or formula.
+    the periodic axes. `of_fields` holds the functions of a field, and `params` every other parameter, a complex one in
+    its parts; `scope.inputs` names those that are no number or formula.
     """
 
     def __init__(
@@ -64,13 +67,26 @@ class Problem:
         for name in given.keys() & self.domain.keys():
             raise InputError(f"{name!r} is both a coordinate and a parameter. Rename one.")
         coordinates = tuple(dict.fromkeys([*self.domain, *([] if TIME in given else [TIME])]))
-        self.params: dict[str, Parameter] = {name: as_parameter(given[name], name, coordinates) for name in given}
+        self.equations, self._boundary = _texts(equations, "equations"), {} if boundary is None else boundary
+        self.of_fields = {name: item for name, item in given.items() if set(arguments_of(item)) - set(coordinates)}
+        self.params: dict[str, Parameter] = {}
+        complex_names = []
+        for name in (name for name in given if name not in self.of_fields):
+            known = as_parameter(given[name], name, coordinates)
+            complex_names += [name] * is_complex(known, self.domain)
+            self.params |= in_parts(name, known) if name in complex_names else {name: known}
         definitions = {name: value for name, value in self.params.items() if isinstance(value, (float, str))}
         inputs = {name: coordinates_of(value) for name, value in self.params.items() if name not in definitions}
-        self.scope = Scope(coordinates, definitions, inputs)
-        self.equations = _texts(equations, "equations")
-        self.relations = tuple(relation for text in self.equations for relation in self.scope.relations(text))
-        self.periodic, self.conditions = self._read_boundary({} if boundary is None else boundary)
+        curves = {name: as_curve(item, name, coordinates) for name, item in self.of_fields.items()}
+        self._parse(Scope(coordinates, definitions, inputs, curves, complex=tuple(complex_names)))
+        self._boundary = dict(self._boundary)
+        self._check_curves()
+
+    def in_scope(self, scope: Scope) -> Problem:
+        """The same texts, where some names mean more."""
+        problem = copy(self)
+        problem._parse(scope)
+        return problem
 
     def fields(self, with_data: Iterable[str] = ()) -> tuple[str, ...]:
         """The unknown functions: the names that are differentiated somewhere or have data. Any other is refused."""
@@ -92,6 +108,37 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"Problem({list(self.equations)}, domain={self.domain})"
+
+    def _parse(self, scope: Scope) -> None:
+        """The field that leads a complex equation is complex, which may make other equations so."""
+        self.scope = scope
+        self.relations = tuple(relation for text in self.equations for relation in scope.relations(text))
+        self.periodic, self.conditions = self._read_boundary(self._boundary)
+        leaders, known = set(), {*scope.arguments, *(part for name in scope.complex for part in part_names(name))}
+        relations = [
+            item for item in (*self.relations, *(side.relation for side in self.conditions)) if item.is_complex
+        ]
+        for text in {item.text for item in relations}:
+            held = {jet for item in relations if item.text == text for jet in jets(item.residual)}
+            ranks = {jet: (jet.by.count(TIME), len(jet.by)) for jet in held if jet.name not in scope.arguments}
+            first = {jet.name for jet in ranks if ranks[jet] == max(ranks.values())}
+            # A side condition may well join a complex field to a real one.
+            leaders |= first - known if text in self.equations or first.isdisjoint(known) else set()
+        if leaders:
+            self._parse(replace(scope, complex=(*scope.complex, *sorted(leaders))))
+
+    def _check_curves(self) -> None:
+        """An argument that stands nowhere in the problem's texts is a mistake, and no field."""
+        texts = [*self.equations, *(side.relation.text for side in self.conditions), *self.scope.definitions.values()]
+        words = {word for text in texts for word in re.findall(r"\w+", str(text))}
+        known = {*words, *(word.rpartition("_")[0] for word in words), *self.scope.arguments, *self.of_fields}
+        for name, curve in self.scope.curves.items():
+            is_called = any(re.search(rf"\b{name}\s*\(", str(text)) for text in texts)
+            for argument in (item for item in curve.arguments if item not in known and not is_called):
+                raise InputError(
+                    f"{name!r} depends on {argument!r}, which is no field and no coordinate among "
+                    f"{list(self.scope.coordinates)}. Write for instance lambda {self.scope.coordinates[0]}: ..."
+                )
 
     def _read_boundary(self, boundary: Any) -> tuple[frozenset[str], tuple[Condition, ...]]:
         if not isinstance(boundary, Mapping):
@@ -126,18 +173,24 @@ class Problem:
 
 def check_names(expression: Expr, text: str, scope: Scope, fields: Iterable[str]) -> None:
     """Refuse a name that is no coordinate, parameter or field."""
-    known = [*fields, *scope.arguments, *scope.definitions]
+    known = [*fields, *scope.arguments, *scope.definitions, *scope.curves]
     for name in sorted(names(expression).difference(known)):
         base, _, suffix = name.rpartition("_")
+        cure = "If it is a parameter, give its value in params."
         if base in known:
             cure = f"For a derivative of {base}, {suffix!r} must spell coordinates among {list(scope.coordinates)}."
-        elif name[0] == "d" and name[1:] in known:
-            cure = "Write a derivative as u_t or diff(u, t)."
-        elif name in ("I", "i", "j"):
-            cure = "If it is the imaginary unit, split the equation into its real and imaginary parts."
+        elif respelling := scope.respelling(text, known):
+            cure += respelling.replace("Write", "Otherwise write", 1)
         else:
-            cure = f"If it is a parameter, give its value in params.{suggestion(name, known)}"
+            cure += suggestion(name, known)
         raise InputError(f"The name {name!r} in {text!r} is no coordinate, parameter or field. {cure}")
+
+
+def check_readable(expression: Expr, text: str, scope: Scope, fields: Iterable[str]) -> None:
+    """Refuse what cannot be predicted or observed."""
+    check_names(expression, text, scope, fields)
+    if calls(expression, Delta):
+        raise InputError(f"{text!r} holds a delta, which has no value. For the value at a place, write u(x=0.3).")
 
 
 def _named(mapping: Any, what: str, example: str) -> dict[str, Any]:

@@ -12,9 +12,10 @@ import sympy
 from sympy import Expr
 
 from numgp.problem import symbols
+from numgp.problem.curves import Column, Lookup
 from numgp.problem.overflow import without_overflow
 from numgp.problem.symbols import Jet, partial
-from numgp.problem.tape import either, is_less
+from numgp.problem.tape import either, is_less, nothing
 
 UFUNCS: dict[type, np.ufunc] = {
     sympy.Add: np.add,
@@ -46,6 +47,7 @@ UFUNCS: dict[type, np.ufunc] = {
     symbols.Where: either,
     symbols.Magnitude: np.abs,
     symbols.Larger: np.maximum,
+    symbols.Delta: nothing,
 }
 # np.power is slow, above all for negative numbers.
 _POWERS: dict[float, np.ufunc] = {-1.0: np.reciprocal, 0.5: np.sqrt, 2.0: np.square}
@@ -61,7 +63,7 @@ class Program:
 
     def __init__(self, expressions: Iterable[Expr]) -> None:
         self.cells: list[Any] = []
-        self.calls: list[tuple[int, np.ufunc, tuple[int, ...]]] = []
+        self.calls: list[tuple[int, np.ufunc | Column, tuple[int, ...]]] = []
         self.input_cells: dict[Jet, int] = {}
         self.expressions, seen = tuple(expressions), dict[Expr, int]()
         self.outputs = [self._compile(without_overflow(item), seen) for item in self.expressions]
@@ -84,7 +86,7 @@ class Program:
         self.cells.append(value)
         return len(self.cells) - 1
 
-    def _call(self, function: np.ufunc, *operands: int) -> int:
+    def _call(self, function: np.ufunc | Column, *operands: int) -> int:
         self.calls.append((self._cell(), function, operands))
         return self.calls[-1][0]
 
@@ -100,6 +102,8 @@ class Program:
         elif node.is_Pow and node.exp.is_Number and float(node.exp) == 3:
             base = self._compile(node.base, seen)
             cell = self._call(np.multiply, self._call(np.square, base), base)
+        elif isinstance(node, Lookup):
+            cell = self._call(node.args[0], *(self._compile(argument, seen) for argument in node.args[1:]))
         elif node.is_Add:
             cell = self._compile(node.args[0], seen)
             for term in node.args[1:]:

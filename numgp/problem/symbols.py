@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -90,6 +90,29 @@ class Diff(sympy.Function):
     is_commutative = True
 
 
+class Nonlocal(sympy.Function):
+    """What an expression, the first argument, does elsewhere along a coordinate, the second."""
+
+    is_commutative = True
+
+
+class At(Nonlocal):
+    """The value where the coordinate is the third argument."""
+
+
+class IntegralOf(Nonlocal):
+    """Between the third and the fourth argument, or without them over the whole axis."""
+
+
+class Delta(sympy.Function):
+    """Dirac's, of a coordinate less a place. At any single point it counts as zero."""
+
+    is_commutative = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        raise InputError("A delta cannot be differentiated. Write two deltas of opposite sign, close together.")
+
+
 class Stepwise(sympy.Function):
     """A function that is constant between its jumps. SymPy's own would bring in deltas and slow case analysis."""
 
@@ -129,6 +152,10 @@ class Magnitude(sympy.Function):
     """|a|."""
 
     is_commutative = True
+
+    @classmethod
+    def eval(cls, argument: Expr) -> Expr | None:
+        return abs(argument) if argument.is_Number else None
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return Sign(self.args[0])
@@ -204,12 +231,56 @@ def total_derivative(expression: Expr, coordinate: str, arguments: Mapping[str, 
     `arguments` gives the coordinates on which a name depends. A name that it lacks is a field and depends on all.
     """
     total = sympy.S.Zero
+    if calls(expression, Nonlocal):
+        plain, nodes = hidden(expression, Nonlocal)
+        total = total_derivative(plain, coordinate, {**arguments, **{jet.name: () for jet in nodes}})
+        total += sum(partial(plain, jet) * _moved(node, coordinate, arguments) for jet, node in nodes.items())
+        return total.xreplace({jet.symbol: node for jet, node in nodes.items()})
     for jet in jets(expression):
         if jet.name == coordinate:
             total += partial(expression, jet)
         elif coordinate in arguments.get(jet.name, (coordinate,)):
             total += partial(expression, jet) * jet.derivative(coordinate).symbol
     return total
+
+
+def _moved(node: Expr, coordinate: str, arguments: Mapping[str, Sequence[str]]) -> Expr:
+    """Leibniz's rule."""
+    inner, axis, *places = node.args
+    change = sympy.S.Zero if axis.name == coordinate else total_derivative(inner, coordinate, arguments)
+    total = node.func(change, axis, *places) if change != 0 else change
+    edge = total_derivative(inner, axis.name, arguments) if isinstance(node, At) else inner
+    for sign, place in zip((1, -1), reversed(places), strict=False):
+        total += (
+            sign * total_derivative(place, coordinate, arguments) * (edge if place == axis else At(edge, axis, place))
+        )
+    return total
+
+
+@lru_cache(maxsize=1024)
+def hidden(expression: Expr, heads: type | tuple[type, ...]) -> tuple[Expr, dict[Jet, Expr]]:
+    """With a jet for each outermost node of these kinds, and the node that each stands for."""
+    nodes = sorted(calls(expression, heads), key=sympy.default_sort_key)
+    stand_ins = {node: Jet(f"({index})") for index, node in enumerate(nodes)}
+    plain = expression.xreplace({node: jet.symbol for node, jet in stand_ins.items()})
+    return plain, {jet: node for node, jet in stand_ins.items() if jet in jets(plain)}
+
+
+def flattened(expression: Expr) -> Expr:
+    """A local expression that bends as this one does: each integral or value is a multiple of what it holds."""
+    if not calls(expression, Nonlocal):
+        return expression
+    return expression.replace(lambda node: isinstance(node, Nonlocal), lambda node: math.e * node.args[0])
+
+
+def varies_along(expression: Expr, coordinates_of: Callable[[str], Iterable[str]]) -> set[str]:
+    """The coordinates on which an expression depends, given those of each name."""
+    plain, nodes = hidden(expression, Nonlocal)
+    found = {axis for jet in jets(plain) if jet not in nodes for axis in coordinates_of(jet.name)}
+    for inner, axis, *places in (node.args for node in nodes.values()):
+        found |= varies_along(inner, coordinates_of) - {axis.name}
+        found.update(*(varies_along(place, coordinates_of) for place in places))
+    return found
 
 
 def expand_derivatives(expression: Expr, arguments: Mapping[str, Sequence[str]]) -> Expr:

@@ -12,6 +12,11 @@ cdef struct Call:
     int operands
     int cells[4]
 
+cdef struct Polynomials:
+    const double* breaks
+    const double* coefficients
+    Py_ssize_t count, width
+
 
 @cython.final
 cdef class Tape:
@@ -22,6 +27,8 @@ cdef class Tape:
     cdef int* inputs
     cdef int* outputs
     cdef double* rows
+    cdef Polynomials* polynomials
+    cdef list held
 
     cdef void bind(self, Py_ssize_t number, const double* values, bint varies) noexcept nogil
     cdef void run(self, Py_ssize_t count) noexcept nogil

@@ -1,12 +1,16 @@
 """A `Program` on rows of points, without the GIL.
 
 Each call of a program is a ufunc, and the tape runs that ufunc's inner loop. So a function is written once for both,
-and has the vector instructions that NumPy has chosen for this processor.
+and has the vector instructions that NumPy has chosen for this processor. A known function of a field has a loop here.
 """
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_SetInterrupt
+from libc.math cimport NAN
 from libc.stdlib cimport calloc, free
+
+import numpy as np
 
 cnp.import_array()
 
@@ -23,6 +27,11 @@ cdef double either(double condition, double then, double otherwise) noexcept nog
     return then if condition != 0 else otherwise
 
 
+@cython.ufunc
+cdef double nothing(double a) noexcept nogil:
+    return 0
+
+
 @cython.final
 cdef class Tape:
     """Evaluates a program at up to `capacity` points at once. It owns its rows, so each thread needs its own.
@@ -32,6 +41,7 @@ cdef class Tape:
 
     def __cinit__(self, program, Py_ssize_t capacity):
         cdef Py_ssize_t number, cells = len(program.cells)
+        cdef Call* call
         self.capacity, self.length = capacity, len(program.calls)
         self.cells = <Cell*>_allocate(cells, sizeof(Cell))
         self.calls = <Call*>_allocate(self.length, sizeof(Call))
@@ -42,8 +52,20 @@ cdef class Tape:
             self.cells[number].values = self.rows + number * capacity
             if constant is not None:
                 self.rows[number * capacity] = constant
+        self.polynomials, self.held = <Polynomials*>_allocate(self.length, sizeof(Polynomials)), [program]
         for number, (cell, function, operands) in enumerate(program.calls):
-            self.calls[number] = _call(function, (*operands, cell))
+            call = self.calls + number
+            if isinstance(function, np.ufunc):
+                _find_loop(function, call)
+            elif (pieces := function.pieces) is None:
+                call.loop, call.data = _python_loop, <void*>function
+            else:
+                self.held.append(pieces)
+                self.polynomials[number] = _polynomials(pieces.breaks, pieces.coefficients)
+                call.loop, call.data = _polynomial_loop, self.polynomials + number
+            call.operands = len(operands)
+            for place, operand in enumerate((*operands, cell)):
+                call.cells[place] = operand
         for number, cell in enumerate(program.input_cells.values()):
             self.inputs[number] = cell
         for number, cell in enumerate(program.outputs):
@@ -55,6 +77,7 @@ cdef class Tape:
         free(self.inputs)
         free(self.outputs)
         free(self.rows)
+        free(self.polynomials)
 
     cdef void bind(self, Py_ssize_t number, const double* values, bint varies) noexcept nogil:
         """Let an input be these values, one for each point, or else the first of them at all points."""
@@ -91,20 +114,63 @@ cdef class Tape:
         return row
 
 
-cdef Call _call(cnp.ufunc function, tuple cells) except *:
-    """The loop of a ufunc on doubles, from the leading cells to the last."""
-    cdef Call call
+def polynomial_values(breaks, coefficients, const double[::1] values):
+    """Those of `curves.Pieces`."""
+    cdef Polynomials polynomials = _polynomials(breaks, coefficients)
+    cdef double[::1] out = np.empty(values.shape[0])
+    cdef Py_ssize_t point
+    for point in range(values.shape[0]):
+        out[point] = _polynomial_value(&polynomials, values[point])
+    return np.asarray(out)
+
+
+cdef Polynomials _polynomials(const double[::1] breaks, const double[:, ::1] coefficients) except *:
+    return Polynomials(&breaks[0], &coefficients[0, 0], coefficients.shape[0], coefficients.shape[1])
+
+
+cdef inline double _polynomial_value(const Polynomials* own, double x) noexcept nogil:
+    cdef Py_ssize_t low = 0, high = own.count, middle, power
+    cdef double value = 0
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if x < own.breaks[middle] else (middle, high)
+    for power in range(own.width - 1, -1, -1):
+        value = value * (x - own.breaks[low]) + own.coefficients[low * own.width + power]
+    return value
+
+
+cdef void _polynomial_loop(char** arrays, const Py_ssize_t* count, const Py_ssize_t* steps, void* own) noexcept nogil:
+    cdef Py_ssize_t point
+    for point in range(count[0]):
+        (<double*>arrays[1])[point] = _polynomial_value(<Polynomials*>own, (<double*>(arrays[0] + point * steps[0]))[0])
+
+
+cdef void _python_loop(char** arrays, const Py_ssize_t* count, const Py_ssize_t* steps, void* own) noexcept with gil:
+    """A loop cannot raise. An error leaves no values, and so fails the step; an interrupt is sent again."""
+    cdef Py_ssize_t place, operands = len((<object>own).curve.arguments)
+    rows = [
+        cnp.PyArray_SimpleNewFromData(steps[place] != 0, <cnp.npy_intp*>count, cnp.NPY_DOUBLE, arrays[place])
+        for place in range(operands + 1)
+    ]
+    try:
+        rows[operands][...] = (<object>own)(*rows[:operands])
+    except BaseException as error:
+        rows[operands][...] = NAN
+        if isinstance(error, KeyboardInterrupt):
+            PyErr_SetInterrupt()
+
+
+cdef int _find_loop(cnp.ufunc function, Call* call) except -1:
+    """That of a ufunc on doubles."""
     cdef int loop, place, matches, arguments = function.nargs
     for loop in range(function.ntypes):
         matches = 0
         for place in range(arguments):
             matches += function.types[loop * arguments + place] == cnp.NPY_DOUBLE
         if matches == arguments:
-            call.loop, call.operands = <Loop><void*>function.functions[loop], arguments - 1
+            call.loop = <Loop><void*>function.functions[loop]
             call.data = function.data[loop] if function.data else NULL
-            for place in range(arguments):
-                call.cells[place] = cells[place]
-            return call
+            return 0
     raise TypeError(f"{function} has no loop on doubles")
 
 

@@ -124,7 +124,7 @@ REFUSALS = {
     "ill posed": lambda: ng.solve(heat("u_t = -0.001*u_xx"), SINE, t_end=1),
     "ill posed:": lambda: ng.solve(heat("u_tt = -u_xx"), {"u": 0, "u_t": 0}, t_end=1),
     "'u_t' is missing": lambda: ng.solve(heat("u_tt = u_xx"), SINE, t_end=1),
-    "needs a time derivative": lambda: ng.solve(heat("u_xx = 1"), SINE, t_end=1),
+    "is steady, so it takes no dt": lambda: ng.solve(heat("u_xx = 1"), dt=0.1),
     "outside the domain": lambda: ng.solve(heat(), {"u": ng.Data(VALUES, x=1000 * PLACES)}, t_end=1),
     "not finite at x": lambda: ng.solve(heat(), {"u": "log(x - 0.5)"}, t_end=1),
     "must be vectorised": lambda: ng.solve(heat(), {"u": lambda x: 1 if x < 0.5 else 0}, t_end=1),

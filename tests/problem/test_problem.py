@@ -66,7 +66,7 @@ def test_the_users_names_win():
     [
         ("u_t = __import__('os').getcwd()", "no known function"),
         ("u_t = u.real", r"found '\.'"),
-        ("u_t = 2u", r"Write \* for a product.\n    u_t = 2u\n           \^"),
+        ("u_t = 2u", r"Write 'u_t = 2\*u'.\n    u_t = 2u\n           \^"),
         ("u_t = (u_xx", r"Expected '\)'"),
         ("u_t - u_xx", "no '='"),
         ("u_t = u/0", "no finite"),

@@ -1,8 +1,8 @@
 cimport cython
 
 cdef enum:
-    # Twelve fields, each with a velocity, and the mean flows.
-    MAX_BLOCKS = 32
+    # Twelve fields, each with a velocity, and sixteen integrals or the mean flows.
+    MAX_BLOCKS = 40
 
 cdef struct BlockScale:
     # The largest spread so far, the latest band, and the error below which rounding has the last word.

@@ -11,22 +11,27 @@ import scipy.sparse
 
 from numgp.arrays import Array
 from numgp.engines.galerkin.grid.grid_space import GridSpace
+from numgp.engines.galerkin.grid.weak_form import WeakForm
 from numgp.engines.galerkin.resolution import WeakProblem
 from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import STREAM
 from numgp.errors import InputError
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.spline_trajectory import lagrange
-from numgp.problem.program import with_slopes
+from numgp.problem.integrals import is_running
+from numgp.problem.program import Program, with_slopes
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import TIME, jets
+from numgp.problem.symbols import TIME, At, jets
 from numgp.splines import Axis, along
 from numgp.splines.axis import gauss_rule
 from numgp.splines.table import gauss_legendre
 
 
 def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, columns: Columns | None) -> Array:
-    """Mean and tangent columns of the initial state, shape (size, columns). Blocks that do not evolve are zero."""
+    """Mean and tangent columns of the initial state, shape (size, columns).
+
+    The blocks that do not evolve hold a guess, or zero.
+    """
     system, flow, space = problem.system, problem.system.evolution.flow, stepper.space
     rules = [_split_rule(*pair) for pair in zip(stepper.mesh, problem.breakpoints.at_start, strict=True)]
     points, to_gauss = zip(*rules, strict=True)
@@ -43,7 +48,25 @@ def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, colu
             for _, block, zero in means:
                 weights[space.slices[block]] = space.integrate(block, zero, space.volume, values[name])
         weights[space.slices[system.index[STREAM]]] = _poisson(space, loads).reshape(-1, weights.shape[1])
+    if system.evolution.integrals:
+        _guess_integrals(WeakForm(system, inputs, stepper.mesh), weights[:, :1])
     return weights
+
+
+def _guess_integrals(form: WeakForm, weights: Array) -> None:
+    """Newton's method finds them exactly, but the equations may not be finite where they are zero."""
+    evolution, space, (axis,) = form.system.evolution, form.space, form.space.mesh
+    (points, shares), start = axis.quadrature, np.array(form.inputs.span[:1])
+    for name, node in evolution.integrals.items():
+        program = Program([evolution.strong(node.args[0]), *node.args[2:3]])
+        if name in evolution.states or any(TIME in jet.by for jet in program.inputs):
+            continue
+        values, *place = program(form.sample(start, weights)[space.volume])
+        values = np.nan_to_num(np.broadcast_to(values, (points.size, 1)))[:, 0]
+        sums = np.ptp(axis.edges) * np.cumsum(shares * values)
+        if isinstance(node, At):
+            sums[-1] = np.interp(np.ravel(place)[0], points, values)
+        weights[space.slices[form.system.index[name]]] = space.project(sums[:, None]) if is_running(node) else sums[-1]
 
 
 def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, weights: Array) -> None:

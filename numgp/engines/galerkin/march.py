@@ -130,7 +130,8 @@ class March:
             judges_meshes=not isinstance(self.meshes, RepeatedMeshes),
         )
         self.features = ValueFeatures(system, inputs)
-        self.settling = _SETTLING * inputs.duration
+        # Only space can make a start rough.
+        self.settling = _SETTLING * inputs.duration * (not all(unknown.uniform for unknown in system.unknowns))
         self.start: History | None = None
         self.history: History | None = None
         self.tried: StepPolynomial | None = None

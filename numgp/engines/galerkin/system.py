@@ -14,9 +14,11 @@ from sympy import Expr
 from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.posterior.trajectory import BlockLayout
-from numgp.problem.evolution import Equation, Evolution
+from numgp.problem.evolution import Evolution
+from numgp.problem.integrals import is_running
 from numgp.problem.problem import Condition
 from numgp.problem.program import Program
+from numgp.problem.storage import Equation
 from numgp.problem.symbols import (
     TIME,
     Diff,
@@ -27,6 +29,7 @@ from numgp.problem.symbols import (
     calls,
     clip,
     curved_parts,
+    hidden,
     is_affine,
     jets,
     names,
@@ -43,7 +46,11 @@ Region = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Block:
-    """One block of weights. Its error is controlled in the derivative of order `measured`, if that is not None."""
+    """One block of weights. Its error is controlled in the derivative of order `measured`, if that is not None.
+
+    A `uniform` one is constant in space, and its equation holds on average. On one axis it has a weight for each spline
+    all the same.
+    """
 
     name: str
     evolves: bool
@@ -162,27 +169,37 @@ def weak_system(evolution: Evolution) -> System:
 class _Builder:
     def __init__(self, evolution: Evolution) -> None:
         self.evolution, self.space = evolution, evolution.space
-        self.arguments = evolution.problem.scope.arguments
+        self.arguments = evolution.arguments
         self.fields = {*evolution.fields, *evolution.equations}
         self.zero: Orders = (0,) * len(self.space)
         self.volume: Region = (None,) * len(self.space)
         self.unknowns: list[Block] = []
         self.outputs: dict[str, list[tuple[float, int, Orders]]] = defaultdict(list)
         self.sums: dict[bool, dict[tuple[int, Orders, Region], Expr]] = {True: {}, False: {}}
-        self.has_flux = any(equation.rate.has(Diff) for equation in evolution.equations.values())
+        self.has_flux = any(
+            item.rate.has(Diff) for name, item in evolution.equations.items() if name not in evolution.integrals
+        )
 
     def system(self) -> System:
         evolution = self.evolution
         for name, equation in evolution.equations.items():
             if name not in evolution.flow:
                 # A plucked string's velocity jumps, so only the fields that the user named are held to the tolerance.
-                measured = None if name in evolution.velocities.values() else 0
-                self.outputs[name].append((1.0, self.block(Block(name, equation.evolves, measured)), self.zero))
+                measured = 0 if name in evolution.fields else None
+                unknown = Block(name, equation.evolves, measured, uniform=name in evolution.scope.lumped)
+                self.outputs[name].append((1.0, self.block(unknown), self.zero))
         if evolution.flow:
             self.add_flow()
+        running = [
+            name for name, node in evolution.integrals.items() if is_running(node) and name not in evolution.states
+        ]
         for name, equation in evolution.equations.items():
-            if name not in evolution.flow:
-                self.add_equation(self.conservative(equation), self.outputs[name])
+            if name in running:
+                # Its flux is zero on the sides too.
+                self.add(False, self.outputs[name][0][1], (1,), self.volume, -evolution.strong(equation.rate.args[0]))
+            elif name not in evolution.flow:
+                is_mean = name in evolution.integrals
+                self.add_equation(equation if is_mean else self.conservative(equation), self.outputs[name])
 
         index = {unknown.name: block for block, unknown in enumerate(self.unknowns)}
         stored, rate = (
@@ -195,12 +212,13 @@ class _Builder:
         )
         constraints = [self.constraint(condition, index) for condition in evolution.conditions]
         present = {jet for items in (stored, rate, constraints) for item in items for jet in jets(item.integrand)}
+        present |= {Jet(name) for name in (*running, *evolution.scope.lumped)}
         floating = tuple(block for name, block in index.items() if Jet(name) not in present)
-        for block in floating:
+        for block in (*floating, *map(index.__getitem__, running)):
             constraints.append(
                 WeakTerm((0,) * len(self.space), Jet(self.unknowns[block].name).symbol, leading=frozenset([block]))
             )
-        uniform = tuple(unknown.uniform for unknown in self.unknowns)
+        uniform = tuple(unknown.uniform and len(self.space) > 1 for unknown in self.unknowns)
         blocks = BlockLayout(self.space, uniform, {name: tuple(terms) for name, terms in self.outputs.items()})
         inputs = evolution.problem.scope.inputs
         parts = (Expressions(items, index, inputs) for items in (stored, rate, constraints))
@@ -260,7 +278,7 @@ class _Builder:
     def conservative(self, equation: Equation) -> Equation:
         """Divide by what multiplies the flux, so that u_t = diff(k u_x, x)/c conserves c u where c jumps."""
         steady = {*self.space, *(name for name, by in self.arguments.items() if TIME not in (name, *by))}
-        factors = list(_fluxes(equation.rate)[0].values())
+        factors = [factor for flux, factor in _fluxes(equation.rate)[0].items() if names(flux) & self.fields]
         parts = sympy.Mul.make_args(sympy.factor_terms(factors[0])) if factors else ()
         divisor = sympy.Mul(*(part for part in parts if jets(part) and names(part) <= steady))
         return Equation(equation.text, equation.stored / divisor, equation.rate / divisor)
@@ -277,7 +295,8 @@ class _Builder:
         rest = self.evolution.strong(rest)
         for jet in jets(rest) if self.has_flux else ():
             # Beside a flux the splines may have a kink, where a plain second derivative has no meaning.
-            if jet.name in self.fields and len(jet.by) == 2 and test == self.zero and partial(rest, jet).is_Number:
+            is_plain = jet.name in self.fields and len(jet.by) == 2 and test == self.zero
+            if is_plain and self.is_level(partial(rest, jet)):
                 flux = Diff(Jet(jet.name, jet.by[:1]).symbol, Jet(jet.by[1]).symbol)
                 fluxes[flux], rest = partial(rest, jet), rest.xreplace({jet.symbol: sympy.S.Zero})
         for flux, factor in fluxes.items():
@@ -291,6 +310,10 @@ class _Builder:
             for end in () if name in self.evolution.problem.periodic else (0, 1):
                 yield test, self.side(self.volume, axis, end), (2 * end - 1) * whole
         yield test, self.volume, rest
+
+    def is_level(self, expression: Expr) -> bool:
+        """Whether it is the same everywhere in space."""
+        return self.evolution.scope.coordinates_of(expression) <= {TIME}
 
     def add(self, is_stored: bool, row: int, test: Orders, region: Region, integrand: Expr) -> None:
         if not (self.unknowns[row].uniform and any(test)):
@@ -325,8 +348,11 @@ class _Builder:
 
     def constraint(self, condition: Condition, index: Mapping[str, int]) -> WeakTerm:
         residual, velocities = self.in_unknowns(condition.relation.residual), self.evolution.velocities.values()
-        held = (jet for jet in jets(residual) if jet.name in index)
-        rank = {jet: (jet.name in velocities, jet.by.count(condition.axis)) for jet in held}
+        held = (jet for jet in jets(residual) if jet.name in index and jet.name not in self.evolution.scope.lumped)
+        rank = {
+            jet: (jet.name not in self.evolution.integrals, jet.name in velocities, jet.by.count(condition.axis))
+            for jet in held
+        }
         leading = {index[jet.name] for jet in rank if rank[jet] == max(rank.values())}
         if index.get(STREAM) in leading:
             leading |= {block for block, unknown in enumerate(self.unknowns) if unknown.uniform}
@@ -348,11 +374,8 @@ class _Builder:
 
 def _fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
     """An expression as Σ factor · Diff(...) + rest, as far as it is linear in its outermost `Diff`."""
-    found = sorted(calls(expression, Diff), key=sympy.default_sort_key)
-    stand_ins = {flux: Jet(f"({index})") for index, flux in enumerate(found)}
-    hidden = expression.xreplace({flux: jet.symbol for flux, jet in stand_ins.items()})
-    outermost = {flux: jet for flux, jet in stand_ins.items() if jet in jets(hidden)}
-    if not outermost or not is_affine(hidden, list(outermost.values())):
+    plain, outermost = hidden(expression, Diff)
+    if not outermost or not is_affine(plain, list(outermost)):
         return {}, expression
-    rest = hidden.xreplace({jet.symbol: sympy.S.Zero for jet in outermost.values()})
-    return {flux: partial(hidden, jet) for flux, jet in outermost.items()}, rest
+    rest = plain.xreplace({jet.symbol: sympy.S.Zero for jet in outermost})
+    return {flux: partial(plain, jet) for jet, flux in outermost.items()}, rest

@@ -32,7 +32,7 @@ from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Trajectory, unit
-from numgp.problem.evolution import Evolution
+from numgp.problem.evolution import Evolution, check_plain
 from numgp.problem.symbols import TIME, Diff, Jet, jets
 from numgp.schemes import Multistep
 
@@ -63,6 +63,7 @@ class KernelEngine(Engine[KernelResolution]):
         super().__init__(ivp, options)
         assert isinstance(ivp.dynamics, Evolution)
         self.evolution, scope = ivp.dynamics, ivp.dynamics.scope
+        check_plain(self.evolution, "propagate='frozen'")
         # Of the schemes that damp what they cannot follow, this is the cheapest that does not also damp a wave away.
         self.scheme = scheme = options.scheme or schemes.radau(3)
         fallback = max(options.points.values(), default=_POINTS[len(ivp.dynamics.space)])

@@ -17,7 +17,7 @@ from numgp.errors import InputError
 from numgp.inputs.latents import Inputs
 from numgp.kernels import Kernel, as_kernel
 from numgp.problem.data import Data, as_floats, as_number
-from numgp.problem.evolution import Evolution, evolution
+from numgp.problem.evolution import Evolution, check_plain, evolution
 from numgp.problem.known import PythonFunction, as_known
 from numgp.problem.options import as_scheme, by_field, one_of
 from numgp.problem.parser import suggestion
@@ -56,7 +56,10 @@ class StepKernel:
             raise InputError(
                 f"Expected around as a mapping from fields, such as {{'u': 'sin(x)'}}, but got {around!r}."
             )
+        if not isinstance(problem, Problem):
+            raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
         self._evolution = state = evolution(problem)
+        check_plain(state, "StepKernel")
         step, chosen = as_number(dt, "dt"), as_scheme(scheme)
         if step <= 0:
             raise InputError(f"Expected a positive dt, but got {dt!r}.")

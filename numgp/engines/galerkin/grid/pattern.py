@@ -46,9 +46,8 @@ class Pattern:
             item.leading != {last} and last in (system.index[jet.name] for jet in held)
             for item, held in zip(system.constraints.items, system.constraints.unknowns, strict=True)
         )
-        self.followers = (
-            self.size if system.unknowns[last].evolves or users != {last} or shared else space.slices[last].start
-        )
+        follows = last and not (system.unknowns[last].evolves or shared) and users == {last}
+        self.followers = space.slices[last].start if follows else self.size
         self._order = (self.rows * self.size + self.columns).argsort(kind="stable")
         self._csr = self.columns[self._order].astype(np.int32), _offsets(np.bincount(self.rows, minlength=self.size))
 

@@ -1,5 +1,6 @@
 cimport cython
 
+from numgp.engines.galerkin.line.border cimport Border
 from numgp.splines.table cimport SplineTable
 
 
@@ -25,9 +26,10 @@ cdef class Jacobians:
 @cython.final
 cdef class StageMatrix:
     cdef SplineTable table
-    cdef int stages, half, rows, order
+    cdef Border border
+    cdef int stages, half, rows, order, local
     cdef const int[::1] ends
-    cdef const unsigned char[::1] evolves
+    cdef const unsigned char[::1] evolves, constant
     cdef const unsigned char[:, ::1] leading
     cdef int[::1] places, pivots
     cdef double[::1] balance, sizes, factors
@@ -45,4 +47,6 @@ cdef class StageMatrix:
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column, int stages
     ) noexcept nogil
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil
-    cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil
+    cdef void _solve_band(self, double[:, ::1] columns, int count) noexcept nogil
+    cdef inline double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil
+    cdef inline Py_ssize_t _next_column(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil

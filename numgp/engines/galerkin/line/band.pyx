@@ -6,6 +6,9 @@ Stage i of a linearised step, with mass M and Jacobians J_j, reads
 
 The constraints are among the others. Their multipliers λ strike out the averages whose weight functions break them, so
 that the boundary data take the place of those; F is the constraints' Jacobian on their leading blocks.
+
+All splines of a block that is constant in space share one place, in the `Border`. So their weights move as one, and
+their equations are summed.
 """
 
 cimport cython
@@ -107,32 +110,37 @@ cdef class StageMatrix:
 
     def __init__(self, terms, SplineTable table, int stages):
         cdef Py_ssize_t blocks = len(terms.coupled), room = blocks * table.room + len(terms.ends)
-        self.table, self.stages = table, stages
+        self.table, self.stages, self.constant = table, stages, terms.constant
+        self.local = blocks - np.count_nonzero(terms.constant)
+        length = stages * (room - (blocks - self.local) * (table.room - 1))
+        self.border = Border(stages * (blocks - self.local), length) if self.local < blocks else None
         self.evolves, self.leading, self.ends = terms.evolves, terms.leading, terms.ends
         # At a clamped end, a derivative of order k holds only k + 1 splines.
-        inside = blocks * (table.degree * (1 + table.periodic) + 1)
-        at_ends = terms.most_at_an_end + (inside if table.periodic else blocks * min(terms.orders, table.width))
-        self.half = stages * max(inside, at_ends) - 1
-        self.places, self.pivots = np.empty(room, np.intc), np.empty(room * stages, np.intc)
-        self.band = np.empty((room * stages, 3 * self.half + 1))
-        self.work = np.empty((min(max(32 * LONG_WORK // (room * stages * self.half), 1), 32), room * stages))
+        inside = self.local * (table.degree * (1 + table.periodic) + 1)
+        at_ends = terms.most_at_an_end + (inside if table.periodic else self.local * min(terms.orders, table.width))
+        self.half = stages * max(inside, at_ends, 1) - 1
+        self.places, self.pivots = np.empty(room, np.intc), np.empty(length, np.intc)
+        self.band = np.empty((length, 3 * self.half + 1))
+        self.work = np.empty((min(max(32 * LONG_WORK // (length * (self.half or 1)), 1), 32), length))
         self.balance, self.sizes, self.factors = np.empty(room), np.empty(room), np.empty(blocks)
 
     cdef void lay_out(self) noexcept nogil:
         """For the mesh that the table holds. The multipliers of each end lie beyond its splines."""
         cdef Py_ssize_t blocks = self.factors.shape[0], size = self.table.size, block, spline, constraint, end
+        cdef Py_ssize_t inner = self.local * size + self.ends.shape[0], outer = 0
         cdef int[2] counts = [0, 0]
         self.rows = blocks * size + self.ends.shape[0]
-        self.order = self.rows * self.stages
+        self.order = inner * self.stages
         for constraint in range(self.ends.shape[0]):
             end = self.ends[constraint]
-            self.places[blocks * size + constraint] = self.rows - 1 - counts[1] if end else counts[0]
+            self.places[blocks * size + constraint] = inner - 1 - counts[1] if end else counts[0]
             counts[end] += 1
         for block in range(blocks):
             for spline in range(size):
-                self.places[block * size + spline] = (
-                    counts[0] + block + blocks * (folded(spline, size) if self.table.periodic else spline)
+                self.places[block * size + spline] = inner + outer if self.constant[block] else (
+                    counts[0] + block - outer + self.local * (folded(spline, size) if self.table.periodic else spline)
                 )
+            outer += self.constant[block]
 
     cdef int factorise(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] scale
@@ -144,9 +152,14 @@ cdef class StageMatrix:
         for index in range(scale.shape[0] * self.table.size):
             self.sizes[index] = scale[index // self.table.size]
         self.magnitudes(mass, rates, a, self.sizes, self.balance)
+        memset(&self.sizes[0], 0, self.rows * sizeof(double))
         for index in range(self.rows):
-            self.balance[index] = 1 / self.balance[index] if self.balance[index] > 0 else 1
+            self.sizes[self.places[index]] += self.balance[index]
+        for index in range(self.rows):
+            self.balance[index] = 1 / (self.sizes[self.places[index]] or 1)
         memset(&self.band[0, 0], 0, self.order * self.band.strides[0])
+        if self.border is not None:
+            self.border.clear(self.order)
         for row in range(scale.shape[0]):
             for column in range(scale.shape[0]):
                 if not mass.coupled[row, column]:
@@ -160,7 +173,10 @@ cdef class StageMatrix:
                     self._add_blocks(mass, rates, a, row, column, self.stages)
         self._add_constraints(rates, scale)
         dgbtrf(&self.order, &self.order, &self.half, &self.half, &self.band[0, 0], &height, &self.pivots[0], &info)
-        return info
+        if info or self.border is None:
+            return info
+        self._solve_band(self.border.right, self.border.size)
+        return self.border.factorise()
 
     cdef void magnitudes(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, const double[::1] sizes, double[::1] out
@@ -180,19 +196,20 @@ cdef class StageMatrix:
 
     cdef int solve(self, double[:, :, ::1] values, int first) except -1 nogil:
         """Turn r (rows, stages, columns) into x and λ, in the columns from `first` on."""
-        cdef int height = self.band.shape[1], length = self.work.shape[1], count, stage, column, info
+        cdef int count, stage, column
         cdef Py_ssize_t row, place
         while first < values.shape[2]:
             count = min(values.shape[2] - first, self.work.shape[0])
+            for column in range(count):
+                memset(&self.work[column, 0], 0, min(self.rows * self.stages, self.work.shape[1]) * sizeof(double))
             for row in range(self.rows):
                 for stage in range(self.stages):
                     place = self.places[row] * self.stages + stage
                     for column in range(count):
-                        self.work[column, place] = self.balance[row] * values[row, stage, first + column]
-            dgbtrs(
-                "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
-                &self.work[0, 0], &length, &info,
-            )
+                        self.work[column, place] += self.balance[row] * values[row, stage, first + column]
+            self._solve_band(self.work, count)
+            if self.border is not None:
+                self.border.complete(self.work, count)
             for row in range(self.rows):
                 for stage in range(self.stages):
                     place = self.places[row] * self.stages + stage
@@ -207,7 +224,7 @@ cdef class StageMatrix:
     cdef inline void _add_blocks(
         self, Jacobians mass, Jacobians rates, const double[:, ::1] a, int row, int column, int stages
     ) noexcept nogil:
-        cdef Py_ssize_t size = self.table.size, spline, other, down = self.band.shape[1] - 1
+        cdef Py_ssize_t size = self.table.size, spline, other, down = self._next_column(row * size, column * size)
         cdef Py_ssize_t next_stage = rates.bands.strides[0] // <Py_ssize_t>sizeof(double)
         cdef const double* tableau = &a[0, 0]
         cdef const double* slopes
@@ -236,7 +253,7 @@ cdef class StageMatrix:
 
     cdef void _add_constraints(self, Jacobians rates, const double[::1] scale) noexcept nogil:
         """In F each block is measured by its scale, which keeps a condition that joins several free of their units."""
-        cdef Py_ssize_t size = self.table.size, row, weight, diagonal = self.band.shape[1]
+        cdef Py_ssize_t size = self.table.size, row, weight, diagonal, distance
         cdef int constraint, block, local, stage
         cdef double slope, force
         for constraint in range(rates.ends.shape[0]):
@@ -244,18 +261,36 @@ cdef class StageMatrix:
             for block in range(scale.shape[0]):
                 for local in range(self.table.width):
                     weight = block * size + rates.side_spline(constraint, local)
+                    distance = abs(self.places[row] - self.places[weight]) * self.stages
+                    if distance > self.half and not self.constant[block]:
+                        continue
+                    diagonal = 1 + self._next_column(row, weight)
                     for stage in range(self.stages):
                         slope = rates.sides[stage, constraint, block, local]
-                        if slope == 0 or abs(self.places[row] - self.places[weight]) * self.stages > self.half:
-                            continue
                         self._entry(row, weight)[stage * diagonal] -= self.balance[row] * slope
-                        force = slope * scale[block] ** 2 * self.leading[constraint, block]
-                        self._entry(weight, row)[stage * diagonal] += self.balance[weight] * force
+                        if self.leading[constraint, block]:
+                            force = slope * scale[block] ** 2
+                            self._entry(weight, row)[stage * diagonal] += self.balance[weight] * force
 
-    cdef double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-        """Where the first stages of a row and a column meet, in LAPACK's band storage."""
+    cdef void _solve_band(self, double[:, ::1] columns, int count) noexcept nogil:
+        cdef int height = self.band.shape[1], length = columns.shape[1], info
+        dgbtrs(
+            "N", &self.order, &self.half, &self.half, &count, &self.band[0, 0], &height, &self.pivots[0],
+            &columns[0, 0], &length, &info,
+        )
+
+    cdef inline double* _entry(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+        """Where the first stages of a row and a column meet, in LAPACK's band storage or in the border."""
         row, column = self.stages * self.places[row], self.stages * self.places[column]
+        if max(row, column) >= self.order:
+            return self.border.entry(row, column)
         return &self.band[column, 2 * self.half + row - column]
+
+    cdef inline Py_ssize_t _next_column(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+        """How far from there the entry of the column's next stage lies."""
+        if self.stages * self.places[column] >= self.order:
+            return self.border.right.shape[1]
+        return self.border.size if self.stages * self.places[row] >= self.order else self.band.shape[1] - 1
 
 
 cdef inline Py_ssize_t _neighbour(SplineTable table, Py_ssize_t spline, int offset) noexcept nogil:

@@ -17,7 +17,7 @@ cdef class Newton:
     cdef double dt
     cdef bint is_linear, is_polynomial, has_kinks, is_fixed, is_laid_out, is_factorised
     cdef Py_ssize_t blocks, size, rows, stages
-    cdef const unsigned char[::1] measured, block_evolves
+    cdef const unsigned char[::1] measured, block_evolves, constant
     cdef unsigned char[::1] evolves
     cdef const double[:, :] tableau, p, q
     cdef double[::1] scale, moved, allowed, vector, other

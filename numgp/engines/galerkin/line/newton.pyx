@@ -29,7 +29,7 @@ cdef class Newton:
         self.form, self.table, self.measured, self.block_evolves = form, table, terms.measured, terms.evolves
         self.is_linear, self.is_fixed = terms.system.is_linear, terms.system.has_fixed_operator
         self.is_polynomial, self.has_kinks = terms.system.is_polynomial, terms.system.has_kinks
-        self.blocks, self.mass = self.measured.shape[0], Jacobians(terms, table, 1)
+        self.blocks, self.mass, self.constant = self.measured.shape[0], Jacobians(terms, table, 1), terms.constant
         room = self.blocks * table.room + len(terms.ends)
         self.evolves, self.vector, self.other = np.empty(room, np.uint8), np.zeros(room), np.zeros(room)
         self.scale, self.moved, self.allowed = np.ones((3, self.blocks))
@@ -63,11 +63,14 @@ cdef class Newton:
                     self.a[j, i] = dt * self.tableau[i, j]
 
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 nogil:
-        cdef Py_ssize_t row, stage
+        cdef Py_ssize_t row, stage, block, first
         self._lay_out()
-        for row in range(self.size):
-            for stage in range(self.stages):
-                self.weights[stage, row] = stages[row, stage, 0]
+        for block in range(self.blocks):
+            first = block * self.table.size
+            for row in range(first, first + self.table.size):
+                for stage in range(self.stages):
+                    # No change of a constant block could remove the rounding errors by which its weights differ.
+                    self.weights[stage, row] = stages[first if self.constant[block] else row, stage, 0]
         self._carry(past)
         if self.earlier is not None:
             self._carry_rates(past)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.line.moving_jumps import MovingJumps, with_stand_ins
+from numgp.engines.galerkin.line.stand_ins import StandIn, with_stand_ins
 from numgp.engines.galerkin.system import System, WeakTerm
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, jets, partial
@@ -46,14 +46,15 @@ class LineTerms:
     """The rows are the blocks, and then the constraints, which count as rates that must vanish.
 
     `uniform` and `varying` list the known jets. Constraint i lies at `ends[i]`, and takes the place of equations of
-    the blocks `leading[i]`. `coupled` marks the pairs of blocks that meet, and `orders` exceeds every derivative.
+    the blocks `leading[i]`. `coupled` marks the pairs of blocks that meet, and `orders` exceeds every derivative. A
+    block may be `constant` in space.
     """
 
     def __init__(self, system: System) -> None:
         self.system, blocks, constraints = system, len(system.unknowns), system.constraints.items
         self.uniform: list[Place] = []
         self.varying: list[Place] = []
-        self.stand_ins: dict[Jet, MovingJumps] = {}
+        self.stand_ins: dict[Jet, StandIn] = {}
         stored, (axis,) = system.stored.items, system.evolution.space
         # Equal moments overshoot, which a source can bear and a diffusivity cannot.
         rates = [
@@ -69,6 +70,7 @@ class LineTerms:
         self.stored_by_input, self.rates_by_input = (self._formulas(terms, given) for terms in (stored, rates))
         self.evolves = np.array([item.evolves for item in system.unknowns] + [False] * len(constraints), np.uint8)
         self.measured = np.array([item.measured is not None for item in system.unknowns], np.uint8)
+        self.constant = np.array([item.uniform for item in system.unknowns], np.uint8)
         self.ends = np.array([item.region[0] for item in constraints], np.intc)
         self.most_at_an_end = int(np.bincount(self.ends, minlength=1).max())
         self.leading, self.coupled = (
@@ -80,7 +82,7 @@ class LineTerms:
         targets = np.vstack([item.targets for item in (*self.masses, *self.slopes)])
         self.coupled[tuple(targets[targets[:, 0] < blocks][:, [0, 3]].T)] = True
         held = (len(jet.by) for term in (*stored, *rates) for jet in jets(term.integrand) if unknown(jet.name))
-        self.orders = 1 + max(*held, *(term.test[0] for term in (*stored, *rates)))
+        self.orders = 1 + max(0, *held, *(term.test[0] for term in (*stored, *rates)))
 
     def _formulas(self, terms: Sequence[WeakTerm], by: Callable[[str], bool] | None) -> tuple[Formulas, ...]:
         """The terms, or their derivatives by the jets of some names, as one program for each region."""

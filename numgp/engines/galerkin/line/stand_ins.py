@@ -1,10 +1,11 @@
-"""Sources whose jumps move along the axis, and so lie inside the intervals of any mesh.
+"""Sources whose jumps move along the axis, and so lie inside the intervals of any mesh; and values at a place.
 
 At Gauss points alone, their integrals would jump whenever an edge passes a point, and error control would chase that.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -13,12 +14,15 @@ from sympy import Expr
 from numgp.arrays import Array
 from numgp.posterior.spline_trajectory import lagrange
 from numgp.problem.program import Program
-from numgp.problem.symbols import TIME, Jet, Stepwise, calls, names
+from numgp.problem.symbols import TIME, Delta, Jet, Stepwise, calls, names
 from numgp.splines import Axis
 from numgp.splines.table import gauss_legendre
 
 # The midpoint rule on these places a jump some hundred times more closely than the Gauss points do.
 _POINTS = 2048
+
+StandIn = Callable[[Axis, Array], Array]
+"""Values (times, points) at the Gauss points that have a formula's own moments in each interval."""
 
 
 class MovingJumps:
@@ -29,7 +33,6 @@ class MovingJumps:
         self.coordinate = coordinate
 
     def __call__(self, axis: Axis, times: Array) -> Array:
-        """Values (times, points) at the Gauss points that have the formula's own moments in each interval."""
         count, points = axis.degree + 1, axis.quadrature[0].reshape(axis.widths.size, -1)
         (values,) = self._at(self.formula, points, times[:, None, None])
         states = self._at(
@@ -45,9 +48,28 @@ class MovingJumps:
         return np.array(np.broadcast_arrays(x, t, *program({Jet(self.coordinate): x, Jet(TIME): t}))[2:])
 
 
-def with_stand_ins(integrand: Expr, coordinate: str, found: dict[Jet, MovingJumps]) -> Expr:
+class Place:
+    """The delta at a place, which may be a formula of the time. Its integral against a spline is exact."""
+
+    def __init__(self, place: Expr) -> None:
+        self.place = Program([place])
+
+    def __call__(self, axis: Axis, times: Array) -> Array:
+        places = np.broadcast_to(self.place({Jet(TIME): times})[0], times.shape)
+        intervals = np.searchsorted(axis.edges[1:-1], places, side="right")
+        nodes, weights = gauss_legendre(axis.degree + 1)
+        values, widths = np.zeros((times.size, axis.widths.size, nodes.size)), axis.widths[intervals]
+        shares = lagrange(nodes, (places - axis.edges[intervals]) / widths)
+        values[np.arange(times.size), intervals] = shares / np.outer(widths, weights)
+        return values.reshape(times.size, -1)
+
+
+def with_stand_ins(integrand: Expr, coordinate: str, found: dict[Jet, StandIn]) -> Expr:
     """With a new jet, entered in `found`, for each term or factor that is such a formula."""
     box = {coordinate, TIME}
+    for delta in sorted(calls(integrand, Delta), key=str):
+        found[jet := Jet(f"(place {len(found)})")] = Place(Jet(coordinate).symbol - delta.args[0])
+        integrand = integrand.xreplace({delta: jet.symbol})
     if not any(names(switch) == box for switch in calls(integrand, Stepwise)):
         return integrand
     if names(integrand) == box:
