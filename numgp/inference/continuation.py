@@ -24,7 +24,7 @@ from numgp.posterior.trajectory import Mesh, unit
 from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
-from numgp.splines import Axis, along
+from numgp.splines import DEGREE, Axis, along
 
 Columns = Callable[[Jet, Points], Array]
 """The mean of a jet at p points and its factor in the earlier solution's latents, shape (p, 1 + latents)."""
@@ -142,11 +142,13 @@ def _member_columns(posterior: Posterior, shared: Mapping[str, RandomField], mem
 
 def _mesh(dynamics: Dynamics, posterior: Posterior, jet: Jet, is_gaussian: bool) -> Mesh:
     """The earlier run's own splines, where they hold all its draws. On cells, that keeps shocks sharp."""
+    degree, count = DEGREE, _INTERVALS[len(dynamics.space)]
     if isinstance(posterior, (Linearised, Ensemble)):
         trajectory = posterior.trajectory if isinstance(posterior, Linearised) else posterior.batches[0]
         if is_gaussian or isinstance(trajectory, CellTrajectory):
             return trajectory.last_mesh(jet.name)
-    return tuple(Axis(np.linspace(*ends, _INTERVALS[len(dynamics.space)] + 1)) for ends in dynamics.domain.values())
+        degree = trajectory.last_mesh(jet.name)[0].degree
+    return tuple(Axis(np.linspace(*ends, count + 1), degree=degree) for ends in dynamics.domain.values())
 
 
 def _projected(columns: Columns, jet: Jet, coordinates: tuple[str, ...], mesh: Mesh, box: Box) -> RandomField:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -218,7 +219,7 @@ def _fields_with_data(problem: Problem, initial: Collection[str]) -> list[str]:
     present = (
         set().union(*(names(relation.residual) for relation in problem.relations)) - problem.scope.arguments.keys()
     )
-    fields = [key if key in present else str(key).removesuffix("_" + TIME) for key in initial]
+    fields = [key if key in present else re.sub(f"_{TIME}+$", "", str(key)) for key in initial]
     for key, field in zip(initial, fields, strict=True):
         if field not in present:
             respelling = "".join(problem.scope.respelling(text) for text in problem.equations)
