@@ -1,4 +1,4 @@
-"""The error of a run on cells: the true solution has the run's values, in slightly other places."""
+"""The error of a run on cells: the true solution has the run's fronts, steeper and in slightly other places."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class CellError(DiscretisationError):
 
 @dataclass(frozen=True, eq=False)
 class Displacement(CellError):
-    """The truth at x is u + z₂ σ at x + z₁ s, with two standard normal variables z.
+    """The truth at x is u, steepened over |z₂| s, plus z₂ σ, at x + z₁ s, with two standard normal variables z.
 
     The `shifts` s, in cells, and the `levels` σ have the shape (times, cells). A system that `is_closed` can neither
     gain nor lose, so there each draw is brought back to its integral.

@@ -53,6 +53,10 @@ class Partition:
             for name, ends in self.ranges.items()
         }
 
+    @property
+    def doubled(self) -> Partition:
+        return replace(self, counts={name: 2 * count for name, count in self.counts.items()})
+
     def centres(self, name: str) -> Array:
         edges = self.axes[name].edges
         return (edges[1:] + edges[:-1]) / 2

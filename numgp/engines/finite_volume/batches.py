@@ -51,6 +51,7 @@ class CellRun(Run):
     trajectory: CellTrajectory
     steps: int
     longest_step: float
+    crossed: float
 
 
 def schedule(
@@ -61,10 +62,10 @@ def schedule(
     if goal.keep is not None:
         times = np.union1d(goal.keep, span)
         return CellResolution(goal, partition, times, np.ones(times.size, bool), dt)
-    frames = most_frames(partition, runs)
-    count = min(max(math.ceil(steps / 2), 20), frames * _CHECKS_PER_FRAME)
+    frames, most = _most_frames(partition, runs), most_checks(partition, runs)
+    count = min(max(math.ceil(steps / 2), 20), most)
     if dt:
-        gap = dt * math.ceil((end - start) / dt / (frames * _CHECKS_PER_FRAME))
+        gap = dt * math.ceil((end - start) / dt / most)
         checks = np.append(start + gap * np.arange(math.ceil((end - start) / gap - 1e-6)), end)
     else:
         # A multiple of ten, so that round times are frames.
@@ -74,14 +75,18 @@ def schedule(
     cuts = model.in_time.cuts()
     index, shares = locate(checks, cuts)
     cuts = cuts[np.minimum(shares, 1 - shares) * np.diff(checks)[index] > rounding(start, end)]
-    knots = np.append(checks[stored], cuts[:: math.ceil(cuts.size / frames) or 1])
+    knots = np.append(checks[stored], cuts[:: math.ceil(cuts.size * _CHECKS_PER_FRAME / most) or 1])
     checks = np.union1d(checks, knots)
     return CellResolution(goal, partition, checks, np.isin(checks, knots), dt)
 
 
-def most_frames(partition: Partition, runs: int) -> int:
-    """Even a lone run counts as 16, for its checks and the measure of its error."""
-    return max(8, MAX_STORED // (partition.widths.size * max(runs, 16)))
+def most_checks(partition: Partition, runs: int) -> int:
+    """The probes and the measure of their error take as much room at a check as four runs."""
+    return _CHECKS_PER_FRAME * _most_frames(partition, max(runs, 4 * _CHECKS_PER_FRAME))
+
+
+def _most_frames(partition: Partition, runs: int) -> int:
+    return max(8, MAX_STORED // (partition.widths.size * runs))
 
 
 def run_batch(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
@@ -115,6 +120,7 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
             trajectory=trajectory,
             steps=march.steps,
             longest_step=march.longest_step,
+            crossed=march.crossed,
         )
 
     try:

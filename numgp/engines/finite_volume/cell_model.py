@@ -34,6 +34,7 @@ _FRONT_SAMPLES, _FRONT_HALVINGS = 1025, 16
 class CellModel:
     """A problem on one axis, and its `flow`. No step may pass over a feature in time of the formulas in `forcing`.
 
+    The error falls with the cells' width to the power `order`, or faster.
     `coefficients` are the terms in which a formula acts on the fields, so that its average over a cell will not do.
     `check_sides` refuses averages (cells, members) at a time if a side lacks a value for what enters there.
     Nothing enters or leaves a model that `is_closed`.
@@ -42,6 +43,7 @@ class CellModel:
     ivp: InitialValueProblem
     forcing: Sequence[Expr]
     flow: Callable[[Partition, Inputs], Flow]
+    order: float
     coefficients: Sequence[Expr] = ()
     check_sides: Callable[[Partition, Inputs, Array, float], None] | None = None
     is_closed: bool = False

@@ -15,8 +15,8 @@ from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun,
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
 from numgp.engines.finite_volume.features import Features
 from numgp.engines.finite_volume.godunov import Godunov
-from numgp.engines.finite_volume.half_cells import displacement_of, repeated
-from numgp.engines.finite_volume.law import conservation_law
+from numgp.engines.finite_volume.half_cells import BLURRED, displacement_of, repeated, with_lost_heights
+from numgp.engines.finite_volume.law import conservation_law, error_order
 from numgp.engines.finite_volume.roads.network import Network
 from numgp.engines.finite_volume.roads.road_model import traffic_model
 from numgp.engines.finite_volume.rusanov import Rusanov
@@ -40,12 +40,12 @@ _USUAL_ERROR, _SHARE_OF_BAND = 0.003, 0.25
 # Work is counted in updates of one cell. A step has a fixed cost too. The usual work takes about a second, and a given
 # rtol may ask for the most.
 _STEP_WORK, _USUAL_WORK, _MOST_WORK = 4000, 1e8, 1e9
+# For further runs that nobody has asked for.
+_SPARE_WORK = _USUAL_WORK / 3
 # A smaller growth of the cells is not worth a run, and a larger one trusts the order of the error too far.
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4
-# With more steps than this between frames, the straight lines between them undo what finer cells gain.
-_MOST_TRAVEL = 32
-# Half the cells lose up to 1 - 2^-⅔ of a pulse. Beyond this, the run itself has lost over twice their difference.
-_BLURRED = 0.3
+# With more steps than this between checks, the straight lines between frames undo what finer cells gain.
+_MOST_TRAVEL = 8
 _MAX_NUMBERS = 8 * batches.MAX_STORED
 # The step of central differences in a latent: far below its standard deviation, and far above rounding.
 _DIFFERENCE = 1e-3
@@ -121,7 +121,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         return {
             "scheme": f"{scheme.NAME}, {run.steps} steps of at most {run.longest_step:.3g}",
             "points": f"{value_range(counts, 'd')} cell averages for each field",
-            "error measure": "the mean absolute difference to a run on half the cells",
+            "error measure": "the mean absolute error, from a run on half the cells",
         }
 
     def _first_resolution(self, goal: Goal, distance: float, runs: int) -> CellResolution:
@@ -173,12 +173,12 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
         model, options, goal, run = self.model, self.options, resolution.goal, None
         is_promised = goal.rtol is not None and goal.rtol == options.rtol and not options.points
-        pilots: list[Pilot] = []
+        is_given, pilots = bool(options.points or options.dt), list[Pilot]()
         while True:
             partition = resolution.partition
             try:
                 run, probes = run_probed(model, inputs.at(inputs.nominal[: resolution.batch]), resolution)
-                steps = self._wave_steps(run.steps, run.inputs, resolution.fewest)
+                steps = max(run.crossed, 1)
                 if steps > 2 * max(_steps(partition, distance), 2 * len(probes)) and not (
                     options.dt or run.trajectory.kept_only
                 ):
@@ -187,6 +187,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                     resolution = self._schedule(goal, partition, distance, runs)
                     continue
                 displacement, sizes, blur = displacement_of(model, run, probes)
+                if blur > BLURRED and is_given:
+                    doublings = _most_doublings(partition, distance, probes)
+                    displacement = with_lost_heights(model, run, probes, displacement, doublings)
             except Stopped as stop:
                 if run is None:
                     raise
@@ -195,11 +198,11 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 raise Stopped(interrupt, inputs.span[run is not None], run) from None
             error, band = self._relative(run, sizes)
             excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
-            is_blurred = blur > _BLURRED and not (options.points or options.dt)
-            work = _MOST_WORK if is_promised or is_blurred else _USUAL_WORK / 3
+            is_blurred = blur > BLURRED and not is_given
+            work = _MOST_WORK if is_promised or is_blurred else _SPARE_WORK
             room = self._room(partition, goal, distance, runs, work)
             if goal.keep is None:
-                room = min(room, math.sqrt(_MOST_TRAVEL * batches.most_frames(partition, runs) / steps))
+                room = min(room, math.sqrt(_MOST_TRAVEL * batches.most_checks(partition, runs) / steps))
             # No error falls faster than the square of the cells' width.
             is_hopeless = is_promised and not options.dt and excess > room**2
             pilots.append(Pilot(resolution, [run], displacement, error))
@@ -220,10 +223,6 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             resolution = self._schedule(goal, partition, distance, runs)
             del probes
 
-    def _wave_steps(self, steps: int, inputs: Inputs, fewest: int) -> int:
-        """The steps of a run, less those that the features of its forcing have asked for."""
-        return max(steps - fewest * self.model.in_time.cuts(inputs).size, 1)
-
     @cached_property
     def _nominal_distance(self) -> float:
         return self._distance(self.ivp.inputs.at(self.ivp.inputs.nominal[None]))
@@ -241,8 +240,10 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             while not march.is_done:
                 march.advance()
         except StepFailure:
-            return 1.1 * max(self._wave_steps(march.steps, inputs, 1), _SCOUT_CELLS) * partition.widths.min()
-        return 1.1 * self._wave_steps(march.steps, inputs, 1) * partition.widths.min()
+            return 1.1 * max(march.crossed, _SCOUT_CELLS) * partition.widths.min()
+        # A fixed step must suit the wave at its fastest.
+        crossed = march.greatest_pace * inputs.duration if self.options.dt else march.crossed
+        return 1.1 * max(crossed, 1) * partition.widths.min()
 
     def _relative(self, run: CellRun, errors: Array) -> tuple[float, float]:
         """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
@@ -269,6 +270,17 @@ def _work(partition: Partition, distance: float, runs: int) -> float:
         * (_STEP_WORK + runs * partition.widths.size)
         / max(1, len(partition.ranges) / 4)
     )
+
+
+def _most_doublings(partition: Partition, distance: float, probes: Array) -> int:
+    """How often the cells of the probes can be doubled within the spare work, and their frames still be stored."""
+    doublings, finer = 0, partition.doubled
+    while (
+        _work(finer, distance, probes.shape[2]) < _SPARE_WORK
+        and 2 ** (doublings + 1) * probes.size < batches.MAX_STORED
+    ):
+        doublings, finer = doublings + 1, finer.doubled
+    return doublings
 
 
 def _check_size(partition: Partition, runs: int, distance: float, keep: Array | None) -> None:
@@ -337,4 +349,6 @@ def _law_model(ivp: InitialValueProblem) -> CellModel | None:
         return None
     sources = Features(law.source, ivp.inputs, ivp.inputs.box, law.coordinate)
     flow = partial(Godunov if len(law.fields) == 1 else Rusanov, law, sources)
-    return CellModel(ivp, law.forcing, flow, law.coefficients, partial(check_sides, law))
+    return CellModel(
+        ivp, law.forcing, flow, error_order(law.flux, law.fields), law.coefficients, partial(check_sides, law)
+    )

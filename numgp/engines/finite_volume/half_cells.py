@@ -1,4 +1,4 @@
-"""The error of a run, as a few of its members show it when they are repeated on half the cells."""
+"""The error of a run, as a few of its members show it when they are repeated on other numbers of cells."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from numgp.engines.finite_volume.cell_model import CellModel
 from numgp.engines.finite_volume.gaps import gaps
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_error import Displacement
-from numgp.posterior.cell_trajectory import locate
+from numgp.posterior.cell_trajectory import Partition, locate
 
-# At a shock or a fan the error is the difference, and at a contact 1.7 times that, as it falls with the width to the
-# power ⅔. With a standard deviation of so many differences, the first is the median error, and the second a usual one.
+BLURRED = 0.3
+"""Half the cells lose up to 1 - 2^-¾ of a pulse. Beyond this, their difference says little of what the run lost."""
+
+# With a standard deviation of so many measured errors, that error is the median one.
 _DEVIATIONS = 1.5
 # To each side, cells spread a shock over a fixed number, and a contact over more: so many times ∛steps.
 _SHOCK_CELLS, _CONTACT_CELLS = 4, 1.5
@@ -41,43 +43,86 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
     Only the error that the members share is taken: the part in which they differ is in their spread already.
     """
     fine, checks, stored = run.resolution.partition, run.resolution.checks, np.flatnonzero(run.resolution.stored)
-    coarse = repeated(model, run.inputs, replace(run.resolution, stored=np.ones(checks.size, bool), fewest=1))
+    coarse = repeated(model, run.inputs, _at_every_check(run.resolution))
+    richardson = 1 / (2**model.order - 1)
     index, shares = locate(checks[stored], checks)
+    framed = stored[index[:, None] + [0, 1]], shares
+    unmixed = np.arange(checks.size).repeat(2).reshape(-1, 2), np.zeros(checks.size)
     is_joined = not run.trajectory.kept_only
+    bends = _bends(checks, is_joined)
     # Between frames, a front travels up to a cell a step.
     travel = round(is_joined * run.steps * np.diff(checks[stored]).max() / np.ptp(checks))
-    smear = round(_SHOCK_CELLS + _CONTACT_CELLS * run.steps ** (1 / 3))
     shifts, levels = np.empty((2, checks.size, fine.widths.size))
-    sizes, lag, mode = np.empty(len(fine.ranges)), np.empty(fine.widths.size), "wrap" if fine.periodic else "reflect"
+    sizes, lag = np.empty(len(fine.ranges)), np.empty(fine.widths.size)
     for number, (name, part) in enumerate(fine.slices.items()):
-        reach = min(smear + travel, fine.counts[name])
-        areas, rises, rests, sizes[number], lag[part] = gaps(
-            probes,
-            coarse.trajectory.frames,
-            stored[index[:, None] + [0, 1]],
-            shares,
-            fine.stencil(name, fine.centres(name)),
-            coarse.resolution.partition.stencil(name, fine.centres(name)),
-            reach,
-            fine.periodic,
-            _bends(checks, is_joined),
+        reach, x = min(_smear(run) + travel, fine.counts[name]), fine.centres(name)
+        own, halved = fine.stencil(name, x), coarse.resolution.partition.stencil(name, x)
+        areas, rises, rests, size, lag[part] = gaps(
+            probes, coarse.trajectory.frames, *unmixed, own, halved, reach, fine.periodic, bends
         )
+        areas, rests, sizes[number] = richardson * areas, richardson * rests, richardson * size
+        if stored.size < checks.size:
+            # Frames smear a front as coarser cells do, so in one difference the two errors would cancel.
+            between = gaps(probes, probes, *framed, own, own, reach, fine.periodic, bends)
+            areas, rests, sizes[number] = areas + between[0], rests + between[2], sizes[number] + between[3]
         for _ in range(2):
-            areas, rises = scipy.ndimage.uniform_filter1d([areas, rises], smear // 2 * 2 + 1, mode=mode)
+            areas, rises = scipy.ndimage.uniform_filter1d([areas, rises], _smear(run) // 2 * 2 + 1, mode=_mode(fine))
         flat = _ROUNDING * max(np.abs(probes[-1, part]).max(), rises.max()) or 1.0
         shifts[:, part] = (_DEVIATIONS * areas / (np.abs(rises) + flat)).clip(0, reach / 2)
-        # A curve rests on three cells, so a coarse one is blind to where a peak lies within five.
-        levels[:, part] = scipy.ndimage.maximum_filter1d(rests, 5, mode=mode)
-    halves = zip(fine.slices.values(), coarse.resolution.partition.slices.values(), strict=True)
-    blur = max(_blur(probes[:, own], coarse.trajectory.frames[:, half]) for own, half in halves)
+        levels[:, part] = _about_peaks(rests, fine)
+    blur = _blur(probes, fine, coarse.trajectory.frames, coarse.resolution.partition)
     return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes, blur
 
 
-def _blur(fine: Array, coarse: Array) -> float:
-    """The share of a field's range that half the cells lose, as the median over the times at which it has one."""
-    ranges, halved = np.ptp(fine, axis=1), np.ptp(coarse, axis=1)
-    is_there = ranges > max(0.01 * ranges.max(), 1e4 * _ROUNDING * np.abs(fine).max())
-    return float(np.median(1 - halved[is_there] / ranges[is_there])) if is_there.any() else 0.0
+def with_lost_heights(
+    model: CellModel, run: CellRun, probes: Array, error: Displacement, doublings: int
+) -> Displacement:
+    """For a run that has blurred a pulse. No coarser run can tell how high that was, so finer ones are asked.
+
+    The cells are doubled until they hold the pulse, at most so many times.
+    """
+    own, inputs, resolution = run.resolution.partition, run.inputs.at(run.inputs.nominal[:PROBES]), run.resolution
+    frames, partition = probes, own
+    for _ in range(doublings):
+        before, partition = (frames, partition), partition.doubled
+        frames = run_batch(model, inputs, replace(_at_every_check(resolution), partition=partition)).trajectory.frames
+        if _blur(frames, partition, *before) <= BLURRED:
+            break
+    levels, within = error.levels.copy(), frames.mean(axis=2).reshape(*error.levels.shape, -1)
+    for part in own.slices.values():
+        for sign in (1, -1):
+            shown = sign * probes[:, part].mean(axis=2)
+            nearby = scipy.ndimage.maximum_filter1d(shown, 2 * _smear(run) + 1, mode=_mode(own))
+            lost = (sign * within[:, part]).max(axis=2) - nearby
+            levels[:, part] = np.maximum(levels[:, part], _about_peaks(lost, own))
+    return replace(error, levels=levels)
+
+
+def _at_every_check(resolution: CellResolution) -> CellResolution:
+    return replace(resolution, stored=np.ones(resolution.checks.size, bool), dt=None, fewest=1)
+
+
+def _smear(run: CellRun) -> int:
+    return round(_SHOCK_CELLS + _CONTACT_CELLS * run.steps ** (1 / 3))
+
+
+def _mode(partition: Partition) -> str:
+    return "wrap" if partition.periodic else "reflect"
+
+
+def _about_peaks(levels: Array, partition: Partition) -> Array:
+    """A curve rests on three cells, so a coarse one is blind to where a peak lies within five."""
+    return scipy.ndimage.maximum_filter1d(levels, 5, mode=_mode(partition))
+
+
+def _blur(fine: Array, partition: Partition, coarse: Array, halved: Partition) -> float:
+    """The greatest share of a field's range that half the cells lose, as the median over the times when it has one."""
+    shares = [0.0]
+    for name, part in partition.slices.items():
+        ranges, left = np.ptp(fine[:, part], axis=1), np.ptp(coarse[:, halved.slices[name]], axis=1)
+        is_there = ranges > max(0.01 * ranges.max(), 1e4 * _ROUNDING * np.abs(fine[:, part]).max())
+        shares += [float(np.median(1 - left[is_there] / ranges[is_there]))] if is_there.any() else []
+    return max(shares)
 
 
 def _bends(times: Array, is_joined: bool) -> Array:

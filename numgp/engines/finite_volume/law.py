@@ -101,6 +101,17 @@ def conservation_law(evolution: Evolution) -> ConservationLaw | None:
     return ConservationLaw(evolution, fields, flux, source, carried, tuple(side or {} for side in sides))
 
 
+def error_order(flux: Sequence[Expr], fields: Sequence[str]) -> float:
+    """The power of the cells' width with which the error falls.
+
+    Under a parabola every jump is a shock, which keeps to a few cells, or opens into a fan. Any other flux may carry a
+    contact, which a scheme of third order spreads as the fourth root of the steps.
+    """
+    field = Jet(fields[0])
+    speed = partial(flux[0], field)
+    return 1.0 if len(fields) == 1 and field in jets(speed) and is_affine(speed, [field]) else 0.75
+
+
 def _terms(evolution: Evolution, name: str) -> tuple[Expr, Expr, Expr] | None:
     """The flux, the source and the carried part of one field's equation."""
     equation, fields, (axis,) = evolution.equations[name], evolution.fields, evolution.space

@@ -15,12 +15,18 @@ cdef inline void reconstruct(
 cdef inline void _limit(
     const double* before, const double* own, const double* after, Py_ssize_t count, double* left, double* right
 ) noexcept nogil:
-    """The monotonised central slope: with the differences a and b, half of it is minmod(a, b, (a + b)/4)."""
-    cdef double average, a, b, central, half
+    cdef double average, a, b
     cdef Py_ssize_t i
     for i in range(count):
         average = own[i]
         a, b = average - before[i], after[i] - average
-        central = (a + b) / 4
-        half = max(min(min(a, b), central), min(max(max(a, b), central), 0.0))
-        left[i], right[i] = average - half, average + half
+        left[i], right[i] = average - to_face(b, a), average + to_face(a, b)
+
+
+cdef inline double to_face(double behind, double across) noexcept nogil:
+    """The change from a cell's average to a face, from the difference `across` that face and the one `behind` it.
+
+    It is that of the parabola with the three averages, but never more than either difference (Koren's limiter).
+    """
+    cdef double parabola = (behind + 2 * across) * (1.0 / 6.0)
+    return max(min(min(behind, across), parabola), min(max(max(behind, across), parabola), 0.0))

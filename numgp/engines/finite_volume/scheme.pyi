@@ -14,6 +14,8 @@ class March:
     steps: int
     time: float
     longest_step: float
+    crossed: float
+    greatest_pace: float
     def __init__(
         self,
         model: CellModel,

@@ -15,7 +15,7 @@ from numgp.engines.base import StepFailure
 from numgp.errors import InputError
 from numgp.inputs.formula_survey import rounding
 
-NAME = "SSP Runge–Kutta of order 2 in 3 stages"
+NAME = "SSP Runge–Kutta of order 3 in 4 stages"
 MAX_STEPS = 2_000_000
 
 # A step is as long as this many safe Euler steps.
@@ -34,11 +34,12 @@ cdef class March:
 
     Of the times that it has `reached`, those that are `stored` stand in `frames` (times, cells, members), and all in
     `probes`, for the first `probed` members. It took `steps` to get there: without `dt`, the `fewest` between two.
+    The fastest wave has `crossed` so many cells, and at most `greatest_pace` of them in a unit of time.
     """
 
     cdef readonly object frames, probes
     cdef readonly Py_ssize_t reached, filled, steps
-    cdef readonly double time, longest_step
+    cdef readonly double time, longest_step, crossed, greatest_pace
     cdef Flow flow
     cdef double[:, :, ::1] frame_values, probe_values
     cdef double[::1] averages, rate, stage, change, stops
@@ -111,7 +112,9 @@ cdef class March:
                 break
             # A little more than was met, so that the next try holds; a wild pace only quarters the step.
             pace = 1.05 * met if pace < met < 4 * EULER_STEPS / length else 4 * EULER_STEPS / length
-        self._mix()
+        self._accept()
+        self.crossed += length * met / EULER_STEPS
+        self.greatest_pace = max(self.greatest_pace, met / EULER_STEPS)
         self.time = stop if count == 1 else self.time + length
         self.taken, self.longest_step = self.taken + 1, max(self.longest_step, length)
         return 0
@@ -121,23 +124,28 @@ cdef class March:
         return min(max(SLACK * length, self.rounding), length / 4)
 
     cdef double _stages(self, double length) except? -1 nogil:
-        """E(E(E(uⁿ⁻¹))) with Euler half steps E, and the greatest pace on the way, or NaN if anything is undefined."""
+        """E(⅔ uⁿ⁻¹ + ⅓ E(E(E(uⁿ⁻¹)))) with Euler half steps E. It keeps every convex bound that they keep.
+
+        Returns the greatest pace on the way, or NaN if anything is undefined.
+        """
         cdef double* stage = &self.stage[0]
         cdef double* change = &self.change[0]
-        cdef double middle
-        _euler(&self.averages[0], length / 2, &self.rate[0], self.size, stage)
-        self.flow.rate(stage, self.time + length / 2, change)
-        middle = self.flow.pace
-        _euler(stage, length / 2, change, self.size, stage)
-        self.flow.rate(stage, self.time + (length - self._slack(length)), change)
-        _euler(stage, length / 2, change, self.size, stage)
-        return max(self.flow.pace, middle) if middle == middle and all_finite(stage, self.size) else NAN
+        cdef const double* averages = &self.averages[0]
+        cdef double met = 0
+        cdef Py_ssize_t number, i
+        _euler(averages, length / 2, &self.rate[0], self.size, stage)
+        for number in range(3):
+            self.flow.rate(stage, self.time + (length - self._slack(length) if number == 1 else length / 2), change)
+            if self.flow.pace != self.flow.pace:
+                return NAN
+            met = max(met, self.flow.pace)
+            _euler(stage, length / 2, change, self.size, stage)
+            for i in range(self.size if number == 1 else 0):
+                stage[i] = averages[i] + (stage[i] - averages[i]) * (1.0 / 3.0)
+        return met if all_finite(stage, self.size) else NAN
 
-    cdef void _mix(self) noexcept nogil:
-        """uⁿ = uⁿ⁻¹/3 + 2/3 E(E(E(uⁿ⁻¹))). As a convex mixture of Euler steps, it keeps every bound that they keep.
-
-        Any other bound is an obstacle: it takes away what has passed it, and the next step starts from there.
-        """
+    cdef void _accept(self) noexcept nogil:
+        """A bound is an obstacle: it takes away what has passed it, and the next step starts from there."""
         cdef double* averages = &self.averages[0]
         cdef const double* stage = &self.stage[0]
         cdef double low, high
@@ -145,7 +153,7 @@ cdef class March:
         for field in range(self.bounds.shape[0]):
             low, high = self.bounds[field, 0], self.bounds[field, 1]
             for i in range(self.firsts[field], self.firsts[field + 1]):
-                averages[i] = min(max(averages[i] + (stage[i] - averages[i]) * (2.0 / 3.0), low), high)
+                averages[i] = min(max(stage[i], low), high)
 
     cdef void _record(self) noexcept nogil:
         cdef Py_ssize_t cell, member, members = self.frame_values.shape[2]

@@ -1,6 +1,7 @@
 """Conservation laws on cell averages, against their exact entropy solutions."""
 
 import multiprocessing
+import re
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
@@ -166,7 +167,7 @@ def test_an_uncertain_speed_spreads_the_shock_and_readings_pin_it():
 
 
 def test_sparse_frames_put_their_own_error_in_the_band(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_STORED", 8 * 16 * 400)
+    monkeypatch.setattr(batches, "MAX_STORED", 8 * 400)
     solution = on_cells(problem(BURGERS, {"x-": "u = 1"}), {"u": STEP}, 1.8, points=400)
     assert solution.times.size < 20
     assert error_and_coverage(solution, lambda x, t: x < t / 2, solution.times[3:5].mean())[1] > 0.985
@@ -208,7 +209,7 @@ def test_sods_tube_has_its_exact_pressure_and_velocity_behind_the_shock():
         ["r_t + m_x = 0", f"m_t + diff(m**2/r + {p}, x) = 0", f"E_t + diff((E + {p})*m/r, x) = 0"], {"x": "m = 0"}
     )
     start = {"r": "where(x < 0, 1, 0.125)", "m": 0, "E": "where(x < 0, 2.5, 0.25)"}
-    found = on_cells(gas, start, 0.4, points=100).predict([p, "m/r"], t=0.4, x=0.25).mean
+    found = on_cells(gas, start, 0.4, points=200).predict([p, "m/r"], t=0.4, x=0.25).mean
     assert found == pytest.approx([level, gained(level)], rel=0.01)
 
 
@@ -267,9 +268,35 @@ def test_other_equations_are_no_conservation_laws(equations):
 def test_a_pulse_that_the_cells_blur_is_resolved_or_raised():
     def river(seconds):
         sides = {"x-": f"c = where(100 < t < {100 + seconds}, 50, 0)"}
-        return ng.solve(ng.Problem("c_t + 1.2*c_x = 0", domain={"x": (0, 1e4)}, boundary=sides), {"c": 0}, t_end=5000)
+        return ng.solve(ng.Problem("c_t + 1.2*c_x = 0", domain={"x": (0, 5e3)}, boundary=sides), {"c": 0}, t_end=3600)
 
-    low, high = river(30).predict("c", x=5862, t=5000).interval()
-    assert low <= 50 <= high
+    solution, behind = river(30), np.linspace(-20, 50, 300)
+    for t in (1234, 3600):
+        low, high = solution.predict("c", x=1.2 * (t - 100 - behind), t=t).interval()
+        truth = 50 * ((behind > 0) & (behind < 30))
+        assert np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9)) > 0.9
     with pytest.raises(ng.SolverError, match="cannot meet"):
         river(2)
+
+
+@pytest.mark.parametrize(
+    ("width", "t_end", "options"),
+    [(0.5, 3, {"dt": 0.021}), (0.5, 200, {}), (0.06, 2, {"dt": 0.003}), (0.015, 1, {"dt": 0.02})],
+    ids=["few cells", "a hundred laps", "narrow", "within a cell"],
+)
+def test_the_band_holds_a_box_where_the_cells_have_smeared_it(width, t_end, options):
+    ring = problem("u_t + u_x = 0", {"x": "periodic"})
+    solution, x = on_cells(ring, {"u": f"0 < x < {width}"}, t_end, **options), np.linspace(-1, 1, 10_000)
+    for t in (0.37 * t_end, t_end):
+        prediction, is_inside = solution.predict("u", t=t, x=x), (x - t) % 2 < width
+        lower, upper = prediction.interval()
+        is_held = (lower - 1e-9 <= is_inside) & (is_inside <= upper + 1e-9)
+        assert is_held[is_inside].mean() > 0.9
+        assert is_held[np.abs(prediction.mean - is_inside) > 1e-3].mean() > 0.9
+
+
+def test_the_estimated_error_of_a_contact_is_its_true_error():
+    solution = on_cells(problem("u_t + u_x = 0", {"x": "periodic"}), {"u": "abs(x) < 0.5"}, 4, dt=0.004)
+    errors = [error_and_coverage(solution, lambda x, t: (x - t + 0.5) % 2 < 1, t)[0] for t in np.arange(0.2, 4, 0.4)]
+    estimate = float(re.search(r"estimated error: (\S+)", repr(solution))[1])
+    assert estimate == pytest.approx(np.mean(errors) / 0.5, rel=0.25)

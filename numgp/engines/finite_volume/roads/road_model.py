@@ -8,6 +8,7 @@ import numpy as np
 
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
 from numgp.engines.finite_volume.features import cell_rule
+from numgp.engines.finite_volume.law import error_order
 from numgp.engines.finite_volume.roads.network import Network
 from numgp.engines.finite_volume.roads.traffic import Traffic
 from numgp.inputs.initial_value_problem import InitialValueProblem
@@ -21,7 +22,8 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
     assert isinstance(network, Network)
     ends = sum(len(junction.incoming) for junction in network.junctions)
     is_closed = not network.inflow and ends == len(network.fields)
-    model = CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), is_closed=is_closed)
+    order = error_order(network.diagram.program.expressions, ["rho"])
+    model = CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), order, is_closed=is_closed)
     upstream = {PLACE: np.array(0.0), TIME: cell_rule(np.linspace(*inputs.span, 513), model.in_time.cuts())[0]}
     for road, value in network.inflow.items():
         if not names(value) & inputs.random.keys():
