@@ -14,13 +14,16 @@ from numgp.collocation.constraints import impose, plan_constraints
 from numgp.collocation.plain import plain_fit
 from numgp.collocation.sampling import check_scalars, with_chains
 from numgp.collocation.search import failure, refuse_points, search
-from numgp.collocation.statement import fit_clock, read_statement
+from numgp.collocation.statement import fit_clock, read_statement, real_problem
 from numgp.collocation.summary import collocation_result, plain_result
 from numgp.collocation.symmetry import Symmetry, read_generators
 from numgp.collocation.variational import variational
 from numgp.collocation.wild_readings import fit_sound_readings
 from numgp.errors import InputError, SolverError
+from numgp.inputs.curves import with_curves
 from numgp.kernels import Kernel
+from numgp.posterior.result import Result
+from numgp.posterior.tabulated import with_tabulated_curves
 from numgp.problem.data import Data, as_count, as_seed
 from numgp.problem.options import check_shared, one_of, shows_progress
 from numgp.problem.problem import Problem
@@ -65,7 +68,14 @@ def fit(
     count, seed = None if points is None else as_count(points, "points"), as_seed(rng)
     clock = fit_clock(data, problem)
     data, problem = clock.counted(data, "data"), problem.on(clock) if isinstance(problem, Problem) else problem
-    statement = read_statement(data, problem, kernel)
+    is_bounded, (data, problem) = problem is not None, real_problem(data, problem)
+    problem, of_fields = with_curves(problem)
+    statement = read_statement(data, problem, is_bounded, kernel)
+
+    def finished(result: Result) -> Solution:
+        result = replace(result, datasets={**of_fields, **result.datasets}, clock=clock)
+        return Solution(**vars(with_tabulated_curves(result)))
+
     generators = read_generators(symmetries, statement)
     if inference == "hmc":
         check_scalars(statement)
@@ -84,14 +94,14 @@ def fit(
             if plan.warps and inference == "variational":
                 raise InputError("bounds='warp' is learned by expectation propagation. Leave inference out.")
             result = plain_result(plain_fit(plan), plan.statement, data)
-            return Solution(**vars(replace(result, summary={**result.summary, **plan.notes}, clock=clock)))
+            return finished(replace(result, summary={**result.summary, **plan.notes}))
 
         outcome, wild = fit_sound_readings(
             plan.statement, lambda sound: search(sound, generators, count, seed, report, model_error=model_error)
         )
         if cause := failure(outcome, plan):
             result = collocation_result(outcome, data, wild, "laplace")
-            raise SolverError(cause, Solution(**vars(replace(result, clock=clock))))
+            raise SolverError(cause, finished(result))
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
         elif inference == "hmc":
@@ -100,4 +110,4 @@ def fit(
         result = collocation_result(outcome, data, wild, inference)
         posterior = impose(result.posterior, plan, marginals(result.posterior))
         summary = {**result.summary, **plan.notes}
-        return Solution(**vars(replace(result, posterior=posterior, summary=summary, clock=clock)))
+        return finished(replace(result, posterior=posterior, summary=summary))

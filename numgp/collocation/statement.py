@@ -15,13 +15,14 @@ from numgp.arrays import Array, Box, Points
 from numgp.errors import InputError
 from numgp.kernels import Kernel, as_kernel
 from numgp.problem.clock import Clock, first_date
+from numgp.problem.curves import Lookup
 from numgp.problem.data import Data
 from numgp.problem.impulses import holds_impulse
-from numgp.problem.known import Parameter, Uncertain, UnknownFunction
+from numgp.problem.known import Parameter, Uncertain, UnknownFunction, is_complex
 from numgp.problem.parser import Relation, Scope
 from numgp.problem.potentials import Potential
-from numgp.problem.problem import Condition, Problem, check_names
-from numgp.problem.symbols import TIME, Jet, jets, names
+from numgp.problem.problem import Condition, Problem, check_names, real_readings
+from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets, names
 
 MAX_COORDINATES = 4  # No affordable number of collocation points fills more.
 
@@ -123,16 +124,23 @@ def fit_clock(data: Any, problem: Any) -> Clock:
     return problem.clock if TIME in problem.domain else problem.clock.set_to(first_date(data))
 
 
-def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
+def real_problem(data: Any, problem: Any) -> tuple[dict[str, Data], Problem]:
+    """The user's arguments as real readings and a `Problem`. Mere equations hold over the box of the readings."""
     if not isinstance(data, Mapping) or not all(isinstance(k, str) and isinstance(v, Data) for k, v in data.items()):
         raise InputError(f"Expected data such as {{'u': ng.Data(values, x=x)}}, or {{}}, but got {reprlib.repr(data)}.")
     for text, count in ((text, each.values.size) for text, each in data.items() if each.values.size > MAX_ROWS):
         raise InputError(f"fit takes {MAX_ROWS} readings at most, but {text!r} has {count}. Average neighbouring ones.")
-    bounded = problem is not None
     if not isinstance(problem, Problem):
         if not data:
             raise InputError("With no data, fit needs a Problem that names the domain.")
         problem = Problem([] if problem is None else problem, domain=_bounding_box(data, {}))
+    pairs = [text for text, each in data.items() if is_complex(each, {})]
+    if added := {text for text in pairs if text.isidentifier()} - {*problem.scope.complex, *problem.scope.arguments}:
+        problem = problem.in_scope(replace(problem.scope, complex=(*problem.scope.complex, *sorted(added))))
+    return real_readings(data, problem.scope), problem
+
+
+def read_statement(data: Mapping[str, Data], problem: Problem, bounded: bool, kernel: Any) -> Statement:
     box = dict(problem.domain)
     if TIME in problem.scope.coordinates and TIME not in box:
         box |= {name: ends for name, ends in _bounding_box(data, box).items() if name == TIME}
@@ -144,6 +152,12 @@ def read_statement(data: Any, problem: Any, kernel: Any) -> Statement:
     relations = [*problem.relations, *(side.relation for side in problem.conditions)]
     for relation in (each for each in relations if holds_impulse(each.typed, scope)):
         raise InputError(f"{relation.text!r} differentiates a jump, but fit needs a smooth solution. Use solve.")
+    for text, typed in (*parsed.items(), *((each.text, each.typed) for each in relations)):
+        if calls(typed, (Nonlocal, Delta)):
+            raise InputError(f"{text!r} holds an integral, a value at a place or a delta, which only solve takes.")
+    for each in (each for each in relations if calls(each.typed, Lookup)):
+        if not each.is_equation or each not in problem.relations:
+            raise InputError(f"fit takes a function of a field only in equations. In {each.text!r}, type its formula.")
     used = {side.axis for side in problem.conditions} | problem.periodic
     for expression in [*parsed.values(), *(relation.residual for relation in relations)]:
         used.update(name for jet in jets(expression) for name in (jet.name, *jet.by, *scope.inputs.get(jet.name, ())))

@@ -25,8 +25,7 @@ from numgp.posterior.trajectory import unit
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.data import Data
 from numgp.problem.dynamics import RoadMap
-from numgp.problem.known import in_parts, is_complex
-from numgp.problem.problem import check_readable
+from numgp.problem.problem import check_readable, real_readings
 from numgp.problem.symbols import TIME, Jet, Nonlocal, flattened, hidden, is_affine, jets
 from numgp.problem.unrolling import Term, Unrolled
 
@@ -101,11 +100,7 @@ def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Obser
     if not isinstance(observations, Mapping) or not all(isinstance(data, Data) for data in observations.values()):
         raise InputError(f"Expected observations such as {{'u': ng.Data(values, x=x, t=t)}}, but got {observations!r}.")
     dynamics, inputs, sets = ivp.dynamics, ivp.inputs, []
-    real: dict[str, Data] = {}
-    for text, data in observations.items():
-        is_pair = is_complex(data, {}) or dynamics.scope.is_complex(text)
-        real |= in_parts(text, data) if is_pair else {text: data}
-    for text, data in real.items():
+    for text, data in real_readings(observations, dynamics.scope).items():
         expression = dynamics.scope.expression(text)
         check_readable(expression, text, dynamics.scope, dynamics.fields)
         uncertain = tuple(jet for jet in jets(expression) if jet.name in inputs.random or jet.name not in inputs)

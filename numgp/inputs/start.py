@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 import sympy
 from sympy import Expr
 
@@ -45,6 +46,8 @@ _SIDE_POINTS, _INNER_POINTS = 12, 10
 _BOUND_POINTS = 4096
 # Of an integral in a start, beside those that its formula asks for.
 _INTERVALS = 128
+# From so many on, Student's distribution of their mean has a variance.
+_FEWEST_REPEATS = 4
 
 
 def start_of(name: str) -> Jet:
@@ -94,14 +97,26 @@ def with_guess(ivp: InitialValueProblem, fields: Mapping[str, RandomField]) -> I
 
 
 def _with_scalar(ivp: InitialValueProblem, name: str, known: Uncertain | Data) -> InitialValueProblem:
-    """With a start that is the same everywhere, from a distribution or from readings that have no place."""
+    """With a start that is the same everywhere, from a distribution or from readings that have no place.
+
+    Their mean has a flat prior, and a noise that is not given one that is flat in its logarithm.
+    """
     if isinstance(known, Uncertain):
         quantiles = known.value(SCORES)
     else:
         places = 0 * known.points({TIME: ivp.inputs.span[:1] * 2}, name)
         found = regress([Readings(places, {(0,): 1.0}, known.values, known.noise)], np.array([[-1.0, 1.0]]))
-        basis = found.process.basis({found.process.coordinates[0]: np.zeros(1)})
-        quantiles = basis @ found.process.mean + np.linalg.norm(basis @ found.process.factor) * SCORES
+        values, noise = known.values[~found.wild[0]], known.noise
+        if noise is None:
+            if values.size < _FEWEST_REPEATS:
+                raise InputError(
+                    f"Fewer than {_FEWEST_REPEATS} readings of {name!r} cannot show their noise. Give noise_std."
+                )
+            student = Uncertain(scipy.stats.t(values.size - 1))
+            quantiles = values.mean() + student.value(SCORES) * values.std(ddof=1) / np.sqrt(values.size)
+        else:
+            weights = np.maximum(noise[~found.wild[0]], 1e-100) ** -2.0
+            quantiles = np.average(values, weights=weights) + SCORES / np.sqrt(weights.sum())
         ivp = replace(
             ivp, datasets={**ivp.datasets, name: dataset(name, known, found.noise_std[0], wild=found.wild[0])}
         )

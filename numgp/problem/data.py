@@ -160,6 +160,8 @@ class Data:
                 f"The data for {name!r} must have the coordinates {list(box)}, but have {list(self.coordinates)}."
             )
         what = f"The data for {name!r}"
+        if np.iscomplexobj(self.values):
+            raise InputError(f"{what} must be real, but are complex.")
         return np.stack([clip_to(as_floats(self.coordinates[x], x), box[x], x, what) for x in box], axis=1)
 
     def __repr__(self) -> str:

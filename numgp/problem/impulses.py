@@ -97,7 +97,9 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         # A pulse at the far side of space lies just before it. One at the end of a run belongs to the next.
         stretch = 1 + (axis.name != TIME) * width / (high - low)
         start = axis if axis.name == TIME else low + (axis - low) * stretch
-        return stretch * (step.xreplace({axis: start}) - step.xreplace({axis: start - width})) / width
+        rise = step.xreplace({axis: start}) - step.xreplace({axis: start - width})
+        # Where keeps the two large halves from being multiplied out among small terms.
+        return stretch / width * Where(rise, rise, 0)
 
     typed = typed.replace(Diff, complete) if calls(typed, Diff) else typed
     return typed.replace(Delta, pulse) if calls(typed, Delta) else typed

@@ -14,7 +14,7 @@ from sympy import Expr
 from numgp.errors import InputError
 from numgp.problem.clock import Clock, clock_in
 from numgp.problem.complexes import part_names
-from numgp.problem.data import as_floats
+from numgp.problem.data import Data, as_floats
 from numgp.problem.dates import read_dates
 from numgp.problem.known import Parameter, arguments_of, as_curve, as_parameter, coordinates_of, in_parts, is_complex
 from numgp.problem.parser import Relation, Scope, suggestion
@@ -184,6 +184,14 @@ def check_names(expression: Expr, text: str, scope: Scope, fields: Iterable[str]
         else:
             cure += suggestion(name, known)
         raise InputError(f"The name {name!r} in {text!r} is no coordinate, parameter or field. {cure}")
+
+
+def real_readings(sets: Mapping[str, Data], scope: Scope) -> dict[str, Data]:
+    """With two sets for each whose readings or whose expression is complex."""
+    real: dict[str, Data] = {}
+    for text, data in sets.items():
+        real |= in_parts(text, data) if is_complex(data, {}) or scope.is_complex(text) else {text: data}
+    return real
 
 
 def check_readable(expression: Expr, text: str, scope: Scope, fields: Iterable[str]) -> None:

@@ -16,8 +16,10 @@ from sympy import Expr
 
 from numgp import schemes
 from numgp.arrays import flat_grid
-from numgp.engines.base import Engine, Goal, Options, Run, Stopped
+from numgp.engines.base import Engine, Goal, Inaccurate, Options, Run, StepFailure, Stopped
+from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.engine import GalerkinEngine
+from numgp.engines.galerkin.march import Derivative
 from numgp.engines.galerkin.resolution import SplineResolution
 from numgp.engines.galerkin.step_control import GivenStep
 from numgp.errors import InputError, SolverError
@@ -35,6 +37,8 @@ from numgp.splines import along
 _RELAXATION = 1e6
 # Newton's method needs no better start than this.
 _ROUGH = 1e-2
+# A run that meets its tolerance differs from a finer one by this share of its size only if rounding decides it.
+_UNSETTLED = 0.1
 
 
 class SteadyEngine(GalerkinEngine):
@@ -54,20 +58,23 @@ def for_steady(ivp: InitialValueProblem, options: Options) -> Engine | None:
     for guess in _guesses(ivp):
         for attempt in (_by_newton, _by_relaxation):
             try:
-                return SteadyEngine(attempt(replace(ivp, start=guess), options), options)
-            except (InputError, Stopped) as failure:
-                if isinstance(failure, Stopped) and isinstance(failure.cause, KeyboardInterrupt):
-                    raise failure.cause from None
-                failures.append(failure)
-                if isinstance(failure, InputError) or ivp.dynamics.is_linear_in(()):
-                    break
-    stop = next((item for item in failures if isinstance(item, Stopped)), None)
-    if stop is None:
+                return attempt(replace(ivp, start=guess), options)
+            except InputError as refusal:
+                failures.append(refusal)
+                break
+            except Inaccurate:
+                failures.append(Stopped(StepFailure("the solution keeps changing with the mesh"), 0.0, None))
+            except Stopped as stop:
+                if isinstance(stop.cause, KeyboardInterrupt):
+                    raise stop.cause from None
+                failures.append(stop)
+    first = next((item for item in failures if isinstance(item, Stopped)), None)
+    if first is None:
         raise failures[0]
     cure = "It may have no solution, or many"
     if not ivp.dynamics.is_linear_in(()):
         cure = "There may be none, or the guess in initial may be too far from it"
-    raise SolverError(f"No steady state was found: {stop.cause}. {cure}.")
+    raise SolverError(f"No steady state was found: {first.cause}. {cure}.")
 
 
 def _guesses(ivp: InitialValueProblem) -> Iterator[Mapping[str, Expr]]:
@@ -88,13 +95,22 @@ def _guesses(ivp: InitialValueProblem) -> Iterator[Mapping[str, Expr]]:
         yield {**{name: value + 1 for name, value in guess.items()}, **ivp.start}
 
 
-def _by_newton(ivp: InitialValueProblem, options: Options) -> InitialValueProblem:
+def _by_newton(ivp: InitialValueProblem, options: Options) -> Engine:
+    """Where there is no solution or many, a run and a finer one differ wholly."""
     engine = SteadyEngine(ivp, options)
-    return _from_end(ivp, engine.values(ivp.inputs, engine.resolve(Goal(options.rtol))))
+    run = engine.values(ivp.inputs, engine.resolve(Goal(options.rtol)))
+    pair = Accuracy(engine.problem, Derivative.NONE, engine.adaptive).measure(run)
+    sizes = np.array([np.abs(weights).max() for weights in pair.run.trajectory.last_columns()[1]])
+    if not options.points and pair.difference[:, 0].max() > _UNSETTLED * sizes.max():
+        raise Stopped(StepFailure("the solution changes wholly with the mesh"), 0.0, None)
+    return SteadyEngine(_from_end(ivp, pair.run), options)
 
 
-def _by_relaxation(ivp: InitialValueProblem, options: Options) -> InitialValueProblem:
-    """Give each field that diffuses a time derivative, march until it rests, and go on from there."""
+def _by_relaxation(ivp: InitialValueProblem, options: Options) -> Engine:
+    """Give each field that diffuses a time derivative, march until it rests, and go on from there.
+
+    Only such a march can hold a field at its bound, so where one is reached, its end is the answer.
+    """
     evolution = ivp.dynamics
     assert isinstance(evolution, Evolution)
     equations, length = dict(evolution.equations), max(np.ptp(ends) for ends in evolution.domain.values())
@@ -114,7 +130,15 @@ def _by_relaxation(ivp: InitialValueProblem, options: Options) -> InitialValuePr
     states = {name: Jet(name) for name, item in equations.items() if item.evolves}
     moving = replace(ivp, dynamics=replace(evolution, equations=equations, states=states))
     engine = GalerkinEngine(moving, Options())
-    return _by_newton(_from_end(ivp, engine.values(ivp.inputs, engine.resolve(Goal(_ROUGH)))), options)
+    run = engine.values(ivp.inputs, engine.resolve(Goal(_ROUGH)))
+    if not run.resolution.stiffness:
+        return _by_newton(_from_end(ivp, run), options)
+    points = {**points, TIME: np.full(points[TIME].size, ivp.inputs.span[1])}
+    for name in states:
+        values, rates = (run.trajectory.mean(unit(Jet(name, by), points), points) for by in ((), (TIME,)))
+        if np.abs(rates).max() > _ROUGH * np.ptp(values):
+            raise Stopped(StepFailure(f"{name} does not come to rest at its bound"), 0.0, None)
+    return GalerkinEngine(moving, options)
 
 
 def _from_end(ivp: InitialValueProblem, run: Run) -> InitialValueProblem:

@@ -1,0 +1,57 @@
+"""Ordinary differential equations in time."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import numgp as ng
+
+
+def ordinary(equations, end, **params):
+    return ng.Problem(equations, domain={"t": (0, end)}, params=params)
+
+
+def test_a_short_infusion():
+    solution = ng.solve(ordinary("u_t + u = 200*(t > 1)*(t < 1.005)", 2), {"u": 1})
+    assert solution.predict("u", t=2).mean == pytest.approx(0.504136, abs=1e-6)
+
+
+def test_each_dose_counts_once_across_two_runs():
+    first = ng.solve(ordinary("u_t + u = delta(mod(t, 1))", 2), {"u": 0})
+    later = ng.solve(ordinary("u_t + u = delta(mod(t, 1))", 3), first)
+    assert first.predict("u", t=2).mean == pytest.approx(np.exp(-1) + np.exp(-2), rel=1e-5)
+    assert later.predict("u", t=3).mean == pytest.approx(np.exp(-np.arange(1, 4)).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("last", ["c_t = 3e7*b**2", "a + b + c = 1"])
+def test_robertson_at_times_spread_by_their_logarithm(last):
+    def rates(_, y):
+        first, second = 0.04 * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+        return [-first, first - second, second]
+
+    t = np.geomspace(1e-5, 1e5, 60)
+    exact = integrate.solve_ivp(rates, (0, 1e5), [1, 0, 0], "LSODA", t, rtol=1e-11, atol=1e-16).y
+    problem = ordinary(["a_t = -0.04*a + 1e4*b*c", "b_t = 0.04*a - 1e4*b*c - 3e7*b**2", last], 1e5)
+    found = ng.solve(problem, {"a": 1, "b": 0, "c": 0}).predict(["a", "b", "c"], t=t).mean
+    assert np.all(np.abs(found - exact).max(axis=1) < 1e-3 * exact.std(axis=1))
+
+
+def test_a_memory_is_continued():
+    first = ng.solve(ordinary("u_t = -integrate(u, t, 0, t)", 3), {"u": 1})
+    later = ng.solve(ordinary("u_t = -integrate(u, t, 0, t)", 5), first)
+    assert later.predict("u", t=5).mean == pytest.approx(np.cos(5), abs=1e-5)
+
+
+def test_a_reading_narrows_an_uncertain_start(tmp_path):
+    reading = {"y": ng.Data([-0.9], t=[np.pi], noise_std=0.1)}
+    ng.solve(ordinary("y_tt = -y", 7), {"y": stats.norm(1, 0.1), "y_t": 0}, observations=reading).save(tmp_path / "y")
+    solution = ng.load(tmp_path / "y")
+    end = solution.predict("y", t=2 * np.pi)
+    assert (end.mean, end.std) == pytest.approx((0.95, 0.1 / np.sqrt(2)), rel=1e-3)
+    assert solution.plot().get_xlabel() == "t"
+
+
+@pytest.mark.parametrize(("option", "message"), [({"points": 9}, "no space"), ({"propagate": "frozen"}, "a space")])
+def test_options_for_space_are_refused(option, message):
+    with pytest.raises(ng.InputError, match=message):
+        ng.solve(ordinary("y_t = -y", 1), {"y": 1}, **option)

@@ -1,0 +1,108 @@
+"""Problems without time, and the side conditions of equations in space alone."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import numgp as ng
+
+
+def between(equations, lower, upper, length=1, **params):
+    sides = {side: given for side, given in (("x-", lower), ("x+", upper)) if given}
+    return ng.Problem(equations, domain={"x": (0, length)}, boundary=sides, params=params)
+
+
+BRATU = between("u_xx + exp(u) = 0", "u = 0", "u = 0")
+CASES = {
+    "a layer": (between("1e-5*u_xx + u_x = 0", "u = 0", "u = 1"), None, "u(x=1e-5)", 1 - 1 / np.e),
+    "Lane-Emden": (between("f_xx + 2*f_x/x = -f**3", "f_x = 0", "f = 0"), {"f": "5*(1 - x**2)**2"}, "f(x=0)", 6.89685),
+    "Bratu, stable": (BRATU, None, "u(x=0.5)", 0.140539),
+    "Bratu, unstable": (BRATU, {"u": "4*sin(pi*x)"}, "u(x=0.5)", 4.09147),
+    "Blasius": (between("f_xxx + f*f_xx/2 = 0", ["f = 0", "f_x = 0"], "f_x = 1", 12), None, "f_xx(x=0)", 0.332057),
+    "radiation": (between("T_xx = -1000", "T_x = 0", "-T_x = 1e-7*T**4"), None, "T(x=1)", 10**2.5),
+    "a shock": (between("0.002*u_xx = u*u_x + u/2", "u = 1", "u = -0.8"), None, "u(x=0.8)", -0.7),
+    "a loaded beam": (between("w_xxxx = delta(x - 0.5)", *[["w = 0", "w_xx = 0"]] * 2), None, "w(x=0.5)", 1 / 48),
+    "all on one side": (between("u_xx = -u", ["u = 0", "u_x = 1"], None, 20), None, "u(x=20)", np.sin(20)),
+    "counterflow": (
+        between(["a_x = 2*(b - a)", "b_x = b - a"], "a = 1", "b = 0"),
+        None,
+        "a(x=1)",
+        1 / (2 * np.e - 1),
+    ),
+    "an outgoing wave": (between("u_xx + 400*u = 0", "u = 1", "u_x = 20j*u"), None, "imag(u(x=1))", np.sin(20)),
+    "an eigenvalue": (
+        between(["u_xx + lam*u = 0", "integrate(u**2, x) = 1"], "u = 0", "u = 0"),
+        {"u": "x*(1 - x)", "lam": 9},
+        "lam",
+        np.pi**2,
+    ),
+    "an obstacle": (between(["u_xx = 4", "u >= 0"], "u = 0.5", "u = 0.5", 2), None, "u(x=0.25)", 0.125),
+    "a square": (
+        ng.Problem("u_xx + u_yy = -1", domain={"x": (0, 1), "y": (0, 1)}, boundary={"x": "u = 0", "y": "u = 0"}),
+        None,
+        "integrate(u, x, y)",
+        0.0351443,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_exact_values(name):
+    problem, guess, expression, exact = CASES[name]
+    assert ng.solve(problem, guess).predict(expression).mean == pytest.approx(exact, rel=1e-4)
+
+
+@pytest.mark.parametrize("equation", ["u_xx + 4*exp(u) = 0", "u_xx + pi**2*u = 1"])
+def test_where_there_is_no_solution(equation):
+    with pytest.raises(ng.SolverError, match="No steady state"):
+        ng.solve(between(equation, "u = 0", "u = 0"))
+
+
+def test_readings_narrow_a_steady_state_that_then_starts_a_run(tmp_path):
+    def rod(left):
+        return between(f"{left} = u_xx + q", "u = 0", "u = 0", q=stats.norm(8, 0.8))
+
+    ng.solve(rod("0"), observations={"u": ng.Data([1.1], x=[0.5], noise_std=0.1)}).save(tmp_path / "rod.npz")
+    steady = ng.load(tmp_path / "rod.npz")
+    for middle in (steady.predict("u", x=0.5), ng.solve(rod("u_t"), steady, t_end=0.1).predict("u", x=0.5, t=0.1)):
+        assert (middle.mean, middle.std) == pytest.approx((1.05, 0.1 / np.sqrt(2)), rel=1e-3)
+    assert list(steady.to_xarray().dims) == ["x"]
+
+
+def test_an_earlier_solution_chooses_the_branch():
+    upper = ng.solve(between("u_xx + 1.1*exp(u) = 0", "u = 0", "u = 0"), {"u": "4*sin(pi*x)"})
+    assert ng.solve(BRATU, upper).predict("u", x=0.5).mean == pytest.approx(4.09147, rel=1e-5)
+
+
+MIXED = {
+    "parabolic and elliptic": (
+        between(["u_t = u_xx - v", "v_xx = u"], *[["u = 0", "v = 0"]] * 2),
+        {"u": "sin(pi*x)"},
+        "u(x=0.5, t=0.3)",
+        np.exp(0.3 / np.pi**2 - 0.3 * np.pi**2),
+    ),
+    "ordinary in x and in t": (
+        between(["c_x = -0.3*(c - q)", "q_t = c - q"], "c = 1", None),
+        {"q": 0},
+        "c(x=1, t=0.3)",
+        (1 + np.exp(-0.6) * special.i0(0.6)) / 2,
+    ),
+    "consolidation": (
+        between(["u_xx = p_x", "u_xt = p_xx"], ["u = 0", "p_x = 0"], ["u_x = -1", "p = 0"]),
+        {"u": 0},
+        "p(x=0, t=0.3)",
+        0.606804,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_systems_of_mixed_kinds(name):
+    problem, start, expression, exact = MIXED[name]
+    assert ng.solve(problem, start, t_end=0.3).predict(expression).mean == pytest.approx(exact, rel=1e-4)
+
+
+@pytest.mark.parametrize(("lower", "upper", "message"), [("c = 1", "c = 0", "Too many"), (None, None, "Too few")])
+def test_an_equation_in_space_takes_its_count_on_both_sides_together(lower, upper, message):
+    with pytest.raises(ng.InputError, match=f"{message} boundary conditions at 'x-' and 'x\\+' together"):
+        ng.solve(between(["c_x = q - c", "q_t = c - q"], lower, upper), {"q": 0}, t_end=1)
