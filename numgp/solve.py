@@ -12,7 +12,8 @@ import numpy as np
 from numgp.engines.base import Engine, Options
 from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
 from numgp.engines.finite_volume.roads.network import RoadNetwork
-from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps, for_smooth
+from numgp.engines.galerkin.choosers import BY_DEGREE
+from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps
 from numgp.engines.galerkin.steady import for_steady
 from numgp.engines.kernel.engine import for_frozen
 from numgp.errors import InputError
@@ -46,7 +47,7 @@ ENGINES: tuple[Callable[[InitialValueProblem, Options], Engine | None], ...] = (
     for_frozen,
     for_steady,
     for_initial_shocks,
-    for_smooth,
+    *BY_DEGREE,
     for_small_jumps,
     for_shocks,
     for_linear_jumps,
