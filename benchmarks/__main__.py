@@ -20,6 +20,7 @@ NAMES = [
     "calibration",
     "simulation",
     "manufactured",
+    "gallery",
     "inference",
     "time_schemes",
 ]

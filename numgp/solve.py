@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numgp.engines.base import Engine, Options
+from numgp.engines.base import Declined, Engine, Options
 from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
 from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.engines.galerkin.choosers import BY_DEGREE
@@ -110,10 +110,11 @@ def solve(
         ivp = replace(ivp, datasets={**posed.datasets, **ivp.datasets})
         if inference == "hmc" and not (sets and ivp.inputs.count):
             raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")
-        jumps = []
-        for engine in filter(None, (choose(ivp, options) for choose in ENGINES)):
+        failures: list[Exception] = []
+        for choose in ENGINES:
             try:
-                return as_solution(Driver(engine, sets, model_error, inference, keep, executor, seed).result, clock)
-            except JumpError as jump:
-                jumps.append(jump)
-        raise jumps[0]
+                if engine := choose(ivp, options):
+                    return as_solution(Driver(engine, sets, model_error, inference, keep, executor, seed).result, clock)
+            except (Declined, JumpError) as failure:
+                failures.append(failure)
+        raise failures[0]

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar
 
 from numgp.arrays import Array
+from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference, DiscretisationError
@@ -101,6 +102,10 @@ class StepFailure(Exception):
 
 class Discontinuity(StepFailure):
     """The solution has a jump that this engine cannot hold. The next engine gets its turn."""
+
+
+class Declined(InputError):
+    """A problem that this engine cannot start. The next gets its turn, and this is the error if none takes it."""
 
 
 class Stopped(Exception):

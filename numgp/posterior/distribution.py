@@ -50,6 +50,10 @@ class Posterior(ABC):
         """The covariance of Gaussian forms, shape (forms * p, forms * p)."""
         raise NotImplementedError
 
+    def for_means(self) -> Posterior:
+        """Without an error that moves the draws. It has no sign that is known, so it must not move a mean."""
+        return self
+
     def centre(self, jets: Sequence[Jet], points: Points) -> Array | None:
         """Under a curved constraint, the point on it that stands for the mean of these jets, shape (jets, p)."""
         return None

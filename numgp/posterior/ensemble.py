@@ -53,11 +53,10 @@ class Ensemble(Posterior):
         chosen = order[:n]
         return within(self.bounds, lambda jet: self._values(jet, points, chosen), jets)[:, np.arange(n) % chosen.size]
 
-    def centre(self, jets: Sequence[Jet], points: Points) -> Array | None:
-        """The error has no sign that is known, so it must not move the mean."""
+    def for_means(self) -> Ensemble:
         if self.error is None or self.error.is_linear:
-            return None
-        return replace(self, error=None).draw(jets, points, self.runs, None).mean(axis=1)
+            return self
+        return replace(self, error=None, extras=self.extras[: self.runs])
 
     def breaks(self, axis: str, time: float) -> Array:
         return self.batches[0].breaks(axis, time)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -38,12 +38,8 @@ class Integrated(Posterior):
         values = self._values(lambda own, at: self.base.draw(own, at, n, seed))
         return stack([self._evaluate(jet, points, values, n) for jet in jets])
 
-    def centre(self, jets: Sequence[Jet], points: Points) -> Array | None:
-        first, held = {name: line[:1] for name, line in points.items()}, self._uncertain(jets)
-        if not (held and self._are_affine(jets)) or self.base.centre(held, first) is None:
-            return None
-        values = self._values(lambda own, at: np.asarray(self.base.centre(own, at)))
-        return stack([self._evaluate(jet, points, values, 1)[0] for jet in jets])
+    def for_means(self) -> Integrated:
+        return self if (base := self.base.for_means()) is self.base else replace(self, base=base)
 
     def is_gaussian(self, jets: Sequence[Jet]) -> bool:
         """Only one window of latents holds all times at once."""

@@ -120,6 +120,8 @@ class Prediction:
         else:
             parts = [sample_moments(members) for members in self._members()]
         mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))
+        if (plain := self._posterior.for_means()) is not self._posterior:
+            mean = Prediction(plain, self._expressions, self._points, self._known, self._noise_std, mean.shape).mean
         if self._jets and self._count and (centre := self._posterior.centre(self._jets, self._points)) is not None:
             for row, expression in enumerate(self._expressions):
                 if is_affine(expression, self._jets):

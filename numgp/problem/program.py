@@ -102,6 +102,8 @@ class Program:
         elif node.is_Pow and node.exp.is_Number and float(node.exp) == 3:
             base = self._compile(node.base, seen)
             cell = self._call(np.multiply, self._call(np.square, base), base)
+        elif node.is_Pow and node.exp.is_Number and -float(node.exp) in (0.5, 2, 3):
+            cell = self._call(np.reciprocal, self._compile(node.base**-node.exp, seen))
         elif isinstance(node, Lookup):
             cell = self._call(node.args[0], *(self._compile(argument, seen) for argument in node.args[1:]))
         elif node.is_Add:

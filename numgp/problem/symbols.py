@@ -222,6 +222,20 @@ class Power(sympy.Function):
 @lru_cache(maxsize=4096)
 def partial(expression: Expr, jet: Jet) -> Expr:
     """The derivative by one jet, with all others held fixed."""
+    if jet not in jets(expression):
+        return sympy.S.Zero
+    # SymPy's own rules ask each part what it may be assumed to be, which takes most of the time of a short run.
+    parts, changes = expression.args, (partial(part, jet) for part in expression.args)
+    if expression.is_Add:
+        return sympy.Add(*changes)
+    if expression.is_Mul:
+        return sympy.Add(*(sympy.Mul(*parts[:i], own, *parts[i + 1 :]) for i, own in enumerate(changes) if own != 0))
+    if expression.is_Pow and jet not in jets(parts[1]):
+        return sympy.Mul(parts[1], parts[0] ** (parts[1] - 1), next(changes))
+    if isinstance(expression, Where):
+        return Where(parts[0], partial(parts[1], jet), partial(parts[2], jet))
+    if isinstance(expression, sympy.Function) and type(expression)._eval_derivative is sympy.Function._eval_derivative:
+        return sympy.Add(*(expression.fdiff(i + 1) * own for i, own in enumerate(changes) if own != 0))
     return expression.diff(jet.symbol)
 
 

@@ -17,6 +17,7 @@ from functools import cache
 import numpy as np
 
 from numgp.arrays import Array, Orders
+from numgp.engines.base import Declined
 from numgp.engines.galerkin.grid.weak_form import Sample
 from numgp.engines.galerkin.system import Region, System
 from numgp.errors import InputError
@@ -65,14 +66,14 @@ def check_posedness(sample: Sample, duration: float) -> bool:
     others = {evolution.pressure, *evolution.integrals}
     blocks = [block for block, item in enumerate(system.unknowns) if not (item.uniform or item.name in others)]
     if not all(np.isfinite(program(sample[space.volume])[0]).all() for program in _lumped_rates(system)):
-        raise InputError(_NOT_FINITE)
+        raise _refusal(system)(_NOT_FINITE)
     if not blocks:
         return False
     lengths = np.array([np.ptp(axis.edges) for axis in space.mesh])
     evolves = np.array([system.unknowns[block].evolves for block in blocks])
     inside = list(_entries(sample, space.volume, blocks))
     if not all(np.isfinite(entry.values).all() for entry in inside):
-        raise InputError(_NOT_FINITE)
+        raise _refusal(system)(_NOT_FINITE)
 
     directions = np.array([d for d in itertools.product((0, 1, -1), repeat=len(lengths)) if any(d)]) / lengths
     long, short, shorter = (_rates(inside, evolves, 1j * waves * directions) for waves in (2 * np.pi, 1e7, 1e8))
@@ -94,6 +95,11 @@ def check_posedness(sample: Sample, duration: float) -> bool:
         _check_counts(system, [system.unknowns[block].name for block in blocks], name, needs)
     is_damped = np.any(shorter.real < -1e-6 * np.abs(shorter).max(initial=0))
     return bool(evolves.any() and not is_damped and np.abs(shorter).max(initial=0) <= 20 * np.abs(short).max(initial=0))
+
+
+def _refusal(system: System) -> type[InputError]:
+    """On cells, a system of waves takes from its conditions what enters, and a field may vanish."""
+    return Declined if len(system.evolution.fields) > 1 and system.evolution.order == 1 else InputError
 
 
 def _lumped_rates(system: System) -> list[Program]:
@@ -193,13 +199,13 @@ def _check_counts(system: System, rows: Sequence[str], axis: str, needs: Mapping
     for where, count, fewest, most in limits:
         wanted = f"{fewest}" if fewest == most else f"{fewest} to {most}"
         if count < fewest:
-            raise InputError(
+            raise _refusal(system)(
                 f"Too few boundary conditions at {where}: the equation needs {wanted} there, but has {count}. "
                 f"No condition is assumed, and an inflow side needs one. Add one such as "
                 f"'{evolution.fields[0]} = 0' to boundary, or make {axis!r} 'periodic'."
             )
         if count > most:
-            raise InputError(
+            raise _refusal(system)(
                 f"Too many boundary conditions at {where}: the equation takes {wanted} there, but has {count}."
                 + (" It is an outflow side; give the condition where the flow enters." if not most else " Remove one.")
             )
