@@ -18,7 +18,7 @@ from numgp.inference.aiming import most_typical
 from numgp.inference.ensemble_smoother import smooth_latents
 from numgp.inference.importance import Weighting
 from numgp.inference.laplace import MAX_LATENTS, Laplace
-from numgp.inference.latent_hmc import sample_members
+from numgp.inference.latent_hmc import NORMAL, RIDGE, Sampler, sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
 from numgp.inference.model_error import halfway
 from numgp.inference.observations import Observed, is_gaussian, linearised
@@ -82,7 +82,7 @@ class Driver:
             return self._by_ensemble(self._latents_across_jumps(), None)
         run = self._most_probable_run() if self.sets else self._central_run()
         if self.inference == "hmc":
-            return self._by_chains(run)
+            return self._by_chains(run, [NORMAL, RIDGE])
         if propagate not in ("auto", "ensemble") or not ivp.inputs.count:
             return self._by_tangent(run)
         if ivp.design is not None and len(ivp.design) > 1 and not self.sets:
@@ -185,7 +185,7 @@ class Driver:
                 self.learned = replace(self.learned, weighted=weighted)
                 return self._of_true_members(weighted.members, weighted.residuals)
             try:
-                return self._by_chains(run)
+                return self._by_chains(run, [RIDGE])
             except SolverError as failure:
                 if failure.solution is not None:
                     raise
@@ -196,10 +196,10 @@ class Driver:
             self._by_tangent(run),
         )
 
-    def _by_chains(self, run: Run) -> Result:
+    def _by_chains(self, run: Run, samplers: Sequence[Sampler]) -> Result:
         checked, (best, *others) = self.engine.error(run), self.learned.modes
         pilot, modes = Pilot(run.resolution, (), checked.error, checked.size), [best.on(checked.run), *others]
-        sampled = sample_members(self.engine, modes, pilot, self.seed, self.executor)
+        sampled = sample_members(self.engine, modes, samplers, pilot, self.seed, self.executor)
         self.learned = replace(self.learned, modes=modes, sampled=sampled)
         return self._of_true_members(sampled.members, sampled.residuals)
 

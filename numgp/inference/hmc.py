@@ -7,11 +7,14 @@ Laplace approximation. The chains run in batches, each a pure function of its se
 between batches.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,8 +26,9 @@ from numgp.threads import in_parallel
 LogDensity = Callable[[Array], tuple[float, Array]]
 """Position (dim,) to the log density, up to a constant, and its gradient (dim,)."""
 
+CHAINS = 4
 WARMUP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.25)
-"""The windows of warm-up. The mass matrix is renewed after each but the last, which tunes only the step."""
+"""The windows of warm-up. The dynamics are renewed after each but the last, which tunes only the step."""
 TARGET_ACCEPTANCE = 0.85
 LARGEST_STEP = 2.4  # the longest trajectory of a normal target; near half a turn, kicks would add up
 MOST_STEPS = 64
@@ -45,6 +49,38 @@ class Chains:
     step_size: float  # in whitened coordinates
 
 
+class Move(NamedTuple):
+    """One trajectory: the chain's next point, a `note` from which the dynamics learn, the acceptance by which the
+    step is judged, and the gradients used."""
+
+    point: Any
+    note: Array
+    acceptance: float
+    diverged: bool
+    cost: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stretch of one chain."""
+
+    positions: Array
+    notes: Array
+    last: Any
+    step_size: float
+    divergences: int
+    gradients: int
+
+
+class Dynamics(Protocol):
+    """How a chain moves between points of its own kind, each of which has a `position`."""
+
+    def move(self, start: Any, step_size: float, rng: np.random.Generator) -> Move: ...
+
+    def renewed(self, batches: Sequence[Batch], step_size: float) -> tuple[Dynamics, float]:
+        """Fitted to a window of warm-up, with the step to go on from."""
+
+
 @dataclass(frozen=True)
 class _Point:
     position: Array
@@ -57,23 +93,21 @@ class _Point:
 
 
 @dataclass(frozen=True)
-class _Tuning:
+class _Split:
+    target: LogDensity
     centre: Array  # (dim,), of the normal whose flow is followed
     factor: Array  # (dim, dim); its covariance, and the inverse mass matrix, is factor @ factor.T
-    step_size: float
     duration: float = np.pi / 2
 
     @cached_property
     def inverse(self) -> Array:
         return np.linalg.inv(self.factor)
 
+    def move(self, start: _Point, step_size: float, rng: np.random.Generator) -> Move:
+        return _transition(self, step_size, start, rng)
 
-@dataclass(frozen=True)
-class _Batch:
-    points: list[_Point]
-    step_size: float
-    divergences: int
-    gradients: int
+    def renewed(self, batches: Sequence[Batch], step_size: float) -> tuple[_Split, float]:
+        return _whitened(self, batches, step_size)
 
 
 def sample_hmc(
@@ -82,46 +116,62 @@ def sample_hmc(
     covariance: Array,
     *,
     rng: np.random.Generator | int,
-    chains: int = 4,
+    chains: int = CHAINS,
+    **options: Any,
+) -> Chains:
+    """Sample a density, given its `mode` (dim,) and a guess of its `covariance` (dim, dim).
+
+    A non-finite density or gradient rejects its trajectory. The `options` are those of `run_chains`.
+    """
+    generator = np.random.default_rng(rng)
+    split = _Split(log_density_and_gradient, np.asarray(mode, float), _covariance_factor(covariance))
+    points, gradients = _starts(split.target, split.centre, split.factor, chains, generator)
+    return run_chains(split, points, np.pi / 2, gradients, generator, **options)
+
+
+def run_chains(
+    dynamics: Dynamics,
+    points: Sequence[Any],
+    step_size: float,
+    gradients: int,
+    generator: np.random.Generator,
+    *,
     draws: int = 250,
     warmup: int = 120,
     min_ess: float = 400,
     max_gradients: int = 100_000,
     executor: Executor | None = None,
 ) -> Chains:
-    """Sample a density, given its `mode` (dim,) and a guess of its `covariance` (dim, dim).
+    """A chain from each of the `points`, which have cost so many `gradients`.
 
     Each chain adds batches of `draws` until the effective sample size is `min_ess` and R-hat at most 1.02. No batch
     starts after the thirtieth, or after `max_gradients`; if R-hat is then above 1.05, or the effective sample size
-    below a quarter of `min_ess`, SolverError is raised. A non-finite density or gradient rejects its trajectory.
+    below a quarter of `min_ess`, SolverError is raised.
     """
-    if chains < 1 or draws < 10 or warmup < 20:
+    if (chains := len(points)) < 1 or draws < 10 or warmup < 20:
         raise InputError(f"HMC needs chains >= 1, draws >= 10 and warmup >= 20; received {chains}, {draws}, {warmup}")
-    generator = np.random.default_rng(rng)
-    tuning = _Tuning(np.asarray(mode, float), _covariance_factor(covariance), step_size=np.pi / 2)
-    points, gradients = _starts(log_density_and_gradient, tuning.centre, tuning.factor, chains, generator)
     seeds = np.random.SeedSequence(generator.integers(2**63))
 
-    def advance(length: int, adapt: bool) -> list[_Batch]:
+    def advance(length: int, adapt: bool) -> list[Batch]:
         nonlocal points, gradients
-        run = partial(_run_batch, log_density_and_gradient, tuning, length, adapt)
+        run = partial(_run_batch, dynamics, step_size, length, adapt)
         batches = list(
             in_parallel([partial(run, *pair) for pair in zip(points, seeds.spawn(chains), strict=True)], executor)
         )
-        points = [batch.points[-1] for batch in batches]
+        points = [batch.last for batch in batches]
         gradients += sum(batch.gradients for batch in batches)
         return batches
 
     for window, share in enumerate(WARMUP_SHARES, start=1):
         batches = advance(round(share * warmup), adapt=True)
-        tuning = replace(tuning, step_size=float(np.exp(np.mean([np.log(batch.step_size) for batch in batches]))))
+        step_size = float(np.exp(np.mean([np.log(batch.step_size) for batch in batches])))
         if window < len(WARMUP_SHARES):
-            tuning = _whitened(tuning, batches)
+            dynamics, step_size = dynamics.renewed(batches, step_size)
 
-    kept, divergences = np.empty((chains, 0, len(tuning.factor))), 0
+    kept, divergences = np.empty((chains, 0, points[0].position.size)), 0
     for _ in range(MOST_BATCHES):
         batches = advance(draws, adapt=False)
-        kept = np.concatenate([kept, [[point.position for point in batch.points] for batch in batches]], axis=1)
+        kept = np.concatenate([kept, [batch.positions for batch in batches]], axis=1)
         divergences += sum(batch.divergences for batch in batches)
         r_hat, ess = split_r_hat(kept), effective_sample_size(kept)
         if (ess.min() >= min_ess and r_hat.max() <= GOOD_R_HAT) or gradients >= max_gradients:
@@ -132,7 +182,7 @@ def sample_hmc(
             f"most {WORST_R_HAT}) and the effective sample size {ess.min():.0f} (expected at least {min_ess / 4:.0f}), "
             f"with {divergences} divergences. The posterior may have several modes; narrower priors can single one out"
         )
-    return Chains(kept, r_hat, ess, divergences, gradients, tuning.step_size)
+    return Chains(kept, r_hat, ess, divergences, gradients, step_size)
 
 
 def _covariance_factor(covariance: Array) -> Array:
@@ -169,16 +219,17 @@ def _starts(
 
 
 def _run_batch(
-    target: LogDensity, tuning: _Tuning, length: int, adapt: bool, point: _Point, seed: np.random.SeedSequence
-) -> _Batch:
+    dynamics: Dynamics, step_size: float, length: int, adapt: bool, point: Any, seed: np.random.SeedSequence
+) -> Batch:
     """`length` transitions of one chain. With `adapt`, the step follows Nesterov's dual averaging."""
     rng = np.random.default_rng(seed)
-    points, divergences, gradients = [], 0, 0
-    first = averaged = np.log(tuning.step_size)
-    shortfall, step_size = 0.0, tuning.step_size
+    positions, notes, divergences, gradients = [], [], 0, 0
+    first = averaged = np.log(step_size)
+    shortfall = 0.0
     for count in range(1, length + 1):
-        point, acceptance, diverged, cost = _transition(target, tuning, step_size, point, rng)
-        points.append(point)
+        point, note, acceptance, diverged, cost = dynamics.move(point, step_size, rng)
+        positions.append(point.position)
+        notes.append(note)
         divergences += diverged
         gradients += cost
         if adapt:
@@ -186,13 +237,11 @@ def _run_batch(
             log_step = min(first - 5 * shortfall * np.sqrt(count) / (count + 10), np.log(LARGEST_STEP))
             averaged += (log_step - averaged) * count**-0.75
             step_size = np.exp(log_step)
-    return _Batch(points, np.exp(averaged), divergences, gradients)
+    return Batch(np.array(positions), np.array(notes), point, np.exp(averaged), divergences, gradients)
 
 
-def _transition(
-    target: LogDensity, tuning: _Tuning, step_size: float, start: _Point, rng: np.random.Generator
-) -> tuple[_Point, float, bool, int]:
-    """One trajectory and its Metropolis test: the next point, acceptance, divergence and gradients used."""
+def _transition(tuning: _Split, step_size: float, start: _Point, rng: np.random.Generator) -> Move:
+    """One trajectory and its Metropolis test."""
     duration = tuning.duration * rng.uniform(0.5, 1.5)  # a fixed length could resonate with some direction
     steps = int(np.ceil(duration / step_size))
     angle, white = duration / steps, tuning.inverse @ (start.position - tuning.centre)
@@ -203,31 +252,31 @@ def _transition(
     for cost in range(1, min(steps, MOST_STEPS) + 1):
         momentum += angle / 2 * (point.gradient @ tuning.factor + white)
         white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
-        point = _evaluate(target, tuning.centre + tuning.factor @ white)
+        point = _evaluate(tuning.target, tuning.centre + tuning.factor @ white)
         if not point.finite:
             # No step size avoids the edge of the support, so the step is judged by the way there.
-            return start, acceptance, True, cost
+            return Move(start, start.gradient, acceptance, True, cost)
         with np.errstate(over="ignore", invalid="ignore"):
             momentum += angle / 2 * (point.gradient @ tuning.factor + white)
             energy_error = momentum @ momentum / 2 - point.log_density - start_energy
         if not energy_error < DIVERGENT_ENERGY:
-            return start, 0.0, True, cost
+            return Move(start, start.gradient, 0.0, True, cost)
         acceptance = float(np.exp(-np.clip(energy_error, 0, 100)))
-    return (point if rng.random() < acceptance else start), acceptance, False, cost
+    point = point if rng.random() < acceptance else start
+    return Move(point, point.gradient, acceptance, False, cost)
 
 
-def _whitened(tuning: _Tuning, batches: list[_Batch]) -> _Tuning:
+def _whitened(tuning: _Split, batches: Sequence[Batch], step_size: float) -> tuple[_Split, float]:
     """Renew the inverse mass matrix S from S cov(gradients) S = cov(positions), and the duration to suit it.
 
     For a normal target this S is exact from any dim + 1 points, long before the chains have explored it. Both
     covariances lean slightly towards the current S, which so survives in directions that no chain has tried.
     """
-    points = [point for batch in batches for point in batch.points]
-    count, dim = len(points), len(tuning.factor)
-    positions = np.array([point.position for point in points])
+    positions = np.vstack([batch.positions for batch in batches])
+    count, dim = positions.shape
     middle = positions.mean(axis=0)
     positions = tuning.inverse @ (positions - middle).T
-    gradients = np.array([point.gradient for point in points]) @ tuning.factor
+    gradients = np.vstack([batch.notes for batch in batches]) @ tuning.factor
     lean = 0.01 * np.eye(dim)
     spread = (positions @ positions.T + lean) / count
     if sum(batch.divergences for batch in batches) > count / 10:
@@ -239,10 +288,10 @@ def _whitened(tuning: _Tuning, batches: list[_Batch]) -> _Tuning:
     # A target that is not normal stays wider than 1 somewhere; `chance` is the width that sampling alone would show.
     widest = np.linalg.norm(np.linalg.solve(change, positions), 2) / np.sqrt(count)
     chance = 1 + np.sqrt(dim / count)
-    step_size = min(tuning.step_size / np.linalg.svd(change, compute_uv=False)[-1], LARGEST_STEP)
+    step_size = min(step_size / np.linalg.svd(change, compute_uv=False)[-1], LARGEST_STEP)
     # For a normal target, a Newton step from the mean of any points leads to its centre.
     centre = middle + tuning.factor @ change @ change.T @ gradients.mean(axis=0)
-    return _Tuning(centre, tuning.factor @ change, step_size, np.pi / 2 * max(1, widest / chance))
+    return _Split(tuning.target, centre, tuning.factor @ change, np.pi / 2 * max(1, widest / chance)), step_size
 
 
 def _power(matrix: Array, exponent: float) -> Array:

@@ -32,6 +32,9 @@ _WORST_SHAPE = 0.7
 _HARMLESS = 3.0
 # The effective sample, as a share of an ensemble, that leaves the sampling error within a fifth of that ensemble's.
 EFFECTIVE = 0.7
+# A surrogate has no heavy tails, and weights cannot show the parts of a ridge that it leaves out. So it is trusted only
+# where it is true: at this effective share, its log density errs by less than a quarter.
+_TRUE = 0.95
 
 
 @dataclass(frozen=True)
@@ -139,18 +142,18 @@ class Weighting:
         pool += self._run(
             inputs.nominal + (normal_design(size // 2, len(curved), self.rng) - curved @ inputs.nominal) @ curved
         )
-        proposed, weights = self._run(np.empty((0, inputs.count))), np.empty(0)
-        for _ in range(_ROUNDS):
+        for remaining in reversed(range(_ROUNDS)):
             if not (is_whole := np.isfinite(pool.residuals).all(axis=1)).any():
                 break
             surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
             rows, proposal = surrogate.draw(size, self.rng)
             pool += (draws := self._run(rows))
-            # Each round estimates the posterior by itself, and counts by its precision, so effective samples add up.
-            own = self._weights(draws, proposal)
-            proposed, weights = proposed + draws, np.append(weights, own * effective_sample(own))
-            if weighted := self._picked(proposed, weights / (weights.sum() or 1.0), len(pool.rows)):
-                return weighted
+            weights = self._weights(draws, proposal)
+            if (share := effective_sample(weights) / size) >= _TRUE:
+                return self._picked(draws, weights, len(pool.rows))
+            # A further round seldom more than doubles it.
+            if share * 2**remaining < _TRUE:
+                break
         return None
 
     def _run(self, rows: Array) -> Draws:

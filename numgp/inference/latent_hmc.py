@@ -1,8 +1,8 @@
 """Hamiltonian Monte Carlo on all latent variables and the learned noises.
 
-An exact gradient is a run with its tangent. Readings that pin down a few parameters leave them so little room that the
-residuals are nearly quadratic in them, so chains first try that series. The members, which are exact runs at their
-draws, then show whether it was true.
+An exact gradient is a run with its tangent. The residuals are often nearly quadratic in the inputs, so chains first try
+that series. The members, which are exact runs at their draws, then show whether it was true. On either, the chains
+first follow a normal approximation, and where that is too slow, the ridge of the posterior.
 """
 
 from __future__ import annotations
@@ -11,27 +11,29 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from numgp.arrays import Array
-from numgp.engines.base import MEMBERS, Engine, Pilot, Stopped
+from numgp.engines.base import MEMBERS, Engine, Pilot, Resolution, Run, Stopped
 from numgp.errors import InputError, SolverError
-from numgp.gp.training import cholesky
-from numgp.inference.hmc import Chains, sample_hmc
+from numgp.inference.hmc import GOOD_R_HAT, Chains, sample_hmc
 from numgp.inference.laplace import MAX_LATENTS, Laplace
-from numgp.inference.members import Members, apportioned, run_members
+from numgp.inference.members import Members, apportioned, even_picks, run_members
 from numgp.inference.observations import member_readings
-from numgp.inference.residuals import ExactResiduals, QuadraticResiduals
+from numgp.inference.residuals import ExactResiduals
+from numgp.inference.ridge_hmc import sample_ridge
 from numgp.inference.search import mode_shares
+from numgp.inference.series import Model, Series
 
 EFFECTIVE_SAMPLE = 400
 # Chains that have not mixed after so many runs, a hundred for each draw that is wanted, are given up.
 _MOST_RUNS = 100 * EFFECTIVE_SAMPLE
-# The series has latents² terms for each reading, and with more it is rarely true.
-_MOST_SERIES_LATENTS = 16
+# Following a ridge costs this many gradients at the least, so a normal approximation is given no more.
+_MOST_NORMAL = 10 * EFFECTIVE_SAMPLE
 # An error of this spread in the log posterior moves no mean further than its own sampling error.
 _AGREEMENT = EFFECTIVE_SAMPLE**-0.5
 
@@ -45,42 +47,66 @@ class LatentPosterior:
     marks the readings whose noise is sampled.
     """
 
-    model: Callable[[Array], tuple[Array, Array]]
+    model: Model
     features: Array
     units: Array
     owners: Array
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         count = point.size - self.owners.shape[1]
+        if (misses := self.misses(point[:count])) is None:
+            return -np.inf, np.zeros_like(point)
+        value, by_readings, by_logs = self.given(point, misses[:, 0])
+        return value, np.concatenate([-by_readings @ misses[:, 1:] - point[:count], by_logs])
+
+    def misses(self, latents: Array) -> Array | None:
         try:
-            residuals, jacobian = self.model(point[:count])
+            residuals, jacobian = self.model(latents)
         except (Stopped, InputError) as failure:
             if isinstance(failure, Stopped) and failure.is_final:
                 raise
-            return -np.inf, np.zeros_like(point)
-        value, by_readings, by_logs = self.given(point, residuals)
-        return value, np.concatenate([by_readings @ jacobian - point[:count], by_logs])
+            return None
+        return np.column_stack([residuals, -jacobian])
+
+    def whitened(self, misses: Array, logs: Array) -> Array:
+        return self._discounted(misses / self._noise(logs)[:, None])
+
+    def drawn_logs(self, residuals: Array, rng: np.random.Generator) -> Array:
+        return np.log((residuals / self.units) ** 2 @ self.owners / rng.chisquare(self._freedoms)) / 2
 
     def given(self, point: Array, residuals: Array) -> tuple[float, Array, Array]:
         """The value with these residuals, and its derivatives by the predicted readings and by the log noises."""
         count = point.size - self.owners.shape[1]
         latents, logs = point[:count], point[count:]
-        noise, counts = self.units * np.exp(self.owners @ logs), self.owners.sum(axis=0) - 1
-        white = left = residuals / noise
-        if self.features.size:
-            features = self.features / noise[:, None]
-            precision = np.eye(self.features.shape[1]) + features.T @ features
-            left = white - features @ scipy.linalg.cho_solve((cholesky(precision), True), features.T @ white)
+        noise = self._noise(logs)
+        left = self._discounted(white := self._discounted(residuals / noise))
         return (
-            float(-(latents @ latents + white @ left) / 2 - counts @ logs),
+            float(-(latents @ latents + white @ white) / 2 - self._freedoms @ logs),
             left / noise,
-            left**2 @ self.owners - counts,
+            left**2 @ self.owners - self._freedoms,
         )
+
+    def _noise(self, logs: Array) -> Array:
+        return self.units * np.exp(self.owners @ logs)
+
+    def _discounted(self, white: Array) -> Array:
+        """(I + ΦΦᵀ)^(-1/2) times residuals in units of the noise, which is not sampled beside a model error."""
+        axes, shrunk = self._model_error
+        return white - shrunk @ (axes.T @ white) if axes.size else white
+
+    @cached_property
+    def _model_error(self) -> tuple[Array, Array]:
+        axes, sizes, _ = np.linalg.svd(self.features / self.units[:, None], full_matrices=False)
+        return axes, axes * (1 - 1 / np.hypot(1, sizes))
+
+    @cached_property
+    def _freedoms(self) -> Array:
+        return self.owners.sum(axis=0) - 1
 
 
 @dataclass(frozen=True)
 class Sampled:
-    """Chains, and the members at evenly spaced draws of them, with their `residuals`.
+    """Chains, and the members at evenly spread draws of them, with their `residuals`.
 
     If the chains ran on the series, `series_error` is the spread of its error in the log posterior.
     """
@@ -91,15 +117,54 @@ class Sampled:
     series_error: float | None
 
 
+def _about_normal(target: LatentPosterior, mode: Laplace, **options: Any) -> Chains:
+    noises, root = target.owners.sum(axis=0), mode.normal[1]
+    start = np.append(mode.run.inputs.nominal, np.zeros(noises.size))
+    covariance = scipy.linalg.block_diag(root @ root.T, np.diag(0.5 / noises))
+    chains = sample_hmc(
+        target, start, covariance, draws=75, warmup=40, min_ess=EFFECTIVE_SAMPLE, max_gradients=_MOST_NORMAL, **options
+    )
+    if chains.ess.min() < EFFECTIVE_SAMPLE or chains.r_hat.max() > GOOD_R_HAT:
+        raise SolverError("the posterior is too far from its normal approximation")
+    return chains
+
+
+def _along_ridge(target: LatentPosterior, mode: Laplace, **options: Any) -> Chains:
+    """The warm-up is longer, since most of the probability may lie far from the mode."""
+    start = mode.run.inputs.nominal
+    return sample_ridge(
+        target, start, draws=75, warmup=80, min_ess=EFFECTIVE_SAMPLE, max_gradients=_MOST_RUNS, **options
+    )
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A way to run chains, and the resolution of their runs, given that at the mode."""
+
+    sample: Callable[..., Chains]
+    resolution: Callable[[Engine, Run], Resolution]
+
+
+NORMAL = Sampler(_about_normal, lambda engine, run: engine.repeat(run))
+"""It stays near the mode, whose steps it repeats, so that the runs are smooth in the latents."""
+RIDGE = Sampler(_along_ridge, lambda engine, run: run.resolution)
+"""It may go far, so each run chooses its own steps."""
+
+
 def sample_members(
-    engine: Engine, modes: Sequence[Laplace], pilot: Pilot, seed: int, executor: Executor | None
+    engine: Engine,
+    modes: Sequence[Laplace],
+    samplers: Sequence[Sampler],
+    pilot: Pilot,
+    seed: int,
+    executor: Executor | None,
 ) -> Sampled:
-    """Chains about each mode, mixed in proportion to its share. Each repeats its mode's steps, and so is smooth."""
+    """Chains about each mode, mixed in proportion to its share."""
     if (count := modes[0].run.inputs.count) > MAX_LATENTS:
         raise InputError(f"inference='hmc' takes {MAX_LATENTS} latent variables at most, not {count}. Use 'laplace'.")
     sizes = apportioned(mode_shares(modes), MEMBERS[1])
     parts = [
-        _about(engine, mode, replace(pilot, resolution=engine.repeat(mode.run)), size, seed, executor)
+        _about(engine, mode, samplers, pilot, size, seed, executor)
         for mode, size in zip(modes, sizes, strict=True)
         if size
     ]
@@ -121,47 +186,58 @@ def sample_members(
     return Sampled(chains, members, np.vstack([part.residuals for part in parts]), max(errors, default=None))
 
 
-def _about(engine: Engine, mode: Laplace, pilot: Pilot, size: int, seed: int, executor: Executor | None) -> Sampled:
-    inputs, sets = mode.run.inputs, mode.evidence.sets
-    exact = _posterior(mode, ExactResiduals(engine, inputs, pilot.resolution, sets))
+def _about(
+    engine: Engine,
+    mode: Laplace,
+    samplers: Sequence[Sampler],
+    pilot: Pilot,
+    size: int,
+    seed: int,
+    executor: Executor | None,
+) -> Sampled:
+    inputs, sets, rng = mode.run.inputs, mode.evidence.sets, np.random.default_rng(seed)
     values = np.concatenate([item.data.values for item in sets])
-    for target, chains in _attempts(exact, inputs.nominal, mode.normal[1], seed, executor):
-        draws = chains.draws.reshape(-1, chains.draws.shape[2])
-        points = draws[np.linspace(0, len(draws) - 1, size).round().astype(int)]
-        members = run_members(engine, inputs.at(points[:, : inputs.count]), pilot, executor)
-        if members.stops and target is not exact:
+    for target, chains, resolution in _attempts(engine, mode, samplers, seed, executor):
+        draws, is_series = chains.draws.reshape(-1, chains.draws.shape[2]), isinstance(target.model, Series)
+        points = draws[rng.permutation(even_picks(draws, np.full(len(draws), 1 / len(draws)), size))]
+        members = run_members(
+            engine, inputs.at(points[:, : inputs.count]), replace(pilot, resolution=resolution), executor
+        )
+        if members.stops and is_series:
             continue
-        residuals = values - member_readings(sets, replace(members, pilot=Pilot(pilot.resolution)).ensemble(engine.ivp))
-        if target is not exact:
-            gaps = [exact.given(point, row)[0] - target(point)[0] for point, row in zip(points, residuals, strict=True)]
+        residuals = values - member_readings(sets, replace(members, pilot=Pilot(resolution)).ensemble(engine.ivp))
+        if is_series:
+            gaps = [
+                target.given(point, row)[0] - target(point)[0] for point, row in zip(points, residuals, strict=True)
+            ]
             if np.std(gaps) <= _AGREEMENT:
                 return Sampled(chains, members, residuals, float(np.std(gaps)))
     return Sampled(chains, members, residuals, None)
 
 
 def _attempts(
-    exact: LatentPosterior, mode: Array, root: Array, seed: int, executor: Executor | None
-) -> Iterator[tuple[LatentPosterior, Chains]]:
-    """Chains on the series, where there is one and they mix, and then on the runs themselves."""
-    noises = exact.owners.sum(axis=0)
-    sample = partial(
-        sample_hmc,
-        mode=np.append(mode, np.zeros(noises.size)),
-        covariance=scipy.linalg.block_diag(root @ root.T, np.diag(0.5 / noises)),
-        rng=seed,
-        draws=75,
-        warmup=40,
-        min_ess=EFFECTIVE_SAMPLE,
-        executor=executor,
-    )
-    if mode.size <= _MOST_SERIES_LATENTS:
-        with suppress(SolverError):
-            if series := QuadraticResiduals.about(exact.model, mode, root):
-                yield (target := replace(exact, model=series)), sample(target, max_gradients=10 * EFFECTIVE_SAMPLE)
-    yield exact, sample(exact, max_gradients=_MOST_RUNS)
+    engine: Engine, mode: Laplace, samplers: Sequence[Sampler], seed: int, executor: Executor | None
+) -> Iterator[tuple[LatentPosterior, Chains, Resolution]]:
+    """The first chains that mix on the series, if there is one, and then those on the runs; with their resolution."""
+    runs = partial(ExactResiduals, engine, mode.run.inputs, sets=mode.evidence.sets)
+
+    def first_to_mix(series: Series | None) -> tuple[LatentPosterior, Chains, Resolution]:
+        for sampler in samplers:
+            resolution = sampler.resolution(engine, mode.run)
+            target = _posterior(mode, series or runs(resolution))
+            try:
+                return target, sampler.sample(target, mode, rng=seed, executor=executor), resolution
+            except SolverError as error:
+                failure = error
+        raise failure
+
+    with suppress(SolverError):
+        if series := Series.about(runs(engine.repeat(mode.run)), mode.run.inputs, mode.normal[1], mode.noise.size):
+            yield first_to_mix(series)
+    yield first_to_mix(None)
 
 
-def _posterior(laplace: Laplace, model: ExactResiduals) -> LatentPosterior:
+def _posterior(laplace: Laplace, model: Model) -> LatentPosterior:
     evidence, hyper = laplace.evidence, laplace.hyper
     sizes, scales = [item.count for item in evidence.sets], evidence.prior_scales(hyper)
     # With a model error the noise stays at its mode, which saves a determinant in every gradient.
