@@ -13,11 +13,10 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
 from numgp.errors import InputError, SolverError
-from numgp.gp.outliers import Forecast, without_outliers
 from numgp.inference.aiming import most_typical
 from numgp.inference.ensemble_smoother import smooth_latents
 from numgp.inference.importance import Weighting
-from numgp.inference.laplace import MAX_LATENTS, Laplace
+from numgp.inference.laplace import MAX_LATENTS
 from numgp.inference.latent_hmc import NORMAL, RIDGE, Sampler, sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
 from numgp.inference.model_error import halfway
@@ -118,17 +117,8 @@ class Driver:
             # A tangent cannot move a jump far, so it starts where an ensemble has brought it.
             inputs = inputs.at(self._latents_across_jumps().mean(axis=0))
         # Readings lie between the times to keep, and the band that rtol could follow is not yet known.
-        self.latest = start = first_run(engine, inputs, Goal(engine.options.rtol or DEFAULT_RTOL))
-
-        def fit(wild: list[Array]) -> tuple[list[Laplace], list[Forecast]]:
-            nonlocal start
-            sound = [item.without(mask) for item, mask in zip(self.sets, wild, strict=True)]
-            modes = find_modes(engine, sound, self.model_error, start)
-            # The prior of a kernel is read from a run under the untrained one.
-            start = start if engine.ivp.untrained else modes[0].run
-            return modes, [modes[0].forecast(number, item, wild[number]) for number, item in enumerate(self.sets)]
-
-        modes, wild = without_outliers([item.suspects for item in self.sets], fit)
+        self.latest = first_run(engine, inputs, Goal(engine.options.rtol or DEFAULT_RTOL))
+        modes, wild = find_modes(engine, self.sets, self.model_error, self.latest)
         self.latest, self.learned = modes[0].run, Learned(self.sets, modes[0].noise_std, wild, modes)
         return self.latest
 

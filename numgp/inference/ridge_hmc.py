@@ -61,7 +61,7 @@ class _Point:
     @cached_property
     def root(self) -> Array:
         """The lower factor of G. A QR factorisation keeps the I, which JᵀJ may exceed by more than rounding."""
-        return np.linalg.qr(np.vstack([self.jacobian, np.eye(self.latents.size)]), mode="r").T
+        return np.transpose(np.linalg.qr(np.vstack([self.jacobian, np.eye(self.latents.size)]), mode="r"))
 
     @property
     def log_volume(self) -> float:

@@ -21,6 +21,7 @@ from scipy.spatial import KDTree
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped
 from numgp.errors import InputError
+from numgp.gp.outliers import Forecast, without_outliers
 from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
 from numgp.inference.members import normal_design
 from numgp.inference.observations import Observed, is_gaussian, residuals_of
@@ -64,25 +65,75 @@ def first_run(engine: Engine, inputs: Inputs, goal: Goal) -> Run:
         raise
 
 
-def find_modes(engine: Engine, sets: Sequence[Observed], model_error: bool, run: Run) -> list[Laplace]:
-    """The modes that count, heaviest first. All have the hyperparameters of the one with the best evidence."""
-    solver = GaussNewton(engine, sets, model_error)
-    plain = [solver.descend(run)]
-    best = solver.with_model_error(plain[0])
-    if not is_gaussian(engine.ivp, sets) and (directions := _directions(plain[0])).size:
-        search = Search(solver, directions, plain[0])
-        if best.is_poor or search.is_folded():
-            plain = sorted(search.modes(), key=_rank)
-            best = best if plain[0] is search.first else solver.with_model_error(plain[0])
-    if not best.is_settled:
-        cause = "the fit to the observations does not settle; solve a shorter stretch, and continue from it"
-        raise Stopped(StepFailure(cause), run.inputs.span[1], best.run)
-    modes = [best]
-    for other in plain[1:]:
-        mode = _attempt(partial(solver.under, best, other.run)) if _counts(other, plain) else None
-        if mode and mode.is_settled and _is_new(mode, modes):
-            modes.append(mode)
-    return sorted((mode for mode in modes if _counts(mode, modes)), key=_rank)
+def find_modes(
+    engine: Engine, sets: Sequence[Observed], model_error: bool, run: Run
+) -> tuple[list[Laplace], list[Array]]:
+    """The modes that count, heaviest first, and each set's mask of wild readings.
+
+    Trials without some readings keep to the nearest mode, unless that fits poorly. The readings that stay are then
+    searched. If that finds any other basin, the trials are made again, each with a search.
+    """
+    fits: dict[bytes, Fit] = {}
+
+    def fit(choose: Callable[[Fit], Laplace], wild: list[Array]) -> tuple[Fit, list[Forecast]]:
+        nonlocal run
+        sound = [item.without(mask) for item, mask in zip(sets, wild, strict=True)]
+        found = fits.setdefault(np.concatenate(wild).tobytes(), Fit(GaussNewton(engine, sound, model_error), run))
+        best = choose(found)
+        # The prior of a kernel is read from a run under the untrained one.
+        run = run if engine.ivp.untrained else best.run
+        return found, [best.forecast(number, item, wild[number]) for number, item in enumerate(sets)]
+
+    suspects = [item.suspects for item in sets]
+    found, wild = without_outliers(suspects, partial(fit, lambda it: it.modes[0] if it.nearest.is_poor else it.nearest))
+    if not found.is_alone:
+        found, wild = without_outliers(suspects, partial(fit, lambda it: it.modes[0]))
+    return found.modes, wild
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The modes for one choice of readings, from a `start`. No search is made until its result is asked for."""
+
+    solver: GaussNewton
+    start: Run
+
+    @cached_property
+    def plain(self) -> Laplace:
+        return self.solver.descend(self.start)
+
+    @cached_property
+    def nearest(self) -> Laplace:
+        return self.solver.with_model_error(self.plain)
+
+    @cached_property
+    def basins(self) -> list[Laplace]:
+        """All modes that are found without a model error, however light; the best first."""
+        if not is_gaussian(self.solver.engine.ivp, self.solver.sets) and (directions := _directions(self.plain)).size:
+            search = Search(self.solver, directions, self.plain)
+            if self.nearest.is_poor or search.is_folded():
+                return sorted(search.modes(), key=_rank)
+        return [self.plain]
+
+    @cached_property
+    def modes(self) -> list[Laplace]:
+        """Those that count, heaviest first. All have the hyperparameters of the one with the best evidence."""
+        first, *others = self.basins
+        best = self.nearest if first is self.plain else self.solver.with_model_error(first)
+        if not best.is_settled:
+            cause = "the fit to the observations does not settle; solve a shorter stretch, and continue from it"
+            raise Stopped(StepFailure(cause), self.start.inputs.span[1], best.run)
+        modes = [best]
+        for other in others:
+            mode = _attempt(partial(self.solver.under, best, other.run)) if _counts(other, self.basins) else None
+            if mode and mode.is_settled and _is_new(mode, modes):
+                modes.append(mode)
+        return sorted((mode for mode in modes if _counts(mode, modes)), key=_rank)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the search leads nowhere but to the nearest mode."""
+        return all(mode is self.plain for mode in self.basins)
 
 
 def mode_shares(modes: Sequence[Laplace]) -> Array:

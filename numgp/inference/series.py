@@ -65,8 +65,8 @@ class _Values:
 
     @cached_property
     def _spline(self) -> scipy.interpolate.PchipInterpolator:
-        quantiles = [item.quantiles for item in self.inputs.scalars.values()]
-        return scipy.interpolate.PchipInterpolator(SCORES, np.reshape(quantiles, (-1, SCORES.size)).T)
+        quantiles = np.array([item.quantiles for item in self.inputs.scalars.values()])
+        return scipy.interpolate.PchipInterpolator(SCORES, quantiles.reshape(-1, SCORES.size).T)
 
     def _warps(self, scores: Array) -> tuple[Array, Array]:
         scores = scores.clip(SCORES[0], SCORES[-1])
@@ -90,7 +90,7 @@ class Series:
         if readings * inputs.count**2 > _MOST_TERMS:
             return None
         quadratic = QuadraticResiduals.about(in_values, inputs.nominal, _NEAR * root)
-        return quadratic and cls(values, quadratic)
+        return cls(values, quadratic) if quadratic else None
 
     def __call__(self, latents: Array) -> tuple[Array, Array]:
         coordinates, slopes = self.values(latents)

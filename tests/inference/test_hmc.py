@@ -14,6 +14,8 @@ import numgp as ng
 from numgp.errors import InputError, SolverError
 from numgp.inference.diagnostics import effective_sample_size, split_r_hat
 from numgp.inference.hmc import sample_hmc
+from numgp.inference.latent_hmc import LatentPosterior
+from numgp.inference.ridge_hmc import sample_ridge
 
 
 def normal(x):
@@ -79,6 +81,25 @@ def test_moments_of_other_targets(target, mode, mean, variance):
     assert chains.ess.min() >= 2000
     assert chains.gradients < 40_000
     assert (chains.divergences > chains.draws[..., 0].size / 10) == (target is half_normal)
+
+
+def test_a_ridge_costs_no_more_for_being_thin():
+    """Six readings of exp(a) b, with a learned noise. On the ridge, a has the density φ(a) φ(2 exp(-a)) exp(-a)."""
+    noise = 1e-5
+    errors = noise * np.array([1, -1] * 3)
+
+    def product(z):
+        return 2 + errors - np.exp(z[0]) * z[1], np.tile(np.exp(z[0]) * np.array([z[1], 1]), (6, 1))
+
+    target = LatentPosterior(product, np.empty((6, 0)), np.full(6, noise), np.ones((6, 1)))
+    with np.errstate(all="ignore"):
+        chains = sample_ridge(target, np.array([np.log(2), 1]), rng=0, draws=100)
+    a = np.linspace(-3, 6, 1000)
+    weights = special.softmax(-(a**2) / 2 - 2 * np.exp(-2 * a) - a)
+    assert_moments(chains.draws[..., :1], weights @ a, weights @ a**2 - (weights @ a) ** 2)
+    # Scaled by the noise, the squared errors are χ² with 4 degrees of freedom: the mean and the prior take one each.
+    assert_moments(6 * np.exp(-2 * chains.draws[..., 2:]), 4, 8)
+    assert chains.gradients < 1 / noise  # Straight steps would need about so many to pass along it once.
 
 
 def test_executors_repeat_the_serial_run():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import numgp as ng
 
@@ -110,6 +110,31 @@ def test_a_product_beside_an_uncertain_start():
     assert_same_distribution(solution.params["a"], grids[0], weights)
     assert solution.predict("a*b").std == pytest.approx(np.cov(grids[0] * grids[1], aweights=weights) ** 0.5, rel=0.15)
     assert "importance weights" in repr(solution)
+
+
+def test_an_uncertain_gain_on_an_unknown_source():
+    """A funnel in eleven latents, on which weights fail. Given the gain, the readings and the source are Gaussian."""
+    rng, prior, noise = np.random.default_rng(1), stats.lognorm(1), 0.02
+    x, t = rng.uniform(0, 1, (2, 40, 1))
+    waves, places = PI * np.arange(60), (np.arange(400) + 0.5) / 400
+    rates, kernel = 0.05 * waves**2 + 1e-12, np.exp(-((places[:, None] - places) ** 2) / (2 * 0.2**2))
+    cosines = (2 - (waves == 0)) * np.cos(waves * places[:, None]) / places.size
+    response = np.cos(waves * x) * -np.expm1(-rates * t) / rates @ cosines.T
+    values = response @ np.sin(6 * places) + rng.normal(0, noise, 40)
+
+    params = {"a": prior, "f": ng.kernels.SquaredExponential(lengthscale=0.2, amplitude=1).fixed()}
+    problem = ng.Problem("u_t = 0.05*u_xx + a*f", domain={"x": (0, 1)}, boundary={"x": "u_x = 0"}, params=params)
+    solution = ng.solve(problem, {"u": 0}, t_end=1, observations={"u": ng.Data(values, x=x, t=t, noise_std=noise)})
+    assert "HMC" in repr(solution)
+
+    gains, (sizes, axes) = prior.ppf((np.arange(4000) + 0.5) / 4000), np.linalg.eigh(response @ kernel @ response.T)
+    variances, along = gains[:, None] ** 2 * sizes + noise**2, values @ axes
+    weights = special.softmax(-np.sum(along**2 / variances + np.log(variances), axis=1) / 2)
+    assert_same_distribution(solution.params["a"], gains, weights)
+    shared = gains[:, None] * (kernel[100] @ response.T @ axes)
+    means, stds = np.sum(shared * along / variances, axis=1), np.sqrt(1 - np.sum(shared**2 / variances, axis=1))
+    ranks = stats.norm.cdf(solution.predict("f", x=places[100]).interval(0.5), means[:, None], stds[:, None])
+    assert weights @ ranks == pytest.approx([0.25, 0.75], abs=0.07)
 
 
 def test_readings_without_noise_need_no_ensemble():
