@@ -17,7 +17,7 @@ from numgp.problem.complexes import part_names
 from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.evolution import evolution
 from numgp.problem.impulses import problem_with_impulses
-from numgp.problem.known import as_known, coordinates_of, in_parts, is_complex
+from numgp.problem.known import as_start, coordinates_of, in_parts, is_complex
 from numgp.problem.problem import Problem
 from numgp.problem.symbols import TIME, jets
 
@@ -72,7 +72,7 @@ def _in_real_parts(
 ) -> tuple[Problem, dict[str, Any]]:
     """A complex start makes its field complex. So does one that was complex in the earlier solution."""
     scope, coordinates = problem.scope, list(dict.fromkeys([*problem.domain, TIME]))
-    known = {key: value if hasattr(value, "rvs") else as_known(value, key, coordinates) for key, value in given.items()}
+    known = {key: as_start(value, key, coordinates) for key, value in given.items()}
     fields = {key: str(key).removesuffix("_" + TIME) for key in known}
     added = {
         fields[key]

@@ -21,7 +21,7 @@ from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import dataset
 from numgp.problem.data import Data
 from numgp.problem.impulses import with_impulses
-from numgp.problem.known import PythonFunction, Uncertain, as_known, as_parameter
+from numgp.problem.known import PythonFunction, Uncertain, as_start
 from numgp.problem.problem import check_names
 from numgp.problem.symbols import (
     TIME,
@@ -63,7 +63,7 @@ def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialV
     dynamics, functions = ivp.dynamics, dict(ivp.inputs.functions)
     start, measured = dynamics.stated_start, {}
     for name, value in initial.items():
-        known = (as_parameter if hasattr(value, "rvs") else as_known)(value, name, list(ivp.inputs.box))
+        known = as_start(value, name, list(ivp.inputs.box))
         if name not in dynamics.states and (isinstance(known, (Data, Uncertain)) or name not in dynamics.fields):
             needed = f"They need {list(dynamics.states)}." if dynamics.states else "Readings go in observations."
             raise InputError(f"{name!r} follows from the equations, so it takes no initial data. {needed}")

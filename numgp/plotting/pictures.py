@@ -141,7 +141,9 @@ def _label_time(axis: Any, clock: Clock) -> None:
     if not clock.origin:
         axis.set_label_text(f"{TIME} ({clock.unit})", **PLAIN)
         return
-    axis.axis_date(clock.tzinfo)
+    limits = {"xlim": axis.axes.get_xlim(), "ylim": axis.axes.get_ylim()}
+    axis.axis_date(clock.tzinfo)  # A new zone forgets the limits.
+    axis.axes.set(**limits)
     axis.set_major_locator(locator := AutoDateLocator(clock.tzinfo))
     axis.set_major_formatter(ConciseDateFormatter(locator, clock.tzinfo))
     axis.set_label_text(f"{TIME} ({clock.tzinfo})" if clock.zone else TIME, **PLAIN)

@@ -201,7 +201,8 @@ def view_of(solution: Result, expression: Any, coordinates: Mapping[str, Any], t
     """Check a user's arguments, and choose for the coordinates that they leave out."""
     if "p" in solution.box and p is not None:  # The user's names win.
         coordinates, p = {**coordinates, "p": p}, None
-    expression = solution.fields if expression is None else expression
+    if expression is None:
+        expression = [name for name in solution.fields if name not in solution.scope.lumped] or solution.fields
     texts = tuple(expression) if isinstance(expression, (list, tuple)) else (expression,)
     given = as_coordinates(solution, coordinates)
     used = {*given, *_coordinates_in(solution, texts)}

@@ -92,14 +92,15 @@ class Data:
 
     The coordinates broadcast against each other to the shape of `values`, so a grid is `x=x[:, None], t=t`.
     `noise_std` is one number, one for each reading, 0 for exact values, or None to learn it. NaN in `values` is a
-    missing reading. The attributes are flat, and leave out the missing readings.
+    missing reading. One number may do without a place, if what it measures has none. The attributes are flat,
+    and leave out the missing readings.
 
     `t` may hold dates or durations. They are kept as `dates` until a problem's clock counts them.
     """
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
         readings = as_complex(values, "values")
-        if not coordinates:
+        if not coordinates and readings.ndim:
             raise InputError("Data needs the place of each reading as a keyword, as in Data(values, x=positions).")
         dates = read_dates(coordinates.get(TIME), TIME)
         places = {
@@ -115,7 +116,7 @@ class Data:
         if readings.size == max(readings.shape, default=1):
             readings, noise = readings.ravel(), _flat(noise)
             places = {name: _flat(place) for name, place in places.items()}
-        if _broadcast_shape(*places.values()) != readings.shape:
+        if places and _broadcast_shape(*places.values()) != readings.shape:
             raise mismatch
         if _broadcast_shape(noise, readings) != readings.shape:
             raise InputError(
@@ -162,7 +163,8 @@ class Data:
         what = f"The data for {name!r}"
         if np.iscomplexobj(self.values):
             raise InputError(f"{what} must be real, but are complex.")
-        return np.stack([clip_to(as_floats(self.coordinates[x], x), box[x], x, what) for x in box], axis=1)
+        columns = [clip_to(as_floats(self.coordinates[x], x), box[x], x, what) for x in box]
+        return np.column_stack([np.empty((self.values.size, 0)), *columns])
 
     def __repr__(self) -> str:
         return f"Data({self.values.size} readings in {', '.join(self.coordinates)})"

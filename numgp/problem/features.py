@@ -55,6 +55,9 @@ def read_formula(expression: Expr, box: Box, constants: Mapping[str, float]) -> 
     for switch in calls(expression, Stepwise):
         if len(axes := names(switch) - fixed.keys()) == 1 and (name := axes.pop()) in box:
             jumps[name].append(_switching_points(switch, name, box[name], fixed))
+    for power in calls(expression, sympy.Pow):
+        if power.base.is_Symbol and power.exp.is_negative and (ends := free.get(power.base.name)):
+            poles[power.base.name].append(np.zeros(int(ends[0] < 0 < ends[1])))
     for part in set(_features(expression, set(free), set(fixed), is_own=True)):
         places, are_poles = _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).places()
         for name, found in places.items():

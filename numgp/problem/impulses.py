@@ -37,6 +37,8 @@ from numgp.problem.symbols import (
 
 # Of the length of its axis: a thousandth of the default rtol.
 _WIDTH = 1e-7
+# Of the run. Rates of decay span more decades than lengths do, so this is about as short as rounding allows.
+_DURATION = 1e-9
 # Far from the origin a pulse is wider, so that rounding its ends changes its area by a millionth at most.
 _ROUNDINGS = 1e6
 
@@ -51,13 +53,27 @@ def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Proble
             return relation
         return replace(relation, typed=typed, residual=expand_derivatives(typed, problem.scope.arguments))
 
+    for item in (item for item in problem.conditions if item.axis != TIME and calls(item.relation.typed, Delta)):
+        if not any(jet.by for jet in jets(item.relation.residual)):
+            raise InputError(
+                f"{item.relation.text!r} makes a value infinite. Give the dose as a flux, as in "
+                "'v*c - D*c_x = delta(t)', or give the pulse its length, as in 'c = (t < 0.1)/0.1'."
+            )
     result = copy(problem)
-    result.relations = tuple(completed(item, {TIME: span}) for item in problem.relations)
+    # A point source makes a field jump if its equation is of first order in space alone, and splines cannot.
+    result.relations = tuple(
+        completed(item, {**(problem.domain if _is_ordinary(item) else {}), TIME: span}) for item in problem.relations
+    )
     result.conditions = tuple(
         replace(item, relation=completed(item.relation, problem.domain if item.axis == TIME else {TIME: span}))
         for item in problem.conditions
     )
     return problem if vars(result) == vars(problem) else result
+
+
+def _is_ordinary(relation: Relation) -> bool:
+    derivatives = {jet.by for jet in jets(relation.residual) if jet.by}
+    return len(derivatives) == 1 and len(by := derivatives.pop()) == 1 and by != (TIME,)
 
 
 def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
@@ -75,7 +91,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         varying = {name for name in names(inner) if axis in (name, *arguments.get(name, (axis,)))}
         switches = [item for item in calls(inner, Stepwise) if names(item) & varying]
         typed_alone = [item for item in switches if names(item) & varying == {axis}]
-        width, pulses = _width(*box[axis]), sympy.S.Zero
+        width, pulses = _width(axis, *box[axis]), sympy.S.Zero
         for term in sympy.Add.make_args(inner):
             own = typed_alone if names(term) <= arguments.keys() else []
             if any(term.has(item) and item not in own and _jumps_at(term, item) for item in switches):
@@ -93,7 +109,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         if axis.name not in box:
             return Delta(argument)
         low, high = box[axis.name]
-        width = _width(low, high)
+        width = _width(axis.name, low, high)
         # A pulse at the far side of space lies just before it. One at the end of a run belongs to the next.
         stretch = 1 + (axis.name != TIME) * width / (high - low)
         start = axis if axis.name == TIME else low + (axis - low) * stretch
@@ -102,7 +118,23 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         return stretch / width * Where(rise, rise, 0)
 
     typed = typed.replace(Diff, complete) if calls(typed, Diff) else typed
-    return typed.replace(Delta, pulse) if calls(typed, Delta) else typed
+    if not calls(typed, Delta):
+        return typed
+    return sympy.Add(*map(_at_its_instant, sympy.Add.make_args(typed))).replace(Delta, pulse)
+
+
+def _at_its_instant(term: Expr) -> Expr:
+    """With the switches in time that turn a dose on or off as they stand when it begins."""
+    doses, time = [item for item in calls(term, Delta) if names(item) == {TIME}], Jet(TIME)
+    if len(doses) != 1 or term.xreplace({doses[0]: sympy.S.Zero}) != 0:
+        return term
+    (dose,), (argument,) = doses, doses[0].args
+    repeats = {item: Jet("(count)").symbol for item in calls(argument, Floor)}
+    if (instant := solved_for(argument.xreplace(repeats), time)) is None:
+        return term
+    instant = instant.xreplace({count: item for item, count in repeats.items()})
+    switches = (item for item in calls(term, Stepwise) if item not in repeats and time in jets(item))
+    return term.xreplace({dose: dose} | {item: item.xreplace({time.symbol: instant}) for item in switches})
 
 
 def _with_point_sources(typed: Expr, text: str, problem: Problem) -> Expr:
@@ -142,8 +174,8 @@ def _step(argument: Expr, text: str, scope: Scope) -> tuple[Expr, Expr]:
     )
 
 
-def _width(low: float, high: float) -> float:
-    return max(_WIDTH * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
+def _width(axis: str, low: float, high: float) -> float:
+    return max((_DURATION if axis == TIME else _WIDTH) * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
 
 
 def holds_impulse(typed: Expr, scope: Scope) -> bool:

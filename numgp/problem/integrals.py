@@ -18,6 +18,7 @@ from numgp.errors import InputError
 from numgp.problem.data import clip_to
 from numgp.problem.parser import Relation
 from numgp.problem.problem import Condition, Problem
+from numgp.problem.program import Program
 from numgp.problem.symbols import (
     TIME,
     At,
@@ -32,6 +33,7 @@ from numgp.problem.symbols import (
     hidden,
     jets,
     names,
+    partial,
     varies_along,
 )
 
@@ -89,7 +91,7 @@ class Localiser:
         sides = [item for item in problem.conditions if item.axis != TIME]
         timed = {jet.name for item in problem.relations for jet in jets(item.residual) if TIME in jet.by}
         for name in (name for name in fields if name not in timed and len(problem.domain.keys() - {TIME}) == 1):
-            own = [item for item in sides if _leader(item, fields).name == name]
+            own = [item for item in sides if _leaders(item, fields) == [name]]
             few, many = sorted(([item for item in own if item.end == end] for end in (0, 1)), key=len)
             for item in many[len(many) - (len(many) - len(few)) // 2 :]:
                 there = At(item.relation.residual, Jet(item.axis).symbol, self._side(item))
@@ -102,16 +104,28 @@ class Localiser:
 
     def _condition(self, condition: Condition, fields: Sequence[str], others: Sequence[Condition]) -> Condition:
         """One that holds no field on its own side sets the lowest derivative there that no other condition sets."""
-        relation, jet = self.relation(condition.relation), Jet(_leader(condition, fields).name)
-        if jet.name and names(relation.residual).isdisjoint(fields):
+        relation, leaders = self.relation(condition.relation), _leaders(condition, fields)
+        if leaders and names(relation.residual).isdisjoint(fields):
+            jet = Jet(leaders[0])
             beside = (hidden(item.relation.residual, Nonlocal)[0] for item in others if item.side == condition.side)
             taken = {jet for residual in beside for jet in jets(residual)}
             while jet in taken:
                 jet = jet.derivative(condition.axis)
             value = self._named(At(jet.symbol, Jet(condition.axis).symbol, self._side(condition)))
-            residual = relation.residual + jet.symbol - value
+            residual = relation.residual + self._weight(condition, jet) * (jet.symbol - value)
             relation = replace(relation, typed=residual, residual=residual)
         return replace(condition, relation=relation)
+
+    def _weight(self, condition: Condition, jet: Jet) -> float:
+        """About how much a condition changes with that jet, so that no part is lost in the rounding of another."""
+        length = float(np.ptp(self.problem.domain[condition.axis]))
+        local = condition.relation.residual.replace(IntegralOf, lambda inner, *_: length * inner)
+        local = local.replace(At, lambda inner, *_: inner)
+        held = max((item for item in jets(local) if item.name == jet.name), key=lambda item: len(item.by), default=jet)
+        program = Program([partial(local, held)])
+        values = {Jet(condition.axis): np.mean(self.problem.domain[condition.axis])}
+        (slope,) = program({item: values.get(item, np.float64(1)) for item in program.inputs})
+        return float(np.nan_to_num(abs(slope), posinf=0) or 1.0) * length ** (len(jet.by) - len(held.by))
 
     def _side(self, condition: Condition) -> Expr:
         return sympy.Float(self.problem.domain[condition.axis][condition.end])
@@ -193,7 +207,7 @@ class Localiser:
         return Jet(name).symbol
 
 
-def _leader(condition: Condition, fields: Sequence[str]) -> Jet:
-    """The highest derivative of a field in it, or a jet without a name."""
-    held = (jet for jet in jets(condition.relation.residual) if jet.name in fields)
-    return max(held, key=lambda jet: len(jet.by), default=Jet(""))
+def _leaders(condition: Condition, fields: Sequence[str]) -> list[str]:
+    """The fields that have the highest derivative in it."""
+    held = [jet for jet in jets(condition.relation.residual) if jet.name in fields]
+    return sorted({jet.name for jet in held if len(jet.by) == max(len(other.by) for other in held)})

@@ -164,7 +164,7 @@ def in_parts(name: str, known: Any) -> dict[str, Any]:
     """The real and the imaginary part of something known, under their names."""
     if isinstance(known, PythonFunction):
         pair: list[Any] = [replace(known, part=part) for part in PARTS]
-    elif hasattr(known, "rvs"):
+    elif isinstance(known, Uncertain):
         pair = [known, 0.0]
     else:
         pair = [known.part(part) if isinstance(known, Data) else f"{part}({known})" for part in PARTS]
@@ -199,8 +199,15 @@ def as_curve(value: Any, name: str, coordinates: Sequence[str]) -> Curve:
 
 def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:
     """As `as_known`; a parameter may also be a distribution or a kernel."""
+    if isinstance(value, Uncertain):
+        return value
     if hasattr(value, "with_parameters"):
         return UnknownFunction(value, tuple(axis for axis in coordinates if axis != TIME) or (TIME,))
+    if isinstance(value, Data) and not value.coordinates:
+        if value.noise_std is None:
+            raise InputError(f"One reading of {name!r} cannot show its noise. Give noise_std.")
+        reading = float(value.values.item())
+        return Uncertain(scipy.stats.norm(reading, value.noise_std)) if value.noise_std else reading
     if hasattr(value, "rvs"):
         frozen = hasattr(getattr(value, "dist", None), "pdf")
         quartiles = value.ppf([[0.25], [0.75]]) if frozen else np.empty(0)
@@ -211,6 +218,13 @@ def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter
             )
         return Uncertain(value)
     return as_known(value, name, coordinates)
+
+
+def as_start(value: Any, name: str, coordinates: Sequence[str]) -> Known | Uncertain:
+    """As `as_parameter`, but for a kernel."""
+    if isinstance(start := as_parameter(value, name, coordinates), UnknownFunction):
+        raise InputError(f"A kernel is no initial state for {name!r}. Name it in params, and give that name.")
+    return start
 
 
 def coordinates_of(parameter: Parameter) -> tuple[str, ...]:

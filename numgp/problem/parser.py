@@ -362,6 +362,8 @@ class _Parser:
             cure = cure or " Write * for a product."
         elif not places:
             cure = f" Write {name!r} without arguments. Unless it is a field, give it in params."
+        elif name not in self.scope.inputs and len(name) > 2 and f"{name}_" not in self.text:
+            cure = " Give it in params as a Python function."
         elif all(re.fullmatch(r"-?[\d.]+", item) or item in self.scope.definitions for item in places.values()):
             place = ", ".join(f"{axis}={item}" for axis, item in places.items())
             cure = (
@@ -398,7 +400,8 @@ class _Parser:
         if not axes or not all(map(self.is_coordinate, axes)):
             self.fail(
                 "Expected integrate(expression, coordinate) or integrate(expression, coordinate, lower, upper), with "
-                f"one of {list(self.scope.coordinates)}.",
+                f"one of {list(self.scope.coordinates)}. There is no dummy variable: take what depends on the outer "
+                "point out of the integral, as in exp(-x)*integrate(exp(x)*u, x, 0, x).",
                 position,
             )
         for axis in axes:

@@ -16,7 +16,7 @@ _CIRCULAR = "(?:sin|cos|tan|sec)h?"
 _SYNONYMS = {
     "delta": "DiracDelta Delta dirac Dirac δ",
     "heaviside": "Heaviside HeavisideTheta step",
-    "integrate": "Integral Integrate integral int Int",
+    "integrate": "Integral Integrate integral int Int sum trapz",
     "diff": "Derivative derivative D Diff",
     "abs": "Abs fabs norm",
     "conj": "conjugate",
@@ -67,6 +67,7 @@ def respelled(text: str, coordinates: Sequence[str], taken: Collection[str]) -> 
 
     text = re.sub(r"\b(?:np|numpy|math|sp|sympy|scipy\.special|special|torch|jnp)\.(?=\w)", "", text)
     text = re.sub("[²³⁴]", lambda match: f"**{'²³⁴'.index(match[0]) + 2}", text.replace(".*", "*").replace(".^", "^"))
+    text = re.sub(r"_\{(\w+)\}", r"_\1", text.replace("~", "="))
     if space:
         text = re.sub(rf"(?:Δ|∇(?:\*\*|\^)2)\s*(?:{_BRACKETS}|({_NAME}))", lambda m: laplacian(m[1] or m[2]), text)
     lower = rf"\s*/\s*[d∂]{axis}{_ORDER}(?!\w)"

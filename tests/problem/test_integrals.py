@@ -134,6 +134,7 @@ def test_a_field_of_time_alone_is_continued_with_its_band():
         ("u_t = u_xx + u(x=2)", "outside the domain"),
         ("u_t = u_xx + u(t=t - 1)", "reaches to other times"),
         ("u_t = u_xx + integrate(u, x, 0, x/2)", "must be x, or hold neither"),
+        ("u_t = u_xx + integrate(u(x=y), y)", "no dummy variable"),
         ("u_t = u_xx + delta(x)", "is a flux"),
         ("u_t = u_xx + delta(x**2 - 0.25)", "less a place"),
     ],

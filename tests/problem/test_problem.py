@@ -124,7 +124,7 @@ def test_data_in_the_forms_that_people_have(values, places):
         ([1, np.inf], {"x": [0, 1]}, "finite"),
         ([np.nan], {"x": [0]}, "at least one"),
         (X, {"x": X, "noise_std": -1}, "negative"),
-        ([1, 2], {"t": pd.date_range("2020-01-01", periods=2)}, "timedelta64"),
+        ([1, 2], {"x": pd.date_range("2020-01-01", periods=2)}, "dates"),
         (["warm"], {"x": [0]}, "real numbers"),
     ],
 )

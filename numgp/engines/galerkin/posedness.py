@@ -63,7 +63,7 @@ def check_posedness(sample: Sample, duration: float) -> bool:
     """
     system, space = sample.form.system, sample.form.space
     evolution = system.evolution
-    others = {evolution.pressure, *evolution.integrals}
+    others = {evolution.pressure, *(evolution.integrals.keys() - evolution.states.keys())}
     blocks = [block for block, item in enumerate(system.unknowns) if not (item.uniform or item.name in others)]
     if not all(np.isfinite(program(sample[space.volume])[0]).all() for program in _lumped_rates(system)):
         raise _refusal(system)(_NOT_FINITE)

@@ -23,6 +23,16 @@ def test_each_dose_counts_once_across_two_runs():
     assert later.predict("u", t=3).mean == pytest.approx(np.exp(-np.arange(1, 4)).sum(), rel=1e-5)
 
 
+def test_the_last_dose_of_a_course_counts():
+    solution = ng.solve(ordinary("y_t = where(t <= 48, 100, 0)*delta(mod(t, 24))", 100), {"y": 0})
+    assert solution.predict("y", t=100).mean == pytest.approx(300, rel=1e-5)
+
+
+def test_a_titration_stays_on_its_side_of_the_pole():
+    solution = ng.solve(ordinary(["n_t = 1e-4", "n + H = 0.01 + 1e-14/H"], 200), {"n": 0, "H": 0.01})
+    assert solution.predict("H", t=200).mean == pytest.approx(1e-12, rel=1e-3, abs=0)
+
+
 @pytest.mark.parametrize("last", ["c_t = 3e7*b**2", "a + b + c = 1"])
 def test_robertson_at_times_spread_by_their_logarithm(last):
     def rates(_, y):

@@ -23,6 +23,23 @@ CASES = {
     "a shock": (between("0.002*u_xx = u*u_x + u/2", "u = 1", "u = -0.8"), None, "u(x=0.8)", -0.7),
     "a loaded beam": (between("w_xxxx = delta(x - 0.5)", *[["w = 0", "w_xx = 0"]] * 2), None, "w(x=0.5)", 1 / 48),
     "all on one side": (between("u_xx = -u", ["u = 0", "u_x = 1"], None, 20), None, "u(x=20)", np.sin(20)),
+    "all on one side, in nanometres": (
+        between("1e-18*u_xx = u", ["u = 1", "u_x = 0"], None, 2e-9),
+        None,
+        "u(x=2e-9)",
+        np.cosh(2),
+    ),
+    "an outfall": (between("b_x = -b + 2*delta(x - 0.5)", "b = 0", None), None, "b(x=1)", 2 / np.sqrt(np.e)),
+    "two fluxes in one field's gradient": (
+        between(
+            ["a_xx + T_xx = 0", "b_xx = T_xx", "T_xx = 0"],
+            ["a_x + T_x = 0", "b_x - T_x = 0", "T = 1"],
+            ["a = 1", "b = 1", "T = 0"],
+        ),
+        None,
+        "b(x=0)",
+        2,
+    ),
     "counterflow": (
         between(["a_x = 2*(b - a)", "b_x = b - a"], "a = 1", "b = 0"),
         None,
@@ -67,6 +84,12 @@ def test_readings_narrow_a_steady_state_that_then_starts_a_run(tmp_path):
     for middle in (steady.predict("u", x=0.5), ng.solve(rod("u_t"), steady, t_end=0.1).predict("u", x=0.5, t=0.1)):
         assert (middle.mean, middle.std) == pytest.approx((1.05, 0.1 / np.sqrt(2)), rel=1e-3)
     assert list(steady.to_xarray().dims) == ["x"]
+
+
+def test_one_reading_of_a_total_needs_no_place():
+    rod = between("u_xx + q = 0", "u = 0", "u = 0", q=ng.Data(12, noise_std=1.2))
+    q = ng.solve(rod, observations={"integrate(u, x)": ng.Data(1.1, noise_std=0.1)}).params["q"]
+    assert (q.mean, q.std) == pytest.approx((12.6, 1.2 / np.sqrt(2)), rel=1e-2)
 
 
 def test_an_earlier_solution_chooses_the_branch():
