@@ -22,7 +22,6 @@ from numgp.inference.evidence_training import first_guess, train
 from numgp.inference.model_error import with_model_error
 from numgp.inference.observations import Observed, compare, jacobian, linearised
 from numgp.inputs.unknown_functions import with_kernels
-from numgp.posterior.discrepancy import summed
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.windows import input_latents
 
@@ -142,8 +141,7 @@ class Laplace:
         """Of each reading from the others, in a set that the evidence holds under this number, but for the `wild`."""
         posterior = self.posterior
         comparison = compare([observed], self.run)[0] if wild.any() else self.evidence.comparisons[number]
-        form = {jet: slope for jet, slope in comparison.form.items() if jet.name not in posterior.inputs}
-        offset, shared = summed(posterior.discrepancies, self.run.trajectory.blocks, form, observed.points)
+        offset, shared = comparison.model_error(posterior)
         residuals, variances = comparison.residuals - offset, np.zeros(observed.count)
         for key, (chosen, rows) in comparison.rows.items():
             window = posterior.windows[key]

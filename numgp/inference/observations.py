@@ -17,7 +17,6 @@ from numgp.errors import InputError
 from numgp.gp.outliers import Suspects
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.posterior.discrepancy import summed
-from numgp.posterior.distribution import Form
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.integrated import quadrature_for
 from numgp.posterior.linearised import Linearised, Pieces
@@ -79,10 +78,6 @@ class Comparison:
     residuals: Array
     terms: Sequence[Term]
     rows: Mapping[int, tuple[Array, Array]]
-
-    @property
-    def form(self) -> Form:
-        return self.terms[0].form
 
     def model_error(self, posterior: Linearised) -> tuple[Array, Array]:
         """What it adds to the readings: a mean, and a factor in its latents."""

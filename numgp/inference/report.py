@@ -134,7 +134,7 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
     if sampled := learned.sampled:
         summary["inference"] = chain_summary(sampled.chains)
         if sampled.series_error is not None:
-            summary["likelihood"] = f"by a series in the latents, to {sampled.series_error:.2g} in its logarithm"
+            summary["likelihood"] = f"by a series in the inputs, to {sampled.series_error:.2g} in its logarithm"
     return summary
 
 
