@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import sympy
 
 from numgp.arrays import Array, Box, Points, flat_grid
 from numgp.engines.base import MEMBERS
@@ -20,7 +21,8 @@ from numgp.posterior.distribution import Posterior
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
-from numgp.posterior.trajectory import Mesh, unit
+from numgp.posterior.trajectory import Mesh, Trajectory, unit
+from numgp.problem.curves import Curve, Pieces
 from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
@@ -47,6 +49,10 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     if dynamics.is_steady:
         return _with_guess(ivp, posterior, end)
     shared = _shared_inputs(ivp, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
+    states = {name: jet for name, jet in dynamics.states.items() if _holds(earlier, jet)}
+    for name, curve in dynamics.scope.curves.items():
+        if not _is_same(curve, earlier.scope.curves.get(name)):
+            shared = {key: item for key, item in shared.items() if key not in curve.latents(name)}
     is_gaussian = isinstance(posterior, Linearised) and posterior.is_gaussian(list(dynamics.states.values()))
     if isinstance(posterior, Linearised) and is_gaussian:
         members, columns = 0, _gaussian_columns(posterior)
@@ -54,7 +60,7 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
         members, columns = _member_columns(posterior, shared, MEMBERS[len(dynamics.space)])
     fields = {
         start_of(name).name: _projected(columns, jet, dynamics.space, _mesh(dynamics, posterior, jet, is_gaussian), end)
-        for name, jet in dynamics.states.items()
+        for name, jet in states.items()
     }
     for name, old in shared.items():
         fields[name] = replace(_projected(columns, Jet(name), old.coordinates, old.axes, end), quantiles=old.quantiles)
@@ -66,11 +72,23 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
         inputs=inputs.with_random(
             {name: replace(item, factor=item.factor @ directions) for name, item in fields.items()}
         ),
-        start={name: start_of(name).symbol for name in dynamics.states},
+        start={name: start_of(name).symbol if name in states else sympy.S.Zero for name in dynamics.states},
         datasets={name: item for name, item in earlier.datasets.items() if item.expression in dynamics.states},
         design=np.sqrt(members) * directions[:members] if members else None,
         lag=directions[members] if members else None,
     )
+
+
+def _holds(earlier: Result, jet: Jet) -> bool:
+    """An integral in time that is new begins at zero."""
+    run = _trajectory(earlier.posterior)
+    return jet.name in earlier.fields or bool(run and jet.name in run.blocks.outputs)
+
+
+def _trajectory(posterior: Posterior) -> Trajectory | None:
+    if isinstance(posterior, Ensemble):
+        return posterior.batches[0]
+    return posterior.trajectory if isinstance(posterior, Linearised) else None
 
 
 def _check_same_fields(dynamics: Dynamics, earlier: Result) -> None:
@@ -112,6 +130,16 @@ def _shared_inputs(ivp: InitialValueProblem, earlier: Inputs) -> dict[str, Rando
     return shared
 
 
+def _is_same(curve: Curve, earlier: Curve | None) -> bool:
+    """Whether both come from the same readings, so that their latents mean the same."""
+    first, second = curve.columns[0], earlier and earlier.columns[0]
+    return (
+        isinstance(first, Pieces)
+        and isinstance(second, Pieces)
+        and np.array_equal(first.coefficients, second.coefficients)
+    )
+
+
 def _gaussian_columns(posterior: Linearised) -> Columns:
     def columns(jet: Jet, points: Points) -> Array:
         mean, ((_, _, factor),), extra = posterior.gaussian(unit(jet, points), points)
@@ -143,8 +171,7 @@ def _member_columns(posterior: Posterior, shared: Mapping[str, RandomField], mem
 def _mesh(dynamics: Dynamics, posterior: Posterior, jet: Jet, is_gaussian: bool) -> Mesh:
     """The earlier run's own splines, where they hold all its draws. On cells, that keeps shocks sharp."""
     degree, count = DEGREE, _INTERVALS[len(dynamics.space)]
-    if isinstance(posterior, (Linearised, Ensemble)):
-        trajectory = posterior.trajectory if isinstance(posterior, Linearised) else posterior.batches[0]
+    if trajectory := _trajectory(posterior):
         if is_gaussian or isinstance(trajectory, CellTrajectory):
             return trajectory.last_mesh(jet.name)
         degree = trajectory.last_mesh(jet.name)[0].degree

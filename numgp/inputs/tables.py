@@ -9,7 +9,8 @@ from itertools import product
 import numpy as np
 
 from numgp.gp.random_field import RandomField
-from numgp.problem.known import PythonCurve, PythonFunction
+from numgp.problem.known import PythonFunction
+from numgp.problem.known_curves import PythonCurve
 from numgp.problem.survey import Survey, sampled_survey
 from numgp.splines import DEGREE, Axis, along
 

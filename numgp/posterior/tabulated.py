@@ -10,7 +10,7 @@ import numpy as np
 from numgp.errors import InputError
 from numgp.inputs.tables import tabulate
 from numgp.posterior.result import Result
-from numgp.problem.known import PythonCurve
+from numgp.problem.known_curves import PythonCurve
 from numgp.problem.symbols import TIME
 
 # The range is that of so many draws at so many places and times, and half as much again on each side.

@@ -16,7 +16,6 @@ import scipy.special
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.complexes import PARTS, part_names
-from numgp.problem.curves import MAX_ARGUMENTS, Curve, Pieces
 from numgp.problem.data import Data, as_complex, as_floats, as_number
 from numgp.problem.symbols import TIME
 
@@ -71,38 +70,6 @@ class PythonFunction:
 
 
 @dataclass(frozen=True)
-class PythonCurve:
-    """A user's vectorised function of fields. Nothing tells its range, so where it raises, its value is NaN."""
-
-    function: PythonFunction
-
-    @property
-    def coordinates(self) -> tuple[str, ...]:
-        return self.function.coordinates
-
-    def __call__(self, points: Mapping[str, Any], by: Sequence[str] = ()) -> Array:
-        if not by:
-            arrays = np.broadcast_arrays(*points.values())
-            return self._defined(np.array([item.ravel() for item in arrays]), list(points)).reshape(arrays[0].shape)
-        place = np.asarray(points[by[0]])
-        step = (np.abs(place).max(initial=0, where=np.isfinite(place)) or 1.0) * 1e-17 ** (1 / (len(by) + 2))
-        lower, upper = (self({**points, by[0]: place + shift}, by[1:]) for shift in (-step, step))
-        slope = (upper - lower) / (2 * step)
-        if np.isfinite(slope).all():
-            return slope
-        middle = self(points, by[1:])
-        return np.where(np.isfinite(slope), slope, np.fmax(upper - middle, middle - lower) / step)
-
-    def _defined(self, rows: Array, names: list[str]) -> Array:
-        try:
-            return self.function(dict(zip(names, rows, strict=True)))
-        except InputError:
-            if rows.shape[1] < 2:
-                return np.full(rows.shape[1], np.nan)
-            return np.concatenate([self._defined(half, names) for half in np.array_split(rows, 2, axis=1)])
-
-
-@dataclass(frozen=True)
 class Uncertain:
     """A scalar with a `scipy.stats` prior, seen as a function of one standard normal variable z."""
 
@@ -142,7 +109,7 @@ def as_known(value: Any, name: str, coordinates: Sequence[str]) -> Known:
             )
         return value
     if callable(value):
-        return _as_function(value, name, coordinates)
+        return as_function(value, name, coordinates)
     if (array := as_complex(value, name)).size != 1:
         raise InputError(
             f"Expected a number, a formula, a function or Data for {name!r}, but got {reprlib.repr(value)}. "
@@ -169,32 +136,6 @@ def in_parts(name: str, known: Any) -> dict[str, Any]:
     else:
         pair = [known.part(part) if isinstance(known, Data) else f"{part}({known})" for part in PARTS]
     return dict(zip(part_names(name), pair, strict=True))
-
-
-def arguments_of(value: Any) -> tuple[str, ...]:
-    """The names on which `Data` or a Python function depend, but for arguments that have a default."""
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        arguments = inspect.signature(value).parameters.values()
-        return tuple(item.name for item in arguments if item.default is item.empty)
-    return tuple(value.coordinates) if isinstance(value, Data) else ()
-
-
-def as_curve(value: Any, name: str, coordinates: Sequence[str]) -> Curve:
-    """A function of fields. `Data` are joined by straight lines until a verb has regressed them."""
-    arguments = arguments_of(value)
-    if isinstance(value, Data):
-        if len(arguments) > 1 or np.iscomplexobj(value.values) or not np.ptp(value.coordinates[arguments[0]]):
-            raise InputError(
-                f"The data for {name!r} have the coordinates {list(arguments)}. They may have some of "
-                f"{list(coordinates)}, or else be real readings at two or more values of one field."
-            )
-        return Curve(arguments, (Pieces.joining(value.coordinates[arguments[0]], value.values),))
-    function = _as_function(value, name, tuple(dict.fromkeys([*arguments, *coordinates])))
-    if len(function.coordinates) > MAX_ARGUMENTS:
-        raise InputError(f"The function for {name!r} may have {MAX_ARGUMENTS} arguments at most. Give it as a formula.")
-    if np.isfinite(PythonCurve(function)(dict.fromkeys(function.coordinates, np.ones(1)))).all():
-        function(dict.fromkeys(function.coordinates, np.ones(2)))  # Refuses one that is not vectorised.
-    return Curve(function.coordinates, (PythonCurve(function),))
 
 
 def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:
@@ -232,7 +173,7 @@ def coordinates_of(parameter: Parameter) -> tuple[str, ...]:
     return tuple(getattr(parameter, "coordinates", ()))
 
 
-def _as_function(function: Any, name: str, coordinates: Sequence[str]) -> PythonFunction:
+def as_function(function: Any, name: str, coordinates: Sequence[str]) -> PythonFunction:
     cure = f"Write lambda {coordinates[0]}: f({coordinates[0]}), with arguments among {list(coordinates)}."
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         raise InputError(f"{name!r} is a {type(function).__name__}, whose arguments do not name coordinates. {cure}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -13,32 +13,25 @@ import sympy
 from sympy import Expr
 
 from numgp.errors import InputError
-from numgp.problem.complexes import angle, conjugate, modulus, part_names, parts
+from numgp.problem.complexes import part_names, parts
 from numgp.problem.curves import Curve
 from numgp.problem.program import Program
 from numgp.problem.spellings import respelled
 from numgp.problem.symbols import (
     TIME,
     At,
-    Atan2,
-    Delta,
     Diff,
-    Erfc,
-    Exp,
-    Floor,
     IntegralOf,
     Jet,
     Larger,
-    Less,
     Power,
-    Sign,
-    Where,
     check_size,
     expand_derivatives,
     jet_of,
     varies_along,
     written_size,
 )
+from numgp.problem.vocabulary import COMPARISONS, FUNCTIONS
 
 MAX_TOKENS = 5000
 MAX_NESTING = 40
@@ -48,37 +41,6 @@ MAX_DERIVATIVES = 6
 _HIGHEST_PLAIN_POWER = 10
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:[jJ]\b)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _LOOKALIKES = str.maketrans("\u2212\u00d7\u00b7", "-**")
-_UNARY = ("log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf")
-_INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
-    **{name: (1, getattr(sympy, name)) for name in _UNARY},
-    **{prefix + name: (1, getattr(sympy, "a" + name)) for name in _INVERSES for prefix in ("a", "arc")},
-    **dict.fromkeys(("atan2", "arctan2"), (2, Atan2)),
-    **dict.fromkeys(("max", "maximum"), (2, Larger)),
-    **dict.fromkeys(("min", "minimum"), (2, lambda a, b: -Larger(-a, -b))),
-    "exp": (1, Exp),
-    "erfc": (1, Erfc),
-    "ln": (1, sympy.log),
-    "log10": (1, lambda a: sympy.log(a) / math.log(10)),
-    "sech": (1, lambda a: 1 / sympy.cosh(a)),
-    "abs": (1, modulus),
-    "real": (1, lambda z: parts(z)[0]),
-    "imag": (1, lambda z: parts(z)[1]),
-    "conj": (1, conjugate),
-    "angle": (1, angle),
-    "delta": (1, Delta),
-    "sign": (1, Sign),
-    "floor": (1, Floor),
-    "mod": (2, lambda a, b: a - b * Floor(a / b)),
-    "heaviside": (1, lambda a: Where(Less(a, 0), 0, 1)),
-    "where": (3, Where),
-}
-_COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "<": Less,
-    ">": lambda a, b: Less(b, a),
-    "<=": lambda a, b: Where(Less(b, a), 0, 1),
-    ">=": lambda a, b: Where(Less(a, b), 0, 1),
-}
 
 
 @dataclass(frozen=True)
@@ -220,7 +182,7 @@ class _Parser:
 
     def relations(self) -> list[tuple[Expr, bool]]:
         result, left = [], self.sum()
-        while self.token in ("=", "==", *_COMPARISONS):
+        while self.token in ("=", "==", *COMPARISONS):
             sign, right = self.take(), self.sum()
             result.append((self.finite(right - left if sign[0] == "<" else left - right, 0), sign[0] == "="))
             left = right
@@ -248,8 +210,8 @@ class _Parser:
 
     def comparison(self) -> Expr:
         left, links = self.sum(), []
-        while self.token in _COMPARISONS:
-            compare, right = _COMPARISONS[self.take()], self.sum()
+        while self.token in COMPARISONS:
+            compare, right = COMPARISONS[self.take()], self.sum()
             links.append(compare(left, right))
             left = right
         return sympy.Mul(*links) if links else left
@@ -334,7 +296,7 @@ class _Parser:
         return expression
 
     def call(self, name: str, position: int) -> Expr:
-        if name not in (*_FUNCTIONS, "diff", "integrate", *self.scope.curves):
+        if name not in (*FUNCTIONS, "diff", "integrate", *self.scope.curves):
             self.refuse_call(name, position)
         arguments: list[Expr] = []
         while not arguments or self.token == ",":
@@ -357,7 +319,7 @@ class _Parser:
         arguments = [item.strip() for item in inside[1].split(",")] if inside else []
         axes = self.scope.inputs.get(name) or self.scope.coordinates
         places = {axis: item for axis, item in zip(axes, arguments, strict=False) if item not in self.scope.coordinates}
-        cure = suggestion(name, ["diff", "integrate", *_FUNCTIONS], 0.8)
+        cure = suggestion(name, ["diff", "integrate", *FUNCTIONS], 0.8)
         if cure or not arguments or name in self.scope.coordinates:
             cure = cure or " Write * for a product."
         elif not places:
@@ -381,7 +343,7 @@ class _Parser:
             self.fail(f"{name} takes {count} argument{'s' * (count > 1)}, but got {len(arguments)}.", position)
 
     def applied(self, name: str, arguments: list[Expr], position: int) -> Expr:
-        count, function = _FUNCTIONS[name]
+        count, function = FUNCTIONS[name]
         while name in ("max", "min") and len(arguments) > count:
             arguments = [*arguments[2:], self.applied(name, arguments[:2], position)]
         self.check_count(name, count, arguments, position)

@@ -16,7 +16,8 @@ from numgp.problem.clock import Clock, clock_in
 from numgp.problem.complexes import part_names
 from numgp.problem.data import Data, as_floats
 from numgp.problem.dates import read_dates
-from numgp.problem.known import Parameter, arguments_of, as_curve, as_parameter, coordinates_of, in_parts, is_complex
+from numgp.problem.known import Parameter, as_parameter, coordinates_of, in_parts, is_complex
+from numgp.problem.known_curves import arguments_of, as_curve
 from numgp.problem.parser import Relation, Scope, suggestion
 from numgp.problem.symbols import TIME, Delta, calls, jets, names
 

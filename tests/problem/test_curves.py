@@ -64,6 +64,17 @@ def test_a_problem_with_a_table_can_be_sent_to_another_process():
     assert ng.solve(sent).predict("u", x=0.5).mean == pytest.approx(MIDDLE, rel=1e-4)
 
 
+def test_a_later_run_keeps_what_was_learned_of_the_same_table_alone():
+    def tank(rates, end):
+        return ng.Problem("h_t = 1 - Q", domain={"t": (0, end)}, params={"Q": ng.Data(rates, h=VALUES, noise_std=0.1)})
+
+    level = {"h": ng.Data(0.52, t=5, noise_std=0.001)}
+    first = ng.solve(tank(2 * VALUES, 5), {"h": 0.5}, observations=level, propagate="tangent")
+    same, other = (ng.solve(tank(k * VALUES, 10), first, propagate="tangent").predict("h", t=10) for k in (2, 2.5))
+    assert (same.mean, same.std) == pytest.approx((0.52, 0.001), abs=5e-4)
+    assert abs(other.mean - 0.4) < 0.01 < other.std
+
+
 def test_a_fit_takes_one(tmp_path):
     ng.fit({}, wall(lambda u: 1 + u, "0")).save(tmp_path / "fit.npz")
     assert ng.load(tmp_path / "fit.npz").predict("k", x=0.5).mean == pytest.approx(1 + MIDDLE, rel=1e-3)

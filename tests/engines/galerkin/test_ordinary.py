@@ -52,6 +52,12 @@ def test_a_memory_is_continued():
     assert later.predict("u", t=5).mean == pytest.approx(np.cos(5), abs=1e-5)
 
 
+def test_a_memory_that_is_new_begins_empty():
+    first = ng.solve(ordinary("u_t = 1", 1), {"u": 0})
+    later = ng.solve(ordinary("u_t = -integrate(u, t, 0, t)", 3), first)
+    assert later.predict("u", t=3).mean == pytest.approx(np.cos(2), abs=1e-5)
+
+
 def test_a_reading_narrows_an_uncertain_start(tmp_path):
     reading = {"y": ng.Data([-0.9], t=[np.pi], noise_std=0.1)}
     ng.solve(ordinary("y_tt = -y", 7), {"y": stats.norm(1, 0.1), "y_t": 0}, observations=reading).save(tmp_path / "y")
