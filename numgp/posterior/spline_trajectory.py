@@ -122,7 +122,9 @@ class SplineTrajectory(Trajectory):
 
     @cached_property
     def _slack(self) -> Array:
-        return 1e-6 * np.array([polynomial.step for polynomial in self.polynomials])
+        """It must not swallow a far shorter step that follows."""
+        steps = np.array([polynomial.step for polynomial in self.polynomials])
+        return np.minimum(1e-6 * steps, 1e-2 * np.diff(self.ends, append=np.inf))
 
 
 def inner_sites(coordinates: Sequence[str], mesh: Mesh) -> Points:

@@ -146,7 +146,7 @@ def evolution(problem: Problem, initial: Collection[str] = (), level: Collection
     flow, pressure = _flow(relations, space, in_time)
     free = [name for name in fields if name != (pressure or (list(flow)[1] if flow else None))]
     residuals = {
-        velocities.get(name, name): (relation.text, first_order(spatial_fluxes(relation, local.arguments), velocities))
+        velocities.get(name, name): (relation, first_order(spatial_fluxes(relation, local.arguments), velocities))
         for name, relation in _pair([item for item in relations if not _stream(item, space)], free, in_time).items()
     }
     equations = {name: Equation(f"{name}_t", Jet(name).symbol, Jet(rate).symbol) for name, rate in velocities.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
@@ -20,6 +20,7 @@ class Equation:
     text: str
     stored: Expr
     rate: Expr
+    typed: Expr | None = None
 
     @property
     def evolves(self) -> bool:
@@ -47,15 +48,17 @@ def first_order(expression: Expr, velocities: Mapping[str, str]) -> Expr:
 
 
 def separate(
-    residuals: Mapping[str, tuple[str, Expr]], unknowns: Sequence[str], steady: set[str]
+    residuals: Mapping[str, tuple[Relation, Expr]], unknowns: Sequence[str], steady: set[str]
 ) -> dict[str, Equation]:
     """Split each residual Σ c_k ẏ_k + rest into stored and rate."""
     masses, rests = {}, {}
-    for name, (text, residual) in residuals.items():
+    for name, (relation, residual) in residuals.items():
         rates = [jet for jet in jets(residual) if jet.name in unknowns and TIME in jet.by]
         plain, fluxes = hidden(residual, Diff)
         if not is_affine(plain, rates):
-            raise InputError(f"Expected {text!r} to be linear in its highest time derivative. Solve it for that.")
+            raise InputError(
+                f"Expected {relation.text!r} to be linear in its highest time derivative. Solve it for that."
+            )
         masses[name] = {jet: partial(plain, jet).xreplace({k.symbol: v for k, v in fluxes.items()}) for jet in rates}
         rests[name] = residual.xreplace({jet.symbol: sympy.S.Zero for jet in rates})
 
@@ -64,8 +67,11 @@ def separate(
         evolving = [name for name in masses if masses[name]]
         rates = [Jet(name, (TIME,)) for name in evolving]
         if any(not set(mass) <= set(rates) for mass in masses.values()):
-            raise InputError(f"Expected {residuals[entangled[0]][0]!r} solved for its time derivative.")
-        inverse = sympy.Matrix([[masses[name].get(jet, 0) for jet in rates] for name in evolving]).inv(method="ADJ")
+            raise InputError(f"Expected {residuals[entangled[0]][0].text!r} solved for its time derivative.")
+        # With a symbol for each entry, since SymPy would try to simplify the formulas, which takes minutes.
+        entries = {c: sympy.Dummy() for mass in masses.values() for c in mass.values() if not c.is_Number}
+        rows = [[masses[name].get(jet, sympy.S.Zero).xreplace(entries) for jet in rates] for name in evolving]
+        inverse = sympy.Matrix(rows).inv(method="ADJ").xreplace({symbol: c for c, symbol in entries.items()})
         solved = inverse * sympy.Matrix([rests[name] for name in evolving])
         for name, jet, rest in zip(evolving, rates, solved, strict=True):
             masses[name], rests[name] = {jet: sympy.S.One}, rest
@@ -75,8 +81,61 @@ def separate(
         own = mass.get(Jet(name, (TIME,)), next(iter(mass.values()), sympy.S.One))
         divisor = sympy.Mul(*(part for part in sympy.Mul.make_args(own) if part.is_Number or not names(part) <= steady))
         stored = [c / divisor * Jet(jet.name, tuple(a for a in jet.by if a != TIME)).symbol for jet, c in mass.items()]
-        equations[name] = Equation(residuals[name][0], sympy.Add(*stored), -rests[name] / divisor)
+        equations[name] = Equation(
+            residuals[name][0].text, sympy.Add(*stored), -rests[name] / divisor, residuals[name][0].typed
+        )
     return equations
+
+
+def conserving(
+    equation: Equation,
+    unknowns: Collection[str],
+    arguments: Mapping[str, Sequence[str]],
+    antiderivative: Callable[[Expr, Jet], Expr | None] | None = None,
+) -> Equation:
+    """The same law, storing each formula that was typed under diff(..., t); or the equation itself if it cannot.
+
+    With an `antiderivative`, a capacity c(u) before u_t or under a flux is stored too, as ∫ c du.
+    """
+    steady = {name for name, by in arguments.items() if TIME not in (name, *by)}
+    if equation.typed is None or not equation.evolves:
+        return equation
+    plain, nodes = hidden(equation.typed, Diff)
+    changes = {
+        jet: node.args[0] for jet, node in nodes.items() if node.args[1].name == TIME and names(node) & {*unknowns}
+    }
+    rates = [jet for jet in jets(plain) if jet.name in unknowns and TIME in jet.by]
+    held = [jet for jet in jets(equation.typed) if jet.name in unknowns and TIME in jet.by]
+    inner = [node for node in calls(equation.typed, Diff) if node.args[1].name == TIME and node not in nodes.values()]
+    if inner or held != rates or any(jet.by != (TIME,) for jet in rates) or not is_affine(plain, [*changes, *rates]):
+        return equation
+    if antiderivative:
+        leading = {*(jet for jet in nodes if jet not in changes), *(jet for jet in jets(plain) if len(jet.by) > 1)}
+        factors = (
+            part for term in sympy.Add.make_args(plain) if leading & {*jets(term)} for part in sympy.Mul.make_args(term)
+        )
+        below = {part for part in factors if part.is_Pow and part.exp.is_negative and names(part) & {*unknowns}}
+        plain = sympy.Add(*(term / sympy.Mul(*below) for term in sympy.Add.make_args(plain)))
+    stored = sympy.S.Zero
+    for jet in (*changes, *rates):
+        factor, formula = partial(plain, jet), changes.get(jet, Jet(jet.name).symbol)
+        if names(factor) <= steady and all(
+            item.name in steady or (item.name in unknowns and not item.by) for item in jets(formula)
+        ):
+            stored += factor * formula
+        elif (
+            jet in rates
+            and antiderivative
+            and names(factor) <= {*steady, jet.name}
+            and (found := antiderivative(factor, Jet(jet.name))) is not None
+        ):
+            stored += found
+        else:
+            return equation
+    if is_affine(stored, [jet for jet in jets(stored) if jet.name in unknowns]):
+        return equation
+    rest = plain.xreplace({jet.symbol: sympy.S.Zero for jet in (*changes, *rates)})
+    return Equation(equation.text, stored, -rest.xreplace({jet.symbol: node for jet, node in nodes.items()}))
 
 
 def without_rates(

@@ -1,11 +1,15 @@
 cimport cython
 
+cdef enum:
+    # Linear splines have no second derivative. In its place a lumped table has the value at the interval's other end.
+    OPPOSITE = 2
+
 
 @cython.final
 cdef class SplineTable:
     cdef readonly object axis
     cdef int degree, width
-    cdef bint periodic, is_filled, has_gram
+    cdef bint periodic, is_lumped, is_filled, has_gram
     cdef Py_ssize_t room, size, intervals
     cdef const double[::1] knots, nodes, shares
     cdef int[::1] first

@@ -6,6 +6,7 @@ from libc.string cimport memset
 from scipy.linalg.cython_lapack cimport dpbtrf, dpbtrs
 
 from numgp.splines.basis cimport MAX_WIDTH, USUAL_WIDTH, add_product, add_scaled, evaluate_into, folded, tabulate, zeros
+from numgp.splines.lumped cimport project_lumped, transfer_lumped
 
 from functools import lru_cache
 
@@ -26,9 +27,16 @@ cdef class SplineTable:
     The groups are the `intervals`, and then the lower and the upper end. `first` is the first spline of each. `values`
     is indexed by (order, group, spline, point). `weighted` is indexed by (order, group, point, spline), and holds the
     quadrature `weights` too: those of the intervals sum to one, and each end has 1 / length.
+
+    A table of linear splines that `is_lumped` gives each of an interval's two points the values at the nearer
+    break, so that the mass matrix is diagonal. The points themselves stay inside, where a coefficient is
+    neither singular nor on a jump.
     """
 
-    def __init__(self, axis, int orders=1, Py_ssize_t room=0):
+    def __init__(self, axis, int orders=1, Py_ssize_t room=0, bint is_lumped=False):
+        if is_lumped and not (axis.degree == 1 and axis.edges.size == axis.breaks.size):
+            raise ValueError("only continuous linear splines can be lumped")
+        self.is_lumped = is_lumped
         self.degree, self.width, self.periodic = axis.degree, axis.degree + 1, axis.periodic
         self.room, (self.nodes, self.shares) = max(room, axis.size), gauss_legendre(self.width)
         groups = self.room + 2
@@ -90,10 +98,15 @@ cdef class SplineTable:
             return
         for order in range(self.values.shape[0]):
             for group in range(self.intervals + 2):
-                tabulate(
-                    &self.knots[self.first[group]], self.degree, order, &self.x[group, 0], self.width,
-                    &self.values[order, group, 0, 0],
-                )
+                if self.is_lumped and order != 1:
+                    for point in range(2):
+                        spline = (point if group < self.intervals else group - self.intervals) ^ (order == OPPOSITE)
+                        self.values[order, group, spline, point], self.values[order, group, 1 - spline, point] = 1, 0
+                else:
+                    tabulate(
+                        &self.knots[self.first[group]], self.degree, order, &self.x[group, 0], self.width,
+                        &self.values[order, group, 0, 0],
+                    )
                 for point in range(self.width):
                     for spline in range(self.width):
                         self.weighted[order, group, point, spline] = (
@@ -107,6 +120,8 @@ cdef class SplineTable:
         """A derivative of one spline function in some groups."""
         if self.width == USUAL_WIDTH:
             _evaluate(self, order, weights, stride, start, stop, out, USUAL_WIDTH)
+        elif self.width == 2:
+            _evaluate(self, order, weights, stride, start, stop, out, 2)
         else:
             _evaluate(self, order, weights, stride, start, stop, out, self.width)
 
@@ -116,6 +131,8 @@ cdef class SplineTable:
         """Add to `loads` the integrals over some groups of values against a derivative of each spline."""
         if self.width == USUAL_WIDTH:
             _integrate(self, order, values, start, stop, loads, USUAL_WIDTH)
+        elif self.width == 2:
+            _integrate(self, order, values, start, stop, loads, 2)
         else:
             _integrate(self, order, values, start, stop, loads, self.width)
 
@@ -123,6 +140,8 @@ cdef class SplineTable:
         self, const double[::1] knots, int degree, const double* weights, Py_ssize_t size, Py_ssize_t columns,
         double* out,
     ) except -1 nogil:
+        if self.is_lumped:
+            return transfer_lumped(knots, weights, size, self.knots, self.size, columns, out)
         cdef Py_ssize_t points = self.intervals * self.width
         cdef double* values = zeros(points * columns)
         evaluate_into(knots, degree, weights, size, columns, &self.x[0, 0], points, 0, values)
@@ -136,6 +155,8 @@ cdef class SplineTable:
         cdef int size = self.size, height = self.gram.shape[1], half = height - 1, width = self.width
         cdef int spline, point, info
         cdef Py_ssize_t group, index, column
+        if self.is_lumped:
+            return project_lumped(self.knots, self.size, values, columns, out)
         cdef double* sides = zeros(self.size * columns)
         self._factorise_gram()
         for group in range(self.intervals):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,14 +20,15 @@ from numgp.engines.galerkin.step_formula import formula_of, radau_above
 from numgp.engines.galerkin.system import System
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Mesh
+from numgp.schemes import Scheme
 from numgp.splines import along
 
-_ATTEMPTS = 5
+ATTEMPTS = 5
 # Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher
 # order gains much more than further intervals do, so the limit is lower where the meshes are given.
 _GROSS = {True: 0.03, False: 0.3}
 # The error of an obstacle falls with the root of its stiffness at least, so the check sees most of it.
-_STIFFER = 8
+STIFFER = 8
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -87,19 +89,19 @@ class Accuracy:
     derivative: Derivative
     adaptive: MeshControl
 
-    def measure(self, run: SplineRun, attempts: int = _ATTEMPTS) -> RunPair:
+    pair: ClassVar[type[RunPair]] = RunPair
+    free_scheme: ClassVar[Scheme] = radau_above(4)
+
+    def measure(self, run: SplineRun, attempts: int = ATTEMPTS) -> RunPair:
         """A run and a finer one. It is run again more strictly while the error that `rtol` governs is too large."""
         system, steps, meshes = self.problem.system, run.resolution.steps, run.resolution.meshes
         # rtol governs what is adaptive. The meshes of a scheme that is not A-stable were checked in its pilot run.
         in_time, in_space = not isinstance(steps, GivenStep), isinstance(meshes, AdaptiveMeshes)
         for attempt in range(attempts):
-            try:
-                pair = RunPair(system, run, self._finer(run, True, True))
-            except Stopped as stop:
-                raise Stopped(stop.cause, stop.time, run) from None
+            pair = self.compared(run)
             excess = pair.excess if in_time or in_space else 0.0
             if excess > 1 and in_time != in_space:
-                excess = RunPair(system, run, self._finer(run, in_time, in_space)).excess
+                excess = self.pair(system, run, self.finer(run, in_time, in_space)).excess
             if excess <= 1:
                 is_gross = not (in_time and in_space) and (
                     pair.size > _GROSS[meshes.is_given]
@@ -109,12 +111,18 @@ class Accuracy:
                     )
                 )
                 reference = self._adaptive_reference(run, pair.size) if is_gross else None
-                return RunPair(system, run, reference) if reference else pair
+                return self.pair(system, run, reference) if reference else pair
             if attempt + 1 < attempts:
-                run = march(self.problem, run.inputs, _stricter(run.resolution, excess), self.derivative)
+                run = march(self.problem, run.inputs, stricter(run.resolution, excess), self.derivative)
         raise Inaccurate(pair.checked(), pair.onset)
 
-    def _finer(self, run: SplineRun, in_time: bool, in_space: bool) -> SplineRun:
+    def compared(self, run: SplineRun) -> RunPair:
+        try:
+            return self.pair(self.problem.system, run, self.finer(run, True, True))
+        except Stopped as stop:
+            raise Stopped(stop.cause, stop.time, run) from None
+
+    def finer(self, run: SplineRun, in_time: bool, in_space: bool) -> SplineRun:
         """The same steps with a scheme of higher order, and the same meshes with more intervals."""
         resolution, log, is_given = run.resolution, run.log, run.resolution.meshes.is_given
         refined: dict[int, Mesh] = {}
@@ -132,7 +140,7 @@ class Accuracy:
             repeated(resolution.meshes, replace(log, meshes=meshes)),
             replace(resolution.tolerance, in_time=0.3 * resolution.tolerance.in_time),
             None if self.problem.system.is_linear or run.watched.kept_only or is_given else run.watched,
-            _STIFFER * resolution.stiffness,
+            STIFFER * resolution.stiffness,
         )
         if run.is_abrupt and isinstance(resolution.steps, FreeSteps) and in_time:
             # A jump before the first stage of a step is misplaced alike by every scheme, so these steps are its own.
@@ -146,7 +154,7 @@ class Accuracy:
         tolerance = Tolerance(min(max(size / 10, 1e-6), 0.03), bands=run.resolution.tolerance.bands)
         resolution = replace(
             run.resolution,
-            scheme=radau_above(4),
+            scheme=self.free_scheme,
             steps=FreeSteps(),
             meshes=self.adaptive,
             tolerance=tolerance,
@@ -163,7 +171,7 @@ class Accuracy:
             return None
 
 
-def _stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
+def stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
     # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
     formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
     power = max(1.0, (formula.memory + formula.dense) / resolution.scheme.order)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr
 
-from numgp.engines.galerkin.mesh_rules import MeshRules
+from numgp.engines.galerkin.mesh_rules import BisectionRules, MeshRules
 from numgp.engines.galerkin.system import System
 from numgp.inputs.formula_survey import merged, rounding, survey_formulas
 from numgp.inputs.latents import Inputs
@@ -55,18 +55,20 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     others |= {call for call in functions if names(call) & system.index.keys() and names(call) & inputs.box.keys()}
     inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
-    mesh_rules = []
+    mesh_rules, repeats = [], 1 if system.is_monotone else DEGREE - system.continuity
     for name in space:
         (low, high), seen = inputs.box[name], merged([inside[name], Survey(np.empty(0), beside[name].breaks)])
         layers = seen.jumps[(seen.jumps - low > rounding(low, high)) & (high - seen.jumps > rounding(low, high))]
         finest = min(np.diff(item.breaks).min() for item in (seen, at_start[name])) * _FINER_THAN_FEATURES
         share = min(1e-6, finest / (high - low)) if len(space) == 1 else min(1e-4, 1e3 * finest / (high - low))
         mesh_rules.append(
-            MeshRules(
+            (BisectionRules if system.is_monotone else MeshRules)(
                 layers=np.concatenate([[low], layers if layers.size <= _MOST_LAYERS else [], [high]]),
-                repeats=DEGREE - system.continuity,
+                repeats=repeats,
                 periodic=name in periodic,
-                seam=name in periodic and any(_jumps_at_seam(part, inputs, name) for part in coefficients),
+                seam=name in periodic
+                and repeats > 1
+                and any(_jumps_at_seam(part, inputs, name) for part in coefficients),
                 guides=seen.breaks,
                 fewest=fewest,
                 narrowest=max((high - low) * share ** (1 / (1 + (system.continuity > 1) / 2)), rounding(low, high)),

@@ -154,7 +154,7 @@ def _dips(parts: Array, values: Array, between: Array, depth: Array) -> tuple[Ar
 @lru_cache(maxsize=8)
 def _formulas(system: System, known: frozenset[str], scalars: frozenset[str]) -> list[Formula]:
     formulas = []
-    for item in (*system.rate.items, *system.constraints.items):
+    for item in () if system.is_monotone else (*system.rate.items, *system.constraints.items):
         bent = {jet for part in curved_parts(item.integrand) for jet in jets(part)}
         allowed = {
             jet

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from numgp import schemes
 from numgp.engines.base import (
     Checked,
@@ -28,6 +30,7 @@ from numgp.engines.base import (
 from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.breakpoints import find_breakpoints
 from numgp.engines.galerkin.first_weights import check_divergence
+from numgp.engines.galerkin.grid.weak_form import Sample
 from numgp.engines.galerkin.growth import find_growth
 from numgp.engines.galerkin.march import Derivative, March, march, march_together
 from numgp.engines.galerkin.mesh_control import (
@@ -40,17 +43,19 @@ from numgp.engines.galerkin.mesh_control import (
 )
 from numgp.engines.galerkin.posedness import check_posedness
 from numgp.engines.galerkin.recorder import SplineRun
-from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.signs import Signs
 from numgp.engines.galerkin.stable_steps import stable_resolution
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
 from numgp.engines.galerkin.step_formula import formula_of
-from numgp.engines.galerkin.system import weak_system
+from numgp.engines.galerkin.system import System, weak_system
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Trajectory
 from numgp.problem.evolution import Evolution
+from numgp.schemes import Scheme
 
 # The fewest intervals along an axis, by the number of axes; and as many as cost little more than those.
 _FEWEST, _AMPLE = {1: 8, 2: 4, 3: 4}, {1: 48, 2: 10, 3: 4}
@@ -62,13 +67,12 @@ _EVEN_INTERVALS, _FEWER, _SMALL_JUMP = {1: 600, 2: 48, 3: 10}, 4, 0.15
 class GalerkinEngine(Engine[SplineResolution]):
     """Making one refuses a problem that is ill posed at its start."""
 
-    def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
+    def __init__(self, ivp: InitialValueProblem, options: Options, signs: Signs | None = None) -> None:
         super().__init__(ivp, options)
-        assert isinstance(ivp.dynamics, Evolution)
-        system, start, axes = weak_system(ivp.dynamics), ivp.bounded_start, len(ivp.dynamics.space)
-        self.scheme = options.scheme or schemes.radau(7 if axes == 1 else 5)
+        system, start, axes = self._system(), ivp.bounded_start, len(ivp.dynamics.space)
+        self.scheme = options.scheme or self._default_scheme()
         breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals())
-        self.problem = WeakProblem(system, start, breakpoints)
+        self.problem = WeakProblem(system, start, breakpoints, signs)
         self.intervals = intervals_for(options.points, system, breakpoints.mesh_rules) if options.points else None
         self.is_hyperbolic = self._examine(ivp.inputs)
         self.has_linear_waves = self.is_hyperbolic and system.is_linear
@@ -94,13 +98,18 @@ class GalerkinEngine(Engine[SplineResolution]):
 
     def error(self, run: Run) -> Checked:
         assert isinstance(run, SplineRun)
-        pair, options = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run), self.options
+        options = self.options
+        try:
+            pair = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run)
+        except Inaccurate as miss:
+            # The error of a singular corner hardly falls, but it is known.
+            if options.rtol or not miss.best.size <= ROUGH_RTOL:
+                raise
+            return self._with_shifts(miss.best)
         if options.rtol and not (options.dt or self.intervals) and pair.is_rounded_off:
             raise Inaccurate(pair.checked(), run.inputs.span[0])
         if options.dt or self.intervals:
-            checked = pair.checked()
-            assert checked.error is not None
-            return replace(checked, error=checked.error.with_shifts(run.inputs.box, self.ivp.dynamics.periodic))
+            return self._with_shifts(pair.checked())
         if run.inputs.count or options.scheme:
             return pair.checked()
         # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
@@ -177,6 +186,11 @@ class GalerkinEngine(Engine[SplineResolution]):
             return rules
         return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
 
+    def _with_shifts(self, checked: Checked) -> Checked:
+        """For an error that is not small beside the rest of the band."""
+        assert checked.error is not None
+        return replace(checked, error=checked.error.with_shifts(checked.run.inputs.box, self.ivp.dynamics.periodic))
+
     def _rough_run(self) -> Trajectory | None:
         """As much as there is of it."""
         rough = SplineResolution(Goal(), schemes.radau(5), FreeSteps(), self.adaptive, Tolerance(0.03))
@@ -203,6 +217,13 @@ class GalerkinEngine(Engine[SplineResolution]):
         assert isinstance(run, SplineRun)
         return replace(run.resolution, tolerance=replace(run.resolution.tolerance, bands=run.log))
 
+    def _system(self) -> System:
+        assert isinstance(self.ivp.dynamics, Evolution)
+        return weak_system(self.ivp.dynamics)
+
+    def _default_scheme(self) -> Scheme:
+        return schemes.radau(7 if len(self.ivp.dynamics.space) == 1 else 5)
+
     def _fewest_intervals(self) -> int:
         """Whoever fixes the step from an exact start wants to see that scheme's error, and not the mesh's."""
         options = self.options
@@ -218,7 +239,30 @@ class GalerkinEngine(Engine[SplineResolution]):
         except StepFailure as failure:
             raise InputError(f"The initial state is too rough to be resolved: {failure}.") from None
         check_divergence(self.problem, inputs, sample.form.space, sample.weights)
-        return check_posedness(sample, inputs.duration)
+        try:
+            return self._is_hyperbolic(sample)
+        except InputError:
+            self._refuse_negative_start(sample)
+            raise
+
+    def _refuse_negative_start(self, sample: Sample) -> None:
+        """Name a field that spoils the equation only where it dips below zero, as one from noisy readings does."""
+        system, mesh = self.problem.system, sample.form.space.mesh
+        for name, part in zip(system.index, system.blocks.slices(mesh), strict=True):
+            weights = sample.weights.copy()
+            if 0 < -weights[part].min() < weights[part].max():
+                weights[part] = np.abs(weights[part])
+                try:
+                    self._is_hyperbolic(sample.moved_to(weights))
+                except InputError:
+                    continue
+                raise InputError(
+                    f"The equation is ill posed or not finite where {name} is negative, as it is in places at the "
+                    f"start, or may be within its band. If it cannot be negative, add '{name} >= 0' to the equations."
+                ) from None
+
+    def _is_hyperbolic(self, sample: Sample) -> bool:
+        return check_posedness(sample, sample.form.inputs.duration)
 
     def _even_intervals(self, divisor: int) -> tuple[int, ...]:
         mesh_rules = self.problem.breakpoints.mesh_rules
@@ -260,10 +304,6 @@ class LinearJumpEngine(GalerkinEngine):
 def _work(run: SplineRun) -> float:
     """A step costs about the square of its stages for each spline."""
     return len(formula_of(run.resolution.scheme).c) ** 2 * sum(mesh[0].size for mesh in run.log.meshes)
-
-
-def for_smooth(ivp: InitialValueProblem, options: Options) -> Engine | None:
-    return GalerkinEngine(ivp, options) if isinstance(ivp.dynamics, Evolution) else None
 
 
 def for_small_jumps(ivp: InitialValueProblem, options: Options) -> Engine | None:

@@ -10,7 +10,7 @@ import numpy as np
 from numgp.engines.base import DEFAULT_RTOL
 from numgp.engines.galerkin.log import RunScale
 
-cdef double BAND_SHARE = 0.01
+cdef double BAND_SHARE = 0.01, UNWATCHED = 1e30
 # No choice of units makes one field this share of another. Below it, a field has yet to leave zero.
 cdef double NOTHING = 1e-60
 # A mesh's error moves fronts and seeds instabilities, and on one axis more splines cost little.
@@ -35,6 +35,9 @@ cdef class ErrorScale:
         self.step_share = tolerance.in_time
         self.mesh_shares = [tolerance.in_space * safety, tolerance.in_space * max(safety, 0.3)]
         self.band_share = min(BAND_SHARE if system.is_linear else 3 * BAND_SHARE, 100 * (self.rtol or 1))
+        if system.is_monotone:
+            # The tangent of a jump is a spike on every mesh, so only the mean is held to the tolerance.
+            self.band_share, self.mesh_shares = UNWATCHED, [tolerance.in_space] * 2
         self.moments = np.zeros((self.count, 3))
         self.in_time, self.in_space = np.zeros((self.count, 2)), np.zeros((self.count, 2))
 

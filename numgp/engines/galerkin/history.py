@@ -16,13 +16,15 @@ from numgp.posterior.trajectory import Mesh
 class History:
     """Past states (size, past, columns), newest first, `lags` before now, and what is watched of the `last` step.
 
-    All past states share their latent variables, so the covariance between them is kept.
+    All past states share their latent variables, so the covariance between them is kept. A transfer keeps the
+    integral of a field, but not that of a formula. So the `totals` (past, blocks) of such a one may be carried too.
     """
 
     mesh: Mesh
     lags: list[float]
     states: Array
     last: StepPolynomial | None
+    totals: Array | None = None
 
     def with_columns(self, columns: int) -> History:
         """With zero columns for latents that have not acted yet."""
@@ -31,18 +33,19 @@ class History:
             return self
         return replace(self, states=np.pad(self.states, ((0, 0), (0, 0), (0, missing))).copy())
 
-    def after(self, polynomial: StepPolynomial, depth: int) -> History:
+    def after(self, polynomial: StepPolynomial, depth: int, totals: Array | None) -> History:
         states = polynomial.values[:, -1:]
         if depth > 1:
             states = np.concatenate([states, self.states[:, : depth - 1]], axis=1).copy()
         last = StepPolynomial(
             self.mesh, polynomial.start, polynomial.step, polynomial.nodes, polynomial.values[:, :, :2]
         )
-        return History(self.mesh, [0.0, *(lag + polynomial.step for lag in self.lags[: depth - 1])], states, last)
+        lags = [0.0, *(lag + polynomial.step for lag in self.lags[: depth - 1])]
+        return History(self.mesh, lags, states, last, totals)
 
     def newest_only(self) -> History:
         """After a jump in a known function, the past says nothing of the future's shape."""
-        return History(self.mesh, self.lags[:1], self.states[:, :1], None)
+        return History(self.mesh, self.lags[:1], self.states[:, :1], None, self.totals)
 
     def factors(self, system: System) -> list[Array]:
         """The factor of each block that evolves, with its past states one below another."""

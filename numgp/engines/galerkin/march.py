@@ -25,12 +25,13 @@ from numgp.engines.galerkin.line.assembly import LineForm
 from numgp.engines.galerkin.line.known_jets import KnownJets
 from numgp.engines.galerkin.line.line_stepper import LineStepper
 from numgp.engines.galerkin.line.terms import line_terms
+from numgp.engines.galerkin.lookout import Lookout
 from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, RepeatedMeshes
 from numgp.engines.galerkin.obstacles import Crossing, check_bounds
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
-from numgp.engines.galerkin.step_control import AdaptiveSteps, FreeSteps, step_control
-from numgp.engines.galerkin.step_formula import formula_of, lets_stiff_modes_ring, radau_above
+from numgp.engines.galerkin.step_control import AdaptiveSteps, Approach, FreeSteps, step_control
+from numgp.engines.galerkin.step_formula import UnevenBdf, formula_of, lets_stiff_modes_ring, radau_above
 from numgp.engines.galerkin.stepper import Stepper
 from numgp.engines.galerkin.system import System
 from numgp.engines.galerkin.trials import Trials, take
@@ -44,6 +45,10 @@ from numgp.problem.symbols import names
 _SETTLING = 1e-3
 # Each may quarter an interval, so these reach the narrowest from any mesh.
 _MOST_REFINEMENTS = 12
+# With more leeway than this, a mesh of linear splines would miss as much as there is.
+_MOST_ROOM = 30.0
+# Of what a step may err by. Tails dip below zero by less, and that is not worth a step of first order.
+_UNDERSHOOT = 0.03
 
 
 class Derivative(Enum):
@@ -135,6 +140,8 @@ class March:
         self.start: History | None = None
         self.history: History | None = None
         self.tried: StepPolynomial | None = None
+        self.lookout = Lookout(problem, inputs, isinstance(self.steps, AdaptiveSteps))
+        self.approach = Approach()
         self.cause: BaseException | None = None
         self.refinements = 0
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
@@ -149,12 +156,17 @@ class March:
     def advance(self) -> bool:
         """Judge the trial that has been taken, and prepare the next. Return whether there is one."""
         try:
-            mesh = self.judge() if self.stepper.mesh else self.first_mesh()
+            if self.stepper.mesh:
+                mesh, refusal = self.judge()
+                self.lookout.note(self.time, None if self.trials.failure else self.trials.polynomial, refusal)
+            else:
+                mesh = self.first_mesh()
             if self.time < self.inputs.span[1]:
                 self.prepare(mesh)
                 return True
         except StepFailure as failure:
             self.cause = failure
+        self.cause = self.lookout.reconsidered(self.cause)
         return False
 
     def outcome(self) -> SplineRun | Stopped:
@@ -189,6 +201,7 @@ class March:
     def prepare(self, mesh: Mesh) -> None:
         """A trial on this mesh. Newton's method starts from what was `tried`, or else from the guide."""
         dt, self.end = self.steps.propose(self.time)
+        dt *= self.approach.share
         if (mesh := self.meshes.planned(self.end - dt / 2) or mesh) is not self.stepper.mesh:
             self.stepper.use(mesh)
         self.latents.admit(self.end)
@@ -198,27 +211,49 @@ class March:
         )
         lags = history.lags
         lacks_history = formula.depth > 1 and not (len(lags) >= formula.depth and abs(lags[1] / dt - 1) < 1e-9)
+        if isinstance(self.resolution.scheme, UnevenBdf):
+            formula = UnevenBdf.formula(dt, lags[:1] if self.would_undershoot(history, dt) else lags)
         # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
-        if lacks_history or (self.rings and self.time + dt - self.calm_since < self.settling):
+        elif lacks_history or (self.rings and self.time + dt - self.calm_since < self.settling):
             formula = formula_of(radau_above(self.resolution.scheme.order))
         start = guide.step_at(self.time + dt / 2) if guide and not tried else tried
         self.trials.prepare(history, formula, self.time, dt, columns, start, tried is None)
 
-    def judge(self) -> Mesh:
-        """Accept the trial, or ask for a shorter step or a finer mesh. Return the mesh for the next trial."""
+    def would_undershoot(self, history: History, dt: float) -> bool:
+        """Whether the last step's momentum would carry a field below the zero on which it is coming to rest."""
+        if len(history.lags) < 2:
+            return False
+        states, allowed = history.states[:, :, 0].reshape(len(self.system.unknowns), -1, 2), self.scale.allowed
+        carried = states[..., 0] + UnevenBdf.momentum(dt / history.lags[1]) * (states[..., 0] - states[..., 1])
+        for own, now, limit in zip(carried, states[..., 0], allowed, strict=True):
+            if -limit < (least := now.min()) and own.min() < min(least, 0) - _UNDERSHOOT * limit:
+                return True
+        return False
+
+    def judge(self) -> tuple[Mesh, str | None]:
+        """Accept the trial, or ask for a shorter step or a finer mesh. Return the next mesh, and why it is refused."""
         steps, meshes, trials, mesh = self.steps, self.meshes, self.trials, self.stepper.mesh
         if trials.failure:
-            if steps.shorten(0.3):
-                return mesh
+            if self.approach.retreat() if steps.is_rigid and self.system.is_monotone else steps.shorten(0.3):
+                return mesh, str(trials.failure)
+            if isinstance(steps, AdaptiveSteps) and self.history:
+                raise StepFailure(f"{trials.failure}, even in the shortest step; the solution may blow up there")
             raise trials.failure
+        if not self.approach.arrives():
+            self.tried = replace(trials.polynomial, nodes=np.ones(1), values=trials.polynomial.values[:, -1:])
+            return mesh, "the step is approached in parts"
         self.tried = polynomial = trials.polynomial
         self.amplify(polynomial.values)
         # Right after a sudden start, the solution may be too rough for any step or mesh, but not for long.
         leeway = max(1.0, (self.settling / (self.end - self.calm_since)) ** 0.5)
         too_long, by_interval = self.features.judge(polynomial, self.scale, self.stepper.errors, is_calm=leeway == 1)
         excess = max(trials.excess, leeway * too_long**trials.order * isinstance(steps, AdaptiveSteps))
+        room = leeway
+        if self.system.is_monotone and leeway > 1:
+            # The fine intervals of a sudden start are then given up in time too, before they make the steps stiff.
+            by_interval, room = [item / min(leeway, _MOST_ROOM) for item in by_interval], 1.0
         errors = meshes.errors(mesh, by_interval)
-        finer = meshes.finer(mesh, errors, leeway) if self.refinements < _MOST_REFINEMENTS else None
+        finer = meshes.finer(mesh, errors, room) if self.refinements < _MOST_REFINEMENTS else None
         if (excess > leeway or finer) and self.history is None:
             self.scale.allow_rounding(self.stepper.rounding())
         factor = 0.85 * (leeway / max(excess, 1e-10)) ** (1 / trials.order)
@@ -231,13 +266,14 @@ class March:
             excess, factor = leeway, 1.0
         if excess > leeway or finer:
             self.refinements += bool(finer)
-            return finer or mesh
+            rough = "a formula switches within the step" if too_long > 1 else "the solution is not smooth in time"
+            return finer or mesh, "the mesh is too coarse" if finer else rough
         if self.system.evolution.bounds and not self.system.has_obstacles:
             check_bounds(self.system, polynomial, leeway * np.array(self.scale.allowed))
         steps.advance(factor)
         self.scale.record(polynomial.step)
         self.accept(trials.history, polynomial, self.end)
-        return meshes.next(mesh, errors, leeway)
+        return meshes.next(mesh, errors, room), None
 
     def amplify(self, values: Array) -> None:
         """Count the errors of these values as the equation may yet amplify them."""
@@ -250,7 +286,7 @@ class March:
 
     def accept(self, history: History, polynomial: StepPolynomial, end: float) -> None:
         self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.bands)
-        self.history = history.after(polynomial, max(self.formula.memory, self.formula.depth))
+        self.history = history.after(polynomial, max(self.formula.memory, self.formula.depth), self.trials.totals)
         gap = self.jumps[bisect_right(self.jumps, end)] - end
         if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end

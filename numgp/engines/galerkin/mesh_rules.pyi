@@ -6,6 +6,7 @@ class MeshRules:
     guides: Array
     repeats: int
     fewest: int
+    degree: int
     periodic: bool
     seam: bool
     narrowest: float
@@ -20,3 +21,5 @@ class MeshRules:
     def total_error(self, axis: Axis, errors: Array) -> float: ...
     def adapted(self, axis: Axis, errors: Array, target: float, prefers_even: bool) -> Axis: ...
     def rearranged(self, axis: Axis, errors: Array) -> Axis: ...
+
+class BisectionRules(MeshRules): ...

@@ -5,7 +5,7 @@ An interval of width h errs by c h^(degree + 1). The fewest intervals for a give
 """
 
 cimport cython
-from libc.math cimport INFINITY, ceil, pow, rint, sqrt
+from libc.math cimport INFINITY, cbrt, ceil, pow, rint, sqrt
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from numgp.splines import DEGREE, Axis
 
 # How fast widths may grow along the axis. Neighbours that differ more spoil the estimate of the error.
 cdef double GRADING = 0.3
+# A front crosses about one linear interval a step, and so needs several fine ones ahead if a mesh is to last.
+cdef double LINEAR_GRADING = 0.1
 # An even mesh for linear waves is given up beyond so many intervals.
 cdef double MOST_EVEN = 2500
 # One change of mesh may quarter or double a width. The estimate is not true any further.
 cdef double LEAST_CHANGE = 0.25, MOST_CHANGE = 2
 
 
-@cython.final
 cdef class MeshRules:
     """What every mesh along one axis must respect.
 
@@ -28,14 +29,15 @@ cdef class MeshRules:
     """
 
     cdef readonly object layers, guides
-    cdef readonly int repeats, fewest
+    cdef readonly int repeats, fewest, degree
     cdef readonly bint periodic, seam
     cdef readonly double narrowest, length
-    cdef double widest_even
+    cdef double widest_even, grading
 
     def __init__(self, *, layers, repeats, periodic, seam, guides, fewest, narrowest):
         self.layers, self.repeats, self.periodic, self.seam = layers, repeats, periodic, seam
         self.guides, self.fewest, self.narrowest = guides, fewest, narrowest
+        self.degree, self.grading = DEGREE, GRADING
         self.length = layers[len(layers) - 1] - layers[0]
         self.widest_even = min(self.length / fewest, np.diff(guides).min())
 
@@ -56,7 +58,7 @@ cdef class MeshRules:
 
     def intervals_for(self, int splines):
         """How many intervals give this number of splines."""
-        return splines - (0 if self.periodic else DEGREE) - (self.repeats - 1) * (len(self.layers) - 2 + self.seam)
+        return splines - (0 if self.periodic else self.degree) - (self.repeats - 1) * (len(self.layers) - 2 + self.seam)
 
     def total_error(self, axis, double[::1] errors):
         """The root mean square of the intervals' errors, which are first capped in the narrowest ones.
@@ -134,6 +136,7 @@ cdef class MeshRules:
     cdef void _grade(self, const double[::1] edges, double[::1] widths) noexcept:
         """h_i = min_j (h_j + g |x_i - x_j|), by a sweep each way; twice around a circle."""
         cdef Py_ssize_t count = widths.shape[0], steps = 2 * count if self.periodic else count - 1, step, i, j
+        cdef double gap
         for i in range(count):
             widths[i] = max(widths[i], self.narrowest)
         for step in range(2 * steps):
@@ -141,7 +144,8 @@ cdef class MeshRules:
                 j, i = step % count, (step + 1) % count
             else:
                 i, j = (2 * steps - step - 1) % count, (2 * steps - step) % count
-            widths[i] = min(widths[i], widths[j] + GRADING * (edges[i + 1] - edges[i] + edges[j + 1] - edges[j]) / 2)
+            gap = (edges[i + 1] - edges[i] + edges[j + 1] - edges[j]) / 2
+            widths[i] = min(widths[i], widths[j] + self.grading * gap)
 
     cdef _place(self, const double[::1] edges, const double[::1] widths, Py_ssize_t count):
         """Breaks with about these widths between these edges; `count` intervals in all, unless that is 0.
@@ -167,7 +171,72 @@ cdef class MeshRules:
             for i in range(1, share):
                 breaks.append(_interpolate(low + (high - low) * i / share, ranks, edges, &source))
         breaks.append(layers[last])
-        return Axis(np.array(breaks), self.periodic)
+        return Axis(np.array(breaks), self.periodic, self.degree)
+
+
+@cython.final
+cdef class BisectionRules(MeshRules):
+    """For linear splines. Their error is a mean absolute one, which a jump can meet.
+
+    A change of all breaks would smear a front every time. So each interval is a layer halved some number of times, and
+    two meshes agree wherever they are equally fine.
+    """
+
+    def __init__(self, **rules):
+        super().__init__(**rules)
+        self.degree, self.grading = 1, LINEAR_GRADING
+
+    def refined(self, axis, double factor):
+        count = axis.widths.size
+        ranks = np.arange(count * ceil(factor) + 1) / ceil(factor)
+        return Axis(np.interp(ranks, np.arange(count + 1), axis.edges), self.periodic, 1)
+
+    def total_error(self, axis, double[::1] errors):
+        cdef const double[::1] widths = axis.widths
+        cdef double total = 0
+        cdef Py_ssize_t i
+        for i in range(widths.shape[0]):
+            if widths[i] < 2 * self.narrowest:
+                errors[i] = min(errors[i], 0.1 * self.length / widths[i])
+            total += widths[i] * errors[i]
+        return total / self.length
+
+    def adapted(self, axis, const double[::1] errors, double target, bint prefers_even):
+        """In this norm, the fewest intervals have equal loads (h error)^(1/3)."""
+        cdef const double[::1] edges = axis.edges, widths = axis.widths
+        cdef double[::1] wanted = np.empty(widths.shape[0])
+        cdef double total = 0
+        cdef Py_ssize_t i
+        for i in range(widths.shape[0]):
+            wanted[i] = cbrt(widths[i] * errors[i] / self.length + 1e-300)
+            total += wanted[i]
+        for i in range(widths.shape[0]):
+            wanted[i] = widths[i] * min(max(sqrt(target / total) / wanted[i], LEAST_CHANGE), MOST_CHANGE**2)
+        self._limit(edges, wanted)
+        return self._place(edges, wanted, 0)
+
+    cdef _place(self, const double[::1] edges, const double[::1] widths, Py_ssize_t count):
+        if count:
+            return MeshRules._place(self, edges, widths, count)
+        cdef const double[::1] layers = self.layers
+        cdef Py_ssize_t layer, source = 0
+        breaks = [layers[0]]
+        for layer in range(layers.shape[0] - 1):
+            _halve(layers[layer], layers[layer + 1], edges, widths, &source, breaks)
+        return Axis(np.array(breaks), self.periodic, 1)
+
+
+cdef _halve(double low, double high, const double[::1] edges, const double[::1] widths, Py_ssize_t* start, list breaks):
+    """Append the ends of the pieces that are within √2 of the `widths` wanted there, or narrower. Calls must rise."""
+    while start[0] + 2 < edges.shape[0] and edges[start[0] + 1] <= low:
+        start[0] += 1
+    cdef Py_ssize_t i = start[0]
+    while i < widths.shape[0] and edges[i] < high:
+        if high - low > sqrt(2) * widths[i]:
+            _halve(low, (low + high) / 2, edges, widths, start, breaks)
+            return _halve((low + high) / 2, high, edges, widths, start, breaks)
+        i += 1
+    breaks.append(high)
 
 
 cdef void _cap(const double[::1] edges, const double[::1] guides, double[::1] widths) noexcept:

@@ -13,20 +13,28 @@ from numgp.engines.galerkin.growth import Growth
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.mesh_control import MeshControl
 from numgp.engines.galerkin.obstacles import with_obstacles
+from numgp.engines.galerkin.signs import Signs
 from numgp.engines.galerkin.step_control import StepRule
 from numgp.engines.galerkin.system import System
 from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import SplineTrajectory
 from numgp.schemes import Scheme
 
+ROUGH_RTOL = 3e-3
+"""What the default aims at where the solution has a jump or a singular corner."""
+
 
 @dataclass(frozen=True)
 class WeakProblem:
-    """A system, its `start` as formulas of the inputs, and what its known functions demand of steps and meshes."""
+    """A system, its `start` as formulas of the inputs, and what its known functions demand of steps and meshes.
+
+    It has `signs` if a run that finds it rough can hand on to linear splines.
+    """
 
     system: System
     start: Mapping[str, Expr]
     breakpoints: Breakpoints
+    signs: Signs | None = None
 
     def held(self, stiffness: float) -> WeakProblem:
         """With its bounds as obstacles, if they have a stiffness."""

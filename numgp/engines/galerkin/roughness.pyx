@@ -9,6 +9,8 @@ import numpy as np
 
 # The best quintic spline misses by 2.3e-5 h⁶ |u⁽⁶⁾| in the limit h → 0, and by several times that on coarse meshes.
 cdef double ERROR_CONSTANT = 7e-5
+# A straight line between two values misses by h² |u''| / 12 on average.
+cdef double LINEAR_CONSTANT = 1.0 / 12
 # That error makes one wave in each interval.
 cdef double WAVE_NUMBER = 2 * np.pi
 
@@ -60,7 +62,7 @@ cdef void fill_errors(
 ) noexcept nogil:
     cdef const double* breaks = &knots[degree]
     cdef Py_ssize_t count = knots.shape[0] - 2 * degree - 1, index, interval = 0, sides
-    cdef double factor = ERROR_CONSTANT * pow(WAVE_NUMBER, derivative), total
+    cdef double factor = (LINEAR_CONSTANT if degree == 1 else ERROR_CONSTANT) * pow(WAVE_NUMBER, derivative), total
     for index in range(count):
         if breaks[index + 1] > breaks[index]:
             sides = (_reach(breaks, count, periodic, index) > 0) + (_reach(breaks, count, periodic, index + 1) > 0)

@@ -11,8 +11,14 @@ import numpy as np
 
 from numgp.engines.base import MAX_STEPS, StepFailure
 from numgp.engines.galerkin.log import Log
+from numgp.engines.galerkin.step_formula import UnevenBdf
 from numgp.problem.survey import Survey
 from numgp.schemes import Multistep, Scheme
+
+# An estimate of the error is not true any further.
+_MOST_GROWTH = 4.0
+# A front that crosses a thousand intervals in one step takes about so many.
+_MOST_RETREATS = 100
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,10 @@ def step_control(
         return StepQueue(rule.log.steps, rule.log.ends, is_rigid=False)
     if isinstance(rule, GivenStep):
         return _even_steps(rule.dt, span)
+    if isinstance(scheme, UnevenBdf):
+        return AdaptiveSteps(span, rule.longest, seen, inertia, scheme.MOST_GROWTH)
     if not isinstance(scheme, Multistep):
-        return AdaptiveSteps(span, rule.longest, seen, inertia)
+        return AdaptiveSteps(span, rule.longest, seen, inertia, _MOST_GROWTH)
     # The steps of a multistep scheme must be equal. This guess shrinks as the check of the run demands.
     duration = span[1] - span[0]
     step = min(duration * min(1 / 32, tolerance ** (1 / (scheme.order + 1))), rule.longest)
@@ -90,12 +98,13 @@ class StepQueue:
 class AdaptiveSteps:
     """Steps that follow the error estimate, stop at each jump of a known function, and pass over no pulse in it.
 
-    A step stays as it is unless it could grow by the factor `inertia`.
+    A step stays as it is unless it could grow by the factor `inertia`, and never grows by more than `growth`.
     """
 
     is_rigid = False
 
-    def __init__(self, span: tuple[float, float], longest: float, seen: Survey, inertia: float) -> None:
+    def __init__(self, span: tuple[float, float], longest: float, seen: Survey, inertia: float, growth: float) -> None:
+        self._growth = growth
         self._origin, self._duration = span[0], span[1] - span[0]
         self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
         # Each stop lies just before its jump, so that no stage sees both sides. So do the stages before the end.
@@ -103,7 +112,6 @@ class AdaptiveSteps:
         early = seen.jumps < span[1] - 8 * gap
         self._stops, self._last_gap = [*(seen.jumps[early] - gap).tolist(), span[1]], 0.0 if early.all() else 9 * gap
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia
-        self._taken, self._covered, self._milestone, self._pace = 0, 0.0, 0.0, 0.0
 
     def _shortest_at(self, time: float) -> float:
         return max(1e-12 * (time - self._origin), 1e-24 * self._duration, 4 * math.ulp(time))
@@ -130,12 +138,25 @@ class AdaptiveSteps:
         return was_longer
 
     def advance(self, factor: float) -> None:
-        self._taken, self._covered = self._taken + 1, self._covered + self._step
-        if self._taken % 1000 == 0:
-            left, pace, self._milestone = self._duration - self._covered, self._covered - self._milestone, self._covered
-            # Steps that still grow, as they do after a sudden start, say nothing of how many there will be.
-            is_growing, self._pace = pace > 1.5 * self._pace, pace
-            if not is_growing and self._taken + 1000 * left / pace > MAX_STEPS:
-                raise StepFailure(f"rtol would take more than {MAX_STEPS:,} steps")
         if not 1 / self._inertia**0.5 <= factor <= self._inertia:
-            self._step = self._step * min(factor, 4.0)
+            self._step = self._step * min(factor, self._growth)
+
+
+class Approach:
+    """A given step that Newton's method cannot take at once. The end of a `share` is the guess for a larger one."""
+
+    def __init__(self) -> None:
+        self.share, self._reached, self._tries = 1.0, 0.0, 0
+
+    def retreat(self) -> bool:
+        """After a failure. Whether there is a share left to try."""
+        self.share, self._tries = self._reached + (self.share - self._reached) / 4, self._tries + 1
+        return self._tries <= _MOST_RETREATS
+
+    def arrives(self) -> bool:
+        """After a success. Whether that was the whole step."""
+        if self.share == 1:
+            self._reached, self._tries = 0.0, 0
+            return True
+        self.share, self._reached = min(1.0, 3 * self.share - 2 * self._reached), self.share
+        return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -48,10 +49,42 @@ class StepFormula:
 
 CONSISTENCY = StepFormula(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros((1, 1)), 1, 1)
 """A step of no length: it gives the fields that have no time derivative their first value."""
+_NO_RATES = np.zeros((1, 2))
+
+
+class UnevenBdf(Multistep):
+    """The backward differentiation formula of order 2, with coefficients that follow the ratio of its steps.
+
+    It has one stage, so that each weight of a lumped system meets only its neighbours. Between steps it is a straight
+    line, which keeps within the values at its ends.
+    """
+
+    MOST_GROWTH = 2.0
+    """Of a step over the one before. From 1 + √2 on the formula is unstable."""
+
+    def __init__(self) -> None:
+        super().__init__([3, -4, 1], [2], "bdf-2")
+
+    @staticmethod
+    def momentum(ratio: float) -> float:
+        """The share of the last change that a step, this many times as long, carries on."""
+        return ratio**2 / (1 + 2 * ratio)
+
+    @staticmethod
+    def formula(dt: float, lags: Sequence[float]) -> StepFormula:
+        """Without a step before, it is backward Euler."""
+        if len(lags) < 2:
+            return formula_of(schemes.radau(1))
+        ratio = dt / lags[1]
+        momentum = UnevenBdf.momentum(ratio)
+        row = np.array([[(1 + ratio) / (1 + 2 * ratio), 1 + momentum, -momentum]])
+        return StepFormula(row[:, :1], CONSISTENCY.p[0], row[:, 1:], _NO_RATES, 1, 1)
 
 
 @lru_cache(maxsize=32)
 def formula_of(scheme: Scheme) -> StepFormula:
+    if isinstance(scheme, UnevenBdf):
+        return scheme.formula(1.0, [0.0, 1.0])
     if isinstance(scheme, Multistep):
         p, q = -scheme.alpha[None, 1:], scheme.beta[None, 1:]
         return StepFormula(scheme.beta[None, :1], np.ones(1), p, q, 1, max(scheme.steps, scheme.order - 1))

@@ -28,6 +28,7 @@ cdef class Stepper:
 
     cpdef use(self, mesh)
     cdef prepare(self, formula, double time, double dt, columns)
+    cdef keep_totals(self, totals)
     cdef int transfer(self, Transfer job) except -1 nogil
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 nogil
     cdef int find_moments(self, const double[:, :] state, double[:, ::1] out) except -1 nogil

@@ -37,6 +37,13 @@ cdef class Stepper:
         """Do what the next step needs the GIL for."""
         raise NotImplementedError()
 
+    cdef keep_totals(self, totals):
+        """Let the prepared step make up what a transfer has cost of these totals (past, blocks) of what is stored.
+
+        Return where it will put the totals of its new state and its past ones, or None if it keeps none.
+        """
+        return None
+
     cdef int transfer(self, Transfer job) except -1 nogil:
         """Bring columns here, such that their averages against these splines stay what they were."""
         raise NotImplementedError()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,12 @@ from sympy import Expr
 from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.posterior.trajectory import BlockLayout
+from numgp.problem.curves import Lookup
 from numgp.problem.evolution import Evolution
 from numgp.problem.integrals import is_running
 from numgp.problem.problem import Condition
 from numgp.problem.program import Program
-from numgp.problem.storage import Equation
+from numgp.problem.storage import Equation, conserving
 from numgp.problem.symbols import (
     TIME,
     Diff,
@@ -39,6 +40,11 @@ from numgp.problem.symbols import (
 )
 
 STREAM = "(stream)"
+INVERSE_REACH = Jet("(inverse reach)")
+"""On lumped splines: 1 / the way from the break of a point to the other end of its interval."""
+
+KINKS = (Stepwise, Larger, Magnitude, Lookup)
+"""The functions whose slope may jump."""
 
 Region = tuple[int | None, ...]
 """For each axis: None for all of it, or the end, 0 or 1."""
@@ -103,6 +109,10 @@ class System:
     """d/dt Σ stored = Σ rate on the evolving blocks, 0 = Σ rate on the others, under the constraints.
 
     The `floating` blocks are determined only up to a constant.
+
+    One that `is_monotone` lives on lumped linear splines. Newton's method is kept from leaping over its `steep`
+    formulas, and the steps from passing over a peak of its smooth `sources`. Its `limits` must not turn negative. The
+    fields of the `kinked` formulas whose gradients drive it may jump.
     """
 
     evolution: Evolution
@@ -113,6 +123,11 @@ class System:
     constraints: Expressions
     floating: tuple[int, ...]
     has_obstacles: bool = False
+    is_monotone: bool = False
+    steep: tuple[Expr, ...] = ()
+    limits: Mapping[Expr, str] = field(default_factory=dict)
+    sources: tuple[Expr, ...] = ()
+    kinked: tuple[Expr, ...] = ()
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -127,6 +142,13 @@ class System:
         return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
 
     @cached_property
+    def has_fixed_mass(self) -> bool:
+        """Whether what is stored is linear in the unknowns."""
+        return all(
+            is_affine(item.integrand, held) for item, held in zip(self.stored.items, self.stored.unknowns, strict=True)
+        )
+
+    @cached_property
     def is_polynomial(self) -> bool:
         """In the unknowns."""
         return not any(names(item) & self.index.keys() for part in self.integrands for item in curved_parts(part))
@@ -135,13 +157,14 @@ class System:
     def has_kinks(self) -> bool:
         """Whether the Jacobian can jump with the unknowns, so that an old one may hide a large residual."""
         rates = (self.evolution.strong(item.rate) for item in self.evolution.equations.values())
-        switches = (item for rate in rates for item in calls(rate, (Stepwise, Larger, Magnitude)))
+        switches = (item for rate in rates for item in calls(rate, KINKS))
         return self.has_obstacles or any(names(item) & self.index.keys() for item in switches)
 
     @cached_property
     def has_jumps(self) -> bool:
-        """Whether the rate itself can jump with the unknowns."""
-        return any(names(item) & self.index.keys() for part in self.integrands for item in calls(part, Stepwise))
+        """Whether the rate itself can jump with the unknowns. In a monotone system every jump is spread."""
+        switches = (item for part in self.integrands for item in calls(part, Stepwise))
+        return not self.is_monotone and any(names(item) & self.index.keys() for item in switches)
 
     @cached_property
     def has_fixed_operator(self) -> bool:
@@ -163,10 +186,10 @@ class System:
 
 def weak_system(evolution: Evolution) -> System:
     """Derive the weak form."""
-    return _Builder(evolution).system()
+    return Builder(evolution).system()
 
 
-class _Builder:
+class Builder:
     def __init__(self, evolution: Evolution) -> None:
         self.evolution, self.space = evolution, evolution.space
         self.arguments = evolution.arguments
@@ -202,6 +225,7 @@ class _Builder:
                 self.add_equation(equation if is_mean else self.conservative(equation), self.outputs[name])
 
         index = {unknown.name: block for block, unknown in enumerate(self.unknowns)}
+        constraints = self.constraints(index)
         stored, rate = (
             [
                 WeakTerm(region, total, row, test)
@@ -210,7 +234,6 @@ class _Builder:
             ]
             for is_stored in (True, False)
         )
-        constraints = [self.constraint(condition, index) for condition in evolution.conditions]
         present = {jet for items in (stored, rate, constraints) for item in items for jet in jets(item.integrand)}
         present |= {Jet(name) for name in (*running, *evolution.scope.lumped)}
         floating = tuple(block for name, block in index.items() if Jet(name) not in present)
@@ -276,9 +299,14 @@ class _Builder:
         )
 
     def conservative(self, equation: Equation) -> Equation:
-        """Divide by what multiplies the flux, so that u_t = diff(k u_x, x)/c conserves c u where c jumps."""
+        """Divide by what multiplies the flux, so that u_t = diff(k u_x, x)/c conserves c u where c jumps.
+
+        On one axis, a formula under diff(..., t) is stored as it stands, and so conserved by steps of any length.
+        """
+        if len(self.space) == 1 and not self.evolution.velocities:
+            equation = conserving(equation, self.fields, self.arguments)
         steady = {*self.space, *(name for name, by in self.arguments.items() if TIME not in (name, *by))}
-        factors = [factor for flux, factor in _fluxes(equation.rate)[0].items() if names(flux) & self.fields]
+        factors = [factor for flux, factor in split_fluxes(equation.rate)[0].items() if names(flux) & self.fields]
         parts = sympy.Mul.make_args(sympy.factor_terms(factors[0])) if factors else ()
         divisor = sympy.Mul(*(part for part in parts if jets(part) and names(part) <= steady))
         return Equation(equation.text, equation.stored / divisor, equation.rate / divisor)
@@ -291,7 +319,7 @@ class _Builder:
 
     def by_parts(self, expression: Expr, test: Orders) -> Iterator[tuple[Orders, Region, Expr]]:
         """∫ φ c G_x = [φ c G] - ∫ φ_x c G - ∫ φ c_x G, for every flux G that may hide a jump."""
-        fluxes, rest = _fluxes(expression)
+        fluxes, rest = split_fluxes(expression)
         rest = self.evolution.strong(rest)
         for jet in jets(rest) if self.has_flux else ():
             # Beside a flux the splines may have a kink, where a plain second derivative has no meaning.
@@ -346,6 +374,9 @@ class _Builder:
     def jet(self, block: int, orders: Orders) -> Jet:
         return Jet(self.unknowns[block].name).derivative(*np.repeat(self.space, orders).tolist())
 
+    def constraints(self, index: Mapping[str, int]) -> list[WeakTerm]:
+        return [self.constraint(condition, index) for condition in self.evolution.conditions]
+
     def constraint(self, condition: Condition, index: Mapping[str, int]) -> WeakTerm:
         residual, velocities = self.in_unknowns(condition.relation.residual), self.evolution.velocities.values()
         held = (jet for jet in jets(residual) if jet.name in index and jet.name not in self.evolution.scope.lumped)
@@ -372,7 +403,7 @@ class _Builder:
         return (*region[:axis], end, *region[axis + 1 :])
 
 
-def _fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
+def split_fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
     """An expression as Σ factor · Diff(...) + rest, as far as it is linear in its outermost `Diff`."""
     plain, outermost = hidden(expression, Diff)
     if not outermost or not is_affine(plain, list(outermost)):

@@ -12,6 +12,7 @@ class Trials:
     history: History
     polynomial: StepPolynomial
     failure: StepFailure | None
+    totals: Array | None
     order: int
     def __init__(
         self,

@@ -37,7 +37,8 @@ def take(list runs):
 cdef class Trials:
     """Tries steps on the mesh that the `stepper` uses. Each is prepared, and then taken by `take`.
 
-    It leaves a `polynomial` or else a `failure`, and the past on that mesh as its `history`.
+    It leaves a `polynomial` or else a `failure`, and the past on that mesh as its `history`. The `totals` are those
+    of the history that follows it.
 
     Newton's method follows `rtol`. The user's step is exempt from that, so nothing tells how small its error is: it
     `is_rigid`, and is solved nearly to `rounding`.
@@ -49,7 +50,7 @@ cdef class Trials:
     cdef double absolute[MAX_BLOCKS]
     cdef bint is_linear, has_jumps, is_rigid, judges_steps, judges_meshes
     cdef double[:, ::1] norms
-    cdef readonly object history, polynomial, failure
+    cdef readonly object history, polynomial, failure, totals
     cdef readonly int order
     # Of the step that is prepared. Its polynomial has `values` at `nodes`, of which the first `memory` are past states.
     cdef const double[:, :, :] past
@@ -98,6 +99,7 @@ cdef class Trials:
         cdef Precision precision = self._precision()
         precision.patient, result = True, states.copy()
         self.stepper.prepare(CONSISTENCY, time, 0, columns)
+        self.stepper.keep_totals(None)
         self.stepper.step(states, result, precision)
         return result
 
@@ -109,7 +111,7 @@ cdef class Trials:
         if history.mesh is not stepper.mesh:
             old, states = history, self._room(history.states)
             last = last and StepPolynomial(stepper.mesh, last.start, last.step, last.nodes, self._room(last.values))
-            history = History(stepper.mesh, old.lags, states, last)
+            history = History(stepper.mesh, old.lags, states, last, old.totals)
             self.moved_history = Transfer(old.mesh, old.states, states, last and old.last.values, last and last.values)
         self.history, self.past, self.c, self.is_first = history, history.states, formula.c, is_first
         self.stages = room = np.zeros((stepper.size, self.c.shape[0], self.past.shape[2]))
@@ -129,6 +131,7 @@ cdef class Trials:
         self.error = np.zeros((stepper.size, min(self.past.shape[2], 2)))
         self.scale.look_up(time + dt)
         stepper.prepare(formula, time, dt, columns)
+        self.totals = stepper.keep_totals(history.totals)
 
     cdef int _take(self) except -1 nogil:
         cdef Py_ssize_t nodes = self.nodes.shape[0], watched = self.error.shape[1]

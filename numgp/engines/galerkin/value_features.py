@@ -87,7 +87,10 @@ def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Ex
         pieces = (item for rate in rates for item in formulas_in(rate, lambda jet: jet == field or jet.name in scalars))
         return frozenset(item for item in pieces if field in jets(item))
 
-    rates = [system.evolution.strong(item.rate) for item in system.evolution.equations.values()]
+    evolution = system.evolution
+    rates = (
+        system.sources if system.is_monotone else [evolution.strong(item.rate) for item in evolution.equations.values()]
+    )
     found = {name: of(Jet(name)) for name in system.index}
     return {name: formulas for name, formulas in found.items() if formulas}
 

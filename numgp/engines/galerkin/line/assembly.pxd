@@ -28,8 +28,12 @@ cdef class Integrals:
     cdef void add_changes(
         self, SplineTable table, const double* weights, KnownValues known, int time, double[:, ::1] out
     ) noexcept nogil
+    cdef void fill_values(
+        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start, Py_ssize_t last,
+        double[:, ::1] out,
+    ) noexcept nogil
     cdef Py_ssize_t _run(
-        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start
+        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start, Py_ssize_t last
     ) noexcept nogil
     cdef Py_ssize_t _first_group(self, SplineTable table) noexcept nogil
     cdef Py_ssize_t _last_group(self, SplineTable table) noexcept nogil
@@ -38,4 +42,4 @@ cdef class Integrals:
 @cython.final
 cdef class LineForm:
     cdef readonly object terms, known
-    cdef Integrals rates, masses, slopes, stored_by_input, rates_by_input
+    cdef Integrals rates, masses, slopes, stored_by_input, rates_by_input, stored, steep

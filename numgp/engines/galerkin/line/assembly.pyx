@@ -4,6 +4,7 @@ Every method takes the weights of one stage, and the number of its `time` among 
 """
 
 cimport cython
+from libc.string cimport memcpy
 
 from numgp.splines.basis cimport MAX_WIDTH, USUAL_WIDTH, add_product, add_scaled
 from numgp.splines.table cimport wrapped
@@ -45,9 +46,12 @@ cdef class LineForm:
 
     def __init__(self, terms, known):
         self.terms, self.known = terms, known
-        self.rates, self.masses, self.slopes, self.stored_by_input, self.rates_by_input = [
+        self.rates, self.masses, self.slopes, self.stored_by_input, self.rates_by_input, self.stored, self.steep = [
             Integrals(formulas, len(terms.coupled)) if formulas else None
-            for formulas in (terms.rates, terms.masses, terms.slopes, terms.stored_by_input, terms.rates_by_input)
+            for formulas in (
+                terms.rates, terms.masses, terms.slopes, terms.stored_by_input, terms.rates_by_input, terms.stored,
+                terms.steep,
+            )
         ]
 
 
@@ -70,7 +74,7 @@ cdef class Integrals:
         cdef Py_ssize_t start = self._first_group(table), stop
         cdef int output, row, test
         while start < self._last_group(table):
-            stop = self._run(table, weights, known, time, start)
+            stop = self._run(table, weights, known, time, start, self._last_group(table))
             for output in range(self.targets.shape[0]):
                 row, test = self.targets[output, ROW], self.targets[output, TEST]
                 if row < self.blocks:
@@ -89,7 +93,7 @@ cdef class Integrals:
         cdef Py_ssize_t start = self._first_group(table), stop
         cdef int output, count, row, block, term, order, spline
         while start < self._last_group(table):
-            stop, output = self._run(table, weights, known, time, start), 0
+            stop, output = self._run(table, weights, known, time, start, self._last_group(table)), 0
             while output < self.targets.shape[0]:
                 # The derivatives of one term by one block differ only in k, and share the product with φ_i.
                 row, block, count = self.targets[output, ROW], self.targets[output, BY_NUMBER], 0
@@ -123,7 +127,7 @@ cdef class Integrals:
         cdef bint varies
         cdef const double* change
         while start < self._last_group(table):
-            stop = self._run(table, weights, known, time, start)
+            stop = self._run(table, weights, known, time, start, self._last_group(table))
             for output in range(self.targets.shape[0]):
                 row, number = self.targets[output, ROW], self.targets[output, BY_NUMBER]
                 varies = self.targets[output, BY_KIND] == VARYING
@@ -143,11 +147,26 @@ cdef class Integrals:
         if self.rest is not None:
             self.rest.add_changes(table, weights, known, time, out)
 
+    cdef void fill_values(
+        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start, Py_ssize_t last,
+        double[:, ::1] out,
+    ) noexcept nogil:
+        """Put each formula into its row of `out`, at the points of the groups from `start` up to `last`."""
+        cdef Py_ssize_t stop, output
+        while start < last:
+            stop = self._run(table, weights, known, time, start, last)
+            for output in range(self.targets.shape[0]):
+                memcpy(
+                    &out[output, start * table.width], self.tape.result(output),
+                    (stop - start) * table.width * sizeof(double),
+                )
+            start = stop
+
     cdef Py_ssize_t _run(
-        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start
+        self, SplineTable table, const double* weights, KnownValues known, int time, Py_ssize_t start, Py_ssize_t last
     ) noexcept nogil:
         """Run the tape on as many groups of points from `start` on as it holds, and return where they stop."""
-        cdef Py_ssize_t stop = min(start + self.tape.capacity // table.width, self._last_group(table))
+        cdef Py_ssize_t stop = min(start + self.tape.capacity // table.width, last)
         cdef int jet, number, order, moment = min(time, known.uniform.shape[1] - 1)
         for jet in range(self.sources.shape[0]):
             number = self.sources[jet, NUMBER]
@@ -181,6 +200,8 @@ cdef void _add_products(
     """Add to the band of one pair of blocks, for `count` slopes with their targets."""
     if table.width == USUAL_WIDTH:
         _products(table, start, stop, slopes, targets, count, band, USUAL_WIDTH)
+    elif table.width == 2:
+        _products(table, start, stop, slopes, targets, count, band, 2)
     else:
         _products(table, start, stop, slopes, targets, count, band, table.width)
 

@@ -165,7 +165,9 @@ cdef class StageMatrix:
                 if not mass.coupled[row, column]:
                     continue
                 # With a constant, the loops over the stages unroll.
-                if self.stages == 3:
+                if self.stages == 1:
+                    self._add_blocks(mass, rates, a, row, column, 1)
+                elif self.stages == 3:
                     self._add_blocks(mass, rates, a, row, column, 3)
                 elif self.stages == 4:
                     self._add_blocks(mass, rates, a, row, column, 4)
@@ -226,6 +228,8 @@ cdef class StageMatrix:
     ) noexcept nogil:
         cdef Py_ssize_t size = self.table.size, spline, other, down = self._next_column(row * size, column * size)
         cdef Py_ssize_t next_stage = rates.bands.strides[0] // <Py_ssize_t>sizeof(double)
+        # A mass that does not depend on the state is held once for all stages.
+        cdef Py_ssize_t next_mass = next_stage * (mass.bands.shape[0] > 1)
         cdef const double* tableau = &a[0, 0]
         cdef const double* slopes
         cdef const double* masses
@@ -246,7 +250,7 @@ cdef class StageMatrix:
                         add_scaled(
                             entries, -balance * slopes[stage * next_stage + offset], tableau + stage * stages, stages
                         )
-                        entries[stage] += balance * masses[offset]
+                        entries[stage] += balance * masses[stage * next_mass + offset]
                     else:
                         entries[stage] -= balance * slopes[stage * next_stage + offset]
                     entries += down

@@ -2,10 +2,11 @@
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, isfinite
+from libc.math cimport INFINITY, NAN, fabs, isfinite
 from libc.string cimport memcpy, memset
 
 from numgp.splines.basis cimport add_scaled
+from numgp.splines.lumped cimport restore_total
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from numgp.engines.base import StepFailure
 
 # The matrix holds the square of a scale, which must not underflow.
 cdef double LEAST_SCALE = 1e-100
+# Where nothing diffuses ahead of a front, an iteration moves it by one interval, and each cut costs a further one.
+cdef int LUMPED_ITERATIONS = 30
+# After so many, an iteration that has not been cut must lower the residual, if need be with this share of its change.
+# Any sooner, that would hold up a front which is still on its way.
+cdef int FREE_ITERATIONS = 4
+cdef double LEAST_SHARE = 0.1
+# Of what is stored. A step that rounding spoils by more is shortened.
+cdef double MOST_ROUNDING = 1e-6
 
 
 @cython.final
@@ -30,9 +39,12 @@ cdef class Newton:
         self.is_linear, self.is_fixed = terms.system.is_linear, terms.system.has_fixed_operator
         self.is_polynomial, self.has_kinks = terms.system.is_polynomial, terms.system.has_kinks
         self.blocks, self.mass, self.constant = self.measured.shape[0], Jacobians(terms, table, 1), terms.constant
+        self.has_fixed_mass, self.struck = terms.system.has_fixed_mass, terms.struck
+        self.limiter = None if form.steep is None else Limiter(form.steep, table, terms.constant)
         room = self.blocks * table.room + len(terms.ends)
         self.evolves, self.vector, self.other = np.empty(room, np.uint8), np.zeros(room), np.zeros(room)
-        self.scale, self.moved, self.allowed = np.ones((3, self.blocks))
+        self.worth = np.ones(self.blocks)
+        self.stored, (self.scale, self.moved, self.allowed, self.turnover) = np.zeros(room), np.ones((4, self.blocks))
 
     cdef void forget(self) noexcept:
         """The table holds another mesh now."""
@@ -47,10 +59,12 @@ cdef class Newton:
             self.known_before = self.form.known.at(self.table, time, -dt, formula.lags, columns)
         self.known = self.form.known.at(self.table, time, dt, formula.c, columns)
         if formula is not self.formula:
-            self.formula, self.dt, self.is_laid_out, self.values = formula, INFINITY, False, None
-            self.stages, self.tableau, self.p, self.q = len(formula.c), formula.a, formula.p, formula.q
-            self.slopes = Jacobians(terms, self.table, self.stages)
+            self.formula, self.dt, self.tableau, self.p, self.q = formula, INFINITY, formula.a, formula.p, formula.q
             self.earlier = Jacobians(terms, self.table, formula.depth) if formula.uses_rates else None
+        if self.stages != self.p.shape[0]:
+            self.stages, self.is_laid_out, self.values = self.p.shape[0], False, None
+            self.slopes = Jacobians(terms, self.table, self.stages)
+            self.mass = self.mass if self.has_fixed_mass else Jacobians(terms, self.table, self.stages)
             self.matrix = StageMatrix(terms, self.table, self.stages)
             self.a, self.weights = np.empty((self.stages, self.stages)), np.empty((self.stages, room))
             self.residual, self.noise = np.empty((2, room, self.stages, 1))
@@ -62,6 +76,14 @@ cdef class Newton:
                 for j in range(self.stages):
                     self.a[j, i] = dt * self.tableau[i, j]
 
+    cdef keep_totals(self, totals):
+        """Those of the past states of the next step, as far as they are known. Return room for them and the new one."""
+        if self.has_fixed_mass or not self.table.is_lumped:
+            return None
+        self.totals = room = np.zeros((1 + self.p.shape[1], self.blocks))
+        self.given_totals = room[:0] if totals is None else totals
+        return room
+
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 nogil:
         cdef Py_ssize_t row, stage, block, first
         self._lay_out()
@@ -71,10 +93,18 @@ cdef class Newton:
                 for stage in range(self.stages):
                     # No change of a constant block could remove the rounding errors by which its weights differ.
                     self.weights[stage, row] = stages[first if self.constant[block] else row, stage, 0]
-        self._carry(past)
+        if self.has_fixed_mass:
+            self._carry(past)
+        else:
+            self._carry_stored(past)
         if self.earlier is not None:
             self._carry_rates(past)
-        self._iterate(past, precision)
+        if self.table.is_lumped:
+            self._iterate_lumped(past, precision)
+            for row in range(self.size * (not self.has_fixed_mass)):
+                self.totals[0, row // self.table.size] += self.stored[row]
+        else:
+            self._iterate(past, precision)
         if stages.shape[2] > 1:
             self._tangent(past)
             memcpy(&stages[0, 0, 0], &self.values[0, 0, 0], self.size * self.stages * stages.shape[2] * sizeof(double))
@@ -106,7 +136,7 @@ cdef class Newton:
         return np.array(self.residual[: self.size, 0, 0])
 
     cdef void _lay_out(self) noexcept nogil:
-        """What depends on the mesh alone. What is stored is linear, so its Jacobian is the same at any state."""
+        """What depends on the mesh alone."""
         cdef Py_ssize_t block
         if self.is_laid_out:
             return
@@ -115,9 +145,8 @@ cdef class Newton:
         memset(&self.evolves[0], 0, self.rows)
         for block in range(self.blocks):
             memset(&self.evolves[block * self.table.size], self.block_evolves[block], self.table.size)
-        self.mass.clear(0)
-        if self.form.masses is not None:
-            self.form.masses.add_slopes(self.table, &self.other[0], self.known, 0, self.mass)
+        if self.has_fixed_mass:
+            self._find_mass(&self.other[0], 0)
         self.is_laid_out = True
 
     cdef void _carry(self, const double[:, :, :] states) noexcept nogil:
@@ -136,6 +165,31 @@ cdef class Newton:
                     0, self.p[stage, past], &states[0, past, 0], stride, columns,
                     &self.values[0, stage, 0], self.stages * columns,
                 )
+
+    cdef void _carry_stored(self, const double[:, :, :] states) noexcept nogil:
+        """Σ_k p_ik m(y_k), and its tangent, where what is stored is not linear."""
+        cdef Py_ssize_t columns = states.shape[2] - 1, stride = states.strides[0] // <Py_ssize_t>sizeof(double), row
+        cdef Py_ssize_t block, splines = self.table.size
+        cdef int stage, past
+        memset(&self.values[0, 0, 0], 0, self.rows * self.stages * (1 + columns) * sizeof(double))
+        for past in range(self.p.shape[1]):
+            for row in range(self.size):
+                self.other[row] = states[row, past, 0]
+            self._store(&self.other[0])
+            for block in range(self.blocks * self.table.is_lumped):
+                self.totals[1 + past, block] = restore_total(
+                    self.table.knots, self.stored[block * splines : (block + 1) * splines],
+                    self.given_totals[past, block] if past < self.given_totals.shape[0] else NAN,
+                )
+            if columns:
+                self._find_mass(&self.other[0], 0)
+                self._input_changes(self.form.stored_by_input, &self.other[0], self.known, 0)
+                self.mass.multiply(0, 1, &states[0, past, 1], stride, columns, &self.changes[0, 0], columns)
+            for row in range(self.size):
+                for stage in range(self.stages):
+                    self.values[row, stage, 0] += self.p[stage, past] * self.stored[row]
+                    if columns:
+                        add_scaled(&self.values[row, stage, 1], self.p[stage, past], &self.changes[row, 0], columns)
 
     cdef void _carry_rates(self, const double[:, :, :] states) noexcept nogil:
         """dt Σ_k q_ik f(y_k), and its tangent."""
@@ -166,7 +220,7 @@ cdef class Newton:
         for iteration in range(60 if precision.patient else 25 if self.has_kinks else 10):
             self._residual()
             self.matrix.solve(self.residual, 0)
-            self._move(1)
+            self._move(self.residual, 1)
             self._measure(states, precision)
             if self.is_linear:
                 return 0
@@ -188,13 +242,91 @@ cdef class Newton:
             if ratio > 1 and age == 1 and not self.has_kinks:
                 if not precision.patient:
                     break
-                self._move(1 / (2 * ratio) - 1)
+                self._move(self.residual, 1 / (2 * ratio) - 1)
             # A band matrix is cheap to renew, so any correction of a hundredth of the step already earns a new one.
             if self.has_kinks or ratio > 0.25 or size * precision.relative > 0.01:
                 self._factorise()
                 drift, age = 0, 0
             previous = size
         return _fail("Newton's method does not converge")
+
+    cdef int _iterate_lumped(self, const double[:, :, :] states, Precision precision) except -1 nogil:
+        """The same on lumped splines, where a small change may hide a large one in what is stored.
+
+        So the residual must be small too. In a monotone scheme its absolute sum bounds the error of what is stored.
+        """
+        cdef double merit, share
+        cdef int iteration, stage
+        cdef Py_ssize_t block, row, splines = self.table.size
+        cdef bint is_cut
+        # The guess for a given step is never a line through the past.
+        for block in range(self.blocks * (not precision.patient)):
+            _hold_within(states[block * splines : (block + 1) * splines, 0, 0], self.weights[:, block * splines :])
+        self._residual()
+        for iteration in range(LUMPED_ITERATIONS + precision.patient * self.table.size):
+            self._factorise()
+            if iteration == FREE_ITERATIONS:
+                for block in range(self.blocks):
+                    self.worth[block] = 0
+                    for row in range(block * splines + 1, (block + 1) * splines - 1):
+                        self.worth[block] += 1 / self.matrix.balance[row]
+            merit = self._merit()
+            self.matrix.solve(self.residual, 0)
+            is_cut = False
+            for stage in range(self.stages * (self.limiter is not None)):
+                is_cut |= self.limiter.cut(
+                    &self.weights[stage, 0], &self.residual[0, stage, 0], self.stages, self.known, stage, iteration
+                )
+            memcpy(&self.noise[0, 0, 0], &self.residual[0, 0, 0], self.rows * self.stages * sizeof(double))
+            self._move(self.noise, 1)
+            self._residual()
+            share = 1
+            while iteration >= FREE_ITERATIONS and not is_cut and share > LEAST_SHARE and self._merit() > merit:
+                share /= 2
+                self._move(self.noise, -share)
+                self._residual()
+            if is_cut:
+                continue
+            if self._imbalance(precision.relative, iteration > 0) <= 1:
+                self.matrix.solve(self.residual, 0)
+                self._measure(states, precision)
+                if self._excess() <= 1 or (iteration > 3 and self._is_rounding()):
+                    return self._factorise() if self.values.shape[2] > 1 else 0
+                self._residual()
+        return _fail("Newton's method does not converge")
+
+    cdef double _merit(self) noexcept nogil:
+        """The absolute sum of the residuals, each block's relative to the `worth` of its terms."""
+        cdef Py_ssize_t block, row, stage, splines = self.table.size
+        cdef double total = 0
+        for block in range(self.blocks):
+            for row in range(block * splines + self.struck[block, 0], (block + 1) * splines - self.struck[block, 1]):
+                for stage in range(self.stages * (not self.constant[block])):
+                    total += fabs(self.residual[row, stage, 0]) / self.worth[block]
+        return total
+
+    cdef double _imbalance(self, double relative, bint allows_rounding) noexcept nogil:
+        """The absolute sum of a block's residuals, in units of this share of its `turnover`.
+
+        Rows that a multiplier may take up are left out, and so are those that count only in their sum.
+        """
+        cdef Py_ssize_t block, row, stage, splines = self.table.size
+        cdef double worst = 0, total, size, rounding
+        if allows_rounding:
+            for row in range(self.size):
+                self.other[row] = fabs(self.weights[self.stages - 1, row])
+            self.matrix.magnitudes(self.mass, self.slopes, self.a, self.other, self.vector)
+        for block in range(self.blocks):
+            total = size = rounding = 0
+            for row in range(block * splines + self.struck[block, 0], (block + 1) * splines - self.struck[block, 1]):
+                for stage in range(self.stages * self.evolves[row] * (not self.constant[block])):
+                    total += fabs(self.residual[row, stage, 0])
+                    size += fabs(self.values[row, stage, 0])
+                    rounding += allows_rounding * self.vector[row]
+            # An iterate that has run away has large terms too, and must not pass for that.
+            rounding = min(50 * DBL_EPSILON * (size + rounding), MOST_ROUNDING * size)
+            worst = max(worst, total / (relative * self.turnover[block] + rounding + 1e-300))
+        return worst
 
     cdef int _tangent(self, const double[:, :, :] states) except -1 nogil:
         """The columns after the first: add what the uncertain inputs force, and solve."""
@@ -207,7 +339,7 @@ cdef class Newton:
             if self.form.stored_by_input is not None:
                 for row in range(self.size):
                     self.other[row] = self.weights[stage, row]
-                    for past in range(self.p.shape[1]):
+                    for past in range(self.p.shape[1] * self.has_fixed_mass):
                         self.other[row] -= self.p[stage, past] * states[row, past, 0]
                 self._input_changes(self.form.stored_by_input, &self.other[0], self.known, stage)
                 for row in range(self.size):
@@ -219,15 +351,28 @@ cdef class Newton:
         return 0 if isfinite(total) else _fail("the band is no longer finite")
 
     cdef int _residual(self) except -1 nogil:
-        """The right side - M U_i + dt Σ_j a_ij f(U_j) in the rows that evolve, and f(U_i) in the others."""
+        """The right side - m(U_i) + dt Σ_j a_ij f(U_j) in the rows that evolve, and f(U_i) in the others.
+
+        The `turnover` of a block is the absolute sum of the first two.
+        """
         cdef Py_ssize_t row
-        cdef int stage
+        cdef int stage, block
         cdef double total = 0
         for row in range(self.rows):
             for stage in range(self.stages):
                 self.residual[row, stage, 0] = self.values[row, stage, 0]
         for stage in range(self.stages):
-            self.mass.multiply(0, -1, &self.weights[stage, 0], 1, 1, &self.residual[0, stage, 0], self.stages)
+            if self.has_fixed_mass:
+                self.mass.multiply(0, -1, &self.weights[stage, 0], 1, 1, &self.residual[0, stage, 0], self.stages)
+                continue
+            self._store(&self.weights[stage, 0])
+            for row in range(self.size):
+                self.residual[row, stage, 0] -= self.stored[row]
+        for block in range(self.blocks * self.table.is_lumped):
+            self.turnover[block] = 0
+            for row in range(block * self.table.size, (block + 1) * self.table.size):
+                self.turnover[block] += fabs(self.residual[row, self.stages - 1, 0])
+        for stage in range(self.stages):
             self._rate(&self.weights[stage, 0], self.known, stage)
             self._mix(stage, &self.vector[0], 1, self.residual, 0)
             for row in range(self.rows):
@@ -253,6 +398,16 @@ cdef class Newton:
         if self.form.rates is not None:
             self.form.rates.add_values(self.table, weights, known, time, &self.vector[0])
 
+    cdef void _store(self, const double* weights) noexcept nogil:
+        """Into `stored`. Nothing in it varies with time."""
+        memset(&self.stored[0], 0, self.size * sizeof(double))
+        self.form.stored.add_values(self.table, weights, self.known, 0, &self.stored[0])
+
+    cdef void _find_mass(self, const double* weights, int stage) noexcept nogil:
+        self.mass.clear(stage)
+        if self.form.masses is not None:
+            self.form.masses.add_slopes(self.table, weights, self.known, stage, self.mass)
+
     cdef void _linearise(self, const double* weights, KnownValues known, int time, Jacobians out) noexcept nogil:
         out.clear(time)
         if self.form.slopes is not None:
@@ -268,17 +423,18 @@ cdef class Newton:
         cdef int stage
         for stage in range(self.stages):
             self._linearise(&self.weights[stage, 0], self.known, stage, self.slopes)
+            if not self.has_fixed_mass:
+                self._find_mass(&self.weights[stage, 0], stage)
         if self.blocks > 1:
             _block_scales(self.weights, self.table.size, self.scale)
         self.is_factorised = self.matrix.factorise(self.mass, self.slopes, self.a, self.scale) == 0
         return 0 if self.is_factorised else _fail("the equations of the step are singular")
 
-    cdef void _move(self, double share) noexcept nogil:
-        """Add a share of Newton's change, which `residual` holds, to the weights."""
+    cdef void _move(self, const double[:, :, ::1] change, double share) noexcept nogil:
         cdef Py_ssize_t row, stage
         for stage in range(self.stages):
             for row in range(self.size):
-                self.weights[stage, row] += share * self.residual[row, stage, 0]
+                self.weights[stage, row] += share * change[row, stage, 0]
 
     cdef int _measure(self, const double[:, :, :] states, Precision precision) except -1 nogil:
         """How far that change has `moved` each block, and how much is `allowed` to remain."""
@@ -333,6 +489,17 @@ cdef class Newton:
                 units = 0 if row >= self.size else 10 if bits >> 31 else -10
                 self.noise[row, stage, 0] = units * DBL_EPSILON * self.vector[row]
         return self.matrix.solve(self.noise, 0)
+
+
+cdef void _hold_within(const double[:] state, double[:, ::1] guess) noexcept nogil:
+    """Bring the leading columns into the range of a state. A line through a front's past overshoots it by far."""
+    cdef double low = INFINITY, high = -INFINITY
+    cdef Py_ssize_t row, stage
+    for row in range(state.shape[0]):
+        low, high = min(low, state[row]), max(high, state[row])
+    for stage in range(guess.shape[0]):
+        for row in range(state.shape[0]):
+            guess[stage, row] = min(max(guess[stage, row], low), high)
 
 
 cdef void _block_scales(const double[:, ::1] weights, Py_ssize_t splines, double[::1] scale) noexcept nogil:

@@ -59,7 +59,8 @@ class Place:
         intervals = np.searchsorted(axis.edges[1:-1], places, side="right")
         nodes, weights = gauss_legendre(axis.degree + 1)
         values, widths = np.zeros((times.size, axis.widths.size, nodes.size)), axis.widths[intervals]
-        shares = lagrange(nodes, (places - axis.edges[intervals]) / widths)
+        # The points of linear splines have the values at the breaks.
+        shares = lagrange(nodes.round() if axis.degree == 1 else nodes, (places - axis.edges[intervals]) / widths)
         values[np.arange(times.size), intervals] = shares / np.outer(widths, weights)
         return values.reshape(times.size, -1)
 

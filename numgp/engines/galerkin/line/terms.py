@@ -11,7 +11,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.galerkin.line.stand_ins import StandIn, with_stand_ins
-from numgp.engines.galerkin.system import System, WeakTerm
+from numgp.engines.galerkin.system import INVERSE_REACH, System, WeakTerm
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, jets, partial
 
@@ -68,6 +68,8 @@ class LineTerms:
         self.rates = self._formulas(rates, None)
         self.masses, self.slopes = (self._formulas(terms, unknown) for terms in (stored, rates))
         self.stored_by_input, self.rates_by_input = (self._formulas(terms, given) for terms in (stored, rates))
+        self.stored = () if system.has_fixed_mass else self._formulas(stored, None)
+        self.steep = self._formulas([WeakTerm((None,), item, 0, (0,)) for item in system.steep], None)
         self.evolves = np.array([item.evolves for item in system.unknowns] + [False] * len(constraints), np.uint8)
         self.measured = np.array([item.measured is not None for item in system.unknowns], np.uint8)
         self.constant = np.array([item.uniform for item in system.unknowns], np.uint8)
@@ -79,6 +81,7 @@ class LineTerms:
         )
         for row, item in zip(self.leading, constraints, strict=True):
             row[list(item.leading)] = True
+        self.struck = np.column_stack([self.leading[self.ends == end].max(axis=0, initial=0) for end in (0, 1)])
         targets = np.vstack([item.targets for item in (*self.masses, *self.slopes)])
         self.coupled[tuple(targets[targets[:, 0] < blocks][:, [0, 3]].T)] = True
         held = (len(jet.by) for term in (*stored, *rates) for jet in jets(term.integrand) if unknown(jet.name))
@@ -106,7 +109,7 @@ class LineTerms:
         if jet.name in self.system.index:
             return Kind.UNKNOWN, self.system.index[jet.name], len(jet.by)
         (axis,), scope = self.system.evolution.space, self.system.evolution.scope
-        is_placed = jet in self.stand_ins or axis in (jet.name, *scope.inputs.get(jet.name, ()))
+        is_placed = jet in (*self.stand_ins, INVERSE_REACH) or axis in (jet.name, *scope.inputs.get(jet.name, ()))
         kind, places = (Kind.VARYING, self.varying) if is_placed and end is None else (Kind.UNIFORM, self.uniform)
         if (place := (jet, end if is_placed else None)) not in places:
             places.append(place)
