@@ -47,11 +47,14 @@ class CellResolution(Resolution):
 
 @dataclass(frozen=True, kw_only=True)
 class CellRun(Run):
+    """Its fastest wave has `crossed` so many cells. `magnitudes` are those of its flow, by field."""
+
     resolution: CellResolution
     trajectory: CellTrajectory
     steps: int
     longest_step: float
     crossed: float
+    magnitudes: Array
 
 
 def schedule(
@@ -101,18 +104,20 @@ def run_probed(model: CellModel, inputs: Inputs, resolution: CellResolution) -> 
 
 def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: int) -> tuple[CellRun, Array]:
     partition, checks, knots = resolution.partition, resolution.checks, resolution.checks[resolution.stored]
-    march = March(model, partition, inputs, checks, resolution.stored, resolution.dt, resolution.fewest, probed)
+    marched, cells = model.to_march(partition)
+    march = March(marched, cells, inputs, checks, resolution.stored, resolution.dt, resolution.fewest, probed)
     due = [checks.size - 1, *range(0, checks.size - 1, math.ceil(checks.size / _SIDE_CHECKS))[::-1]] if probed else []
 
     def check_sides() -> None:
         while model.check_sides and due and due[-1] < march.reached:
             check = due.pop()
-            model.check_sides(partition, inputs.at(inputs.nominal[:probed]), march.probes[check], checks[check])
+            model.check_sides(cells, inputs.at(inputs.nominal[:probed]), march.probes[check], checks[check])
 
     def so_far(with_present: bool = False) -> CellRun:
         times, frames = knots[: march.filled], march.frames[: march.filled]
         if with_present and march.time > times[-1]:
             times, frames = np.append(times, march.time), np.concatenate([frames, march.state[None]])
+        frames = model.fields_of(frames, times, partition, inputs)
         trajectory = CellTrajectory(partition, times, frames, resolution.goal.keep is not None)
         return CellRun(
             inputs=inputs,
@@ -121,6 +126,7 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
             steps=march.steps,
             longest_step=march.longest_step,
             crossed=march.crossed,
+            magnitudes=_magnitudes(model, march, partition, inputs),
         )
 
     try:
@@ -133,4 +139,14 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
         raise Stopped(failure, march.time, so_far() if march.filled > 1 else None) from None
     except KeyboardInterrupt as interrupt:
         raise Stopped(interrupt, march.time, so_far(with_present=True) if march.time > checks[0] else None) from None
-    return so_far(), march.probes
+    return so_far(), model.fields_of(march.probes, checks, partition, inputs)
+
+
+def _magnitudes(model: CellModel, march: March, partition: Partition, inputs: Inputs) -> Array:
+    """By field: how much it typically changes if the marched averages grow by the magnitudes of their flow."""
+    state, cells = march.state[:, :1], model.to_march(partition)[1]
+    grown = (
+        state + np.repeat(march.flow.magnitudes() * np.ones(len(cells.ranges)), list(cells.counts.values()))[:, None]
+    )
+    before, after = model.fields_of(np.array([state, grown]), np.full(2, march.time), partition, inputs)
+    return np.array([np.median(np.abs(after - before)[part]) for part in partition.slices.values()])

@@ -6,7 +6,7 @@ from numgp.problem.tape cimport Tape
 @cython.final
 cdef class CellFormulas:
     cdef Tape tape
-    cdef Py_ssize_t fields, outputs, operands, members, spline_count
+    cdef Py_ssize_t outputs, operands, members, spline_count
     cdef Py_ssize_t[::1] roles
     cdef double[:, ::1] given
     cdef double time

@@ -2,10 +2,8 @@
 
 cimport cython
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.math cimport fabs, isfinite
 from libc.string cimport memcpy, memset
 
-from numgp.engines.finite_volume.flow cimport all_finite
 from numgp.problem.tape cimport Tape
 from numgp.splines.basis cimport evaluate_into
 
@@ -20,9 +18,6 @@ cdef enum:
     GIVEN = -1
     CLOCK = -2
 
-# No unit makes a field this small, and the cube of anything much smaller underflows.
-cdef double VANISHED = 1e-100
-
 
 @cython.final
 cdef class CellFormulas:
@@ -33,7 +28,7 @@ cdef class CellFormulas:
 
     def __init__(self, program, fields, inputs, coordinate, x):
         self.inputs, self.places, self.time = inputs, {coordinate: x}, inputs.span[0]
-        self.fields, self.outputs, self.members = len(fields), len(program.outputs), len(inputs.nominal)
+        self.outputs, self.members = len(program.outputs), len(inputs.nominal)
         self.tape, self.operands = Tape(program, BLOCK), len(program.inputs)
         self.roles = np.full(self.operands, GIVEN, np.intp)
         self.given = np.empty((self.operands, x.size * self.members))
@@ -89,8 +84,6 @@ cdef class CellFormulas:
         self.tape.run(count)
         for number in range(self.outputs):
             memcpy(out + number * stride, self.tape.result(number), count * sizeof(double))
-            if self.fields > 1 and not all_finite(out + number * stride, count):
-                _zero_where_vanished(state, self.fields, stride, count, out + number * stride)
 
     cdef int _call_inputs(self) except -1 with gil:
         for number, jet in self.called:
@@ -127,17 +120,3 @@ cdef class _TimeSpline:
         )
         for point in range(members, self.row.shape[0]):
             self.row[point] = self.row[point - members]
-
-
-cdef void _zero_where_vanished(
-    const double* state, Py_ssize_t fields, Py_ssize_t stride, Py_ssize_t count, double* values
-) noexcept nogil:
-    """On a dry bed, q²/h is 0/0, which counts as 0."""
-    cdef Py_ssize_t point, field
-    for point in range(count):
-        if not isfinite(values[point]):
-            for field in range(fields):
-                if not fabs(state[field * stride + point]) < VANISHED:
-                    break
-            else:
-                values[point] = 0

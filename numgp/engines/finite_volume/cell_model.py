@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from sympy import Expr, S
 
 from numgp.arrays import Array, Box
+from numgp.engines.finite_volume.conserved import Conserved
 from numgp.engines.finite_volume.features import Features, cell_rule
 from numgp.engines.finite_volume.flow import Flow
 from numgp.errors import InputError
@@ -19,13 +21,17 @@ from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CURVE_DEGREE, Partition
 from numgp.problem.program import Program
+from numgp.problem.survey import Survey
 from numgp.problem.symbols import TIME, jets
 from numgp.splines import Axis
 
-# Of a field's range. The narrowest splines hold a lower jump to the default tolerance.
-_CLEAR_JUMP = 0.02
+CLEAR_JUMP = 0.02
+"""Of a field's range. The narrowest splines hold a lower jump to the default tolerance."""
+
 # Three Gauss points integrate a front well over a part in which it rises by this share of the range.
 _STEEP = 0.1
+# Of a cell. A jump so near to an edge changes an average by less than any run can show.
+_ON_EDGE = 1e-3
 # From so many samples, so many halvings misplace a front by 1e-8 of the axis at most.
 _FRONT_SAMPLES, _FRONT_HALVINGS = 1025, 16
 
@@ -37,7 +43,9 @@ class CellModel:
     The error falls with the cells' width to the power `order`, or faster.
     `coefficients` are the terms in which a formula acts on the fields, so that its average over a cell will not do.
     `check_sides` refuses averages (cells, members) at a time if a side lacks a value for what enters there.
-    Nothing enters or leaves a model that `is_closed`.
+    Nothing enters or leaves a model that `is_closed`. A cell of one field has the `cost` of so many of a lone field.
+    One that `starts_rough` has a jump from its first moment on, even if its start has none. The flux divides by the
+    fields that are `positive`. If the fields are not what is conserved, another model is `marched` in its place.
     """
 
     ivp: InitialValueProblem
@@ -47,6 +55,10 @@ class CellModel:
     coefficients: Sequence[Expr] = ()
     check_sides: Callable[[Partition, Inputs, Array, float], None] | None = None
     is_closed: bool = False
+    cost: float = 1
+    starts_rough: bool = False
+    positive: Sequence[str] = ()
+    marched: tuple[CellModel, Conserved] | None = None
 
     @property
     def coordinate(self) -> str:
@@ -58,9 +70,34 @@ class CellModel:
 
     def partition(self, cells: float) -> Partition:
         """About this many cells for a field of average length, all of about one width."""
-        width = np.mean([high - low for low, high in self.ranges.values()]) / cells
+        width = np.mean([high - low for low, high in self.ranges.values()]) / self._aligned(cells)
         counts = {name: max(2, round((high - low) / width)) for name, (low, high) in self.ranges.items()}
         return Partition(self.coordinate, self.ranges, counts, self.coordinate in self.ivp.dynamics.periodic)
+
+    def to_march(self, partition: Partition) -> tuple[CellModel, Partition]:
+        """The model whose averages the scheme advances, and its own cells."""
+        if self.marched is None:
+            return self, partition
+        ranges = self.marched[0].ranges
+        return self.marched[0], replace(
+            partition, ranges=ranges, counts=dict.fromkeys(ranges, max(partition.counts.values()))
+        )
+
+    def fields_of(self, frames: Array, times: Array, partition: Partition, inputs: Inputs) -> Array:
+        """From frames of that model, for the leading members of the inputs."""
+        if self.marched is None or not frames.size:
+            return frames
+        centres = partition.centres(self.ivp.dynamics.fields[0])
+        return self.marched[1].read(frames, times, centres, inputs.at(inputs.nominal[: frames.shape[2]]))
+
+    def _aligned(self, cells: float) -> float:
+        """Up to a fifth fewer, if the jumps of the coefficients then lie on edges, also of half the cells."""
+        if not (shares := self.steps).size:
+            return cells
+        for half in range(int(cells) // 2, math.ceil(max(0.8 * cells, self.fewest_cells) / 2) - 1, -1):
+            if np.abs(half * shares - np.round(half * shares)).max() < _ON_EDGE:
+                return 2 * half
+        return cells
 
     def start(self, partition: Partition, inputs: Inputs) -> Array:
         """The initial averages, shape (cells, members), by a quadrature that breaks where the initial state does."""
@@ -83,12 +120,23 @@ class CellModel:
     @cached_property
     def fewest_cells(self) -> int:
         """About four within the narrowest feature of a coefficient, which fills half an interval of its survey."""
+        breaks = self._of_coefficients.breaks
+        return 8 * round(np.ptp(breaks) / np.diff(breaks).min())
+
+    @cached_property
+    def steps(self) -> Array:
+        """The places inside the axis at which a coefficient switches, as shares of its length."""
+        low, high = self.ivp.inputs.box[self.coordinate]
+        shares = (self._of_coefficients.jumps - low) / (high - low)
+        return shares[(shares > 0) & (shares < 1)]
+
+    @cached_property
+    def _of_coefficients(self) -> Survey:
         inputs = self.ivp.inputs
         # A regression on readings is smooth, and its finest wiggles lie within its band.
         drawn = {name for name, item in inputs.random.items() if item.axes}
         known = [item.xreplace({j.symbol: S.One for j in jets(item) if j.name in drawn}) for item in self.coefficients]
-        breaks = Features(known, inputs, inputs.box, self.coordinate).survey.breaks
-        return 8 * round(np.ptp(breaks) / np.diff(breaks).min())
+        return Features(known, inputs, inputs.box, self.coordinate).survey
 
     @property
     def starts_with_jump(self) -> bool:
@@ -97,7 +145,7 @@ class CellModel:
             jumps, near = jumps[(jumps > low) & (jumps < high)], max(1e-9 * (high - low), rounding(low, high))
             values = self._start_at(name, np.hstack([jumps - near, jumps + near, np.linspace(low, high, 101)[1:-1]]))
             before, after = values[: 2 * jumps.size].reshape(2, -1)
-            if np.any(np.abs(after - before) > _CLEAR_JUMP * np.ptp(values)):
+            if np.any(np.abs(after - before) > CLEAR_JUMP * np.ptp(values)):
                 return True
         return False
 

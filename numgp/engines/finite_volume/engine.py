@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -13,21 +13,17 @@ from numgp.engines.base import Checked, Engine, Goal, Inaccurate, Options, Pilot
 from numgp.engines.finite_volume import batches, scheme
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch, run_probed
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
-from numgp.engines.finite_volume.features import Features
-from numgp.engines.finite_volume.godunov import Godunov
-from numgp.engines.finite_volume.half_cells import BLURRED, displacement_of, repeated, with_lost_heights
-from numgp.engines.finite_volume.law import conservation_law, error_order
+from numgp.engines.finite_volume.half_cells import AT_REST, BLURRED, displacement_of, repeated, with_lost_heights
+from numgp.engines.finite_volume.law_model import law_model
+from numgp.engines.finite_volume.refusal import refuse_shocks
 from numgp.engines.finite_volume.roads.network import Network
 from numgp.engines.finite_volume.roads.road_model import traffic_model
-from numgp.engines.finite_volume.rusanov import Rusanov
-from numgp.engines.finite_volume.sides import check_sides
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.windows import LatentWindow
-from numgp.problem.evolution import Evolution
 
 MAX_CELLS = 200_000
 MAX_UPDATES = 1e12
@@ -37,6 +33,9 @@ _RUNS = 128
 _FEWEST_CELLS, _SCOUT_CELLS, _ENSEMBLE_CELLS, _SINGLE_CELLS = 20, 50, 100, 500
 # Without rtol, the error may be this share of the spread or of the band.
 _USUAL_ERROR, _SHARE_OF_BAND = 0.003, 0.25
+# An error that grows as that of a contact ends at 7/4 of its mean. Over this mean it ends above 1% of the spread, which
+# shows in a plot. That is worth the most work for a lone run, and the usual work for many.
+_COARSE_ERROR = 0.01 / 1.75
 # Work is counted in updates of one cell. A step has a fixed cost too. The usual work takes about a second, and a given
 # rtol may ask for the most.
 _STEP_WORK, _USUAL_WORK, _MOST_WORK = 4000, 1e8, 1e9
@@ -112,8 +111,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         except Stopped as stop:
             if stop.is_final:
                 raise
-            # The members will meet the same stop, and keep what lies before it.
-            return Pilot(stop.run.resolution if stop.run else resolution)
+            # The members mostly meet the same stop, and keep what lies before it. If not, their error is unknown.
+            miss = Inaccurate(Checked(stop.run, None, math.inf), stop.time) if stop.run else None
+            return Pilot(stop.run.resolution if stop.run else resolution, miss=miss)
 
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, CellRun)
@@ -135,7 +135,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         else:
             usual = self._usual_cells(goal, distance, runs)
             partition = self.model.partition(max(usual, min(fewest, MAX_CELLS)))
-            is_blind = fewest > usual and (fewest > MAX_CELLS or _work(partition, distance, runs) > _MOST_WORK)
+            is_blind = fewest > usual and (fewest > MAX_CELLS or self._work(partition, distance, runs) > _MOST_WORK)
         if is_blind:
             cure = f"Give points={fewest // 2} or more, or widen" if fewest // 2 <= MAX_CELLS else "Widen"
             raise InputError(
@@ -147,8 +147,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
 
     def _usual_cells(self, goal: Goal, distance: float, runs: int) -> int:
         """For each field. There are fewer where the run is large, or a given dt needs wider ones."""
-        is_lone = len(self.model.ranges) == 1 or not self.is_network
-        cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (1 + is_lone)
+        cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (1 + (len(self.model.ranges) == 1))
         while cells > _FEWEST_CELLS and self._room(self.model.partition(cells), goal, distance, runs, _USUAL_WORK) < 1:
             cells = max(_FEWEST_CELLS, round(0.8 * cells))
         return cells
@@ -159,11 +158,29 @@ class FiniteVolumeEngine(Engine[CellResolution]):
     def _room(self, partition: Partition, goal: Goal, distance: float, runs: int, work: float) -> float:
         """How many times the cells this much work, the limits on sizes, and a given dt allow."""
         return min(
-            math.sqrt(work / _work(partition, distance, runs)),
+            math.sqrt(work / self._work(partition, distance, runs)),
             MAX_CELLS / max(partition.counts.values()),
             _MAX_NUMBERS / _numbers(partition, runs, goal.keep),
             self._room_for_dt(partition, distance),
         )
+
+    def _work(self, partition: Partition, distance: float, runs: int) -> float:
+        """Updates of one cell, for each four fields, so that the resolution does not fall as a network grows."""
+        return (
+            max(_steps(partition, distance), 1)
+            * (_STEP_WORK + self.model.cost * runs * partition.widths.size)
+            / max(1, len(partition.ranges) / 4)
+        )
+
+    def _most_doublings(self, partition: Partition, distance: float, probes: Array) -> int:
+        """How often the cells of the probes can be doubled within the spare work, and their frames still be stored."""
+        doublings, finer = 0, partition.doubled
+        while (
+            self._work(finer, distance, probes.shape[2]) < _SPARE_WORK
+            and 2 ** (doublings + 1) * probes.size < batches.MAX_STORED
+        ):
+            doublings, finer = doublings + 1, finer.doubled
+        return doublings
 
     def _room_for_dt(self, partition: Partition, distance: float) -> float:
         crossed = 1.1 * _steps(partition, distance) * (self.options.dt or 0.0) / self.ivp.inputs.duration
@@ -188,7 +205,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                     continue
                 displacement, sizes, blur = displacement_of(model, run, probes)
                 if blur > BLURRED and is_given:
-                    doublings = _most_doublings(partition, distance, probes)
+                    doublings = self._most_doublings(partition, distance, probes)
                     displacement = with_lost_heights(model, run, probes, displacement, doublings)
             except Stopped as stop:
                 if run is None:
@@ -197,10 +214,15 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             except KeyboardInterrupt as interrupt:
                 raise Stopped(interrupt, inputs.span[run is not None], run) from None
             error, band = self._relative(run, sizes)
+            visible = 0.0 if goal.rtol or self.is_network else self._relative(run, sizes, AT_REST)[0]
             excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
             is_blurred = blur > BLURRED and not is_given
             work = _MOST_WORK if is_promised or is_blurred else _SPARE_WORK
             room = self._room(partition, goal, distance, runs, work)
+            if (coarseness := visible / max(_SHARE_OF_BAND * band, _COARSE_ERROR)) > 1:
+                wanted = max(1.1 * coarseness ** (1 / model.order), _LEAST_GROWTH)
+                work = _MOST_WORK if runs == 1 else _USUAL_WORK
+                room = max(room, min(wanted, self._room(partition, goal, distance, runs, work)))
             if goal.keep is None:
                 room = min(room, math.sqrt(_MOST_TRAVEL * batches.most_checks(partition, runs) / steps))
             # No error falls faster than the square of the cells' width.
@@ -218,7 +240,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 is_missed = is_promised and excess > 1 and self._room_for_dt(partition, distance) >= _LEAST_GROWTH
                 miss = Inaccurate(Checked(run, None, pilots[0].size), inputs.span[0])
                 return replace(pilots[0], miss=miss if is_missed else None)
-            factor = min(max(1.1 * excess, _LEAST_GROWTH), _MOST_GROWTH, room)
+            factor = min(max(1.1 * excess ** (1 / model.order), _LEAST_GROWTH), _MOST_GROWTH, room)
             partition = model.partition(10 * (factor * partition.widths.size / len(model.ranges) // 10))
             resolution = self._schedule(goal, partition, distance, runs)
             del probes
@@ -230,7 +252,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
     def _distance(self, inputs: Inputs) -> float:
         """How far the fastest wave travels during the run, as these members show it on a few cells."""
         partition, times = self.model.partition(_SCOUT_CELLS), np.linspace(*inputs.span, 9)
-        march = scheme.March(self.model, partition, inputs, times, np.zeros(times.size, bool))
+        march = scheme.March(*self.model.to_march(partition), inputs, times, np.zeros(times.size, bool))
         distance = march.speed(partition.widths.min()) * inputs.duration
         if np.isfinite(distance):
             _check_size(partition, 1, distance, None)
@@ -245,15 +267,18 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         crossed = march.greatest_pace * inputs.duration if self.options.dt else march.crossed
         return 1.1 * max(crossed, 1) * partition.widths.min()
 
-    def _relative(self, run: CellRun, errors: Array) -> tuple[float, float]:
-        """The mean size of the error and of the band, relative to the spread of a network, or else of each field."""
+    def _relative(self, run: CellRun, errors: Array, least: float = 1e-9) -> tuple[float, float]:
+        """The mean size of the error and of the band, relative to the spread of a network, or else of each field.
+
+        A spread counts as this share of the field's magnitude at `least`.
+        """
         cells, ratios = run.trajectory, []
         frames = cells.frames[:: max(1, len(cells.knots) // 10)]
         parts = list(cells.partition.slices.values())
         if self.is_network:
             parts, errors = [slice(None)], np.average(errors, weights=[part.stop - part.start for part in parts])
-        for part, error in zip(parts, np.atleast_1d(errors), strict=True):
-            spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), 1e-300)
+        for part, error, magnitude in zip(parts, np.atleast_1d(errors), run.magnitudes, strict=False):
+            spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), least * magnitude, 1e-300)
             ratios.append([error / spread, frames[:, part].std(axis=2).mean() / spread])
         error, band = np.max(ratios, axis=0)
         return float(error), float(band)
@@ -261,26 +286,6 @@ class FiniteVolumeEngine(Engine[CellResolution]):
 
 def _steps(partition: Partition, distance: float) -> float:
     return distance / partition.widths.min()
-
-
-def _work(partition: Partition, distance: float, runs: int) -> float:
-    """Updates of one cell, for each four fields, so that the resolution does not fall as a network grows."""
-    return (
-        max(_steps(partition, distance), 1)
-        * (_STEP_WORK + runs * partition.widths.size)
-        / max(1, len(partition.ranges) / 4)
-    )
-
-
-def _most_doublings(partition: Partition, distance: float, probes: Array) -> int:
-    """How often the cells of the probes can be doubled within the spare work, and their frames still be stored."""
-    doublings, finer = 0, partition.doubled
-    while (
-        _work(finer, distance, probes.shape[2]) < _SPARE_WORK
-        and 2 ** (doublings + 1) * probes.size < batches.MAX_STORED
-    ):
-        doublings, finer = doublings + 1, finer.doubled
-    return doublings
 
 
 def _check_size(partition: Partition, runs: int, distance: float, keep: Array | None) -> None:
@@ -320,15 +325,8 @@ def for_roads(ivp: InitialValueProblem, options: Options) -> Engine | None:
 
 
 def for_shocks(ivp: InitialValueProblem, options: Options) -> Engine | None:
-    """Cells have a scheme of their own. Splines can carry a linear wave's jumps by any other."""
-    model = _law_model(ivp)
-    if model is None or (options.scheme and ivp.dynamics.is_linear_in(())):
-        return None
-    if options.scheme:
-        raise InputError(
-            "The solution has a jump, so it is marched on cells by one explicit scheme. Leave out scheme=."
-        )
-    return FiniteVolumeEngine(model, options)
+    model = law_model(ivp)
+    return _on_cells(model, options) if model else None
 
 
 def for_initial_shocks(ivp: InitialValueProblem, options: Options) -> Engine | None:
@@ -336,19 +334,19 @@ def for_initial_shocks(ivp: InitialValueProblem, options: Options) -> Engine | N
 
     A linear wave keeps its jumps as they are, so splines that the user has counted may carry it.
     """
-    model, is_counted = _law_model(ivp), ivp.dynamics.is_linear_in(()) and options.points
-    has_jump = model and (
-        any(map(is_curve_of_cells, ivp.inputs.random.values())) or (model.starts_with_jump and not is_counted)
-    )
-    return for_shocks(ivp, options) if has_jump else None
-
-
-def _law_model(ivp: InitialValueProblem) -> CellModel | None:
-    law = conservation_law(ivp.dynamics) if isinstance(ivp.dynamics, Evolution) else None
-    if law is None:
+    if (model := law_model(ivp)) is None:
+        refuse_shocks(ivp)
         return None
-    sources = Features(law.source, ivp.inputs, ivp.inputs.box, law.coordinate)
-    flow = partial(Godunov if len(law.fields) == 1 else Rusanov, law, sources)
-    return CellModel(
-        ivp, law.forcing, flow, error_order(law.flux, law.fields), law.coefficients, partial(check_sides, law)
-    )
+    has_jump = (model.starts_rough or model.starts_with_jump) and not (options.points and ivp.dynamics.is_linear_in(()))
+    return _on_cells(model, options) if has_jump or any(map(is_curve_of_cells, ivp.inputs.random.values())) else None
+
+
+def _on_cells(model: CellModel, options: Options) -> Engine | None:
+    """Cells have a scheme of their own. Splines can carry a linear wave's jumps by any other."""
+    if options.scheme and model.ivp.dynamics.is_linear_in(()):
+        return None
+    if options.scheme:
+        raise InputError(
+            "The solution has a jump, so it is marched on cells by one explicit scheme. Leave out scheme=."
+        )
+    return FiniteVolumeEngine(model, options)

@@ -1,12 +1,17 @@
 from libc.math cimport fabs, isfinite
 from scipy.linalg.cython_blas cimport dasum, idamax
 
+cdef enum:
+    # A source is held to steps of a quarter of its own time scale.
+    SOURCE_PACE = 8
+
 
 cdef class Flow:
     cdef Py_ssize_t members
     cdef double pace
 
     cdef int rate(self, const double* averages, double time, double* out) except -1 nogil
+    cdef void settle(self, double* averages) noexcept nogil
 
 
 cdef inline bint all_finite(const double* values, int count) noexcept nogil:

@@ -11,3 +11,10 @@ cdef class Flow:
     cdef int rate(self, const double* averages, double time, double* out) except -1 nogil:
         """Write the rate of change of the averages, and set the *pace*: 1 / the longest safe Euler step."""
         raise NotImplementedError
+
+    cdef void settle(self, double* averages) noexcept nogil:
+        """Change the averages after a step, where no rate can do what is needed."""
+
+    def magnitudes(self):
+        """For each field, a size that its flux shows, whose rounding the field may hold although it should be 0."""
+        return 0.0

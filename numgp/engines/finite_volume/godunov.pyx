@@ -29,13 +29,13 @@ cdef class Godunov(Transport):
     cdef double[:, ::1] others
     cdef bint may_inflect, is_placed
 
-    def __init__(self, law, sources, partition, inputs):
-        Transport.__init__(self, law, sources, partition, inputs)
-        self.others, self.may_inflect = np.empty((2, self.stride)), law.programs.bend is not None
-        self.is_placed = law.is_placed
+    def __init__(self, scalar, sources, partition, inputs):
+        Transport.__init__(self, scalar, sources, partition, inputs)
+        self.others, self.may_inflect = np.empty((2, self.stride)), scalar.bend is not None
+        self.is_placed = scalar.is_placed
         if self.may_inflect:
-            edges = partition.axes[law.fields[0]].edges
-            self.bend = CellFormulas(law.programs.bend, law.fields, inputs, law.coordinate, edges)
+            law, edges = scalar.law, partition.axes[scalar.field.name].edges
+            self.bend = CellFormulas(scalar.bend, law.fields, inputs, law.coordinate, edges)
 
     cdef int move_to(self, double time) except -1 nogil:
         if self.may_inflect:
@@ -51,20 +51,20 @@ cdef class Godunov(Transport):
     cdef void _flatten_expansions(self) noexcept nogil:
         """Beside a jump that a coefficient holds in place, one steep cell can hold waves that should fan out."""
         cdef Py_ssize_t members = self.members, size = self.size, i
-        cdef const double* state = &self.state[0, 0]
+        cdef const double* state = &self.state[0]
         cdef double rise, before, after
-        self.waves.evaluate(&self.ahead[0, 0], self.stride, 0, size, &self.results[0, 0])
-        self.waves.evaluate(&self.behind[0, members], self.stride, members, size, &self.others[0, 0])
+        self.waves.evaluate(&self.ahead[0], self.stride, 0, size, &self.results[0, 0])
+        self.waves.evaluate(&self.behind[members], self.stride, members, size, &self.others[0, 0])
         for i in range(size):
             if self.results[1, i] < 0 < self.others[1, i]:
-                rise = fabs(self.behind[0, i + members] - self.ahead[0, i])
+                rise = fabs(self.behind[i + members] - self.ahead[i])
                 before, after = state[(i + size - members) % size], state[(i + members) % size]
                 if rise > STEEP * min(fabs(state[i] - before), fabs(state[i] - after)):
                     self.flatten(i)
 
     cdef void _flatten_inflections(self) noexcept nogil:
         """Across an inflection of the flux, steep slopes lead to a shock that breaks the entropy condition."""
-        cdef const double* state = &self.state[0, 0]
+        cdef const double* state = &self.state[0]
         cdef double* bend = &self.results[0, 0]
         cdef double large = LARGE_JUMP * _range(state, self.size)
         cdef Py_ssize_t members = self.members, size = self.size, i, before, cell
@@ -81,11 +81,11 @@ cdef class Godunov(Transport):
         That is f at one of the two, unless f' changes its sign between them. Where it may, a search finds it.
         """
         cdef Py_ssize_t count = self.stride, i
-        cdef const double* behind = &self.behind[0, 0]
-        cdef const double* ahead = &self.ahead[0, 0]
+        cdef const double* behind = &self.behind[0]
+        cdef const double* ahead = &self.ahead[0]
         cdef double* one = &self.results[0, 0]
         cdef double* other = &self.others[0, 0]
-        cdef double* flux = &self.flux[0, 0]
+        cdef double* flux = &self.flux[0]
         cdef double fastest, least, greatest, large = LARGE_JUMP * _range(behind, count) if self.may_inflect else 0
         self.waves.evaluate(behind, count, 0, count, one)
         self.waves.evaluate(ahead, count, 0, count, other)
@@ -106,7 +106,7 @@ cdef class Godunov(Transport):
         cdef double states[TRIALS]
         cdef double shares[TRIALS]
         cdef double waves[2 * TRIALS]
-        cdef double start = self.behind[0, point], jump = self.ahead[0, point] - start
+        cdef double start = self.behind[point], jump = self.ahead[point] - start
         cdef double sign = 1 if jump >= 0 else -1, centre = 0.5, reach = 0.5
         cdef int trial, best = 0, _level
         for _level in range(2):
@@ -121,7 +121,7 @@ cdef class Godunov(Transport):
                 if sign * waves[trial] < sign * waves[best]:
                     best = trial
             centre, reach = shares[best], 2 * reach / (TRIALS - 1)
-        self.flux[0, point] = waves[best]
+        self.flux[point] = waves[best]
         return True
 
 

@@ -17,11 +17,15 @@ from numgp.posterior.cell_trajectory import Partition, locate
 
 BLURRED = 0.3
 """Half the cells lose up to 1 - 2^-¾ of a pulse. Beyond this, their difference says little of what the run lost."""
+AT_REST = 0.01
+"""Of the magnitude that its flux shows. A field that varies by less, as in a lake, is not worth much further work."""
 
 # With a standard deviation of so many measured errors, that error is the median one.
 _DEVIATIONS = 1.5
 # To each side, cells spread a shock over a fixed number, and a contact over more: so many times ∛steps.
 _SHOCK_CELLS, _CONTACT_CELLS = 4, 1.5
+# Of the axis. A dip in the difference that is wider than this is taken for a truly small error.
+_DIP = 0.2
 # Of a field's size. A smaller rise across a cell is rounding.
 _ROUNDING = 1e-13
 
@@ -48,6 +52,7 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
     index, shares = locate(checks[stored], checks)
     framed = stored[index[:, None] + [0, 1]], shares
     unmixed = np.arange(checks.size).repeat(2).reshape(-1, 2), np.zeros(checks.size)
+    is_system = len(fine.ranges) > 1 and model.ivp.dynamics.roads is None
     is_joined = not run.trajectory.kept_only
     bends = _bends(checks, is_joined)
     # Between frames, a front travels up to a cell a step.
@@ -60,18 +65,28 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
         areas, rises, rests, size, lag[part] = gaps(
             probes, coarse.trajectory.frames, *unmixed, own, halved, reach, fine.periodic, bends
         )
-        areas, rests, sizes[number] = richardson * areas, richardson * rests, richardson * size
+        areas *= richardson
+        rests *= richardson
+        sizes[number] = richardson * size
         if stored.size < checks.size:
             # Frames smear a front as coarser cells do, so in one difference the two errors would cancel.
             between = gaps(probes, probes, *framed, own, own, reach, fine.periodic, bends)
             areas, rests, sizes[number] = areas + between[0], rests + between[2], sizes[number] + between[3]
-        for _ in range(2):
-            areas, rises = scipy.ndimage.uniform_filter1d([areas, rises], _smear(run) // 2 * 2 + 1, mode=_mode(fine))
-        flat = _ROUNDING * max(np.abs(probes[-1, part]).max(), rises.max()) or 1.0
-        shifts[:, part] = (_DEVIATIONS * areas / (np.abs(rises) + flat)).clip(0, reach / 2)
-        levels[:, part] = _about_peaks(rests, fine)
-    blur = _blur(probes, fine, coarse.trajectory.frames, coarse.resolution.partition)
-    return Displacement(fine, model.ivp.dynamics.bounds, checks, lag, shifts, levels, model.is_closed), sizes, blur
+        for table in (areas, rises) * 2:
+            scipy.ndimage.uniform_filter1d(table, _smear(run) // 2 * 2 + 1, mode=_mode(fine), output=table)
+        rises = np.abs(rises, out=rises)
+        rises += _ROUNDING * max(np.abs(probes[-1, part]).max(), rises.max()) or 1.0
+        areas = _DEVIATIONS * (_without_dips(areas, rises, fine) if is_system else areas)
+        shifts[:, part] = (areas / rises).clip(0, reach / 2)
+        levels[:, part] = _about_peaks(rests, fine) + (areas - reach / 2 * rises).clip(min=0)
+        if is_system:
+            levels[:, part] = _with_shed_waves(levels[:, part])
+    blur = _blur(probes, fine, coarse.trajectory.frames, coarse.resolution.partition, run.magnitudes)
+    bounds = dict(model.ivp.dynamics.bounds)
+    for name in bounds.keys() & model.positive:
+        # A draw keeps half the least that the run has, so that a quotient such as m/rho is defined where the run's is.
+        bounds[name] = (max(bounds[name][0], float(probes[:, fine.slices[name]].min()) / 2), bounds[name][1])
+    return Displacement(fine, bounds, checks, lag, shifts, levels, model.is_closed), sizes, blur
 
 
 def with_lost_heights(
@@ -86,7 +101,7 @@ def with_lost_heights(
     for _ in range(doublings):
         before, partition = (frames, partition), partition.doubled
         frames = run_batch(model, inputs, replace(_at_every_check(resolution), partition=partition)).trajectory.frames
-        if _blur(frames, partition, *before) <= BLURRED:
+        if _blur(frames, partition, *before, run.magnitudes) <= BLURRED:
             break
     levels, within = error.levels.copy(), frames.mean(axis=2).reshape(*error.levels.shape, -1)
     for part in own.slices.values():
@@ -110,17 +125,37 @@ def _mode(partition: Partition) -> str:
     return "wrap" if partition.periodic else "reflect"
 
 
+def _without_dips(areas: Array, rises: Array, partition: Partition) -> Array:
+    """Where two runs of a system cross, their difference vanishes, but not the errors that its other waves bring.
+
+    Such dips are filled to their rims, but not beyond what the field's mean shift at that time would make.
+    """
+    filled = areas.copy()
+    for extreme in (scipy.ndimage.maximum_filter1d, scipy.ndimage.minimum_filter1d):
+        extreme(filled, round(_DIP * areas.shape[1]) | 1, mode=_mode(partition), output=filled)
+    return filled.clip(areas, np.maximum(areas, rises * (areas.sum(axis=1) / rises.sum(axis=1))[:, None]), out=filled)
+
+
+def _with_shed_waves(levels: Array) -> Array:
+    """A shock in a system sheds small waves that do not shrink with the cells, so two runs may agree on them by chance.
+
+    Between its outermost errors, a field's level is therefore uncertain by its mean at that time at least.
+    """
+    rims = np.minimum(np.maximum.accumulate(levels, axis=1), np.maximum.accumulate(levels[:, ::-1], axis=1)[:, ::-1])
+    return np.maximum(levels, np.minimum(rims, levels.mean(axis=1, keepdims=True)))
+
+
 def _about_peaks(levels: Array, partition: Partition) -> Array:
     """A curve rests on three cells, so a coarse one is blind to where a peak lies within five."""
     return scipy.ndimage.maximum_filter1d(levels, 5, mode=_mode(partition))
 
 
-def _blur(fine: Array, partition: Partition, coarse: Array, halved: Partition) -> float:
+def _blur(fine: Array, partition: Partition, coarse: Array, halved: Partition, magnitudes: Array) -> float:
     """The greatest share of a field's range that half the cells lose, as the median over the times when it has one."""
     shares = [0.0]
-    for name, part in partition.slices.items():
+    for (name, part), magnitude in zip(partition.slices.items(), magnitudes, strict=True):
         ranges, left = np.ptp(fine[:, part], axis=1), np.ptp(coarse[:, halved.slices[name]], axis=1)
-        is_there = ranges > max(0.01 * ranges.max(), 1e4 * _ROUNDING * np.abs(fine[:, part]).max())
+        is_there = ranges > max(0.01 * ranges.max(), 1e4 * _ROUNDING * np.abs(fine[:, part]).max(), AT_REST * magnitude)
         shares += [float(np.median(1 - left[is_there] / ranges[is_there]))] if is_there.any() else []
     return max(shares)
 

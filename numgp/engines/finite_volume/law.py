@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,35 +11,33 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from numgp.engines.finite_volume.coefficients import Coefficients, is_placed
 from numgp.problem.evolution import Evolution
 from numgp.problem.program import Program
-from numgp.problem.symbols import Diff, Jet, is_affine, jets, names, partial, solved_for
+from numgp.problem.symbols import Diff, Jet, expand_derivatives, is_affine, jets, names, partial, solved_for
 from numgp.splines import gauss_rule
 
 _NODES = 12
 
 
 @dataclass(frozen=True)
-class LawPrograms:
-    """`waves` and `source` give their terms, and then the Jacobian of those by the fields, row by row.
+class Side:
+    """The residuals of one side's conditions: on `values` of the fields, and those that make a sum of `slopes` zero.
 
-    `sides` give the values at each end. `bend` is f'' of a single field's flux, unless that is a parabola or a line.
+    At a wall the conditions set the `mirrored` fields to zero, and the law is its own mirror image if those turn round.
     """
 
-    waves: Program
-    source: Program
-    carried: Program
-    sides: tuple[Program, ...]
-    bend: Program | None
+    values: tuple[Expr, ...]
+    slopes: tuple[Expr, ...]
+    mirrored: frozenset[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ConservationLaw:
     """u_t + ∂ₓ flux(u, x, t) = source(u, x, t) + ∂ₓ carried(u, x, t)|ᵤ, with one entry for each of the `fields`.
 
     A term a(u, x) u_x stands in the flux as ∫ a du. That is also `carried`, whose derivative at fixed u takes out
-    again what the variation of a in x put in. `sides` maps each field with a condition at the lower and at the upper
-    end to its value there, or to None for no gradient.
+    again what the variation of a in x put in. In a system, all that holds no field is `named`.
     """
 
     evolution: Evolution
@@ -47,7 +45,8 @@ class ConservationLaw:
     flux: tuple[Expr, ...]
     source: tuple[Expr, ...]
     carried: tuple[Expr, ...]
-    sides: tuple[Mapping[str, Expr | None], ...]
+    named: Mapping[str, Expr]
+    sides: tuple[Side, ...]
 
     @property
     def coordinate(self) -> str:
@@ -55,50 +54,36 @@ class ConservationLaw:
 
     @property
     def forcing(self) -> list[Expr]:
-        return [*self.flux, *self.source, *(item for side in self.sides for item in side.values() if item is not None)]
+        terms = self.named.values() if len(self.fields) > 1 else (*self.flux, *self.source)
+        return [*terms, *(item for side in self.sides for item in side.values)]
 
     @property
     def coefficients(self) -> list[Expr]:
         """The terms of the fluxes and the sources that hold a field."""
         terms = (term for item in (*self.flux, *self.source) for term in sympy.Add.make_args(item))
-        return [term for term in terms if names(term) & set(self.fields)]
-
-    @property
-    def is_placed(self) -> bool:
-        """Whether it differs from place to place."""
-        return any(_placed(item, self.evolution) for item in (*self.flux, *self.source))
-
-    @property
-    def given_rows(self) -> list[list[int]]:
-        """At each end, the numbers of the fields that have a value."""
-        return [[self.fields.index(name) for name, value in side.items() if value is not None] for side in self.sides]
+        return [self._written_out(term) for term in terms if names(term) & set(self.fields)]
 
     @cached_property
-    def programs(self) -> LawPrograms:
-        fields = [Jet(name) for name in self.fields]
-        waves, source = (
-            Program([*terms, *(partial(term, field) for term in terms for field in fields)])
-            for terms in (self.flux, self.source)
-        )
-        sides = tuple(Program(value for value in side.values() if value is not None) for side in self.sides)
-        speed = partial(self.flux[0], fields[0])
-        bend = None if len(fields) > 1 or is_affine(speed, fields) else Program([partial(speed, fields[0])])
-        return LawPrograms(waves, source, Program(self.carried), sides, bend)
+    def waves(self) -> Program:
+        """The flux, and then its Jacobian, row by row."""
+        terms = [*self.flux, *(partial(term, Jet(name)) for term in self.flux for name in self.fields)]
+        return Program(map(self._written_out, terms))
+
+    def _written_out(self, term: Expr) -> Expr:
+        """With the formulas for their names, and for their slopes too, which have the same features."""
+        return term.xreplace({jet.symbol: self.named[jet.name] for jet in jets(term) if jet.name in self.named})
 
 
 def conservation_law(evolution: Evolution) -> ConservationLaw | None:
-    """The equations as a conservation law, or None if they or their conditions are of another kind."""
-    fields = evolution.fields
-    if len(evolution.space) != 1 or evolution.velocities or set(evolution.evolving) != set(fields):
-        return None
-    terms = [_terms(evolution, name) for name in fields]
-    sides = [_side(evolution, end) for end in (0, 1)]
-    if None in terms or None in sides:
+    """Equations of one axis for the fields themselves as a law, or None if they or their sides are of another kind."""
+    fields, coefficients = evolution.fields, Coefficients(evolution)
+    if None in (terms := [_terms(coefficients, name) for name in fields]):
         return None
     flux, source, carried = zip(*terms, strict=True)
-    if not any(names(part) & set(fields) for part in flux):
+    sides = tuple(filter(None, (_side(evolution, flux, end) for end in (0, 1))))
+    if len(sides) < 2 or not any(names(part) & set(fields) for part in flux):
         return None
-    return ConservationLaw(evolution, fields, flux, source, carried, tuple(side or {} for side in sides))
+    return ConservationLaw(evolution, fields, flux, source, carried, coefficients.formulas, sides)
 
 
 def error_order(flux: Sequence[Expr], fields: Sequence[str]) -> float:
@@ -112,32 +97,29 @@ def error_order(flux: Sequence[Expr], fields: Sequence[str]) -> float:
     return 1.0 if len(fields) == 1 and field in jets(speed) and is_affine(speed, [field]) else 0.75
 
 
-def _terms(evolution: Evolution, name: str) -> tuple[Expr, Expr, Expr] | None:
+def _terms(coefficients: Coefficients, name: str) -> tuple[Expr, Expr, Expr] | None:
     """The flux, the source and the carried part of one field's equation."""
+    evolution = coefficients.evolution
     equation, fields, (axis,) = evolution.equations[name], evolution.fields, evolution.space
     if [jet for jet in jets(equation.stored) if jet.name in fields] != [Jet(name)]:
         return None
 
     rate, flux = equation.rate / partial(equation.stored, Jet(name)), sympy.S.Zero
-    stand_in = Jet("(flux)")
+    rate = coefficients.named(rate) if len(fields) > 1 else rate
+    stand_in, arguments = Jet("(flux)"), coefficients.arguments
     for whole in sorted(rate.atoms(Diff), key=sympy.default_sort_key):
         factor = rate.xreplace({whole: stand_in.symbol}).diff(stand_in.symbol)
-        if not (factor.has(stand_in.symbol, Diff) or _placed(factor, evolution) or names(factor) & set(fields)):
-            rate, flux = rate.xreplace({whole: sympy.S.Zero}), flux - factor * evolution.strong(whole.args[0])
-    rate, slopes = evolution.strong(rate), [Jet(field, (axis,)) for field in fields]
+        if not (factor.has(stand_in.symbol, Diff) or is_placed(factor, axis, arguments) or names(factor) & set(fields)):
+            rate = rate.xreplace({whole: sympy.S.Zero})
+            flux -= factor * expand_derivatives(whole.args[0], arguments)
+    rate, slopes = expand_derivatives(rate, arguments), [Jet(field, (axis,)) for field in fields]
     if not is_affine(rate, slopes):
         return None
     potential = _potential([-partial(rate, slope) for slope in slopes], [Jet(field) for field in fields])
     source = rate.xreplace({slope.symbol: sympy.S.Zero for slope in slopes})
     if potential is None or any(j.by and j.name in fields for part in (flux, potential, source) for j in jets(part)):
         return None
-    return flux + potential, source, potential if _placed(potential, evolution) else sympy.S.Zero
-
-
-def _placed(expression: Expr, evolution: Evolution) -> bool:
-    """Whether an expression depends on the place other than through the fields."""
-    (axis,), inputs = evolution.space, evolution.problem.scope.inputs
-    return any(name == axis or axis in inputs.get(name, ()) for name in names(expression))
+    return flux + potential, source, potential if is_placed(potential, axis, arguments) else sympy.S.Zero
 
 
 def _potential(gradient: Sequence[Expr], fields: Sequence[Jet]) -> Expr | None:
@@ -172,15 +154,31 @@ def _antiderivative(expression: Expr, u: Expr) -> Expr:
     )
 
 
-def _side(evolution: Evolution, end: int) -> dict[str, Expr | None] | None:
-    (axis,), found = evolution.space, dict[str, Expr | None]()
-    for condition in evolution.problem.conditions:
-        if (condition.axis, condition.end) == (axis, end):
-            residual = condition.relation.residual
-            held = [jet for jet in jets(residual) if jet.name in evolution.fields]
-            if len(held) != 1 or (value := solved_for(residual, held[0])) is None:
-                return None
-            if held[0].by and (held[0].by != (axis,) or value != 0):
-                return None
-            found[held[0].name] = None if held[0].by else value
-    return found
+def _side(evolution: Evolution, flux: Sequence[Expr], end: int) -> Side | None:
+    """A single field's value must be explicit, since it is no wave but the whole state that enters."""
+    fields, values, slopes = evolution.fields, list[Expr](), list[Expr]()
+    by_axis = [Jet(name, evolution.space) for name in fields]
+    for residual in (item.relation.residual for item in evolution.conditions if item.end == end):
+        held = {jet for jet in jets(residual) if jet.name in fields and jet.by}
+        if not held and (len(fields) > 1 or solved_for(residual, Jet(fields[0])) is not None):
+            values.append(residual)
+        elif held <= set(by_axis) and is_affine(residual, by_axis) and _at_zero(residual, by_axis) == 0:
+            slopes.append(residual)
+        else:
+            return None
+    zeros = [{name for name in fields if _at_zero(item, [Jet(name)]) == 0} for item in values]
+    mirrored = frozenset().union(*zeros)
+    is_wall = all(zeros) and len(mirrored) == len(values) and _is_mirror(flux, fields, mirrored)
+    return Side(tuple(values), tuple(slopes), mirrored if is_wall else frozenset())
+
+
+def _at_zero(expression: Expr, held: Sequence[Jet]) -> Expr:
+    return expression.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+
+
+def _is_mirror(flux: Sequence[Expr], fields: Sequence[str], turned: Collection[str]) -> bool:
+    """Whether the flux of each of these fields is even in them, and that of every other odd."""
+    opposite = {Jet(name).symbol: -Jet(name).symbol for name in turned}
+    signs = (1 if name in turned else -1 for name in fields)
+    rests = (item.xreplace(opposite) - sign * item for item, sign in zip(flux, signs, strict=True))
+    return bool(turned) and all(item == 0 or sympy.expand(item) == 0 for item in rests)

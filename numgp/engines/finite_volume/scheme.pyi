@@ -1,5 +1,6 @@
 from numgp.arrays import Array
 from numgp.engines.finite_volume.cell_model import CellModel
+from numgp.engines.finite_volume.flow import Flow
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 
@@ -7,6 +8,7 @@ NAME: str
 MAX_STEPS: int
 
 class March:
+    flow: Flow
     frames: Array
     probes: Array
     reached: int

@@ -40,7 +40,7 @@ cdef class March:
     cdef readonly object frames, probes
     cdef readonly Py_ssize_t reached, filled, steps
     cdef readonly double time, longest_step, crossed, greatest_pace
-    cdef Flow flow
+    cdef readonly Flow flow
     cdef double[:, :, ::1] frame_values, probe_values
     cdef double[::1] averages, rate, stage, change, stops
     cdef const double[::1] times
@@ -113,6 +113,7 @@ cdef class March:
             # A little more than was met, so that the next try holds; a wild pace only quarters the step.
             pace = 1.05 * met if pace < met < 4 * EULER_STEPS / length else 4 * EULER_STEPS / length
         self._accept()
+        self.flow.settle(&self.averages[0])
         self.crossed += length * met / EULER_STEPS
         self.greatest_pace = max(self.greatest_pace, met / EULER_STEPS)
         self.time = stop if count == 1 else self.time + length

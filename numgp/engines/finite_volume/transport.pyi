@@ -1,8 +1,8 @@
 from numgp.engines.finite_volume.features import Features
 from numgp.engines.finite_volume.flow import Flow
-from numgp.engines.finite_volume.law import ConservationLaw
+from numgp.engines.finite_volume.scalar import Scalar
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 
 class Transport(Flow):
-    def __init__(self, law: ConservationLaw, sources: Features, partition: Partition, inputs: Inputs) -> None: ...
+    def __init__(self, scalar: Scalar, sources: Features, partition: Partition, inputs: Inputs) -> None: ...

@@ -21,7 +21,6 @@ from numgp.problem.evolution import evolution
 
 BURGERS = "u_t + diff(u**2/2, x) = 0"
 STEP = "where(x < 0, 1, 0)"
-WATER = ["h_t + q_x = 0", "q_t + diff(q**2/h, x) + h*h_x = 0", "h >= 0"]
 X = np.linspace(-1, 1, 1001)
 
 
@@ -146,13 +145,6 @@ def test_a_ring_keeps_its_integral_and_its_range(left, right, flux):
     assert min(left, right) - 1e-9 <= mean.min() and mean.max() <= max(left, right) + 1e-9
 
 
-def test_a_dam_breaks_on_a_dry_bed_and_walls_hold_the_water():
-    solution = on_cells(problem(WATER, {"x": "q = 0"}), {"h": STEP, "q": 0}, 1.2, points=200)
-    error, _ = error_and_coverage(solution, lambda x, t: np.clip((2 - x / t) / 3, 0, 1) ** 2, 0.4, "h")
-    assert error < 0.01
-    assert np.trapezoid(solution.predict("h", t=1.2, x=X).mean, X) == pytest.approx(1, abs=1e-6)
-
-
 def test_an_uncertain_speed_spreads_the_shock_and_readings_pin_it():
     speed = scipy.stats.norm(1, 0.2)
     stated = problem("u_t + c*u*u_x = 0", {"x-": "u = 1"}, c=speed)
@@ -179,38 +171,6 @@ def test_rtol_adds_cells():
     x = np.linspace(-1, 1, 100_000)
     errors = [np.abs(solution.predict("u", t=0.1, x=x).mean - (x < 0.05)).mean() for solution in (usual, strict)]
     assert errors[1] < 1e-3 * np.std(x < 0.025) < errors[0]
-
-
-def test_a_dam_breaks_on_a_wet_bed():
-    """Stoker's solution: a fan, a level h, and a bore."""
-
-    def mismatch(h):
-        return 2 * (np.sqrt(3) - np.sqrt(h)) - (h - 1) * np.sqrt((h + 1) / (2 * h))
-
-    level = scipy.optimize.brentq(mismatch, 1, 3)
-    bore = level * 2 * (np.sqrt(3) - np.sqrt(level)) / (level - 1)
-
-    def exact(x, t):
-        return np.where(x < bore * t, np.clip((2 * np.sqrt(3) - x / t) ** 2 / 9, level, 3), 1)
-
-    solution = on_cells(problem(WATER, {"x": "q = 0"}), {"h": "where(x < 0, 3, 1)", "q": 0}, 0.4, points=400)
-    error, coverage = error_and_coverage(solution, exact, 0.4, "h")
-    assert error < 0.01 and coverage > 0.9
-
-
-def test_sods_tube_has_its_exact_pressure_and_velocity_behind_the_shock():
-    def gained(p):
-        """The velocity that the fan gives the gas, as its pressure falls from 1 to p."""
-        return 5 * np.sqrt(1.4) * (1 - p ** (1 / 7))
-
-    level = scipy.optimize.brentq(lambda p: gained(p) - (p - 0.1) / np.sqrt(0.15 * (p + 0.1 / 6)), 0.1, 1)
-    p = "0.4*(E - m**2/(2*r))"
-    gas = problem(
-        ["r_t + m_x = 0", f"m_t + diff(m**2/r + {p}, x) = 0", f"E_t + diff((E + {p})*m/r, x) = 0"], {"x": "m = 0"}
-    )
-    start = {"r": "where(x < 0, 1, 0.125)", "m": 0, "E": "where(x < 0, 2.5, 0.25)"}
-    found = on_cells(gas, start, 0.4, points=200).predict([p, "m/r"], t=0.4, x=0.25).mean
-    assert found == pytest.approx([level, gained(level)], rel=0.01)
 
 
 def test_functions_and_data_that_move_are_coefficients_sources_and_side_values():

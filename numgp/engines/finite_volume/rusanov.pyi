@@ -1,3 +1,0 @@
-from numgp.engines.finite_volume.transport import Transport
-
-class Rusanov(Transport): ...

@@ -1,0 +1,1 @@
+"""Conservation laws of several fields: their waves, their sides, and what keeps their states possible."""
