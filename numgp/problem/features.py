@@ -45,8 +45,13 @@ _SCOUTS = 500
 
 
 @np.errstate(all="ignore")
-def read_formula(expression: Expr, box: Box, constants: Mapping[str, float]) -> dict[str, Survey]:
-    """A survey along each axis of the box. Parts that hold other names than those and `constants` are passed over."""
+def read_formula(
+    expression: Expr, box: Box, constants: Mapping[str, float], negligible: float = 0.0
+) -> dict[str, Survey]:
+    """A survey along each axis of the box. Parts that hold other names than those and `constants` are passed over.
+
+    So is a feature that is lower than a `negligible` share of the part that it lies on.
+    """
     fixed = {**constants, **{name: low for name, (low, high) in box.items() if low == high}}
     free = {name: ends for name, ends in box.items() if name not in fixed}
     jumps, breaks = {name: [np.empty(0)] for name in box}, {name: [np.array(box[name], float)] for name in box}
@@ -59,7 +64,7 @@ def read_formula(expression: Expr, box: Box, constants: Mapping[str, float]) -> 
         if power.base.is_Symbol and power.exp.is_negative and (ends := free.get(power.base.name)):
             poles[power.base.name].append(np.zeros(int(ends[0] < 0 < ends[1])))
     for part in set(_features(expression, set(free), set(fixed), is_own=True)):
-        places, are_poles = _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).places()
+        places, are_poles = _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).places(negligible)
         for name, found in places.items():
             (poles if are_poles else breaks)[name].append(found)
     return {name: Survey(*(np.unique(np.concatenate(item[name])) for item in (jumps, breaks, poles))) for name in box}
@@ -133,7 +138,7 @@ class _Search:
         self.fixed, self.axes = fixed, list(box)
         self.origin, self.lengths = np.array([(low, high - low) for low, high in box.values()]).T
 
-    def places(self) -> tuple[dict[str, Array], bool]:
+    def places(self, negligible: float) -> tuple[dict[str, Array], bool]:
         """The breaks along each axis, or else the poles; and whether they are poles."""
         corners, widths = np.zeros((1, len(self.axes))), np.ones((1, len(self.axes)))
         levels: list[tuple[Array, ...]] = []
@@ -144,7 +149,7 @@ class _Search:
             shown = np.column_stack([np.fmin.reduce(values.max(axis=2), 1), np.fmax.reduce(values.min(axis=2), 1)])
             height = most - least
             least, most = min(least, np.fmin.reduce(values, None)), max(most, np.fmax.reduce(values, None))
-            floor = floor or self.rounding(corners, widths, (low, high), values)
+            floor = floor or max(self.rounding(corners, widths, (low, high), values), negligible * max(least, -most))
             allowed = max(SHOWN * (most - least), floor)
             is_open = ((shown[:, 0] - low > allowed) | (high - shown[:, 1] > allowed)) & (low < high)
             chosen = np.flatnonzero(is_open)

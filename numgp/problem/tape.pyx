@@ -129,20 +129,29 @@ cdef Polynomials _polynomials(const double[::1] breaks, const double[:, ::1] coe
 
 
 cdef inline double _polynomial_value(const Polynomials* own, double x) noexcept nogil:
-    cdef Py_ssize_t low = 0, high = own.count, middle, power
+    cdef Py_ssize_t low = 0, left = own.count, half, power
     cdef double value = 0
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if x < own.breaks[middle] else (middle, high)
+    # Without a branch, which the processor would guess wrong every other time.
+    while left > 1:
+        half = left >> 1
+        low, left = low + half * (own.breaks[low + half] <= x), left - half
     for power in range(own.width - 1, -1, -1):
         value = value * (x - own.breaks[low]) + own.coefficients[low * own.width + power]
     return value
 
 
 cdef void _polynomial_loop(char** arrays, const Py_ssize_t* count, const Py_ssize_t* steps, void* own) noexcept nogil:
-    cdef Py_ssize_t point
+    """On lumped splines each value comes twice, one or three points apart."""
+    cdef const double* x = <double*>arrays[0]
+    cdef double* out = <double*>arrays[1]
+    cdef Py_ssize_t point, stride = steps[0] // <Py_ssize_t>sizeof(double)
     for point in range(count[0]):
-        (<double*>arrays[1])[point] = _polynomial_value(<Polynomials*>own, (<double*>(arrays[0] + point * steps[0]))[0])
+        if point > 0 and x[point * stride] == x[(point - 1) * stride]:
+            out[point] = out[point - 1]
+        elif point > 2 and x[point * stride] == x[(point - 3) * stride]:
+            out[point] = out[point - 3]
+        else:
+            out[point] = _polynomial_value(<Polynomials*>own, x[point * stride])
 
 
 cdef void _python_loop(char** arrays, const Py_ssize_t* count, const Py_ssize_t* steps, void* own) noexcept with gil:

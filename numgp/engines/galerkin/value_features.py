@@ -10,6 +10,7 @@ import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array
+from numgp.engines.base import DEFAULT_RTOL
 from numgp.engines.galerkin.crossings import Crossings
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.system import System
@@ -104,7 +105,7 @@ def _ranking(
     Only narrow gaps in the middle half of the range count.
     """
     box = {name: (low, low + length)}
-    surveys = [read_formula(formula, box, dict(constants))[name] for formula in formulas]
+    surveys = [read_formula(formula, box, dict(constants), DEFAULT_RTOL)[name] for formula in formulas]
     poles = np.concatenate([item.poles for item in surveys])
     seen = merged([*surveys, *(_towards(pole, low, length) for pole in poles)])
     values, ranks = np.union1d(seen.breaks, seen.jumps), np.zeros(1)
