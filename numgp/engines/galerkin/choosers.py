@@ -39,8 +39,9 @@ def for_smooth(ivp: InitialValueProblem, options: Options) -> Engine | None:
     try:
         return GalerkinEngine(ivp, options, signs)
     except InputError:
-        # The splines of the start may have rung past the zero of a diffusivity or a root. Linear ones do not.
-        if signs and signs.show_corner(Ranges.of(ivp).padded):
+        # The splines of the start may have rung past the zero of a diffusivity or a root. Linear ones do not, and
+        # they have a better guess for a field without a start.
+        if signs and (signs.show_corner((ranges := Ranges.of(ivp)).padded) or ranges.ends.keys() - ivp.start.keys()):
             return None
         raise
 

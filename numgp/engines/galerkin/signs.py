@@ -16,8 +16,10 @@ from numgp.problem.dynamics import Dynamics
 from numgp.problem.evolution import Evolution
 from numgp.problem.symbols import Jet, Stepwise, calls, is_affine, jets, names, partial
 
-# A formula is abrupt if it makes a tenth of its change within one of so many parts of a field's range.
-_PARTS, _ABRUPT = 2048, 0.1
+_PARTS = 2048
+# A formula is abrupt if, within so many of those parts of a field's range, it makes this share of its change: it jumps,
+# or it has a step or a peak of under a hundredth of the range, which would take as many splines as all the rest.
+_ABRUPT = {1: 0.1, 16: 0.4}
 # A front's toe is narrower than its body by the ratio of the diffusivities. Beyond this it is a corner on any mesh.
 _DEGENERATE = 1e4
 # Splines overshoot a jump by a tenth of its height. From about this ratio on, the diffusivity then leaves its range.
@@ -61,8 +63,9 @@ def _curves(formulas: Sequence[Expr], ranges: Ranges) -> Iterator[Array]:
 
 def _is_abrupt(values: Array) -> bool:
     """A change by 1e-9 of the size may be rounding."""
-    allowed = _ABRUPT * np.ptp(values, axis=1) + 1e-9 * np.abs(values).max(axis=1)
-    return bool(np.any(np.abs(np.diff(values)).max(axis=1) > allowed))
+    whole, rounding = np.ptp(values, axis=1), 1e-9 * np.abs(values).max(axis=1)
+    changes = ((np.abs(values[:, gap:] - values[:, :-gap]).max(axis=1), share) for gap, share in _ABRUPT.items())
+    return any(np.any(change > share * whole + rounding) for change, share in changes)
 
 
 def find_signs(dynamics: Dynamics) -> Signs | None:
@@ -85,12 +88,11 @@ def find_signs(dynamics: Dynamics) -> Signs | None:
             return None
         if any(_gradients(factor, fields) and _gradients(flux, fields) for flux, factor in pairs):
             return None
-        diffusivities += [
-            factor * partial(flux, jet)
-            for flux, factor in pairs
-            for jet in _gradients(flux, fields)
-            if jet.name == name or jet.name not in dynamics.states
-        ]
+        for flux, factor in pairs:
+            for jet in (jet for jet in _gradients(flux, fields) if jet.name == name or jet.name not in dynamics.states):
+                # A conductivity may be steep though it cancels against the capacity.
+                slope = partial(flux, jet)
+                diffusivities.append(factor * slope if names(factor * slope) & fields else slope)
         rest = rest.xreplace({jet.symbol: sympy.S.Zero for jet in seconds})
         if equation.evolves or driving:
             sources += sympy.Add.make_args(rest)

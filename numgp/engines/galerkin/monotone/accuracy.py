@@ -19,8 +19,9 @@ from numgp.problem.symbols import jets, names
 
 # The runs are compared at so many even times. The staircase of a front that crosses the mesh averages out over them.
 _TIMES = 32
-# The finer run errs by up to two thirds of the difference. At this root mean square, that is under 5e-3 of the spread.
-_FRONT_RTOL = 7e-3
+# What the root mean square error aims at. Where a front rises as a root does, both runs miss its toe, and the finer one
+# errs by about as much as the two differ.
+_FRONT_RTOL = 5e-3
 # A front that needs more is as good as a jump. The stricter run then takes some ten times as long.
 _MOST_EXCESS = 6.0
 

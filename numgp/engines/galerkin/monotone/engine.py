@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 
-from numgp.engines.base import Checked, Goal, Inaccurate, Pilot, Resolution, Run
+from numgp.engines.base import Checked, Goal, Inaccurate, Options, Pilot, Resolution, Run
 from numgp.engines.galerkin.engine import GalerkinEngine
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
 from numgp.engines.galerkin.march import Derivative
@@ -23,6 +24,7 @@ from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution, Tole
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep
 from numgp.engines.galerkin.step_formula import UnevenBdf
 from numgp.engines.galerkin.system import System, weak_system
+from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.schemes import Scheme
 
@@ -39,6 +41,11 @@ _FEWEST = 32
 
 class MonotoneEngine(GalerkinEngine):
     """Its tolerance is one of the mean absolute error, and does not follow the band. What is left enters the band."""
+
+    def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
+        """A field without a start is first guessed from its side values, since its formulas may be singular at zero."""
+        guess = {name: sympy.Float(np.mean(ends)) for name, ends in Ranges.of(ivp).ends.items()}
+        super().__init__(replace(ivp, start={**guess, **ivp.start}), options)
 
     def resolve(self, goal: Goal) -> SplineResolution:
         """A run that is compared with readings is held to their noise, as far as that is cheap."""

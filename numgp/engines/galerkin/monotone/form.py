@@ -17,7 +17,7 @@ from numgp.engines.galerkin.monotone.antiderivatives import antiderivatives
 from numgp.engines.galerkin.monotone.gradients import Gradients
 from numgp.engines.galerkin.monotone.guards import Guards
 from numgp.engines.galerkin.monotone.sides import Side
-from numgp.engines.galerkin.system import KINKS, Builder, Region, System, WeakTerm, split_fluxes
+from numgp.engines.galerkin.system import INVERSE_REACH, KINKS, Builder, Region, System, WeakTerm, split_fluxes
 from numgp.problem.parser import Relation
 from numgp.problem.storage import Equation, conserving
 from numgp.problem.symbols import TIME, Diff, Jet, Larger, Stepwise, calls, is_affine, jets, names, partial, solved_for
@@ -98,6 +98,18 @@ class MonotoneBuilder(Builder):
             pairs.append((Jet(jet.name, jet.by[:1]).symbol, partial(rest, jet)))
             rest = rest.xreplace({jet.symbol: sympy.S.Zero})
         for inner, factor in pairs:
+            if (
+                names(factor) & gradients.varying
+                and inner.is_Symbol
+                and gradients.within(inner)
+                and self.is_nodal(factor)
+            ):
+                # c(u) u_xx, with c at the break itself: each half cell gives the gradient over its own width.
+                sign = self.guards.sign_of(factor)
+                flux = inner * (sign * self.guards.not_negative(sign * factor) if sign else factor)
+                rest += 2 * flux * INVERSE_REACH.symbol
+                yield from self.on_sides(flux)
+                continue
             if not self.is_level(factor):
                 if names(inner) & gradients.varying and gradients.is_local(inner):
                     # This is no divergence, and its factor may be singular on a side.
@@ -106,9 +118,16 @@ class MonotoneBuilder(Builder):
                 rest -= gradients.of(factor) * gradients.named(inner)
             flux = factor * gradients.named(inner)
             yield (1,), self.volume, -flux
-            for end in () if self.axis in self.evolution.periodic else (0, 1):
-                yield test, (end,), (2 * end - 1) * flux
+            yield from self.on_sides(flux)
         yield test, self.volume, rest
+
+    def on_sides(self, flux: Expr) -> Iterator[tuple[Orders, Region, Expr]]:
+        for end in () if self.axis in self.evolution.periodic else (0, 1):
+            yield self.zero, (end,), (2 * end - 1) * flux
+
+    def is_nodal(self, formula: Expr) -> bool:
+        """Whether it has one value at a break. What is known is evaluated inside the intervals, and so has two."""
+        return all(jet.name in self.fields or self.is_level(jet.symbol) for jet in jets(formula))
 
     def diffusing(self, integrand: Expr, field: Jet, capacity: Expr) -> Expr:
         """A flux whose diffusivity cannot turn negative, as it would where a field dips a little past its zero.
