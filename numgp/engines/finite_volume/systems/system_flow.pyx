@@ -156,7 +156,7 @@ cdef class SystemFlow(Flow):
         for i in range(self.members):
             for face in range(2 * side.holds_slope[i]):
                 if not self.waves.is_plain[side.inner - face * self.members + i]:
-                    self.waves.gather(side.inner - face * self.members + i, False)
+                    self.waves.to_first_order(side.inner - face * self.members + i)
 
     cdef void _keep_possible(self, double* out) noexcept nogil:
         """Write the rate. Both faces of a cell that the longest step would spoil are made plain, until none is left.

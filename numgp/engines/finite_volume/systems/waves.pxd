@@ -17,5 +17,5 @@ cdef class Waves:
     cdef void measure(self) noexcept nogil
     cdef double imbalance(self, Py_ssize_t field, Py_ssize_t face) noexcept nogil
     cdef void split(self) noexcept nogil
-    cdef void gather(self, Py_ssize_t face, bint is_corrected) noexcept nogil
+    cdef void to_first_order(self, Py_ssize_t face) noexcept nogil
     cdef void make_plain(self, Py_ssize_t face) noexcept nogil

@@ -20,6 +20,8 @@ cdef enum:
     LOWS = 0
     HIGHS = 3
     PROJECTORS = 6
+    # The parts of so many faces stay in the nearest cache.
+    BLOCK = 32
 
 # Of the mean speed. Waves that lie closer together travel as one.
 cdef double TOGETHER = 0.01
@@ -84,8 +86,8 @@ cdef class Waves:
             if self.is_plain[face]:
                 self.make_plain(face)
 
-    cdef void gather(self, Py_ssize_t face, bint is_corrected) noexcept nogil:
-        _gather(self, self.states.fields, face, is_corrected)
+    cdef void to_first_order(self, Py_ssize_t face) noexcept nogil:
+        _gather(self, self.states.fields, face, 1, 0)
 
     cdef void make_plain(self, Py_ssize_t face) noexcept nogil:
         """Give a face the flux of Harten, Lax and van Leer. It is of first order, and keeps every state possible.
@@ -112,7 +114,7 @@ cdef class Waves:
 
 
 cdef inline void _split_all(Waves waves, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t members = waves.states.members, face
+    cdef Py_ssize_t members = waves.states.members, face, stop
     waves.fastest = 0
     for face in range(waves.points):
         if face >= members and _repeats(waves, face):
@@ -122,8 +124,10 @@ cdef inline void _split_all(Waves waves, Py_ssize_t n) noexcept nogil:
             _find_speeds(waves, n, face)
     for face in range(members, waves.points - members):
         _split(waves, n, face)
-    for face in range((GHOSTS - 1) * members, waves.points - (GHOSTS - 1) * members):
-        _gather(waves, n, face, True)
+    face, stop = (GHOSTS - 1) * members, waves.points - (GHOSTS - 1) * members
+    while face < stop:
+        _gather(waves, n, face, min(stop - face, BLOCK), 1)
+        face += BLOCK
 
 
 cdef inline bint _repeats(Waves waves, Py_ssize_t face) noexcept nogil:
@@ -216,20 +220,24 @@ cdef inline void _split(Waves waves, Py_ssize_t n, Py_ssize_t face) noexcept nog
                 _both_ways(low, high, parts[i], jumps[i], backward + i, forward + i)
 
 
-cdef inline void _gather(Waves waves, Py_ssize_t n, Py_ssize_t face, bint is_corrected) noexcept nogil:
-    """The waves, and the flux of third order that their limited parabolas add."""
-    cdef Py_ssize_t apart = waves.states.members * min(n, 3) * n, field, group, i
-    cdef const double* forward = &waves.forward[face, 0]
-    cdef const double* backward = &waves.backward[face, 0]
-    cdef double left, right, added
+cdef inline void _gather(Waves waves, Py_ssize_t n, Py_ssize_t first, Py_ssize_t count, double weight) noexcept nogil:
+    """At some faces, the waves, and with this weight the flux of third order that their limited parabolas add."""
+    cdef Py_ssize_t parts = min(n, 3) * n, apart = waves.states.members * parts, face, field, group, i
+    cdef const double* forward = &waves.forward[first, 0]
+    cdef const double* backward = &waves.backward[first, 0]
+    cdef double left[BLOCK * 3 * MOST]
+    cdef double right[BLOCK * 3 * MOST]
+    cdef double added, to_left, to_right
+    for i in range(count * parts):
+        added = weight * (to_face(forward[i - apart], forward[i]) - to_face(backward[i + apart], backward[i]))
+        left[i], right[i] = backward[i] + added, forward[i] - added
     for field in range(n):
-        left = right = added = 0
-        for group in range(min(n, 3)):
-            i = group * n + field
-            left, right = left + backward[i], right + forward[i]
-            added += to_face(forward[i - apart], forward[i]) - to_face(backward[i + apart], backward[i])
-        added = added if is_corrected else 0
-        waves.to_left[field, face], waves.to_right[field, face] = left + added, right - added
+        for face in range(count):
+            to_left = to_right = 0
+            for group in range(min(n, 3)):
+                i = face * parts + group * n + field
+                to_left, to_right = to_left + left[i], to_right + right[i]
+            waves.to_left[field, first + face], waves.to_right[field, first + face] = to_left, to_right
 
 
 cdef inline void _both_ways(
