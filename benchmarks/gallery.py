@@ -4,6 +4,7 @@ import numpy as np
 from scipy import integrate, optimize, special
 
 import numgp as ng
+from benchmarks import gallery_rough, gallery_shocks
 from benchmarks.example import Example
 from benchmarks.harness import main
 
@@ -215,26 +216,15 @@ def consolidation():
     return Example("clay under a load (mixed kinds)", solve, "p", points, truth)
 
 
-EXAMPLES = [
-    parabolic_elliptic,
-    breather,
-    robertson,
-    steady_layer,
-    lane_emden,
-    algae,
-    frozen_ground,
-    spill,
-    kiln_wall,
-    coherent_state,
-    relaxation,
-    double_layer,
-    consolidation,
-]
+def examples():
+    published = (parabolic_elliptic, breather, robertson, steady_layer, lane_emden)
+    own = (algae, frozen_ground, spill, kiln_wall, coherent_state, relaxation, double_layer, consolidation)
+    return [*gallery_shocks.examples(), *gallery_rough.examples(), *(make() for make in (*published, *own))]
 
 
 def run(quick):
-    for example in EXAMPLES:
-        yield from example().rows(1 if quick else 2)
+    for example in examples():
+        yield from example.rows(1 if quick else 2)
 
 
 if __name__ == "__main__":

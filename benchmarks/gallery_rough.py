@@ -5,7 +5,6 @@ from scipy import integrate, optimize, special
 
 import numgp as ng
 from benchmarks.example import Example
-from benchmarks.harness import main
 
 # Cells, and the tolerance of the steps.
 RESOLUTIONS = [(count, 1e-5) for count in (50, 100, 200, 400, 800, 1600, 3200)]
@@ -97,14 +96,6 @@ def loam(has_rain):
     return Example(name, solve, ["h"], points, lambda: peer((6400, 1e-10)), peer, RESOLUTIONS, most=5e-3)
 
 
-def loam_under_rain():
-    return loam(has_rain=True)
-
-
-def loam_with_a_wet_top():
-    return loam(has_rain=False)
-
-
 def halfar(x, t):
     """A ridge of ice that spreads under Glen's law."""
     shrinking = (1 + 11 * t / (7 / 4) ** 3) ** (-1 / 11)
@@ -125,7 +116,16 @@ def glacier():
     def peer(resolution):
         return on_cells(points, resolution, lambda x: halfar(x, 0), rates, lambda y: np.pad(y, 1))
 
-    return Example("glacier", solve, ["H"], points, lambda: halfar(**points), peer, RESOLUTIONS, most=5e-3)
+    return Example(
+        "a ridge of ice (degenerate diffusion)",
+        solve,
+        ["H"],
+        points,
+        lambda: halfar(**points),
+        peer,
+        RESOLUTIONS,
+        most=5e-3,
+    )
 
 
 def sorption():
@@ -147,16 +147,17 @@ def sorption():
     def peer(resolution):
         return on_cells(points, resolution, lambda x: 0, rates, shown)
 
-    return Example("sorption", solve, ["c"], points, lambda: peer((3200, 1e-7)), peer, RESOLUTIONS, most=5e-3)
+    return Example(
+        "a sorbing solute (a formula that is stored)",
+        solve,
+        ["c"],
+        points,
+        lambda: peer((3200, 1e-7)),
+        peer,
+        RESOLUTIONS,
+        most=5e-3,
+    )
 
 
-EXAMPLES = [melting, loam_under_rain, loam_with_a_wet_top, glacier, sorption]
-
-
-def run(quick):
-    for example in EXAMPLES:
-        yield from example().rows(1 if quick else 2)
-
-
-if __name__ == "__main__":
-    main(run)
+def examples():
+    return [melting(), loam(has_rain=True), loam(has_rain=False), glacier(), sorption()]

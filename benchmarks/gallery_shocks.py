@@ -3,10 +3,13 @@
 A reference and a peer give the fields at the end, shape (fields, points). They share no code with numgp.
 """
 
+from functools import partial
+
 import numpy as np
 import scipy.optimize
 
 import numgp as ng
+from benchmarks.example import Example
 
 GAMMA = 1.4
 GAS = ["rho_t + m_x = 0", "m_t + diff(m*u + p, x) = 0", "E_t + diff((E + p)*u, x) = 0"]
@@ -85,6 +88,24 @@ def water_hammer_peer(x, cells):
 
 def _steady_pipe(x):
     return np.array([HEAD - FRICTION * VELOCITY**2 / GRAVITY * x, np.full(x.size, VELOCITY)])
+
+
+def examples():
+    def example(name, solve, fields, ends, reference, peer):
+        x, cells = np.linspace(*ends[:2], 2001)[1::2], [250, 500, 1000, 2000, 4000, 8000]
+        points = {"x": x, "t": ends[2]}
+        return Example(name, solve, fields, points, partial(reference, x), partial(peer, x), cells, 1e-2, True)
+
+    tube = ["rho", "m", "E"], (-1, 1, 0.4), shock_tube_reference, shock_tube_peer
+    dam = ["h", "q"], (-5, 5, 2), dam_break_reference, dam_break_peer
+    hammer = ["H", "V"], (0, LENGTH, HAMMER_END), water_hammer_reference, water_hammer_peer
+    return [
+        example("shock tube, with open ends", shock_tube, *tube),
+        example("shock tube, with walls", partial(shock_tube, "m = 0"), *tube),
+        example("dam break, with open ends", dam_break, *dam),
+        example("dam break, with walls", partial(dam_break, "q = 0"), *dam),
+        example("water hammer (shocks in a system)", water_hammer, *hammer),
+    ]
 
 
 def gas_riemann(left, right, speeds):

@@ -23,8 +23,7 @@ def artery(resistance):
 
 
 def main(folder=Path("movies"), quick=False):
-    end = 0.3 if quick else 2.7
-    times = np.linspace(0.1, end / 3, 12)
+    end, times = 0.9 if quick else 2.7, np.linspace(0.1, 0.9, 12)
     true = ng.solve(artery(1900), START, t_end=end).predict("mmHg", x=15, t=times).mean
     readings = ng.Data(true + np.random.default_rng(0).normal(0, 2, times.size), x=15, t=times, noise_std=2)
 

@@ -23,7 +23,9 @@ from numgp.problem.storage import Equation, first_order, separate, spatial_fluxe
 from numgp.problem.symbols import (
     TIME,
     Delta,
+    Diff,
     Jet,
+    Stepwise,
     calls,
     expand_derivatives,
     is_affine,
@@ -109,7 +111,10 @@ class Evolution(Dynamics):
 
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         chosen = {*self.unknowns, *inputs}
-        parts = [self.strong(part) for item in self.equations.values() for part in (item.stored, item.rate)]
+        typed = [part for item in self.equations.values() for part in (item.stored, item.rate)]
+        # A derivative that is carried out loses the jumps of its flux.
+        parts = [part.replace(Diff, lambda flux, _: np.e * flux) for part in typed if calls(part, Stepwise)]
+        parts += map(self.strong, typed)
         parts += [item.relation.residual for item in self.conditions]
         return all(is_affine(part, [jet for jet in jets(part) if jet.name in chosen]) for part in parts)
 

@@ -27,7 +27,7 @@ FLOW = ["u_t + u*u_x + v*u_y + p_x = u_xx + u_yy", "v_t + u*v_x + v*v_y + p_y = 
     ],
 )
 def test_prolongation(equations, right, wrong):
-    statement = read_statement({}, ng.Problem(equations, domain=dict.fromkeys("xyt", (1, 2))), None)
+    statement = read_statement({}, ng.Problem(equations, domain=dict.fromkeys("xyt", (1, 2))), True, None)
     good, bad = read_generators([ng.Symmetry(**right), ng.Symmetry(**right | wrong)], statement)
     known = parameter_functions(statement).prior()
     check_prolongation(good, statement, known)

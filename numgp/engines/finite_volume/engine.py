@@ -240,7 +240,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                 is_missed = is_promised and excess > 1 and self._room_for_dt(partition, distance) >= _LEAST_GROWTH
                 miss = Inaccurate(Checked(run, None, pilots[0].size), inputs.span[0])
                 return replace(pilots[0], miss=miss if is_missed else None)
-            factor = min(max(1.1 * excess ** (1 / model.order), _LEAST_GROWTH), _MOST_GROWTH, room)
+            factor = min(max(1.1 * excess ** (1 / model.order), _LEAST_GROWTH), room)
+            # Growth in two equal stages makes the run on the way cheap beside the last.
+            factor = min(factor if is_blurred or factor <= _MOST_GROWTH else math.sqrt(factor), _MOST_GROWTH)
             partition = model.partition(10 * (factor * partition.widths.size / len(model.ranges) // 10))
             resolution = self._schedule(goal, partition, distance, runs)
             del probes

@@ -45,6 +45,7 @@ from numgp.engines.galerkin.posedness import check_posedness
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution, Tolerance, WeakProblem
 from numgp.engines.galerkin.signs import Signs
+from numgp.engines.galerkin.solvability import check_balance
 from numgp.engines.galerkin.stable_steps import stable_resolution
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
 from numgp.engines.galerkin.step_formula import formula_of
@@ -98,7 +99,8 @@ class GalerkinEngine(Engine[SplineResolution]):
 
     def error(self, run: Run) -> Checked:
         assert isinstance(run, SplineRun)
-        options = self.options
+        options, system = self.options, self.problem.system
+        check_balance(system, run)
         try:
             pair = Accuracy(self.problem, Derivative.WHOLE, self.adaptive).measure(run)
         except Inaccurate as miss:
@@ -113,7 +115,9 @@ class GalerkinEngine(Engine[SplineResolution]):
         if run.inputs.count or options.scheme:
             return pair.checked()
         # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
-        return Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
+        checked = Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
+        # Beside a kink it is hardly better, and may err most where the two runs cross.
+        return self._with_shifts(checked) if system.has_kinks else checked
 
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
         """One member shows which scheme is cheapest, and how strict all must be.

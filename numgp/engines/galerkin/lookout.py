@@ -24,6 +24,8 @@ _STILL = 0.03
 # Short runs need not pay for those moments.
 _FIRST_MOMENTS = 128
 
+_ON_A_JUMP = ". The rate jumps with a field, and the solution may have come to rest on that jump, as under dry friction"
+
 
 class Lookout:
     """Follows the trials of one run. A pace says something only if the steps `are_adaptive`."""
@@ -47,7 +49,7 @@ class Lookout:
             if pace.is_hopeless or signs.show_switch(ranges) or (pace.is_slow and signs.show_degeneracy(ranges)):
                 raise Discontinuity("the solution has a front there that is too sharp for smooth splines")
         if is_due and pace.trials >= _FIRST_MOMENTS and pace.has_stalled(self._is_still()):
-            raise StepFailure(pace.verdict() + self._whereabouts())
+            raise StepFailure(pace.verdict() + self._whereabouts() + _ON_A_JUMP * self.system.has_jumps)
 
     def reconsidered(self, cause: BaseException | None) -> BaseException | None:
         """Why the run has ended, if not at its end.

@@ -210,7 +210,11 @@ class March:
             self.history.with_columns(1 + columns.count if columns else 1) if self.history else self.first_history()
         )
         lags = history.lags
-        lacks_history = formula.depth > 1 and not (len(lags) >= formula.depth and abs(lags[1] / dt - 1) < 1e-9)
+        lacks_history = formula.depth > 1 and not (
+            len(lags) >= formula.depth and abs(lags[formula.depth - 1] / dt - formula.depth + 1) < 1e-9
+        )
+        # The rate at the start of a step would be that from before a jump.
+        lacks_history |= formula.uses_rates and self.inputs.span[0] < self.calm_since == self.time
         if isinstance(self.resolution.scheme, UnevenBdf):
             formula = UnevenBdf.formula(dt, lags[:1] if self.would_undershoot(history, dt) else lags)
         # A scheme that lets stiff modes ring would never get over a sudden start, so Radau's takes it through.
@@ -288,7 +292,7 @@ class March:
         self.recorder.add(_with_mean_zero(self.system, polynomial), end, self.scale.bands)
         self.history = history.after(polynomial, max(self.formula.memory, self.formula.depth), self.trials.totals)
         gap = self.jumps[bisect_right(self.jumps, end)] - end
-        if isinstance(self.steps, AdaptiveSteps) and gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
+        if gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end
         self.time, self.tried, self.refinements, ids = end, None, 0, self.latents.ids
         factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]

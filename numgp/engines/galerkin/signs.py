@@ -12,7 +12,7 @@ from sympy import Expr
 from numgp.arrays import Array
 from numgp.engines.galerkin.ranges import Ranges
 from numgp.engines.galerkin.system import KINKS, split_fluxes
-from numgp.problem.dynamics import Dynamics
+from numgp.problem.dynamics import NOWHERE, Dynamics
 from numgp.problem.evolution import Evolution
 from numgp.problem.symbols import Jet, Stepwise, calls, is_affine, jets, names, partial
 
@@ -69,10 +69,13 @@ def _is_abrupt(values: Array) -> bool:
 
 
 def find_signs(dynamics: Dynamics) -> Signs | None:
-    """None unless it is a diffusion on one axis that linear splines can hold, with a formula that may make it rough."""
-    if not isinstance(dynamics, Evolution) or dynamics.is_steady or len(dynamics.space) > 1:
+    """None unless it is a diffusion on one axis that linear splines can hold, with a formula that may make it rough.
+
+    Ordinary equations count if their rate jumps.
+    """
+    if not isinstance(dynamics, Evolution) or len(dynamics.space) > 1:
         return None
-    if dynamics.velocities or dynamics.order != 2:
+    if (dynamics.velocities and dynamics.order) or (dynamics.order != 2 and NOWHERE not in dynamics.domain):
         return None
     fields, diffusivities, sources = set(dynamics.unknowns), [], []
     for name, equation in dynamics.equations.items():
@@ -113,7 +116,7 @@ def find_signs(dynamics: Dynamics) -> Signs | None:
         jumps,
         tuple(item for item in sources if any(names(part) & fields for part in _sharp_parts(item))),
     )
-    return signs if signs.diffusivities or signs.sharp else None
+    return signs if (signs.diffusivities or signs.sharp if dynamics.order else signs.jumps) else None
 
 
 def _diffuses(evolution: Evolution, name: str) -> bool:

@@ -15,12 +15,14 @@ import sympy
 from sympy import Expr
 
 from numgp import schemes
-from numgp.arrays import flat_grid
+from numgp.arrays import Points, flat_grid
 from numgp.engines.base import Engine, Goal, Inaccurate, Options, Run, StepFailure, Stopped
 from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.engine import GalerkinEngine
 from numgp.engines.galerkin.march import Derivative
+from numgp.engines.galerkin.monotone.engine import MonotoneEngine
 from numgp.engines.galerkin.resolution import SplineResolution
+from numgp.engines.galerkin.signs import find_signs
 from numgp.engines.galerkin.step_control import GivenStep
 from numgp.errors import InputError, SolverError
 from numgp.gp.random_field import RandomField
@@ -56,7 +58,7 @@ def for_steady(ivp: InitialValueProblem, options: Options) -> Engine | None:
         return None
     failures: list[Exception] = []
     for guess in _guesses(ivp):
-        for attempt in (_by_newton, _by_relaxation):
+        for attempt in (_by_newton, _by_relaxation, _on_linear_splines):
             try:
                 return attempt(replace(ivp, start=guess), options)
             except InputError as refusal:
@@ -107,14 +109,32 @@ def _by_newton(ivp: InitialValueProblem, options: Options) -> Engine:
 
 
 def _by_relaxation(ivp: InitialValueProblem, options: Options) -> Engine:
-    """Give each field that diffuses a time derivative, march until it rests, and go on from there.
+    """March until the fields rest, and go on from there.
 
     Only such a march can hold a field at its bound, so where one is reached, its end is the answer.
     """
+    engine = GalerkinEngine(moving := _relaxing(ivp), Options(), find_signs(moving.dynamics))
+    run = engine.values(ivp.inputs, engine.resolve(Goal(_ROUGH)))
+    if not run.resolution.stiffness:
+        return _by_newton(_from_end(ivp, run), options)
+    _check_rest(moving, run)
+    return GalerkinEngine(moving, options)
+
+
+def _on_linear_splines(ivp: InitialValueProblem, options: Options) -> Engine:
+    """The end of such a march is also the answer where the state has a corner that smooth splines cannot hold."""
+    if not find_signs((moving := _relaxing(ivp)).dynamics):
+        raise Stopped(StepFailure("linear splines do not take it"), 0.0, None)
+    engine = MonotoneEngine(moving, options)
+    _check_rest(moving, engine.values(ivp.inputs, engine.resolve(Goal(options.rtol))))
+    return engine
+
+
+def _relaxing(ivp: InitialValueProblem) -> InitialValueProblem:
+    """With a time derivative for each field that diffuses."""
     evolution = ivp.dynamics
     assert isinstance(evolution, Evolution)
     equations, length = dict(evolution.equations), max(np.ptp(ends) for ends in evolution.domain.values())
-    points = flat_grid({name: np.linspace(*ends, 19)[1:-1] for name, ends in ivp.inputs.box.items()})
     for name in evolution.fields:
         if name not in equations or name in evolution.flow:
             continue
@@ -123,22 +143,26 @@ def _by_relaxation(ivp: InitialValueProblem, options: Options) -> Engine:
         if jet.by and len(jet.by) % 2 == 0:
             factor = partial(rate, jet)
             factor = factor.xreplace({Jet(other).symbol: ivp.start[other] for other in names(factor) & {*ivp.start}})
-            values = np.ravel(ivp.inputs.function_of(factor)(points))
-            size = np.nan_to_num(values[np.abs(np.nan_to_num(values)).argmax()]) or 1.0
+            values = np.ravel(ivp.inputs.function_of(factor)(_inner_points(ivp)))
+            if not (size := np.nan_to_num(values[np.abs(np.nan_to_num(values)).argmax()])):
+                raise Stopped(StepFailure(f"{name} does not diffuse at its guess"), 0.0, None)
             speed = -((-1) ** (len(jet.by) // 2)) * _RELAXATION * length ** len(jet.by) / size
             equations[name] = Equation(equations[name].text, Jet(name).symbol, speed * equations[name].rate)
     states = {name: Jet(name) for name, item in equations.items() if item.evolves}
-    moving = replace(ivp, dynamics=replace(evolution, equations=equations, states=states))
-    engine = GalerkinEngine(moving, Options())
-    run = engine.values(ivp.inputs, engine.resolve(Goal(_ROUGH)))
-    if not run.resolution.stiffness:
-        return _by_newton(_from_end(ivp, run), options)
-    points = {**points, TIME: np.full(points[TIME].size, ivp.inputs.span[1])}
-    for name in states:
+    return replace(ivp, dynamics=replace(evolution, equations=equations, states=states))
+
+
+def _inner_points(ivp: InitialValueProblem) -> Points:
+    lines = {name: np.linspace(*ends, 19)[1:-1] for name, ends in ivp.dynamics.domain.items()}
+    return flat_grid({**lines, TIME: ivp.inputs.span[1:]})
+
+
+def _check_rest(moving: InitialValueProblem, run: Run) -> None:
+    points = _inner_points(moving)
+    for name in moving.dynamics.states:
         values, rates = (run.trajectory.mean(unit(Jet(name, by), points), points) for by in ((), (TIME,)))
         if np.abs(rates).max() > _ROUGH * np.ptp(values):
-            raise Stopped(StepFailure(f"{name} does not come to rest at its bound"), 0.0, None)
-    return GalerkinEngine(moving, options)
+            raise Stopped(StepFailure(f"{name} does not come to rest"), 0.0, None)
 
 
 def _from_end(ivp: InitialValueProblem, run: Run) -> InitialValueProblem:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from numgp.arrays import Array
 from numgp.engines.base import MAX_STEPS, StepFailure
 from numgp.engines.galerkin.log import Log
 from numgp.engines.galerkin.step_formula import UnevenBdf
@@ -19,6 +20,8 @@ from numgp.schemes import Multistep, Scheme
 _MOST_GROWTH = 4.0
 # A front that crosses a thousand intervals in one step takes about so many.
 _MOST_RETREATS = 100
+# Of a given step. A dose lasts 1e-9 of a run, which has a million steps at most.
+_INSTANT = 2e-3
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def step_control(
     if isinstance(rule, RepeatedSteps):
         return StepQueue(rule.log.steps, rule.log.ends, is_rigid=False)
     if isinstance(rule, GivenStep):
-        return _even_steps(rule.dt, span)
+        return _even_steps(rule.dt, span, seen.jumps)
     if isinstance(scheme, UnevenBdf):
         return AdaptiveSteps(span, rule.longest, seen, inertia, scheme.MOST_GROWTH)
     if not isinstance(scheme, Multistep):
@@ -61,10 +64,11 @@ def step_control(
     duration = span[1] - span[0]
     step = min(duration * min(1 / 32, tolerance ** (1 / (scheme.order + 1))), rule.longest)
     step = min(step, np.diff(seen.breaks).min() / 4, np.diff(seen.jumps).min(initial=np.inf) / 4)
-    return _even_steps(duration / math.ceil(duration / step), span)
+    return _even_steps(duration / math.ceil(duration / step), span, seen.jumps)
 
 
-def _even_steps(dt: float, span: tuple[float, float]) -> StepQueue:
+def _even_steps(dt: float, span: tuple[float, float], jumps: Array) -> StepQueue:
+    """A dose is an instant to such steps, and would fall between their stages. So it gets a step of its own."""
     (start, end), duration = span, span[1] - span[0]
     count = max(1, math.ceil(duration / dt - 1e-6))
     if count > MAX_STEPS:
@@ -72,7 +76,22 @@ def _even_steps(dt: float, span: tuple[float, float]) -> StepQueue:
     steps = np.full(count, dt)
     if abs(duration / dt - count) > 1e-6:
         steps[-1] = duration - (count - 1) * dt
-    return StepQueue(steps.tolist(), np.append(start + dt * np.arange(1, count), end).tolist(), is_rigid=True)
+    ends, edges, gap = np.append(start + dt * np.arange(1, count), end), np.union1d(start, jumps), _gap(span)
+    if (is_instant := np.diff(edges) < _INSTANT * dt).any():
+        first, last = edges[:-1][is_instant], edges[1:][is_instant]
+        nearest = np.searchsorted(last + _INSTANT * dt, ends[:-1])
+        is_apart = ends[:-1] < np.append(first - _INSTANT * dt, np.inf)[nearest]
+        cuts = np.union1d(first, last)
+        ends = np.union1d(
+            ends[np.append(is_apart, True)], cuts[(start < cuts - 8 * gap) & (cuts + 8 * gap < end)] - gap
+        )
+        steps = np.diff(ends, prepend=start)
+    return StepQueue(steps.tolist(), ends.tolist(), is_rigid=True)
+
+
+def _gap(span: tuple[float, float]) -> float:
+    """A step stops so far before a jump, so that no stage sees both sides."""
+    return 8 * math.ulp(max(map(abs, span)))
 
 
 class StepQueue:
@@ -107,8 +126,8 @@ class AdaptiveSteps:
         self._growth = growth
         self._origin, self._duration = span[0], span[1] - span[0]
         self._step, self._shortest, self._longest = self._duration / 32, self._shortest_at(span[1]), longest
-        # Each stop lies just before its jump, so that no stage sees both sides. So do the stages before the end.
-        gap = 8 * math.ulp(max(map(abs, span)))
+        # The stages before the end keep that gap too.
+        gap = _gap(span)
         early = seen.jumps < span[1] - 8 * gap
         self._stops, self._last_gap = [*(seen.jumps[early] - gap).tolist(), span[1]], 0.0 if early.all() else 9 * gap
         self._starts, self._widths, self._inertia = seen.breaks[:-1], np.diff(seen.breaks), inertia

@@ -19,7 +19,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.problem.features import read_formula
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Jet, formulas_in, jets
+from numgp.problem.symbols import Jet, curved_parts, formulas_in, jets, names
 from numgp.splines import along, along_axis
 
 # A feature is narrow if its breaks are closer than this share of a range four times that of the field.
@@ -43,8 +43,13 @@ class ValueFeatures:
     def __init__(self, system: System, inputs: Inputs) -> None:
         self.system, self.formulas = system, _formulas(system, frozenset(inputs.scalars))
         self.are_met, self.crossings = system.has_jumps, Crossings(system, inputs)
-        scalars = inputs.scalars.items() if self.formulas else ()
-        self.constants = tuple((name, item.value(inputs.weights[name]).item()) for name, item in scalars)
+        # A scalar that is only a factor or a term moves no feature, so all members can share one survey.
+        parts = (part for formulas in self.formulas.values() for item in formulas for part in curved_parts(item))
+        placing = set().union(*map(names, parts))
+        self.constants = tuple(
+            (name, item.value(inputs.weights[name]).item() if name in placing else 1.0)
+            for name, item in (inputs.scalars.items() if self.formulas else ())
+        )
 
     def judge(
         self, polynomial: StepPolynomial, scale: ErrorScale, errors: Sequence[Array] | None, is_calm: bool

@@ -28,6 +28,19 @@ def test_the_last_dose_of_a_course_counts():
     assert solution.predict("y", t=100).mean == pytest.approx(300, rel=1e-5)
 
 
+@pytest.mark.parametrize("scheme", [None, "trapezoidal", "bdf-3"])
+@pytest.mark.parametrize("instant", [0, 2, 2.03])
+def test_a_given_step_passes_over_no_dose(scheme, instant):
+    solution = ng.solve(ordinary(f"c_t = -0.3*c + 5*delta(t - {instant})", 5), {"c": 0}, dt=0.1, scheme=scheme)
+    assert solution.predict("c", t=5).mean == pytest.approx(5 * np.exp(0.3 * (instant - 5)), rel=1e-3)
+
+
+def test_a_field_comes_to_rest_on_a_jump_of_its_rate():
+    t = np.linspace(0, 10, 51)
+    found = ng.solve(ordinary("T_t = (5 - T)/2 + 20*(T < 20)", 10), {"T": 5}).predict("T", t=t)
+    assert found.mean == pytest.approx(np.minimum(45 - 40 * np.exp(-t / 2), 20), abs=2e-3)
+
+
 def test_a_titration_stays_on_its_side_of_the_pole():
     solution = ng.solve(ordinary(["n_t = 1e-4", "n + H = 0.01 + 1e-14/H"], 200), {"n": 0, "H": 0.01})
     assert solution.predict("H", t=200).mean == pytest.approx(1e-12, rel=1e-3, abs=0)

@@ -47,7 +47,8 @@ def barenblatt(x, t, m, dimensions=1):
 )
 def test_melting_however_it_is_typed(equations, params, start):
     solution = solved(equations, (0, 4), WALLS, {start: -0.5}, 0.25, params)
-    assert_true(solution.predict("T", x=X[:, None], t=[0.05, 0.25]), neumann(X[:, None], np.array([0.05, 0.25])))
+    x, t = X[:, None], np.linspace(0.01, 0.25, 25)
+    assert_true(solution.predict("T", x=x, t=t), neumann(x, t))
 
 
 @pytest.mark.parametrize(("top", "head"), [("K*(h_z + 1) = 5", -21.115), ("h = -10", -11.88)])

@@ -75,6 +75,50 @@ def test_where_there_is_no_solution(equation):
         ng.solve(between(equation, "u = 0", "u = 0"))
 
 
+@pytest.mark.parametrize(
+    ("problem", "truth"),
+    [
+        (between("diff(u*u_x, x) = -1", "u = 0", "u = 0"), lambda x: np.sqrt(x * (1 - x))),
+        (between("diff(u**3*u_x, x) = 0", "u = 1", "u = 0"), lambda x: (1 - x) ** 0.25),
+        (between("u_xx = 48*sqrt(u)", "u_x = 0", "u = 1"), lambda x: np.maximum(2 * x - 1, 0) ** 4),
+    ],
+)
+def test_a_state_with_a_corner(problem, truth):
+    x = np.linspace(0, 1, 101)
+    found = ng.solve(problem).predict("u", x=x)
+    assert np.abs(found.mean - truth(x)).mean() < 1e-3 * truth(x).std()
+    assert np.mean(np.abs(found.mean - truth(x)) <= 2 * found.std + 1e-9) > 0.9
+
+
+def test_a_floating_field_needs_sources_and_fluxes_that_balance():
+    found = ng.solve(between("u_xx = 1", "u_x = 0", "u_x = 1")).predict("u", x=1)
+    assert found.mean == pytest.approx(1 / 3)
+    with pytest.raises(ng.InputError, match="must add up to zero"):
+        ng.solve(between("u_xx = 1", "u_x = 0", "u_x = 0.9"))
+
+
+def test_noisy_charges_balance_within_their_band():
+    def plasma(background):
+        equations = ["n_t = n_xx", f"p_xx = n - {background}"]
+        return ng.Problem(equations, domain={"x": (0, 1)}, boundary={"x": "periodic"})
+
+    x = np.linspace(0, 1, 30)
+    start = {"n": ng.Data(1 + np.cos(2 * np.pi * x) + np.random.default_rng(0).normal(0, 0.05, 30), x=x)}
+    found = ng.solve(plasma(1), start, t_end=1).predict("p", x=0.5, t=0)
+    assert abs(found.mean - (2 * np.pi) ** -2) < 3 * found.std < 0.005
+    with pytest.raises(ng.InputError, match="must add up to zero"):
+        ng.solve(plasma(0), start, t_end=1)
+
+
+def test_the_uncertain_place_of_a_point_source_is_in_the_band():
+    place, x = stats.norm(0.4, 0.05), np.array([0.1, 0.4, 0.8])
+    found = ng.solve(between("u_xx + delta(x - a) = 0", "u = 0", "u = 0", a=place)).predict("u", x=x)
+    a = place.ppf((np.arange(2000)[:, None] + 0.5) / 2000)
+    green = np.minimum(x, a) * (1 - np.maximum(x, a))
+    assert found.mean == pytest.approx(green.mean(axis=0), rel=1e-3)
+    assert found.std == pytest.approx(green.std(axis=0), rel=0.03)
+
+
 def test_readings_narrow_a_steady_state_that_then_starts_a_run(tmp_path):
     def rod(left):
         return between(f"{left} = u_xx + q", "u = 0", "u = 0", q=stats.norm(8, 0.8))
