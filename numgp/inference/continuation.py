@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 import sympy
 
 from numgp.arrays import Array, Box, Points, flat_grid
@@ -14,6 +15,7 @@ from numgp.errors import InputError
 from numgp.gp.random_field import SCORES, RandomField
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
+from numgp.inputs.measurements import Dataset
 from numgp.inputs.start import start_of, with_guess
 from numgp.posterior.cell_error import CellError
 from numgp.posterior.cell_trajectory import CellTrajectory
@@ -23,6 +25,7 @@ from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
 from numgp.posterior.trajectory import Mesh, Trajectory, unit
 from numgp.problem.curves import Curve, Pieces
+from numgp.problem.data import Data
 from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.known import Uncertain
 from numgp.problem.symbols import TIME, Jet
@@ -48,11 +51,14 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     end = {**inputs.box, TIME: earlier.box.get(TIME, STEADY)[::-1]}
     if dynamics.is_steady:
         return _with_guess(ivp, posterior, end)
-    shared = _shared_inputs(ivp, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
+    shared = _shared_inputs(ivp, earlier, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
     states = {name: jet for name, jet in dynamics.states.items() if _holds(earlier, jet)}
     for name, curve in dynamics.scope.curves.items():
         if not _is_same(curve, earlier.scope.curves.get(name)):
             shared = {key: item for key, item in shared.items() if key not in curve.latents(name)}
+    if isinstance(posterior, Linearised) and not dynamics.bounds and not posterior.inputs.count:
+        # The new run finds for itself what limits its error has.
+        posterior = replace(posterior, bounds={})
     is_gaussian = isinstance(posterior, Linearised) and posterior.is_gaussian(list(dynamics.states.values()))
     if isinstance(posterior, Linearised) and is_gaussian:
         members, columns = 0, _gaussian_columns(posterior)
@@ -73,7 +79,11 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
             {name: replace(item, factor=item.factor @ directions) for name, item in fields.items()}
         ),
         start={name: start_of(name).symbol if name in states else sympy.S.Zero for name in dynamics.states},
-        datasets={name: item for name, item in earlier.datasets.items() if item.expression in dynamics.states},
+        datasets={
+            name: item
+            for name, item in earlier.datasets.items()
+            if item.expression in dynamics.states or name in shared
+        },
         design=np.sqrt(members) * directions[:members] if members else None,
         lag=directions[members] if members else None,
     )
@@ -116,18 +126,27 @@ def _with_guess(ivp: InitialValueProblem, posterior: Posterior, end: Box) -> Ini
     )
 
 
-def _shared_inputs(ivp: InitialValueProblem, earlier: Inputs) -> dict[str, RandomField]:
-    """The earlier inputs that do not vary in time and that the new problem has too, with the same prior."""
+def _shared_inputs(ivp: InitialValueProblem, earlier: Result, inputs: Inputs) -> dict[str, RandomField]:
+    """The earlier inputs that the new problem has too, with the same prior."""
     shared, coordinates = {}, ivp.dynamics.scope.inputs
-    for name, old in earlier.random.items():
-        if name in coordinates and name not in ivp.inputs and TIME not in old.coordinates:
-            new = ivp.dynamics.params.get(name)
+    for name, old in inputs.random.items():
+        new = ivp.dynamics.params.get(name)
+        goes_on = TIME not in old.coordinates or _goes_on(old, earlier.datasets.get(name), new, ivp.inputs.span[1])
+        if name in coordinates and name not in ivp.inputs and goes_on:
             same_prior = old.quantiles is None or (
                 isinstance(new, Uncertain) and np.allclose(new.value(SCORES), old.quantiles, rtol=1e-9, atol=0)
             )
             if same_prior and set(coordinates[name]) == set(old.coordinates):
                 shared[name] = old
     return shared
+
+
+def _goes_on(old: RandomField, read: Dataset | None, new: object, end: float) -> bool:
+    """Whether a record is the same and reaches the new end. A long one has latents that the earlier run has not met."""
+    if read is None or not isinstance(new, Data) or scipy.sparse.issparse(old.factor):
+        return False
+    is_same = np.array_equal(read.values, new.values) and np.array_equal(read.coordinates[TIME], new.coordinates[TIME])
+    return is_same and end <= old.axes[old.coordinates.index(TIME)].breaks[-1]
 
 
 def _is_same(curve: Curve, earlier: Curve | None) -> bool:

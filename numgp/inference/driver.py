@@ -11,27 +11,30 @@ from functools import partial
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped
+from numgp.engines.base import DEFAULT_RTOL, Discontinuity, Engine, Goal, Inaccurate, Pilot, Run, Stopped, as_member
 from numgp.errors import InputError, SolverError
 from numgp.inference.aiming import most_typical
 from numgp.inference.ensemble_smoother import smooth_latents
 from numgp.inference.importance import Weighting
-from numgp.inference.laplace import MAX_LATENTS
+from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.latent_hmc import NORMAL, RIDGE, Sampler, sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
 from numgp.inference.model_error import halfway
-from numgp.inference.observations import Observed, is_gaussian, linearised
+from numgp.inference.observations import Observed, compare, is_gaussian, linearised
 from numgp.inference.probes import probe
 from numgp.inference.report import Answer, Learned, report
 from numgp.inference.search import find_modes, first_run
 from numgp.posterior.discrepancy import Discrepancy, latent_count
-from numgp.posterior.discretisation_error import Difference
+from numgp.posterior.discretisation_error import Difference, bounds_with
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
 
 # A run that keeps only some times is tested at so many more.
 _TESTED_TIMES = 17
+# The error of a given step changes with the latents that it has moved, less with each correction. One whose squares sum
+# to this, in units of the noise, moves nothing by over a third of its standard deviation.
+_CORRECTIONS, _UNSEEN = 6, 0.1
 
 
 class Interrupted(SolverError, KeyboardInterrupt):
@@ -119,8 +122,26 @@ class Driver:
         # Readings lie between the times to keep, and the band that rtol could follow is not yet known.
         self.latest = first_run(engine, inputs, Goal(engine.options.rtol or DEFAULT_RTOL))
         modes, wild = find_modes(engine, self.sets, self.model_error, self.latest)
+        # Across jumps, the error is measured on fewer cells, which says nothing of its sign.
+        for _ in range(_CORRECTIONS if engine.is_smooth and (engine.options.dt or engine.options.points) else 0):
+            if (sets := self._with_shortfall(modes[0])) is None:
+                break
+            self.sets, start = sets, self.latest if engine.ivp.untrained else modes[0].run
+            modes, wild = find_modes(engine, sets, self.model_error, start)
         self.latest, self.learned = modes[0].run, Learned(self.sets, modes[0].noise_std, wild, modes)
         return self.latest
+
+    def _with_shortfall(self, mode: Laplace) -> list[Observed] | None:
+        """The sets with the error of the user's steps or points at this mode, unless that changes nothing."""
+        if (error := self.engine.error(mode.run).error) is None:
+            return None
+        runs = (as_member(replace(mode.run, trajectory=item)) for item in (error.run, error.reference))
+        own, finer = (compare(self.sets, run) for run in runs)
+        gaps = [first.residuals - second.residuals for first, second in zip(own, finer, strict=True)]
+        moves = zip(gaps, self.sets, mode.noise_std, strict=True)
+        if sum(np.sum(((gap - item.shortfall) / noise) ** 2) for gap, item, noise in moves) < _UNSEEN:
+            return None
+        return [replace(item, shortfall=gap) for item, gap in zip(self.sets, gaps, strict=True)]
 
     def _latents_across_jumps(self) -> Array:
         """Rows of latents from the prior, moved by the observations. Those need twice the rows to find their way."""
@@ -134,7 +155,7 @@ class Driver:
 
     def _gaussian(self, run: Run, error: Difference | None = None) -> Linearised:
         """A run with its derivative, given the observations."""
-        prior = replace(linearised(run), bounds=self.engine.ivp.dynamics.bounds, error=error)
+        prior = replace(linearised(run), bounds=bounds_with(error, self.engine.ivp.dynamics.bounds), error=error)
         if self.learned.laplace is None:
             return prior
         laplace = self.learned.laplace.on(run)

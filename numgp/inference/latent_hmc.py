@@ -196,7 +196,7 @@ def _about(
     executor: Executor | None,
 ) -> Sampled:
     inputs, sets, rng = mode.run.inputs, mode.evidence.sets, np.random.default_rng(seed)
-    values = np.concatenate([item.data.values for item in sets])
+    values = np.concatenate([item.targets for item in sets])
     for target, chains, resolution in _attempts(engine, mode, samplers, seed, executor):
         draws, is_series = chains.draws.reshape(-1, chains.draws.shape[2]), isinstance(target.model, Series)
         points = draws[rng.permutation(even_picks(draws, np.full(len(draws), 1 / len(draws)), size))]

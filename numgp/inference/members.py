@@ -19,6 +19,7 @@ from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discrepancy import Discrepancy, latent_count
+from numgp.posterior.discretisation_error import bounds_with
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
@@ -83,7 +84,7 @@ class Members:
             scores = np.random.default_rng(0).permutation(standard_normal(len(extras), error.count, None))
             extras = np.hstack([extras, scores])
         batches = tuple(run.trajectory for run in self.runs)
-        return Ensemble(batches, self.inputs, extras, ivp.dynamics.bounds, error, discrepancies)
+        return Ensemble(batches, self.inputs, extras, bounds_with(error, ivp.dynamics.bounds), error, discrepancies)
 
 
 def prior_latents(ivp: InitialValueProblem, members: int, seed: int) -> Array:

@@ -31,7 +31,10 @@ from numgp.problem.unrolling import Term, Unrolled
 
 @dataclass(frozen=True)
 class Observed:
-    """Readings of one expression, which holds the uncertain `jets`. The fields of a network are its `roads`."""
+    """Readings of one expression, which holds the uncertain `jets`. The fields of a network are its `roads`.
+
+    They are of the true solution, so where runs are known to fall short of that, the `shortfall` is taken off.
+    """
 
     text: str
     data: Data
@@ -39,6 +42,12 @@ class Observed:
     expression: Expr
     jets: tuple[Jet, ...]
     roads: RoadMap | None
+    shortfall: Array | float = 0.0
+
+    @property
+    def targets(self) -> Array:
+        """What a run should give."""
+        return self.data.values - self.shortfall
 
     @property
     def count(self) -> int:
@@ -62,7 +71,8 @@ class Observed:
         if not wild.any():
             return self
         data = Data(np.where(wild, np.nan, self.data.values), noise_std=self.data.noise_std, **self.data.coordinates)
-        return replace(self, data=data, points={name: x[~wild] for name, x in self.points.items()})
+        points = {name: x[~wild] for name, x in self.points.items()}
+        return replace(self, data=data, points=points, shortfall=np.broadcast_to(self.shortfall, wild.shape)[~wild])
 
     def unrolled(self, posterior: Linearised | Ensemble) -> Unrolled:
         inputs = posterior.inputs
@@ -205,4 +215,4 @@ def _compare(observed: Observed, prior: Linearised) -> Comparison:
             raise InputError(
                 f"{observed.text!r} reaches over time, which a run with a long noisy record cannot observe."
             )
-    return Comparison(observed.data.values - value, terms, {key: (chosen_in[key], rows[key]) for key in rows})
+    return Comparison(observed.targets - value, terms, {key: (chosen_in[key], rows[key]) for key in rows})

@@ -44,12 +44,14 @@ class Difference(DiscretisationError):
     """The error z₀ d + Σ z_k w_k ∂_k d, where d is the difference between the values of a `reference` and of a `run`.
 
     So it has the shape of d, with an uncertain size, and an uncertain place along each coordinate in `shifts`. There,
-    w is a quadratic in the share of an interval, given as (low, high, *coefficients).
+    w is a quadratic in the share of an interval, given as (low, high, *coefficients). It would carry fields past
+    the `limits` beyond which the equation has no meaning.
     """
 
     run: Trajectory
     reference: Trajectory
     shifts: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    limits: Box = field(default_factory=dict)
 
     is_linear: ClassVar[bool] = True
 
@@ -116,3 +118,8 @@ class Difference(DiscretisationError):
     def kept(self, times: Array) -> Difference:
         run, reference = (item if item.kept_only else item.kept(times) for item in (self.run, self.reference))
         return replace(self, run=run, reference=reference)
+
+
+def bounds_with(error: DiscretisationError | None, bounds: Box) -> Box:
+    """Those within which draws with this error are held."""
+    return {**error.limits, **bounds} if isinstance(error, Difference) else bounds

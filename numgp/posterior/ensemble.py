@@ -54,7 +54,7 @@ class Ensemble(Posterior):
         return within(self.bounds, lambda jet: self._values(jet, points, chosen), jets)[:, np.arange(n) % chosen.size]
 
     def for_means(self) -> Ensemble:
-        if self.error is None or self.error.is_linear:
+        if self.error is None or (self.error.is_linear and not self.bounds):
             return self
         return replace(self, error=None, extras=self.extras[: self.runs])
 

@@ -67,8 +67,14 @@ class Linearised(Posterior):
         error = self.error.kept(times)
         return replace(self, trajectory=error.run, error=error)
 
+    def for_means(self) -> Linearised:
+        return replace(self, error=None) if self.bounds and self.error else self
+
     @property
     def members(self) -> int:
+        """The few latents of an error alone need fewer draws."""
+        if not (self.inputs.count or self.discrepancies):
+            return MEMBERS // 4 if self.error else 2
         return MEMBERS // 2 if self.shifts else MEMBERS
 
     @property

@@ -39,8 +39,9 @@ from numgp.problem.symbols import (
 _WIDTH = 1e-7
 # Of the run. Rates of decay span more decades than lengths do, so this is about as short as rounding allows.
 _DURATION = 1e-9
-# Far from the origin a pulse is wider, so that rounding its ends changes its area by a millionth at most.
-_ROUNDINGS = 1e6
+# Far from the origin a pulse is wider, so that rounding changes its area by a millionth at most. Steps end exactly at
+# both its edges, so in time it need only be a whole number of roundings, and long enough to be divided.
+_ROUNDINGS, _IN_TIME = 1e6, 2**13
 
 
 def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Problem:
@@ -175,7 +176,10 @@ def _step(argument: Expr, text: str, scope: Scope) -> tuple[Expr, Expr]:
 
 
 def _width(axis: str, low: float, high: float) -> float:
-    return max((_DURATION if axis == TIME else _WIDTH) * (high - low), _ROUNDINGS * math.ulp(max(abs(low), abs(high))))
+    rounding = math.ulp(max(abs(low), abs(high)))
+    if axis == TIME:
+        return rounding * max(round(_DURATION * (high - low) / rounding), _IN_TIME)
+    return max(_WIDTH * (high - low), _ROUNDINGS * rounding)
 
 
 def holds_impulse(typed: Expr, scope: Scope) -> bool:

@@ -42,8 +42,8 @@ def law_model(ivp: InitialValueProblem) -> CellModel | None:
         return None
     if evolution.velocities or evolution.integrals or evolution.scope.lumped:
         return None
-    if conserves_its_fields(evolution):
-        return _in_its_fields(ivp)
+    if conserves_its_fields(evolution) and (model := _in_its_fields(ivp)):
+        return model
     if (other := conserved(ivp, evolution)) is None or (inner := _in_its_fields(other.ivp)) is None:
         return None
     bounds = {name: ends for name, ends in inner.ivp.dynamics.bounds.items() if name in evolution.fields}

@@ -21,7 +21,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.trajectory import Mesh, Trajectory, unit
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import TIME, Jet, jets, partial
+from numgp.problem.symbols import TIME, Jet, jets, names, partial
 
 # Up to e^this, the check of the run sees an amplified error, and a stricter run cures it.
 _HARMLESS = 6.0
@@ -121,8 +121,8 @@ def find_growth(
 
     One field may let another grow only later, so in a nonlinear system a rough run, by the `scout`, adds its states.
     """
-    reaction = _Reaction(system, inputs, seen)
-    if all(entry == 0 for entry in reaction.slopes.expressions):
+    reaction, is_fed = _Reaction(system, inputs, seen), _has_varying_feedback(system)
+    if not is_fed and all(entry == 0 for entry in reaction.slopes.expressions):
         return None
     fields, has_reaction = reaction.fields, [rate != 0 for rate in reaction.values.expressions]
     seeds = np.nan_to_num(inputs.evaluate([start[name] for name in fields], reaction.at_start)[..., 0].T)
@@ -137,7 +137,8 @@ def find_growth(
         has_reaction[row] and np.abs(reaction.evaluate(reaction.values, own, inputs)[..., row]).max() < _NOTHING**0.75
         for row, own in enumerate(extinct)
     ]
-    levels = {system.index[name]: np.zeros(1) for name, flag in zip(fields, is_population, strict=True) if flag}
+    followed = (name for name, flag in zip(fields, is_population, strict=True) if flag or is_fed)
+    levels = {system.index[name]: np.zeros(1) for name in followed}
     states = np.unique(np.vstack([*extinct, np.full(len(fields), _NOTHING)]), axis=0)
     spans, decay, remaining = np.diff(reaction.times), {}, 0 * reaction.times
     if _remaining(reaction.rates(np.vstack([seeds, states])) * spans).max() > _HARMLESS / 2:
@@ -154,6 +155,19 @@ def find_growth(
                 levels[block] = np.union1d(levels.get(block, []), np.where(np.abs(own) > _NOTHING, own, 0))
                 decay[block] = _STEEPER * numbers[row]
     return Growth(system, levels, decay, reaction.times, remaining) if levels else None
+
+
+def _has_varying_feedback(system: System) -> bool:
+    """Whether a field acts on itself through a side or an integral, with a factor that changes in time.
+
+    No reaction shows how fast that lets it grow, so it is followed down as a population is.
+    """
+    evolution = system.evolution
+    terms = [item.relation.residual for item in evolution.conditions]
+    factors = [partial(term, jet) for term in terms for jet in jets(term) if jet.name in system.index]
+    factors += [partial(item.integrand, Jet(name)) for item in system.rate.items for name in evolution.integrals]
+    held = set().union(*map(names, factors)) - system.index.keys()
+    return any(TIME in (name, *evolution.arguments.get(name, ())) for name in held)
 
 
 def _remaining(increments: Array) -> Array:

@@ -96,7 +96,8 @@ class AdaptiveMeshes(MeshControl):
             for axis, error in zip(mesh, errors, strict=True)
         ):
             raise Discontinuity(
-                "the solution has a jump there, and the equation is no conservation law that numgp can read"
+                "the solution has a jump there, and the equation is no conservation law that numgp can read. Name each "
+                "conserved quantity as a field, write u_t + diff(flux, x) = source, and give the rest as formulas"
             )
         if math.prod(axis.size for axis in mesh) > MAX_ADAPTIVE_SPLINES[len(mesh)]:
             raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")

@@ -210,6 +210,14 @@ def _check_counts(system: System, rows: Sequence[str], axis: str, needs: Mapping
                 + (" It is an outflow side; give the condition where the flow enters." if not most else " Remove one.")
             )
     for side, need in needs.items():
+        # A condition on a field that an equation in space alone gives holds no wave that enters.
+        slaved = {rows[row] for row in need.diffusing} - evolution.states.keys() if need.free else set()
+        own = [item for item in given[side] if names(item.residual) & {*evolution.unknowns} - slaved]
+        if len(own) < need.fewest:
+            raise _refusal(system)(
+                f"Too few boundary conditions at {side!r}: beside those on {', '.join(sorted(slaved))}, the equations "
+                f"need {need.fewest} there, but have {len(own)}. An inflow side needs one."
+            )
         held = set().union(*(names(relation.residual) for relation in given[side]))
         for name in (rows[row] for row in sorted(need.diffusing)):
             if name in evolution.fields and name not in held:

@@ -60,10 +60,10 @@ def for_steady(ivp: InitialValueProblem, options: Options) -> Engine | None:
     for guess in _guesses(ivp):
         for attempt in (_by_newton, _by_relaxation, _on_linear_splines):
             try:
-                return attempt(replace(ivp, start=guess), options)
+                if engine := attempt(replace(ivp, start=guess), options):
+                    return engine
             except InputError as refusal:
                 failures.append(refusal)
-                break
             except Inaccurate:
                 failures.append(Stopped(StepFailure("the solution keeps changing with the mesh"), 0.0, None))
             except Stopped as stop:
@@ -121,10 +121,10 @@ def _by_relaxation(ivp: InitialValueProblem, options: Options) -> Engine:
     return GalerkinEngine(moving, options)
 
 
-def _on_linear_splines(ivp: InitialValueProblem, options: Options) -> Engine:
+def _on_linear_splines(ivp: InitialValueProblem, options: Options) -> Engine | None:
     """The end of such a march is also the answer where the state has a corner that smooth splines cannot hold."""
     if not find_signs((moving := _relaxing(ivp)).dynamics):
-        raise Stopped(StepFailure("linear splines do not take it"), 0.0, None)
+        return None
     engine = MonotoneEngine(moving, options)
     _check_rest(moving, engine.values(ivp.inputs, engine.resolve(Goal(options.rtol))))
     return engine

@@ -239,3 +239,11 @@ PLANE = {"domain": {"x": (-1, 1), "y": (-1, 1)}, "boundary": {"x": "periodic", "
 def test_refusals(stated, start, message):
     with pytest.raises(ng.InputError, match=message):
         ng.solve(stated, start, t_end=1)
+
+
+def test_a_solute_and_its_sorbed_part_share_a_time_derivative():
+    equations = ["c_t + q_t + c_x = 0", "q_t = 300*(3*c/(1 + c) - q)"]
+    solution = ng.solve(
+        ng.Problem(equations, domain={"x": (0, 1)}, boundary={"x-": "c = 1"}), {"c": 0, "q": 0}, t_end=1
+    )
+    assert solution.predict("c", x=[0.37, 0.43], t=1).mean == pytest.approx([1, 0], abs=0.02)  # Its speed is 1/2.5.

@@ -104,3 +104,12 @@ def test_a_front_with_degenerate_diffusion_keeps_its_exact_shape():
 def test_a_deviation_below_the_rounding_of_its_level_is_refused(equation, start, t_end, length):
     with pytest.raises(ng.SolverError, match="Write it for the deviation"):
         solved(equation, {"u": start}, t_end, length=length)
+
+
+def test_a_side_that_feeds_back_lets_a_faded_field_grow_again():
+    sides = {"x-": "u = 0", "x+": "u_x = where(t < 10, 0, 3)*u"}
+    solution = ng.solve(ng.Problem("u_t = u_xx", domain={"x": (0, 1)}, boundary=sides), {"u": "sin(pi*x/2)"}, t_end=13)
+    k, x = 2.984704585357887, (np.arange(2000) + 0.5) / 2000  # The growing mode is sinh(k x), with k = 3 tanh(k).
+    share = np.sin(np.pi * x / 2) @ np.sinh(k * x) / np.sum(np.sinh(k * x) ** 2)
+    expected = share * np.sinh(k) * np.exp(3 * k**2 - 10 * np.pi**2 / 4)
+    assert solution.predict("u", t=13, x=1).mean == pytest.approx(expected, rel=1e-4)

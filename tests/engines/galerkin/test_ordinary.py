@@ -84,3 +84,25 @@ def test_a_reading_narrows_an_uncertain_start(tmp_path):
 def test_options_for_space_are_refused(option, message):
     with pytest.raises(ng.InputError, match=message):
         ng.solve(ordinary("y_t = -y", 1), {"y": 1}, **option)
+
+
+def test_a_dose_far_from_the_origin_of_time():
+    problem = ng.Problem("u_t = -0.01*u + delta(t - 1700000030)", domain={"t": (1.7e9, 1.7e9 + 100)})
+    assert ng.solve(problem, {"u": 0}).predict("u", t=1.7e9 + 100).mean == pytest.approx(np.exp(-0.7), rel=1e-4)
+
+
+def test_the_error_of_a_given_step_does_not_enter_a_rate():
+    t = np.linspace(0.2, 3, 15)
+    seen = {"u": ng.Data(np.exp(-t) + np.random.default_rng(0).normal(0, 0.003, 15), t=t, noise_std=0.003)}
+    problem = ordinary("u_t = -k*u", 3, k=stats.uniform(0.3, 2))
+    k = ng.solve(problem, {"u": 1}, observations=seen, dt=0.2, scheme="backward-euler").params["k"]
+    assert abs(k.mean - 1) < 2 * k.std < 0.01
+
+
+def test_a_noisy_record_keeps_its_errors_from_run_to_run():
+    readings = ng.Data(1 + np.random.default_rng(0).normal(0, 0.3, 9), t=np.linspace(0, 2, 9), noise_std=0.3)
+    problem, solution = ng.Problem("u_t = g", domain={}, params={"g": readings}), {"u": 0}
+    whole = ng.solve(problem, solution, t_end=2).predict("u", t=2)
+    for end in (0.5, 1, 1.5, 2):
+        solution = ng.solve(problem, solution, t_end=end)
+    assert solution.predict("u", t=2).std == pytest.approx(whole.std, rel=0.01)

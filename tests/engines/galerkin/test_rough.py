@@ -245,3 +245,22 @@ def test_a_singular_corner_enters_the_band():
     solution = solved(["p_t + q_x = 0", "q = -p_x"], (0, 1), {"x-": "p = 1", "x+": "q = 0"}, {"p": 0}, 0.3)
     k = np.pi * (np.arange(20) + 0.5)
     assert solution.predict("q", x=0, t=0.3).mean == pytest.approx(2 * np.exp(-0.3 * k**2).sum(), abs=1e-3)
+
+
+def test_an_uncertain_melting_point_within_a_peak():
+    params = {"c": "1 + exp(-((T - Tm)/1e-3)**2)/(1e-3*sqrt(pi))", "Tm": stats.norm(0, 1e-4)}
+    x, t = X[:, None], np.linspace(0.01, 0.25, 25)
+    found = solved("c*T_t = T_xx", (0, 4), WALLS, {"T": -0.5}, 0.25, params).predict("T", x=x, t=t)
+    assert_true(found, neumann(x, t), most=1e-3)
+
+
+def test_a_front_in_dry_sand_travels_as_its_water_balance_says():
+    params = {
+        "Se": "(1 + (-0.145*h)**2.68)**(-0.627)",
+        "K": "29.7*sqrt(Se)*(1 - (1 - Se**(1/0.627))**0.627)**2",
+    }
+    boundary = {"x-": "K*(1 - h_x) = 2", "x+": "h_x = 0"}
+    solution = solved("diff(0.385*Se, t) = diff(K*(h_x - 1), x)", (0, 100), boundary, {"h": -200}, 2, params, rtol=0.03)
+    before, after = solution.predict("integrate(0.385*Se, x)", t=[0, 2]).mean
+    assert after - before == pytest.approx(4, rel=0.01)
+    assert len(solution.times) < 1000

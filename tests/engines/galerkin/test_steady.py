@@ -173,3 +173,8 @@ def test_systems_of_mixed_kinds(name):
 def test_an_equation_in_space_takes_its_count_on_both_sides_together(lower, upper, message):
     with pytest.raises(ng.InputError, match=f"{message} boundary conditions at 'x-' and 'x\\+' together"):
         ng.solve(between(["c_x = q - c", "q_t = c - q"], lower, upper), {"q": 0}, t_end=1)
+
+
+def test_a_condition_on_a_potential_does_not_count_for_an_inflow():
+    with pytest.raises(ng.InputError, match="at 'x-': beside those on w"):
+        ng.solve(between(["g_t + g_x = 0", "w_xx = g"], "w = 0", ["w = 0", "g_x = 0"]), {"g": "cos(pi*x)"}, t_end=1)

@@ -20,6 +20,9 @@ cdef double MOST_MOVE = 2, FREE_SHARE = 0.03, TIGHTER = 0.2
 cdef double NUDGE = 1e-8
 # So many halvings place a jump far within the width to which `monotone/guards.py` spreads it.
 cdef int HALVINGS = 44
+# Where a formula levels out, as the water of a drying soil does, a tangent may throw a weight without end. So no change
+# leaves the range of its block by more than this share of the block's size, times the number of the iteration.
+cdef double BEYOND = 0.5
 
 
 @cython.final
@@ -38,8 +41,10 @@ cdef class Limiter:
     ) noexcept nogil:
         """Shorten the `change` of some splines' weights, and say whether there were any."""
         cdef Py_ssize_t size = self.table.size, groups = self.table.intervals, point, group, spline, row, number
-        cdef double low, high, share, excess, rounding
+        cdef double low, high, excess, rounding, share = BEYOND * (1 + iteration)
         cdef bint is_large = False, is_cut = False
+        for row in range(self.blocks):
+            is_cut |= _keep_near(&weights[row * size], &change[row * size * stride], stride, size, share)
         self.formulas.fill_values(self.table, weights, known, time, 0, groups, self.before)
         for row in range(self.blocks * size):
             self.trial[row] = weights[row] + change[row * stride]
@@ -52,7 +57,7 @@ cdef class Limiter:
             self.floors[number] = FREE_SHARE * TIGHTER**iteration * (high - low) + 1e-300
             is_large |= excess > self.floors[number]
         if not is_large:
-            return False
+            return is_cut
 
         for row in range(self.blocks * size):
             self.trial[row] = weights[row] + NUDGE * change[row * stride]
@@ -98,3 +103,20 @@ cdef class Limiter:
             move = fabs(self.after[number, point] - self.before[number, point])
             worst = max(worst, move / self.limits[number, point])
         return worst
+
+
+cdef bint _keep_near(
+    const double* weights, double* change, Py_ssize_t stride, Py_ssize_t size, double share
+) noexcept nogil:
+    """Whether any change had to be shortened. A level block shows no range, and is left alone."""
+    cdef double low = INFINITY, high = -INFINITY, room, held
+    cdef bint is_cut = False
+    cdef Py_ssize_t spline
+    for spline in range(size):
+        low, high = min(low, weights[spline]), max(high, weights[spline])
+    room = share * max(high - low, fabs(low), fabs(high))
+    for spline in range(size * (high > low)):
+        held = min(max(change[spline * stride], low - room - weights[spline]), high + room - weights[spline])
+        is_cut |= held != change[spline * stride]
+        change[spline * stride] = held
+    return is_cut

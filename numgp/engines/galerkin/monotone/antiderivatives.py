@@ -39,12 +39,17 @@ Terms = list[tuple[Expr, Expr]]
 
 
 def antiderivatives(formula: Expr, field: Jet, guards: Guards, has_peaks: bool) -> Terms | None:
-    """None unless the formula is such a sum. If it `has_peaks`, they are searched for, and not just sampled."""
-    terms = _separated(formula, field, guards.fields)
-    if terms is None or len(terms) > _MOST_TERMS:
-        return None
-    found = [(factor, _antiderivative(guards.guarded(own), field, guards, has_peaks)) for factor, own in terms]
-    return None if any(own is None for _, own in found) else found
+    """None unless the formula is such a sum, in the field or in its distance from an input such as a melting point.
+
+    If it `has_peaks`, they are searched for, and not just sampled.
+    """
+    for origin in (sympy.S.Zero, *(jet.symbol for jet in jets(formula) if jet.name not in guards.fields)):
+        moved = guards.guarded(formula).xreplace({field.symbol: field.symbol + origin}) if origin else formula
+        if (terms := _separated(moved, field, guards.fields)) is not None and len(terms) <= _MOST_TERMS:
+            found = [_antiderivative(guards.guarded(own), field, guards, has_peaks) for _, own in terms]
+            back = [own.xreplace({field.symbol: field.symbol - origin}) for own in found if own is not None]
+            return [(term[0], own) for term, own in zip(terms, back, strict=True)] if None not in found else None
+    return None
 
 
 def _antiderivative(formula: Expr, field: Jet, guards: Guards, has_peaks: bool) -> Expr | None:
