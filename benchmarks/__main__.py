@@ -22,6 +22,8 @@ NAMES = [
     "manufactured",
     "gallery",
     "inference",
+    "learning",
+    "measured",
     "time_schemes",
 ]
 

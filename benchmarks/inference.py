@@ -1,4 +1,4 @@
-"""Learning from later readings: a measured rod, Burgers' viscosity, and the cost of Laplace's approximation."""
+"""Learning from later readings: Burgers' viscosity, and the cost of Laplace's approximation."""
 
 from dataclasses import replace
 
@@ -6,24 +6,11 @@ import numpy as np
 from scipy import stats
 
 import numgp as ng
-from benchmarks.cases import BURGERS, DATA, rod
+from benchmarks.cases import BURGERS
 from benchmarks.harness import Row, isolated, main, timed
 from benchmarks.peers import cole_hopf
 
 VISCOSITY = 0.05
-
-
-def withheld_sensor(index, rows=None):
-    """The rod with alpha and m unknown, fitted without one sensor: what is learned, and how that one is predicted."""
-    case = rod(alpha=stats.uniform(3e-5, 9e-5), m=stats.uniform(0, 0.2), rows=rows)
-    solution = case.solve(observations=case.observations(withheld=index))
-    u = solution.predict("u", t=case.t, x=case.x[index])
-    return {
-        "alpha": solution.params["alpha"].mean,
-        "noise": solution.noise_std["u"],
-        "misfit": np.sqrt(np.mean((u.mean - case.temperatures[:, index]) ** 2)),
-        "std": u.std.mean(),
-    }
 
 
 def readings(seed):
@@ -46,29 +33,7 @@ def laplace():
     burgers(stats.loguniform(0.003, 0.3), stats.uniform(0.5, 1.5)).solve(observations=readings(0))
 
 
-def rods(rows):
-    if not (DATA / "rod.csv").exists():
-        yield Row("rod", "skipped: ../shared/data/rod.csv is absent")
-        return
-    plain, _ = timed(rod(rows=rows).solve, 2)
-    for index in (2, 3):
-        label, cost = f"rod without the {10 * index} mm sensor", isolated(withheld_sensor, index, rows)
-        if isinstance(cost, str):
-            yield Row(label, cost)
-            continue
-        found = cost.result
-        yield Row(f"{label}: alpha", found["alpha"], "m²/s", least=5.5e-5, most=8.5e-5)
-        yield Row(f"{label}: learned noise", found["noise"], "°C", least=0.02, most=0.06)
-        yield Row(f"{label}: RMS error there", found["misfit"], "°C", most=0.65)
-        yield Row(f"{label}: mean std there", found["std"], "°C", most=1)
-        yield Row(f"{label}: error over std", found["misfit"] / found["std"], "×", most=2.5)
-        yield Row(f"{label}: time ({cost.seconds:.2g} s) over a plain solve", cost.seconds / plain, "×", most=20)
-        yield Row(f"{label}: peak memory", cost.peak, "MB", most=2000)
-
-
 def run(quick):
-    yield from rods(100 if quick else None)
-
     seeds = 2 if quick else 50
     lower, upper = np.transpose([viscosity_interval(seed) for seed in range(seeds)])
     hits = np.mean((lower <= VISCOSITY) & (upper >= VISCOSITY))

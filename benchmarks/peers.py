@@ -57,7 +57,7 @@ def burgers_lsoda(initial, x, times, *, nu=0.01 / np.pi, cells=1000, tolerance=1
         padded[cells + band :] = -u[:-band:-1]
         return np.correlate(padded * padded, convection) + np.correlate(padded, diffusion)
 
-    u = _lsoda(rate, initial(grid[1:-1]), times, band, tolerance)
+    u = lsoda(rate, initial(grid[1:-1]), times, band, tolerance)
     return make_interp_spline(grid, np.pad(u, [(0, 0), (1, 1)]), k=3 if order == 2 else 5, axis=1)(x)
 
 
@@ -138,7 +138,7 @@ def reaction_diffusion(initial, x, times, *, domain, boundary, diffusivity=1.0, 
         return (np.diff(flux) / width + _at(source, u, centres, t))[cell]
 
     start = np.broadcast_to(_at(initial, centres), cells)[cell]
-    u = _lsoda(rate, start, times, 1 + periodic, tolerance)[:, place]
+    u = lsoda(rate, start, times, 1 + periodic, tolerance)[:, place]
     return make_interp_spline(centres, u, axis=1)(x)
 
 
@@ -224,7 +224,8 @@ def _at(known, *arguments):
     return known(*arguments) if callable(known) else known
 
 
-def _lsoda(rate, start, times, band, tolerance):
+def lsoda(rate, start, times, band, tolerance):
+    """The states at `times` after 0, for a Jacobian with so many bands on each side."""
     options = {"ml": band, "mu": band, "rtol": tolerance, "atol": tolerance, "mxstep": 10**6}
     states, report = odeint(rate, start, np.append(0.0, times), full_output=True, **options)
     if report["message"] not in ("Integration successful.", "Nothing was done; the integration time was 0."):

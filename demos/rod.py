@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.stats
 
@@ -35,11 +36,15 @@ def main(folder=Path("movies"), quick=False):
     solution = ng.solve(rod, {"T": ng.Data(readings[0], x=x, noise_std=0.3)}, observations={"T": inner})
     print(solution)
 
-    axes = solution.plot("T - 16*(1 - cos(2*pi*(t - 5)/300))", x=0.02, t=t)
-    axes.plot(t, readings[:, 2] - 16 * (1 - np.cos(2 * np.pi * (t - 5) / PERIOD)), "k.", ms=3, label="withheld sensor")
-    axes.set_ylabel("T at 20 mm, less a cosine")
+    cosine, (figure, axes) = 16 * (1 - np.cos(2 * np.pi * (t - 5) / PERIOD)), plt.subplots(figsize=(7, 3.4))
+    for label, noise in (("a new sensor", True), ("the temperature", False)):
+        lower, upper = solution.predict("T", x=0.02, t=t, noise=noise).interval()
+        axes.fill_between(t, lower - cosine, upper - cosine, color="C0", alpha=0.7 - noise / 2, lw=0, label=label)
+    axes.plot(t, readings[:, 2] - cosine, "k.", ms=3, label="withheld sensor")
+    axes.set(xlabel="t", ylabel="T at 20 mm, less a cosine", title="95% bands")
     axes.legend()
-    axes.figure.savefig(folder / "rod.png", dpi=80)
+    figure.savefig(folder / "rod.png", dpi=80, bbox_inches="tight")
+    plt.close(figure)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from numgp.engines.finite_volume.roads.network import Junction, RoadNetwork
     from numgp.engines.kernel.step_kernel import StepKernel
     from numgp.errors import InputError, SolverError
+    from numgp.experiment import Experiment
     from numgp.fit import fit
     from numgp.posterior.prediction import Prediction
     from numgp.problem.data import Data
+    from numgp.problem.known import Unknown
     from numgp.problem.problem import Problem
     from numgp.schemes import Multistep, RungeKutta
     from numgp.solution import Solution, load
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Data",
+    "Experiment",
     "InputError",
     "Junction",
     "Multistep",
@@ -33,6 +36,7 @@ __all__ = [
     "SolverError",
     "StepKernel",
     "Symmetry",
+    "Unknown",
     "fit",
     "kernels",
     "load",
@@ -43,6 +47,8 @@ __all__ = [
 _HOMES = {
     "Data": "numgp.problem.data",
     "InputError": "numgp.errors",
+    "Experiment": "numgp.experiment",
+    "Unknown": "numgp.problem.known",
     "Junction": "numgp.engines.finite_volume.roads.network",
     "Multistep": "numgp.schemes",
     "Prediction": "numgp.posterior.prediction",

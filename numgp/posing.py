@@ -14,6 +14,7 @@ from numgp.marching_options import Span, time_span
 from numgp.posterior.result import Result
 from numgp.problem.clock import Clock
 from numgp.problem.complexes import part_names
+from numgp.problem.curves import Curve
 from numgp.problem.dynamics import STEADY, Dynamics
 from numgp.problem.evolution import evolution
 from numgp.problem.impulses import problem_with_impulses
@@ -33,8 +34,15 @@ class Posed:
 
 
 def pose(
-    problem: Any, given: Mapping[str, Any], earlier: Result | None, clock: Clock, t_start: Any, t_end: Any
+    problem: Any,
+    given: Mapping[str, Any],
+    earlier: Result | None,
+    clock: Clock,
+    times: tuple[Any, Any],
+    unknown: Mapping[str, Curve],
 ) -> Posed:
+    """`times` are t_start and t_end as they were given, and `unknown` the curves of unknown functions of a field."""
+    t_start, t_end = times
     before = earlier.box.get(TIME) if earlier else None
     if isinstance(problem, RoadNetwork):
         network = network_dynamics(problem, given)
@@ -43,7 +51,7 @@ def pose(
     if not isinstance(problem, Problem):
         raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
     problem, given = _in_real_parts(problem.on(clock), given, earlier)
-    problem, datasets = with_curves(problem)
+    problem, datasets = with_curves(problem, unknown)
     is_steady = t_end is None and not _has_time(problem)
     span = STEADY if is_steady else time_span(problem.domain.get(TIME), t_start, t_end, before)
     named = earlier.fields if earlier else list(given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,18 @@ class Solution(Result):
         from numgp.plotting.plots import plot
 
         return plot(self, expression, **options)
+
+    def plot_residuals(self, name: str | None = None, /, *, ax: Any = None) -> Any:
+        """Draw a data set's residuals by sensor and time. See `numgp.plotting.checks.plot_residuals`."""
+        from numgp.plotting.checks import plot_residuals
+
+        return plot_residuals(self, name, ax)
+
+    def plot_parameters(self, names: Sequence[str] | None = None, /) -> Any:
+        """Draw each parameter's prior and posterior, and their pairs. See `numgp.plotting.checks.plot_parameters`."""
+        from numgp.plotting.checks import plot_parameters
+
+        return plot_parameters(self, names)
 
     def animate(self, path: str | os.PathLike[str], expression: str | None = None, **options: Any) -> None:
         """Write a GIF or an MP4 of the solution over time. See `numgp.plotting.movies.animate`."""
@@ -53,10 +65,10 @@ def load(path: str | os.PathLike[str]) -> Solution:
     return Solution(**vars(archive.load(path)))
 
 
-def as_solution(work: Callable[[], Result], clock: Clock) -> Solution:
-    """The result of some work as a solution on this clock. So is the part that a `SolverError` holds."""
+def as_solutions(work: Callable[[], Sequence[Result]], clocks: Sequence[Clock]) -> list[Solution]:
+    """The results of some work as solutions on these clocks. So is the part of the first that a `SolverError` holds."""
     try:
-        return Solution(**vars(replace(work(), clock=clock)))
+        return [Solution(**vars(replace(result, clock=clock))) for result, clock in zip(work(), clocks, strict=True)]
     except SolverError as error:
-        error.solution = error.solution and Solution(**vars(replace(error.solution, clock=clock)))
+        error.solution = error.solution and Solution(**vars(replace(error.solution, clock=clocks[0])))
         raise

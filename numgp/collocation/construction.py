@@ -21,11 +21,12 @@ from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import dataset, measured_field
 from numgp.inputs.tables import tabulate
-from numgp.kernels import Kernel
+from numgp.inputs.unknown_functions import DEFAULT_KERNEL
+from numgp.kernels import Kernel, as_kernel
 from numgp.posterior.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
 from numgp.posterior.prior import Prior, Process, Source
 from numgp.problem.data import Data
-from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
+from numgp.problem.known import PythonFunction, Uncertain, Unknown
 from numgp.problem.problem import Condition
 from numgp.problem.symbols import TIME, Jet, Stepwise, jets, names, partial, solved_for
 
@@ -101,12 +102,14 @@ def parameter_functions(statement: Statement) -> Draft:
             axes = measured.coordinates
             if wild.any():
                 draft.notes[f"outliers of {name}"] = dataset(name, value, noise_std, wild=wild).name_outliers()
-        elif isinstance(value, UnknownFunction):
+        elif isinstance(value, Unknown):
             box, periodic = (
                 np.array([statement.box[axis] for axis in axes]),
                 [axis in statement.periodic for axis in axes],
             )
-            draft.sources[name] = Process(value.kernel.periodic_on(box, periodic), box)
+            if value.mean:
+                raise InputError(f"fit takes no mean for {name!r}. Add it in the equation, and leave the rest unknown.")
+            draft.sources[name] = Process(as_kernel(value.kernel or DEFAULT_KERNEL).periodic_on(box, periodic), box)
         draft.formulas[name] = draft.call(name, [Jet(axis).symbol for axis in axes])
     return draft
 

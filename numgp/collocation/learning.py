@@ -28,8 +28,7 @@ _TOLERANCE = 0.01  # in log probability
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The hyperparameters theta, the scalars' normal scores and a root of their covariance, and the posterior of the
-    latent functions given all these. `score` is the negative log posterior density that training reached.
-    `confounding` is a further standard deviation of each score, which moves no field."""
+    latent functions given all these. `score` is the negative log posterior density that training reached."""
 
     space: HyperparameterSpace
     theta: Array
@@ -38,7 +37,6 @@ class Estimate:
     fitted: Fitted
     converged: bool = True
     score: float = np.inf
-    confounding: Array | None = None
 
     @property
     def setting(self) -> Setting:
@@ -248,9 +246,6 @@ def laplace_posterior(model: CollocationModel, estimate: Estimate, errors: Seque
     secants = tuple((mean_at(theta + a, scores + b), mean_at(theta - a, scores - b)) for a, b in steps)
     secants += tuple(each.secant for each in errors)
     root = np.column_stack([estimate.root, np.zeros((len(scores), len(periods))), *(each.scores for each in errors)])
-    if estimate.confounding is not None:
-        root = np.hstack([root, np.diag(estimate.confounding)])
-        secants += ((Fitted(estimate.fitted.prior).expansion,) * 2,) * len(scores)
     fields = {}
     for (name, prior), score, row in zip(model.scalars.items(), scores, root, strict=True):
         # Quantiles of the posterior, and not of the prior, keep their resolution however narrow it is.

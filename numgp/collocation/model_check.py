@@ -8,9 +8,8 @@ import numpy as np
 import scipy.linalg
 import sympy
 
-from numgp.arrays import Array
 from numgp.collocation.conditions import Site
-from numgp.collocation.learning import Estimate
+from numgp.collocation.learning import find_mode, first_estimate, improve
 from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments, standard_scores
 from numgp.collocation.settling import Report, is_sound, refine
 from numgp.collocation.symmetry import magnitude
@@ -26,7 +25,6 @@ _WRONG = 5.0  # Odds of 150 to 1 are strong evidence against an equation.
 
 _CLEAR = np.sqrt(2 * _WRONG)  # standard deviations, which give those odds
 _MOST = 0.8  # of an axis: ten readings at random places span about so much
-_ALIKE = 0.25  # the typical correlation of a model error with a term of its equation
 
 _NOTE = "model error"
 
@@ -43,7 +41,7 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     if _is_clean(outcome):
         return outcome.judged(notes=outcome.notes | none)
     collocation = _with_forcings(exact)
-    other = collocation.at(collocation.first_points if adaptive else outcome.points, scores=outcome.estimate.scores)
+    other = _forced_fit(collocation, collocation.first_points if adaptive else outcome.points, outcome)
     other = refine(other, report) if adaptive else other
     if outcome.doubtful and outcome.points < other.points:
         # Too few points can make right equations look wrong.
@@ -65,6 +63,18 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
             )
             found.append(f"{relation.text!r} is off by {size:.2g} ({size / (terms or size):.1%} of its terms)")
     return replace(other, notes=outcome.notes | {_NOTE: "; ".join(found)})
+
+
+def _forced_fit(collocation: Collocation, points: int, exact: Outcome) -> Outcome:
+    """Its training may slip between the points as the exact fit did. One that starts at a plain regression competes."""
+    found = collocation.at(points, scores=exact.estimate.scores)
+    if is_sound(found):
+        return found
+    small = collocation.model(collocation.training_points(points), TRAINING_READINGS)
+    read = small.with_sites([site for site in small.sites if not site.interior])
+    start = find_mode(small, first_estimate(read, found.estimate.scores, found.estimate.space))
+    other = Outcome(collocation, points, found.model, extend(found.model, improve(small, start, runs=0)))
+    return min(found, other, key=lambda each: (not each.estimate.converged, each.estimate.score))
 
 
 def _is_clean(outcome: Outcome) -> bool:
@@ -161,36 +171,3 @@ def _with_forcings(collocation: Collocation) -> Collocation:
     construction = replace(construction, prior=replace(construction.prior, ansatz=inner, sources=sources), final=final)
     errors = tuple(Jet(name).symbol if name else sympy.S.Zero for name in names)
     return replace(collocation, construction=construction, errors=errors)
-
-
-def with_confounding(outcome: Outcome) -> Outcome:
-    """Widen each scalar by the change in it that a share of the model error would mimic.
-
-    A missing term is made of the same fields as those that are there, so it resembles them more than a random forcing
-    does, and no reading can tell that part from a change in their coefficients.
-    """
-    collocation, estimate = outcome.collocation, outcome.estimate
-    pairs = [
-        (r.residual, e) for r, e in zip(collocation.statement.relations, collocation.errors, strict=True) if e != 0
-    ]
-    residuals, errors = zip(*pairs, strict=True)
-
-    def values(expressions: tuple[sympy.Expr, ...], step: Array) -> Array:
-        moved = replace(outcome, estimate=replace(estimate, scores=estimate.scores + step))
-        return moments(moved, expressions, estimate.fitted)[0]
-
-    sizes, stds = np.linalg.norm(values(errors, 0 * estimate.scores), axis=1), np.linalg.norm(estimate.root, axis=1)
-    further = np.zeros(len(stds))
-    for index, step in enumerate(np.diag(stds)):
-        change = np.linalg.norm(values(residuals, step) - values(residuals, -step), axis=1) / (2 * stds[index])
-        if change.any():
-            further[index] = _ALIKE / np.linalg.norm(change / (sizes + 1e-100))
-    # No scalar becomes wider than its prior.
-    return replace(
-        outcome, estimate=replace(estimate, confounding=np.minimum(further, np.sqrt(np.maximum(1 - stds**2, 0))))
-    )
-
-
-def confounded_scores(estimate: Estimate, scores: Array, rng: np.random.Generator) -> Array:
-    """HMC's draws (..., scalars) with the further variance that `with_confounding` gave the scalars."""
-    return scores if estimate.confounding is None else scores + estimate.confounding * rng.standard_normal(scores.shape)

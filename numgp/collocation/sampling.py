@@ -20,7 +20,6 @@ from numgp.collocation.conditions import CollocationModel, LearnedNoise, State
 from numgp.collocation.emulator import Emulator, interpolation
 from numgp.collocation.hyperparameters import Setting
 from numgp.collocation.learning import Difference, Estimate
-from numgp.collocation.model_check import confounded_scores
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
 from numgp.errors import InputError, SolverError
@@ -116,7 +115,7 @@ def with_chains(outcome: Outcome, seed: int, executor: Executor | None) -> Outco
     rng = np.random.default_rng(seed)
     chains, nodes, error = _chains(target, root, rng, executor)
 
-    scores = confounded_scores(estimate, chains.draws[..., : len(model.scalars)], rng)
+    scores = chains.draws[..., : len(model.scalars)]
     by_name = {name: prior.value(scores[..., index]) for index, (name, prior) in enumerate(model.scalars.items())}
     notes = {
         "inference": chain_summary(chains),

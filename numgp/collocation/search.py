@@ -10,7 +10,7 @@ import numpy as np
 from numgp.collocation.constraints import Plan
 from numgp.collocation.construction import Construction, construct, parameter_functions
 from numgp.collocation.design import interior
-from numgp.collocation.model_check import may_be_wrong, with_confounding, with_model_error
+from numgp.collocation.model_check import may_be_wrong, with_model_error
 from numgp.collocation.modes import best_mode
 from numgp.collocation.refinement import Collocation, Outcome, conflict
 from numgp.collocation.settling import Report, close_gaps, refine, with_error_of_points, with_remaining_error
@@ -79,8 +79,7 @@ def search(
         best = with_remaining_error(best) if adaptive else with_error_of_points(best, report)
     if statement.has_noise and (statement.relations or generators) and best.estimate.converged:
         best = with_second_scale(best, adaptive)
-    best = replace(best, notes=best.notes | known.notes)
-    return with_confounding(best) if best.collocation.errors and best.model.scalars else best
+    return replace(best, notes=best.notes | known.notes)
 
 
 def refuse_points(points: int | None) -> None:

@@ -18,7 +18,7 @@ from numgp.problem.clock import Clock, first_date
 from numgp.problem.curves import Lookup
 from numgp.problem.data import Data
 from numgp.problem.impulses import holds_impulse
-from numgp.problem.known import Parameter, Uncertain, UnknownFunction, is_complex
+from numgp.problem.known import Parameter, Uncertain, Unknown, is_complex
 from numgp.problem.parser import Relation, Scope
 from numgp.problem.potentials import Potential
 from numgp.problem.problem import Condition, Problem, check_names, real_readings
@@ -103,7 +103,7 @@ def is_determined(statement: Statement, symmetries: int) -> bool:
     readings would then be of an eigenfunction, whose size is open.
     """
     fields, sides = statement.fields, statement.sides
-    if len(statement.equations) < len(fields) or any(isinstance(p, UnknownFunction) for p in statement.params.values()):
+    if len(statement.equations) < len(fields) or any(isinstance(p, Unknown) for p in statement.params.values()):
         return False
     held = [[jet for jet in jets(each.residual) if jet.name in fields] for each in statement.equations]
     open_axes = sum(

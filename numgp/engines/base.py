@@ -10,7 +10,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError
@@ -19,6 +21,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference, DiscretisationError
 from numgp.posterior.trajectory import Trajectory
 from numgp.posterior.windows import LatentWindow
+from numgp.problem.symbols import Jet
 from numgp.schemes import Scheme
 
 DEFAULT_RTOL = 1e-4
@@ -64,13 +67,23 @@ class Run:
     """The solution at the latents of the `inputs`.
 
     The columns of the `trajectory` are its values, and their derivatives by the latents of the `windows`. A run of
-    members has no windows, and one column for each row of latents.
+    members has no windows, and one column for each row of latents. One of several experiments has `each` of theirs,
+    and their windows one after another.
     """
 
     inputs: Inputs
     resolution: Resolution
     trajectory: Trajectory
     windows: tuple[LatentWindow, ...] = ()
+    each: tuple[Run, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Run, ...]:
+        return self.each or (self,)
+
+    def windows_of(self, experiment: int) -> slice:
+        first = sum(len(run.windows) for run in self.parts[:experiment])
+        return slice(first, first + len(self.parts[experiment].windows))
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,11 @@ class Checked:
     run: Run
     error: Difference | None = None
     size: float = math.nan
+    each: tuple[Checked, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Checked, ...]:
+        return self.each or (self,)
 
 
 @dataclass(frozen=True)
@@ -94,10 +112,17 @@ class Pilot:
     error: DiscretisationError | None = None
     size: float = math.nan
     miss: Inaccurate | None = None
+    each: tuple[Pilot, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Pilot, ...]:
+        return self.each or (self,)
 
 
 class StepFailure(Exception):
-    """A step has no solution that can be found."""
+    """A step has no solution that can be found. Among several, the `experiment` has this number."""
+
+    experiment: int | None = None
 
 
 class Discontinuity(StepFailure):
@@ -139,11 +164,25 @@ class Engine(ABC, Generic[R]):
     default band is an ensemble. One whose derivative is only an approximation lacks the `has_gradient` that HMC needs.
     """
 
-    is_smooth: ClassVar[bool] = True
-    has_gradient: ClassVar[bool] = True
+    is_smooth: bool = True
+    has_gradient: bool = True
 
     def __init__(self, ivp: InitialValueProblem, options: Options) -> None:
         self.ivp, self.options = ivp, options
+
+    @property
+    def parts(self) -> tuple[Engine, ...]:
+        """The engine of each experiment."""
+        return (self,)
+
+    @property
+    def numbers(self) -> Sequence[Array]:
+        """Which of the latents each experiment has."""
+        return [np.arange(self.ivp.inputs.count)]
+
+    def inputs_of(self, inputs: Inputs) -> list[Inputs]:
+        """Those of each experiment."""
+        return [inputs]
 
     @abstractmethod
     def resolve(self, goal: Goal) -> R:
@@ -191,6 +230,20 @@ class Engine(ABC, Generic[R]):
     def coarse(self, run: Run) -> tuple[Resolution, Mapping[str, float]]:
         """A resolution for probes, which need only be accurate beside a run's band, and their error in each field."""
         return run.resolution, {}
+
+    @property
+    def forceable(self) -> tuple[str, ...]:
+        """The names of the equations that `forced` takes."""
+        return self.ivp.dynamics.forceable
+
+    def forced(self, inputs: Inputs, sources: Mapping[str, Jet]) -> Engine:
+        """The engine of the problem with other inputs, among which are sources to add to some equations."""
+        ivp = replace(self.ivp, inputs=inputs, dynamics=self.ivp.dynamics.with_sources(sources), untrained={})
+        return type(self)(ivp, self.options)
+
+    def with_one_window(self, run: Run) -> Run:
+        """A run of values alone, as if it had a derivative by all its latents that is zero."""
+        return replace(run, windows=(LatentWindow(np.arange(run.inputs.count)),))
 
     def check(self, inputs: Inputs) -> None:
         """Raise `InputError` if the problem is ill posed at these latents."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.files import version_1_fits
+from numgp.files.version_1_discrepancy import AddedProcess
 from numgp.files.version_1_ripple import Ripple
 from numgp.gp.random_field import RandomField
 from numgp.inputs.latents import Inputs
@@ -125,7 +126,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "Segment": _segment,
     "Track": _track,
     "Epoch": LatentWindow,
-    "Discrepancy": Discrepancy,
+    "Discrepancy": AddedProcess,
     "Marched": _marched,
     "Ensemble": _ensemble,
     "Partition": Partition,

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numgp.files import version_2_fits
+from numgp.files.version_1_discrepancy import AddedProcess
 from numgp.files.version_1_ripple import Ripple
 from numgp.gp.random_field import RandomField
 from numgp.inputs.latents import Inputs
-from numgp.inputs.measurements import Dataset
+from numgp.inputs.measurements import Dataset, Sensors
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
 from numgp.posterior.cell_error import Displacement
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
-from numgp.posterior.discrepancy import Discrepancy
+from numgp.posterior.discrepancy import Offsets, Response
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
@@ -31,12 +32,13 @@ from numgp.splines import Axis
 _TYPES: dict[str, tuple[type, str]] = {
     "solution": (
         Result,
-        "posterior scope fields box summary datasets tables times chains diagnostics roads clock hidden",
+        "posterior scope fields box summary datasets tables times chains diagnostics roads clock hidden log_evidence",
     ),
     "clock": (Clock, "unit origin zone"),
-    "dataset": (Dataset, "expression values coordinates noise_std outliers"),
+    "dataset": (Dataset, "expression values coordinates noise_std outliers present group sensors residuals"),
+    "sensors": (Sensors, "jet places spread passing"),
     "scope": (Scope, "coordinates definitions inputs curves lumped complex"),
-    "curve": (Curve, "arguments columns"),
+    "curve": (Curve, "arguments columns is_unknown"),
     "pieces": (Pieces, "breaks coefficients"),
     "jet": (Jet, "name by"),
     "axis": (Axis, "breaks periodic degree"),
@@ -47,7 +49,9 @@ _TYPES: dict[str, tuple[type, str]] = {
     "linearised": (Linearised, "trajectory windows inputs bounds error discrepancies shifts bends"),
     "ensemble": (Ensemble, "batches inputs extras bounds error discrepancies"),
     "latent window": (LatentWindow, "ids link shift root"),
-    "discrepancy": (Discrepancy, "block mesh clock seen unseen amplitudes mean root"),
+    "response": (Response, "trajectory windows mean root"),
+    "offsets": (Offsets, "jet places mean root"),
+    "added process": (AddedProcess, "block mesh clock seen unseen amplitudes mean root"),
     "difference": (Difference, "run reference shifts"),
     "displacement": (Displacement, "partition bounds times lag shifts levels is_closed"),
     "ripple": (Ripple, "partition bounds times lag values extremes"),

@@ -1,12 +1,12 @@
 """Kalman's filter and the Rauch–Tung–Striebel smoother on a chain of latent vectors, in square-root form.
 
-The vector z_0 has the prior N(0, S Sᵀ). Each later one is z_{e+1} = (link_eᵀ z_e, new standard normals). Readings
+Each vector is z_{e+1} = (link_eᵀ z_e, new entries), which are standard normal or else have a given root. Readings
 Y_e = H_e z_e + standard noise enter through HᵀH and HᵀY alone. Y has several columns, which are filtered together.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,14 +40,16 @@ class Filter:
 
 
 def kalman_filter(
-    first_root: Array, links: Sequence[Array | None], grams: Sequence[Array], loads: Sequence[Array]
+    roots: Mapping[int, Array], links: Sequence[Array | None], grams: Sequence[Array], loads: Sequence[Array]
 ) -> Filter:
-    """`grams` are HᵀH (r, r) and `loads` HᵀY (r, q). The last link is None."""
+    """`grams` are HᵀH (r, r) and `loads` HᵀY (r, q). The last link is None. A vector's root is square, and is
+    the identity on the entries that are carried.
+    """
     count = loads[0].shape[1]
     stages, explained, log_determinant = [], np.zeros((count, count)), 0.0
-    carried_mean, carried_root = np.zeros((len(first_root), count)), first_root
-    for link, gram, load in zip(links, grams, loads, strict=True):
-        mean, root, carried = np.zeros_like(load), np.eye(len(gram)), len(carried_root)
+    carried_mean, carried_root = np.zeros((0, count)), np.eye(0)
+    for number, (link, gram, load) in enumerate(zip(links, grams, loads, strict=True)):
+        mean, root, carried = np.zeros_like(load), roots.get(number, np.eye(len(gram))).copy(), len(carried_root)
         mean[:carried], root[:carried, :carried] = carried_mean, carried_root
         gain, surprise = np.eye(len(gram)), load - gram @ mean
         if len(gram):

@@ -43,9 +43,9 @@ def cholesky(cov: Array) -> Array:
     raise SolverError("A covariance matrix is not positive definite. Check that the kernel is a valid covariance.")
 
 
-def whiten(lower: Array, values: Array) -> Array:
-    """L^-1 values."""
-    return checked(*lapack.dtrtrs(lower, values, lower=True))
+def whiten(lower: Array, values: Array, transposed: bool = False) -> Array:
+    """L^-1 values, or L^-T values."""
+    return checked(*lapack.dtrtrs(lower, values, lower=True, trans=transposed))
 
 
 def checked(result: Array, info: int) -> Array:

@@ -46,14 +46,18 @@ class Formula:
 
 
 def aim(
-    ivp: InitialValueProblem, sets: Sequence[Observed], posterior: Linearised, omegas: Sequence[Array], chosen: int
+    ivp: InitialValueProblem,
+    sets: Sequence[Observed],
+    posterior: Linearised,
+    omegas: Sequence[Array],
+    chosen: Sequence[int],
 ) -> tuple[list[int], list[float]]:
-    """Which draws to run beside the first `chosen`, and for each term the time at which its defect is largest.
+    """Which draws to run with those that are `chosen`, and for each term the time at which its defect is largest.
 
     Each term gets the draw beyond which half of its mean squared defect lies. For a square that is 2.1 standard
     deviations out, and for a rare switch one that trips it.
     """
-    rows, times = list(range(chosen)), []
+    rows, times = list(chosen), []
     for squares, time in _defects(ivp, sets, posterior, omegas):
         order = np.argsort(squares)
         target = order[np.searchsorted(np.cumsum(squares[order]), squares.sum() / 2)]

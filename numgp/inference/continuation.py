@@ -54,7 +54,7 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     shared = _shared_inputs(ivp, earlier, posterior.inputs) if isinstance(posterior, (Linearised, Ensemble)) else {}
     states = {name: jet for name, jet in dynamics.states.items() if _holds(earlier, jet)}
     for name, curve in dynamics.scope.curves.items():
-        if not _is_same(curve, earlier.scope.curves.get(name)):
+        if not is_same_curve(curve, earlier.scope.curves.get(name)):
             shared = {key: item for key, item in shared.items() if key not in curve.latents(name)}
     if isinstance(posterior, Linearised) and not dynamics.bounds and not posterior.inputs.count:
         # The new run finds for itself what limits its error has.
@@ -149,13 +149,14 @@ def _goes_on(old: RandomField, read: Dataset | None, new: object, end: float) ->
     return is_same and end <= old.axes[old.coordinates.index(TIME)].breaks[-1]
 
 
-def _is_same(curve: Curve, earlier: Curve | None) -> bool:
+def is_same_curve(curve: Curve, earlier: Curve | None) -> bool:
     """Whether both come from the same readings, so that their latents mean the same."""
     first, second = curve.columns[0], earlier and earlier.columns[0]
-    return (
+    return curve is earlier or (
         isinstance(first, Pieces)
         and isinstance(second, Pieces)
         and np.array_equal(first.coefficients, second.coefficients)
+        and np.array_equal(first.breaks, second.breaks)
     )
 
 

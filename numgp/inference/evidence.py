@@ -7,92 +7,57 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from numgp.arrays import Array
 from numgp.engines.base import Run
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.kalman import Filter, kalman_filter, smooth
-from numgp.gp.training import cholesky, whiten
+from numgp.gp.training import whiten
+from numgp.inference.model_error import ModelError
+from numgp.inference.noise import Noise
 from numgp.inference.observations import Comparison, Observed, compare, linearised
-from numgp.inputs.unknown_functions import kernel_factor
-from numgp.kernels import Kernel
-from numgp.posterior.discrepancy import Discrepancy, features, spline_pairs
+from numgp.inputs.unknown_functions import Untrained, present_factor
+from numgp.posterior.discrepancy import latent_count
 from numgp.posterior.linearised import Linearised
-from numgp.posterior.trajectory import Mesh
-from numgp.posterior.windows import LatentWindow
-from numgp.problem.symbols import TIME
-from numgp.splines import Axis
+from numgp.posterior.windows import LatentWindow, draw_chain
 
-
-@dataclass(frozen=True)
-class ErrorSplines:
-    """The splines of the model error, in space and in time."""
-
-    mesh: Mesh
-    clock: Axis
+Sums = tuple[dict[int, tuple[Array, Array]], Array, float]
+"""Of a set, whitened, with Y = [Φ, y - h + H z₀]: HᵀH and HᵀY by window, YᵀY, and the log determinant of W⁻¹."""
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
     """What the marginal likelihood decides.
 
-    `noise` is a factor on each set's `noise_units`, and `kernels` are those of the unknown functions. A model error has
-    `splines`, and for each observed block a row of `spectra`: offset, level, corner and slope. `prior` is that of
-    the kernels' parameters and then the spectra.
+    `noise` is a factor on each set's `units`, and `kernels` are those of the unknown functions, with their
+    `prior`. A model error has the logarithms of its `sizes`, with their `sizes_prior`, and for some sets the
+    `correlations` of their noise: a ratio and a memory.
     """
 
     noise: Array
-    kernels: Mapping[str, Kernel]
+    kernels: Mapping[str, Untrained]
     prior: Hyperprior
-    splines: ErrorSplines | None = None
-    spectra: Array = field(default_factory=lambda: np.empty((0, 4)))
-
-    @cached_property
-    def amplitudes(self) -> Array:
-        """level (1 + (j / corner)²)^(-slope / 2) for cosine j, as of a Matérn process, and the offset at j = 0."""
-        offset, level, corner, slope = self.spectra.T[:, :, None]
-        waves = np.arange(self.splines.clock.size if self.splines else 0)
-        return np.hypot(offset * (waves == 0), level * (1 + (waves / corner) ** 2) ** (-slope / 2))
+    sizes: Array = field(default_factory=lambda: np.empty((0, 4)))
+    sizes_prior: Hyperprior | None = None
+    correlations: Mapping[int, tuple[float, float]] = field(default_factory=dict)
 
 
 class Evidence:
-    """y - h = H (z - z₀) + Φ g + noise, where z ~ N(0, I) are the latents and g the weights of the model error."""
+    """y - h = H (z - z₀) + Φ g + noise, where z ~ N(0, I) are the latents and g the weights of the model `error`."""
 
     def __init__(
-        self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison], splines: ErrorSplines | None
+        self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison], error: ModelError | None = None
     ) -> None:
-        self.sets, self.run, self.comparisons, self.splines = sets, run, comparisons, splines
+        self.sets, self.run, self.comparisons, self.error = sets, run, comparisons, error
         self.links = [window.link for window in run.windows]
-        self.blocks = observed_blocks(sets, run)
-        self.units = [noise_units(observed) for observed in sets]
-        self.seen, self.features = self._model_error_features()
+        self.features = error.features if error else [np.empty((observed.count, 0)) for observed in sets]
+        self._summed: dict[object, list[Sums]] = {}
         self._filters: dict[object, tuple[Filter, Array]] = {}
+        self._conditioned: dict[object, tuple[Array, Array, float]] = {}
 
     def at(self, run: Run) -> Evidence:
         """The same observations and model error, under another run."""
-        return Evidence(self.sets, run, compare(self.sets, run), self.splines)
-
-    def _model_error_features(self) -> tuple[list[tuple[Array, Array]], list[Array]]:
-        """For each block the seen and the unseen combinations in space, and for each set Φ."""
-        seen, columns = [], [[np.empty((len(unit), 0))] for unit in self.units]
-        for block in self.blocks if self.splines else ():
-            assert self.splines is not None
-            layout, mesh, clock = self.run.trajectory.blocks, self.splines.mesh, self.splines.clock
-            pairs = [
-                [(term, spline_pairs(layout, block, mesh, clock, term.form, term.points)) for term in comparison.terms]
-                for comparison in self.comparisons
-            ]
-            grams = (space.T @ space for terms in pairs for _, own in terms for space, _ in own)
-            strengths, directions = np.linalg.eigh(sum(gram / (gram.max() or 1.0) for gram in grams))
-            is_seen = strengths > 1e-12 * strengths[-1]
-            seen.append((directions[:, is_seen], directions[:, ~is_seen]))
-            for parts, terms in zip(columns, pairs, strict=True):
-                each = (
-                    term.gathered(features(own, seen[-1][0], len(term.points[TIME]), clock.size)) for term, own in terms
-                )
-                parts.append(np.sum(list(each), axis=0))
-        return seen, [np.hstack(parts) for parts in columns]
+        return Evidence(self.sets, run, compare(self.sets, run), self.error)
 
     @cached_property
     def prior_means(self) -> list[Array]:
@@ -104,140 +69,111 @@ class Evidence:
             means.append(np.append(means[-1] @ link, -nominal[window.ids[link.shape[1] :]]))
         return means[1:]
 
-    @cached_property
-    def _sums(self) -> list[tuple[dict[int, tuple[Array, Array]], Array]]:
-        """For each set, in units of its noise, with Y = [Φ, y - h + H z₀]: HᵀH and HᵀY by window, and YᵀY."""
-        sums = []
-        for comparison, phi, unit in zip(self.comparisons, self.features, self.units, strict=True):
-            columns, by_window = np.column_stack([phi, comparison.residuals]) / unit[:, None], {}
-            for window, (chosen, rows) in comparison.rows.items():
-                rows = rows / unit[chosen, None]
-                columns[chosen, -1] -= rows @ self.prior_means[window]
-                by_window[window] = rows.T @ rows, rows.T @ columns[chosen]
-            sums.append((by_window, columns.T @ columns))
-        return sums
+    def noises(self, hyper: Hyperparameters) -> list[Noise]:
+        """Without their factors."""
+        return [Noise(observed, *hyper.correlations.get(number, ())) for number, observed in enumerate(self.sets)]
+
+    def _sums(self, hyper: Hyperparameters) -> list[Sums]:
+        if (key := tuple(hyper.correlations.values())) not in self._summed:
+            self._summed = {key: list(map(self._sums_of, self.noises(hyper), self.comparisons, self.features))}
+        return self._summed[key]
+
+    def _sums_of(self, noise: Noise, comparison: Comparison, phi: Array) -> Sums:
+        columns, by_window = noise.whitened(np.column_stack([phi, comparison.residuals])), {}
+        for window, chosen, rows in noise.by_window(comparison.rows, self.links):
+            columns[chosen, -1] -= rows @ self.prior_means[window]
+            by_window[window] = rows.T @ rows, rows.T @ columns[chosen]
+        return by_window, columns.T @ columns, noise.log_determinant
 
     def _filter(self, hyper: Hyperparameters) -> tuple[Filter, Array]:
         """The filter, and YᵀΣ⁻¹Y."""
-        key = (hyper.noise.tobytes(), *(kernel.parameters.tobytes() for kernel in hyper.kernels.values()))
-        if key not in self._filters:
+        if (key := _key(hyper)) not in self._filters:
             windows, width = self.run.windows, self.features[0].shape[1] + 1
             grams = [np.zeros((window.ids.size,) * 2) for window in windows]
             loads, total = [np.zeros((window.ids.size, width)) for window in windows], np.zeros((width, width))
-            for (by_window, square), noise in zip(self._sums, hyper.noise, strict=True):
+            for (by_window, square, _), noise in zip(self._sums(hyper), hyper.noise, strict=True):
                 total += square / noise**2
                 for window, (gram, load) in by_window.items():
                     grams[window] += gram / noise**2
                     loads[window] += load / noise**2
-            first_root = np.eye(windows[0].ids.size)
-            for name, kernel in hyper.kernels.items():
-                item, own = self.run.inputs.random[name], self.run.inputs.owns(name, windows[0].ids)
-                first_root[np.ix_(own, own)] = whiten(item.factor, kernel_factor(kernel, item.axes))
-            result = kalman_filter(first_root, self.links, grams, loads)
-            self._filters = {**dict(list(self._filters.items())[-4:]), key: (result, total - result.explained)}
+            roots: dict[int, Array] = {}
+            for function in hyper.kernels.values():
+                places = enumerate(self.run.inputs.owns(function.fields[0], window.ids) for window in windows)
+                number, own = next((number, own) for number, own in places if own.size)
+                root = roots.setdefault(number, np.eye(windows[number].ids.size))
+                root[np.ix_(own, own)] = whiten(present_factor(self.run.inputs, function), function.factor)
+            result = kalman_filter(roots, self.links, grams, loads)
+            self._filters = {**dict(list(self._filters.items())[-2:]), key: (result, total - result.explained)}
         return self._filters[key]
 
-    def prior_scales(self, hyper: Hyperparameters) -> Array:
-        """The prior standard deviation of each entry of g."""
-        if not self.seen:
-            return np.empty(0)
-        return hyper.amplitudes.repeat([seen.shape[1] for seen, _ in self.seen], axis=0).ravel()
+    def square(self, hyper: Hyperparameters) -> Array:
+        """YᵀΣ⁻¹Y, where Σ holds the noise and the latents."""
+        return self._filter(hyper)[1]
 
-    def _weights(self, hyper: Hyperparameters, square: Array) -> tuple[Array, Array, float]:
-        """From YᵀΣ⁻¹Y: the Cholesky factor of the precision of g / scales, its whitened mean, and the misfit left."""
-        scales = self.prior_scales(hyper)
-        if not scales.size:
-            return np.empty((0, 0)), np.empty(0), float(square[-1, -1])
-        lower = cholesky(np.eye(scales.size) + scales[:, None] * square[:-1, :-1] * scales)
-        white = whiten(lower, scales * square[:-1, -1])
-        return lower, white, float(square[-1, -1] - white @ white)
+    def _weights(self, hyper: Hyperparameters) -> tuple[Array, Array, float]:
+        """As `ErrorPrior.condition`."""
+        if self.error is None:
+            return np.empty((0, 0)), np.empty(0), float(self.square(hyper)[-1, -1])
+        if (key := (_key(hyper), hyper.sizes.tobytes())) not in self._conditioned:
+            prior = self.error.prior
+            self._conditioned = {key: prior.condition(prior.roots(hyper.sizes), self.square(hyper))}
+        return self._conditioned[key]
 
     def least_misfit(self, hyper: Hyperparameters) -> float:
-        """The least of |z|² + |g / scales|² + χ² under the linearisation."""
-        return self._weights(hyper, self._filter(hyper)[1])[2]
+        """The least of |z|² + |L⁻¹g|² + χ² under the linearisation."""
+        return self._weights(hyper)[2]
 
     def score(self, hyper: Hyperparameters) -> float:
-        """The negative log marginal likelihood, up to a constant."""
-        result, square = self._filter(hyper)
-        lower, _, misfit = self._weights(hyper, square)
-        noise = np.log(hyper.noise) @ [len(unit) for unit in self.units]
-        return float(max(misfit, 0) / 2 + result.log_determinant / 2 + np.log(lower.diagonal()).sum() + noise)
-
-    def whitened(self, hyper: Hyperparameters, residuals: Sequence[Array]) -> Array:
-        """[Φ, residuals] of all sets, in units of the noise."""
-        parts = zip(self.features, residuals, self.units, hyper.noise, strict=True)
-        return np.vstack(
-            [np.column_stack([phi, values]) / (noise * unit[:, None]) for phi, values, unit, noise in parts]
+        """The negative log marginal likelihood."""
+        lower, _, misfit = self._weights(hyper)
+        noise = np.log(np.sqrt(2 * np.pi) * hyper.noise) @ [item.count for item in self.sets]
+        noise += sum(item[2] for item in self._sums(hyper))
+        return float(
+            (max(misfit, 0) + self._filter(hyper)[0].log_determinant) / 2 + np.log(lower.diagonal()).sum() + noise
         )
 
-    def noise(self, hyper: Hyperparameters) -> Array:
-        """Of each reading, with the sets side by side."""
-        return np.concatenate([factor * unit for factor, unit in zip(hyper.noise, self.units, strict=True)])
+    def gram(self, hyper: Hyperparameters) -> Array:
+        """ΦᵀΦ, whitened."""
+        return np.sum(
+            [item[1][:-1, :-1] / noise**2 for item, noise in zip(self._sums(hyper), hyper.noise, strict=True)], axis=0
+        )
 
-    def unexplained(self, hyper: Hyperparameters, white: Array) -> Array:
-        """What the likeliest model error leaves of columns of residuals (readings, k), all in units of the noise."""
-        if not self.seen:
-            return white
-        phi, lower = self._scaled_features(hyper)
-        return white - phi @ scipy.linalg.cho_solve((lower, True), phi.T @ white, check_finite=False)
-
-    def suited_extras(self, hyper: Hyperparameters, residuals: Array, extras: Array) -> Array:
-        """From independent `extras`, those under which each member has a model error that suits its own residuals."""
-        if not self.seen:
-            return extras
-        (phi, lower), found = self._scaled_features(hyper), self.posterior(hyper, linearised(self.run)).discrepancies
-        white = whiten(lower, phi.T @ (residuals / self.noise(hyper)).T) + extras[:, : len(lower)].T
-        weights = self.prior_scales(hyper)[:, None] * scipy.linalg.solve_triangular(lower.T, white)
-        centre, root = (np.concatenate([getattr(item, name) for item in found]) for name in ("mean", "root"))
-        return np.hstack([scipy.linalg.solve_triangular(root, weights - centre[:, None]).T, extras[:, len(lower) :]])
-
-    def _scaled_features(self, hyper: Hyperparameters) -> tuple[Array, Array]:
-        """Φ for standard weights and in units of the noise, and the Cholesky factor of their precision given z."""
-        phi = np.vstack(self.features) * self.prior_scales(hyper) / self.noise(hyper)[:, None]
-        return phi, cholesky(np.eye(phi.shape[1]) + phi.T @ phi)
+    def weights(self, hyper: Hyperparameters, standard: Array) -> Array:
+        """L times columns of standard variables."""
+        return self.error.prior.times(self.error.prior.roots(hyper.sizes), standard) if self.error else standard
 
     def posterior(self, hyper: Hyperparameters, prior: Linearised) -> Linearised:
-        result, square = self._filter(hyper)
-        lower, white, _ = self._weights(hyper, square)
-        root = (
-            self.prior_scales(hyper)[:, None] * scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        )
+        lower, white, _ = self._weights(hyper)
+        root = self.weights(hyper, whiten(lower, np.eye(len(lower)), transposed=True)) if self.error else lower
         mean, windows = root @ white, []
         for window, centre, (means, own, link) in zip(
-            self.run.windows, self.prior_means, smooth(result.stages), strict=True
+            self.run.windows, self.prior_means, smooth(self._filter(hyper)[0].stages), strict=True
         ):
             shift = centre + means[:, -1] - means[:, :-1] @ mean
             windows.append(LatentWindow(window.ids, link, shift, np.hstack([own, -means[:, :-1] @ root])))
-        discrepancies, start = [], 0
-        if self.splines is not None:
-            for block, (seen, unseen), amplitudes in zip(self.blocks, self.seen, hyper.amplitudes, strict=True):
-                rows = slice(start, start := start + seen.shape[1] * amplitudes.size)
-                discrepancies.append(
-                    Discrepancy(
-                        block, self.splines.mesh, self.splines.clock, seen, unseen, amplitudes, mean[rows], root[rows]
-                    )
-                )
-        return replace(prior, windows=tuple(windows), discrepancies=tuple(discrepancies))
+        return replace(
+            prior, windows=tuple(windows), discrepancies=self.error.with_weights(mean, root) if self.error else ()
+        )
 
-    def leftovers(self, hyper: Hyperparameters) -> list[Array]:
-        """What the posterior mean leaves of each set's readings, in units of its noise."""
-        posterior = self.posterior(hyper, linearised(self.run))
-        weights, leftovers = np.concatenate([np.empty(0), *(item.mean for item in posterior.discrepancies)]), []
-        for comparison, phi, unit, noise in zip(self.comparisons, self.features, self.units, hyper.noise, strict=True):
-            left = comparison.residuals - phi @ weights
-            for window, (chosen, rows) in comparison.rows.items():
-                left[chosen] -= rows @ posterior.windows[window].shift
-            leftovers.append(left / (noise * unit))
+    def leftovers(self, hyper: Hyperparameters, draws: int = 0) -> list[Array]:
+        """For each set, what the posterior mean leaves of its readings, and then how so many draws differ from that."""
+        posterior, leftovers = self.posterior(hyper, linearised(self.run)), []
+        omegas, shared = draw_chain(posterior.windows, latent_count(posterior.discrepancies), draws, 0)
+        weights = [np.column_stack([item.mean, item.root @ shared.T]) for item in posterior.discrepancies]
+        for comparison, phi in zip(self.comparisons, self.features, strict=True):
+            left = -phi @ np.vstack([np.empty((0, 1 + draws)), *weights])
+            left[:, 0] += comparison.residuals
+            for number, (chosen, rows) in comparison.rows.items():
+                mean, factor = posterior.windows[number].resolve(np.pad(rows, ((0, 0), (1, 0))))
+                left[chosen] -= np.column_stack([mean, factor @ omegas[number].T])
+            leftovers.append(left)
         return leftovers
 
 
-def noise_units(observed: Observed) -> Array:
-    """The given noise of each reading, or else the size of the readings. Exact ones get that of the discretisation."""
-    given = observed.data.noise
-    return np.full(observed.count, observed.size) if given is None else np.maximum(given, 1e-6 * observed.size)
-
-
-def observed_blocks(sets: Sequence[Observed], run: Run) -> list[int]:
-    blocks = run.trajectory.blocks
-    held = (jet for observed in sets for jet in observed.jets if jet.name in blocks.outputs)
-    return sorted({blocks.terms(jet)[0][1] for jet in held})
+def _key(hyper: Hyperparameters) -> tuple[bytes, ...]:
+    """What a filter depends on."""
+    return (
+        hyper.noise.tobytes(),
+        np.array([*hyper.correlations.values()]).tobytes(),
+        *(kernel.parameters.tobytes() for kernel in hyper.kernels.values()),
+    )

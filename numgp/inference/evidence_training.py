@@ -1,17 +1,20 @@
-"""The noise of observations, the kernels of unknown functions and the spectra of the model error, by the evidence."""
+"""The noise of observations, the kernels of unknown functions and the sizes of a model error, by the evidence."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.training import forward_differences, learn
+from numgp.gp.training import central_differences, forward_differences, learn, one_by_one
 from numgp.inference.evidence import Evidence, Hyperparameters
-from numgp.kernels import Kernel
+from numgp.inference.noise import Noise
+from numgp.inference.observations import Observed
+from numgp.inputs.unknown_functions import Untrained
+from numgp.problem.symbols import TIME
 
 # Noises and shapes take turns until one gains less than this in log probability, which no band would show.
 _TURNS, _SETTLED = 8, 0.1
@@ -21,33 +24,29 @@ _AMPLITUDES = 10.0 ** np.arange(-2, 4)
 _NOISES = 10.0 ** np.arange(-5, 2)
 # A noise within this many of its standard errors of the best is left as it is.
 _NOISE_STEPS, _NOISE_SETTLED = 4, 0.1
+# A gain of this share of the readings moves a size by about 2%, and so many draws give an expectation as well as that.
+_SETTLED_SHARE, _DRAWS = 5e-4, 32
+# Expectation and maximisation always falls short, and twice its way may overshoot by as much.
+_FIRST_STRIDE = 1.4
 
 
-def first_guess(evidence: Evidence, kernels: Mapping[str, Kernel]) -> Hyperparameters:
+def first_guess(evidence: Evidence, kernels: Mapping[str, Untrained]) -> Hyperparameters:
     """Look over many decades for each amplitude of an unknown function, and for each noise that is to be learned."""
     inputs, windows = evidence.run.inputs, evidence.run.windows
     noise = np.array([0.1 if item.data.noise_std is None else 1.0 for item in evidence.sets])
     hyper, priors = Hyperparameters(noise, kernels, Hyperprior.joint([])), []
-    for name, kernel in kernels.items():
+    for name, function in kernels.items():
         effect = max(
-            np.abs(rows[:, inputs.owns(name, windows[window].ids)]).max() / unit.min()
-            for comparison, unit in zip(evidence.comparisons, evidence.units, strict=True)
+            np.abs(rows[:, inputs.owns(function.fields[0], windows[window].ids)]).max(initial=0) / observed.units.min()
+            for comparison, observed in zip(evidence.comparisons, evidence.sets, strict=True)
             for window, (_, rows) in comparison.rows.items()
         )
-        is_amplitude = np.array(kernel.roles) == "amplitude"
-        ladder = {
-            spread: replace(
-                hyper,
-                kernels={
-                    **hyper.kernels,
-                    name: kernel.with_parameters(kernel.parameters + is_amplitude * np.log(spread)),
-                },
-            )
-            for spread in (_AMPLITUDES / effect if effect else [1.0])
-        }
+        size, ladder = np.exp(function.parameters[function.is_size].max(initial=-np.inf)) or 1.0, {}
+        for factor in _AMPLITUDES / effect if effect else [1.0]:
+            scaled = function.with_parameters(function.parameters + function.is_size * np.log(factor))
+            ladder[size * factor] = replace(hyper, kernels={**hyper.kernels, name: scaled})
         spread, hyper = min(ladder.items(), key=lambda rung: evidence.score(rung[1]))
-        box = np.array([inputs.box[axis] for axis in inputs.coordinates(name)])
-        priors.append(Hyperprior.of_kernel(hyper.kernels[name], box, spread))
+        priors.append(hyper.kernels[name].hyperprior(spread))
     for number in _learned(evidence):
         noises = (np.where(np.arange(len(noise)) == number, factor, hyper.noise) for factor in _NOISES)
         hyper = min((replace(hyper, noise=noise) for noise in noises), key=evidence.score)
@@ -55,14 +54,115 @@ def first_guess(evidence: Evidence, kernels: Mapping[str, Kernel]) -> Hyperparam
 
 
 def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
-    """The best hyperparameters near these, and their score. A new noise costs a filter, so it has turns of its own."""
-    hyper = _with_best_shapes(evidence, _with_best_noises(evidence, hyper))
+    """The best hyperparameters near these, and their score. A new noise costs a filter, so it has turns of its own.
+
+    Beside a model error, it is left to `train_error`.
+    """
+    if evidence.error:
+        return (hyper := _with_best_kernels(evidence, hyper)), evidence.score(hyper)
+    hyper = _with_best_kernels(evidence, _with_best_noises(evidence, hyper))
     for _ in range(_TURNS if len(hyper.prior) and _learned(evidence) else 0):
         before, hyper = evidence.score(hyper), _with_best_noises(evidence, hyper)
         if before - evidence.score(hyper) < _SETTLED:
             break
-        hyper = _with_best_shapes(evidence, hyper)
+        hyper = _with_best_kernels(evidence, hyper)
     return hyper, evidence.score(hyper)
+
+
+def with_first_error(plain: Evidence, evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
+    """Those of a model error that has just been added.
+
+    The misfit may be mostly the forcing's or mostly a correlated noise's. Training seldom gets from one to the other,
+    so each is given the first turn.
+    """
+    assert evidence.error is not None
+    prior, series = evidence.error.prior, evidence.error.series
+    sizes_prior = prior.hyperprior(evidence.gram(hyper), max(plain.least_misfit(hyper), 1.0))
+    readings = sum(item.count for item in evidence.sets) * (len(_learned(evidence)) == len(hyper.noise))
+
+    def with_sizes(hyper: Hyperparameters, starts: Sequence[Array], readings: int = 0) -> Hyperparameters:
+        sizes, factor = prior.trained(evidence.square(hyper), sizes_prior, starts, readings)
+        return replace(hyper, sizes=sizes, sizes_prior=sizes_prior, noise=factor * hyper.noise)
+
+    def correlated(hyper: Hyperparameters, leftovers: Sequence[Array]) -> Hyperparameters:
+        memories = {number: np.exp(_noise_prior(evidence.sets[number], True).centres[2]) for number in series}
+        guess = {number: (1.0, float(memory)) for number, memory in memories.items()}
+        return _with_expected_noises(evidence, replace(hyper, correlations=guess), leftovers, 1)
+
+    forced = with_sizes(hyper, prior.starts(sizes_prior), readings)
+    if not series:
+        return forced
+    forced = with_sizes(correlated(forced, evidence.leftovers(forced, _DRAWS)), [forced.sizes.ravel()])
+    score = evidence.score(forced)
+    noisy = with_sizes(correlated(hyper, plain.leftovers(hyper)), prior.starts(sizes_prior))
+    return forced if score < evidence.score(noisy) else noisy
+
+
+def train_error(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
+    """The best model error and noise near these. A trial of the noise is dear, so it moves by
+    expectation and maximisation, in strides that grow."""
+    assert evidence.error is not None and hyper.sizes_prior is not None
+    prior, stride = hyper.sizes_prior, _FIRST_STRIDE
+    score, least = evidence.score(hyper), least_gain(evidence)
+    for _ in range(_TURNS):
+        trial = _with_expected_noises(evidence, hyper, evidence.leftovers(hyper, _DRAWS), stride)
+        sizes = evidence.error.prior.trained(evidence.square(trial), prior, [hyper.sizes.ravel()], 0)[0]
+        trial = replace(trial, sizes=sizes)
+        if (gain := score - evidence.score(trial)) > 0:
+            hyper, score = trial, score - gain
+        if gain < least and (gain > -least or stride <= 1):
+            break
+        stride = 2 * stride if gain > 0 else 1
+    return hyper, score
+
+
+def least_gain(evidence: Evidence) -> float:
+    """In the score, for which the training of a model error goes on."""
+    return max(_SETTLED, _SETTLED_SHARE * sum(item.count for item in evidence.sets))
+
+
+def _with_expected_noises(
+    evidence: Evidence, hyper: Hyperparameters, leftovers: Sequence[Array], stride: float
+) -> Hyperparameters:
+    """Moved so many times the way to those under which the `leftovers` are likeliest."""
+    factors, correlations = hyper.noise.copy(), dict(hyper.correlations)
+    for number, (observed, left) in enumerate(zip(evidence.sets, leftovers, strict=True)):
+        rows = np.column_stack([left[:, 0], left[:, 1:] / np.sqrt(max(left.shape[1] - 1, 1))])
+
+        def score(theta: Array, observed: Observed = observed, rows: Array = rows) -> float:
+            noise = Noise(observed, *np.exp(theta[1:] - [theta[0], 0][: theta.size - 1]))
+            misfit = np.sum(noise.whitened(rows) ** 2) * np.exp(-2 * theta[0])
+            return float(misfit / 2 + noise.log_determinant + observed.count * theta[0])
+
+        prior = _noise_prior(observed, number in correlations)
+        start = prior.clip(
+            np.log(
+                [factors[number], *np.multiply(correlations.get(number, ()), [factors[number], 1][: len(prior) - 1])]
+            )
+        )
+        best = learn(
+            score, prior, [start], with_slope=central_differences(one_by_one(score), prior), tolerance=0.01
+        ).theta
+        factors[number], *rest = np.exp(prior.clip(best + np.clip((stride - 1) * (best - start), -1, 1)))
+        if rest:
+            correlations[number] = rest[0] / factors[number], rest[1]
+    return replace(hyper, noise=factors, correlations=correlations)
+
+
+def _noise_prior(observed: Observed, is_series: bool) -> Hyperprior:
+    """Of the factor on the units, and for a series of its passing part in those units and of its memory.
+
+    A memory that is no longer than the gaps between readings would be a second white noise.
+    """
+    is_learned = observed.data.noise is None
+    prior = Hyperprior.of_noises([1.0]) if is_learned else Hyperprior.of_sizes("noise", [1.0], (1, 1))
+    if not is_series:
+        return prior
+    gaps, duration = observed.series[1], np.ptp(observed.points[TIME])
+    gap = float(np.median(gaps[np.isfinite(gaps) & (gaps > 0)]))
+    reach = np.sqrt(duration / gap)
+    passing = Hyperprior.of_sizes("shape", [0.03 if is_learned else 0.5], (1e-4, 1e6))
+    return prior + passing + Hyperprior.of_sizes("shape", [gap * reach], (0.5 / reach, reach))
 
 
 def _with_best_noises(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
@@ -87,17 +187,16 @@ def _with_best_noises(evidence: Evidence, hyper: Hyperparameters) -> Hyperparame
     return unpacked(learn(score, prior, [theta], with_slope=with_slope).theta)
 
 
-def _with_best_shapes(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
-    """The best kernels of the unknown functions and spectra of the model error."""
+def _with_best_kernels(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
     if not len(hyper.prior):
         return hyper
-    starts = [*(kernel.parameters for kernel in hyper.kernels.values()), np.log(hyper.spectra).ravel()]
+    starts = [kernel.parameters for kernel in hyper.kernels.values()]
 
     def unpacked(theta: Array) -> Hyperparameters:
-        *shapes, spectra = np.split(theta, np.cumsum([start.size for start in starts])[:-1])
-        pairs = zip(hyper.kernels.items(), shapes, strict=True)
-        kernels = {name: kernel.with_parameters(shape) for (name, kernel), shape in pairs}
-        return replace(hyper, kernels=kernels, spectra=np.exp(spectra).reshape(-1, 4))
+        pairs = zip(
+            hyper.kernels.items(), np.split(theta, np.cumsum([start.size for start in starts])[:-1]), strict=True
+        )
+        return replace(hyper, kernels={name: kernel.with_parameters(shape) for (name, kernel), shape in pairs})
 
     def score(theta: Array) -> float:
         return evidence.score(unpacked(theta))

@@ -57,9 +57,11 @@ class Student:
         return self.mean + np.sqrt(radii / squares) * scores @ self.root.T
 
     def log_density(self, rows: Array) -> Array:
-        """With its share, and up to a constant that depends on the dimension alone."""
+        """With its share, and without the factor of a standard normal density."""
         squares = np.sum(whiten(self.root, (rows - self.mean).T) ** 2, axis=0)
         scale = np.log(self.share) - np.log(self.root.diagonal()).sum()
+        half, count = self.freedom / 2, self.mean.size
+        scale += special.gammaln(half + count / 2) - special.gammaln(half) - count / 2 * np.log(half)
         return scale - (self.freedom + self.mean.size) / 2 * np.log1p(squares / self.freedom)
 
     def fitted(self, rows: Array, weights: Array) -> Student:
@@ -76,7 +78,7 @@ class Student:
 class Weighted:
     """The `members` picked from so many `draws`, with the `effective` sample of their weights.
 
-    If any weight is large, `shape` is the Pareto shape of the largest.
+    If any weight is large, `shape` is the Pareto shape of the largest. Their sum may give the `log_evidence`.
     """
 
     members: Members
@@ -84,6 +86,7 @@ class Weighted:
     draws: int
     effective: float
     shape: float | None
+    log_evidence: float | None = None
 
 
 @dataclass(frozen=True)
@@ -126,9 +129,9 @@ class Weighting:
             drawn = [replace(item, share=share) for item, share in zip(proposal, counts, strict=True) if share]
             pool += self._run(np.vstack([item.draw(normal_design(int(item.share), count, self.rng)) for item in drawn]))
             used += drawn
-            weights = self._weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
-            if weighted := self._picked(pool, weights, len(pool.rows)):
-                return weighted
+            logs = self._log_weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
+            if weighted := self._picked(pool, weights := np.nan_to_num(special.softmax(logs)), len(pool.rows)):
+                return replace(weighted, log_evidence=special.logsumexp(logs) - self.modes[0].constant)
             if effective_sample(weights) * _ROUNDS / done < EFFECTIVE * size:
                 break
             owners = special.softmax([item.log_density(pool.rows) for item in proposal], axis=0)
@@ -148,7 +151,7 @@ class Weighting:
             surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
             rows, proposal = surrogate.draw(size, self.rng)
             pool += (draws := self._run(rows))
-            weights = self._weights(draws, proposal)
+            weights = np.nan_to_num(special.softmax(self._log_weights(draws, proposal)))
             if (share := effective_sample(weights) / size) >= _TRUE:
                 return self._picked(draws, weights, len(pool.rows))
             # A further round seldom more than doubles it.
@@ -162,9 +165,9 @@ class Weighting:
         residuals = [_residuals(best.evidence.sets, outcome) for outcome in members.outcomes]
         return Draws(rows, members.outcomes, np.reshape(residuals, (len(rows), best.noise.size)))
 
-    def _weights(self, draws: Draws, log_proposal: Array) -> Array:
+    def _log_weights(self, draws: Draws, log_proposal: Array) -> Array:
         logs = -self.modes[0].misfits(draws.rows, draws.residuals) / 2 - log_proposal
-        return np.nan_to_num(special.softmax(np.where(np.isfinite(logs), logs, -np.inf)))
+        return np.where(np.isfinite(logs), logs, -np.inf)
 
     def _picked(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
         size, effective = self.engine.ensemble_size, effective_sample(weights)

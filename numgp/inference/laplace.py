@@ -17,13 +17,16 @@ from numgp.arrays import Array
 from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_stopped
 from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
+from numgp.inference.discount import Discount
 from numgp.inference.evidence import Evidence, Hyperparameters
-from numgp.inference.evidence_training import first_guess, train
-from numgp.inference.model_error import with_model_error
-from numgp.inference.observations import Observed, compare, jacobian, linearised
+from numgp.inference.evidence_training import first_guess, least_gain, train, train_error, with_first_error
+from numgp.inference.model_error import ModelError, model_error_about
+from numgp.inference.observations import Observed, compare, jacobian, linearised, part_of
+from numgp.inference.patterns import has_pattern
+from numgp.inputs.latents import Inputs
 from numgp.inputs.unknown_functions import with_kernels
 from numgp.posterior.linearised import Linearised
-from numgp.posterior.windows import input_latents
+from numgp.posterior.windows import mean_latents
 
 _ROUNDS = 30
 # A round that promises to lower the misfit by less than this, or by less than a thousandth a reading, leaves the rest
@@ -31,21 +34,21 @@ _ROUNDS = 30
 _SETTLED = 0.3
 # In prior standard deviations of a scalar. A tangent is rarely true any further.
 _LONGEST_MOVE = 1.5
+# A response is made anew if a scalar has moved by this share of its value, which changes it by about as much.
+_RESPONSES, _MOVED = 3, 0.1
+CONVINCING = 4.0
+"""The log evidence that a model error must gain before it is believed: odds of about 50 to 1."""
 MAX_LATENTS = 1000
 """The most latents for which a posterior is held as one dense matrix, as importance weights and HMC need it."""
 
 
 @dataclass(frozen=True)
 class Laplace:
-    """The evidence at a mode of the latents.
-
-    If there is a model error, `best_fit` holds the latents that fitted best without it.
-    """
+    """The evidence at a mode of the latents."""
 
     evidence: Evidence
     hyper: Hyperparameters
     is_settled: bool
-    best_fit: Array | None = None
 
     @property
     def run(self) -> Run:
@@ -53,11 +56,29 @@ class Laplace:
 
     @property
     def noise_std(self) -> list[float]:
-        return [float(factor * units[0]) for factor, units in zip(self.hyper.noise, self.evidence.units, strict=True)]
+        """Of the white part."""
+        return [
+            float(factor * (item.units / item.blur)[0])
+            for factor, item in zip(self.hyper.noise, self.evidence.sets, strict=True)
+        ]
+
+    @property
+    def passing(self) -> list[float]:
+        """The standard deviation of the part of each set's noise that is correlated in time."""
+        return [
+            float(factor * item.passing) for factor, item in zip(self.hyper.noise, self.discount.noises, strict=True)
+        ]
 
     @cached_property
     def noise(self) -> Array:
-        return self.evidence.noise(self.hyper)
+        """The white part of each reading's, with the sets side by side."""
+        return np.concatenate(
+            [factor * item.units for factor, item in zip(self.hyper.noise, self.evidence.sets, strict=True)]
+        )
+
+    @cached_property
+    def discount(self) -> Discount:
+        return Discount(self.evidence, self.hyper)
 
     @cached_property
     def residuals(self) -> Array:
@@ -65,25 +86,35 @@ class Laplace:
 
     @cached_property
     def score(self) -> float:
-        """The negative log of the posterior's mass about this mode, up to a constant."""
+        """The negative log of the posterior's mass about this mode."""
         return self.evidence.score(self.hyper)
+
+    @property
+    def constant(self) -> float:
+        """The negative log of prior times likelihood is half the `misfits`, this, and a standard normal's constant."""
+        return self.score - self.evidence.least_misfit(self.hyper) / 2 - np.linalg.slogdet(self.precision)[1] / 2
 
     @cached_property
     def posterior(self) -> Linearised:
         return self.evidence.posterior(self.hyper, linearised(self.run))
 
+    def part(self, experiment: int, posterior: Linearised | None = None) -> Linearised:
+        """What its posterior, or another on the same run, says of one experiment."""
+        posterior, error = posterior or self.posterior, self.evidence.error
+        own = part_of(posterior, self.run, experiment)
+        return replace(own, discrepancies=error.of(posterior.discrepancies, experiment)) if error else own
+
     @cached_property
     def move(self) -> Array:
         """From the latents of the run to their mean under its tangent."""
-        windows = self.posterior.windows
-        return input_latents(windows, [np.zeros((1, window.width)) for window in windows], self.run.inputs.count)[0]
+        return mean_latents(self.posterior.windows, self.run.inputs.count)
 
     @cached_property
     def precision(self) -> Array:
         """I + JᵀΣ⁻¹J, where Σ holds the noise and the model error."""
         identity = np.eye(self.run.inputs.count)
-        white = self.jacobian(identity) / self.noise[:, None]
-        return identity + white.T @ self.evidence.unexplained(self.hyper, white)
+        white = self.discount(self.jacobian(identity) / self.noise[:, None])
+        return identity + white.T @ white
 
     @property
     def normal(self) -> tuple[Array, Array]:
@@ -97,10 +128,15 @@ class Laplace:
         noises = zip(self.noise_std, self.evidence.sets, strict=True)
         return (
             not self.is_settled
-            or self.hyper.splines is not None
+            or self.evidence.error is not None
             or any(noise > 0.3 * item.size for noise, item in noises if item.data.noise_std is None)
             or self.evidence.least_misfit(self.hyper) > 20 + 2 * self.noise.size
         )
+
+    @property
+    def has_pattern(self) -> bool:
+        parts = zip(self.evidence.sets, self.evidence.leftovers(self.hyper), self.hyper.noise, strict=True)
+        return any(has_pattern(observed, left[:, 0] / (factor * observed.units)) for observed, left, factor in parts)
 
     def on(self, run: Run) -> Laplace:
         """The same hyperparameters, for a more accurate run."""
@@ -111,8 +147,7 @@ class Laplace:
 
     def misfits(self, latents: Array, residuals: Array) -> Array:
         """Twice the negative log posterior, up to a constant, of rows of latents with their rows of residuals."""
-        white = (residuals / self.noise).T
-        return np.sum(latents**2, axis=1) + np.sum(white * self.evidence.unexplained(self.hyper, white), axis=0)
+        return np.sum(latents**2, axis=1) + np.sum(self.discount((residuals / self.noise).T) ** 2, axis=0)
 
     def distance(self, run: Run) -> float:
         """To the latents of another run, in posterior standard deviations."""
@@ -131,8 +166,16 @@ class Laplace:
         """
         old, pulled = self.evidence, self.residuals + residuals - self._linear_residuals(run)
         parts = zip(old.comparisons, np.split(pulled, np.cumsum([item.count for item in old.sets])[:-1]), strict=True)
-        evidence = Evidence(old.sets, old.run, [replace(item, residuals=part) for item, part in parts], old.splines)
+        evidence = Evidence(old.sets, old.run, [replace(item, residuals=part) for item, part in parts], old.error)
         return evidence.posterior(self.hyper, linearised(old.run))
+
+    def suited_extras(self, residuals: Array, extras: Array) -> Array:
+        """From independent `extras`, those under which each member has a model error that suits its own residuals."""
+        if self.evidence.error is None:
+            return extras
+        found, weights = self.posterior.discrepancies, self.discount.weights((residuals / self.noise).T, extras.T)
+        centre, root = np.concatenate([item.mean for item in found]), np.vstack([item.root for item in found])
+        return np.linalg.solve(root, weights - centre[:, None]).T
 
     def _linear_residuals(self, run: Run) -> Array:
         return self.residuals - self.jacobian((run.inputs.nominal - self.run.inputs.nominal)[None])[:, 0]
@@ -141,17 +184,20 @@ class Laplace:
         """Of each reading from the others, in a set that the evidence holds under this number, but for the `wild`."""
         posterior = self.posterior
         comparison = compare([observed], self.run)[0] if wild.any() else self.evidence.comparisons[number]
-        offset, shared = comparison.model_error(posterior)
-        residuals, variances = comparison.residuals - offset, np.zeros(observed.count)
+        own = self.part(observed.experiment)
+        added = comparison.added(observed, own.trajectory.blocks, own.discrepancies)
+        residuals, shared, variances = comparison.residuals - added[:, 0], added[:, 1:], np.zeros(observed.count)
         for key, (chosen, rows) in comparison.rows.items():
             window = posterior.windows[key]
             change, factor = window.resolve(np.column_stack([np.zeros(len(rows)), rows]))
-            own, common = np.split(factor, [window.ids.size], axis=1)
+            alone, common = np.split(factor, [window.ids.size], axis=1)
             residuals[chosen] -= change
-            variances[chosen] = np.sum(own**2, axis=1)
+            variances[chosen] = np.sum(alone**2, axis=1)
             shared[chosen, : common.shape[1]] += common
         noise = self.noise_std[number] if observed.data.noise is None else observed.data.noise
-        return Forecast.of_posterior(residuals, variances + np.sum(shared**2, axis=1), noise**2, wild)
+        return Forecast.of_posterior(
+            residuals, variances + np.sum(shared**2, axis=1), noise**2 + self.passing[number] ** 2, wild
+        )
 
 
 @dataclass(frozen=True)
@@ -166,15 +212,39 @@ class GaussNewton:
 
     def descend(self, run: Run) -> Laplace:
         """The mode that is reached from a run, without a model error."""
-        evidence = Evidence(self.sets, run, compare(self.sets, run), None)
+        evidence = Evidence(self.sets, run, compare(self.sets, run))
         return self._settle(evidence, first_guess(evidence, self.engine.ivp.untrained), train)
 
-    def with_model_error(self, found: Laplace) -> Laplace:
-        if self.model_error and found.evidence.blocks:
-            evidence, hyper = with_model_error(self.engine.ivp.dynamics, found.evidence, found.hyper)
-            if hyper.splines is not None:
-                return replace(self._settle(evidence, hyper, train), best_fit=found.run.inputs.nominal)
-        return found
+    def with_model_error(self, found: Laplace, like: Laplace | None = None) -> Laplace:
+        """The mode under a model error, if the evidence speaks for one. Its response follows the mode as that moves.
+
+        It starts from that of a mode `like` this one, for nearly the same readings, if there is one.
+        """
+        if not self.model_error or not found.has_pattern:
+            return found
+        start = like if like and like.evidence.error else found
+        if (evidence := self._with_error(about := start.run, start.evidence.error)) is None:
+            return found
+        first = with_first_error(found.evidence, evidence, found.hyper) if start is found else start.hyper
+        hyper, score = train_error(evidence, first)
+        if score > found.score - CONVINCING:
+            return found
+        for _ in range(_RESPONSES):
+            mode = self._settle(evidence, hyper, train)
+            renewed = self._with_error(mode.run) if has_moved(about.inputs, mode.run.inputs) else None
+            about, evidence = mode.run, mode.evidence
+            if renewed and renewed.features[0].shape == evidence.features[0].shape:
+                evidence = renewed
+            hyper, score = train_error(evidence, mode.hyper)
+            if evidence is mode.evidence and mode.score - score < 2 * least_gain(evidence):
+                break
+        return self._settle(evidence, hyper, train)
+
+    def _with_error(self, run: Run, earlier: ModelError | None = None) -> Evidence | None:
+        comparisons = compare(self.sets, run)
+        if (error := earlier or model_error_about(self.engine, self.sets, run)) is None:
+            return None
+        return Evidence(self.sets, run, comparisons, error.seen_by(self.sets, run, comparisons))
 
     def under(self, best: Laplace, run: Run) -> Laplace:
         """The mode that is reached from a run, with the hyperparameters of the `best` one."""
@@ -213,7 +283,9 @@ class GaussNewton:
 
     def _tolerance(self, found: Laplace) -> float:
         """The band ends far narrower than it began, so a run must be accurate beside the noise instead."""
-        quietest = min(noise / item.size for noise, item in zip(found.noise_std, self.sets, strict=True))
+        quietest = min(
+            noise / item.size for noise, item in zip(np.hypot(found.noise_std, found.passing), self.sets, strict=True)
+        )
         return self.engine.options.rtol or float(np.clip(0.03 * quietest, 1e-7, DEFAULT_RTOL))
 
     def _moved(self, found: Laplace, resolution: Resolution, misfit: float, promise: float) -> Evidence | None:
@@ -230,3 +302,12 @@ class GaussNewton:
             if share * promise < _SETTLED / 3:
                 break
         return None
+
+
+def has_moved(before: Inputs, after: Inputs) -> bool:
+    """A scalar near zero is measured by the width of its prior."""
+    for name, item in before.scalars.items():
+        old, new = (item.value(inputs.weights[name]).item() for inputs in (before, after))
+        if abs(new - old) > _MOVED * max(abs(old), _MOVED * item.value(before.weights[name], 1).item()):
+            return True
+    return False

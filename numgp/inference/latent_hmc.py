@@ -20,10 +20,11 @@ import scipy.linalg
 from numgp.arrays import Array
 from numgp.engines.base import MEMBERS, Engine, Pilot, Resolution, Run, Stopped
 from numgp.errors import InputError, SolverError
+from numgp.inference.discount import Discount
 from numgp.inference.hmc import GOOD_R_HAT, Chains, sample_hmc
 from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.members import Members, apportioned, even_picks, run_members
-from numgp.inference.observations import member_readings
+from numgp.inference.observations import is_gaussian
 from numgp.inference.residuals import ExactResiduals
 from numgp.inference.ridge_hmc import sample_ridge
 from numgp.inference.search import mode_shares
@@ -42,13 +43,12 @@ _AGREEMENT = EFFECTIVE_SAMPLE**-0.5
 class LatentPosterior:
     """The log posterior of (latents, log noise factors). The model error's weights are integrated out.
 
-    `model` gives the residuals, and the derivative of the predicted readings by the latents. `features` is Φ times the
-    weights' prior scales, and `units` the noise, with the sets one below another. `owners` (readings, learned sets)
-    marks the readings whose noise is sampled.
+    `model` gives the residuals, and the derivative of the predicted readings by the latents. `units` are the noise,
+    with the sets one below another. `owners` (readings, learned sets) marks the readings whose noise is sampled.
     """
 
     model: Model
-    features: Array
+    discount: Discount
     units: Array
     owners: Array
 
@@ -69,7 +69,7 @@ class LatentPosterior:
         return np.column_stack([residuals, -jacobian])
 
     def whitened(self, misses: Array, logs: Array) -> Array:
-        return self._discounted(misses / self._noise(logs)[:, None])
+        return self.discount(misses / self._noise(logs)[:, None])
 
     def drawn_logs(self, residuals: Array, rng: np.random.Generator) -> Array:
         return np.log((residuals / self.units) ** 2 @ self.owners / rng.chisquare(self._freedoms)) / 2
@@ -79,7 +79,8 @@ class LatentPosterior:
         count = point.size - self.owners.shape[1]
         latents, logs = point[:count], point[count:]
         noise = self._noise(logs)
-        left = self._discounted(white := self._discounted(residuals / noise))
+        white = self.discount((residuals / noise)[:, None])
+        left, white = self.discount.transposed(white)[:, 0], white[:, 0]
         return (
             float(-(latents @ latents + white @ white) / 2 - self._freedoms @ logs),
             left / noise,
@@ -88,16 +89,6 @@ class LatentPosterior:
 
     def _noise(self, logs: Array) -> Array:
         return self.units * np.exp(self.owners @ logs)
-
-    def _discounted(self, white: Array) -> Array:
-        """(I + ΦΦᵀ)^(-1/2) times residuals in units of the noise, which is not sampled beside a model error."""
-        axes, shrunk = self._model_error
-        return white - shrunk @ (axes.T @ white) if axes.size else white
-
-    @cached_property
-    def _model_error(self) -> tuple[Array, Array]:
-        axes, sizes, _ = np.linalg.svd(self.features / self.units[:, None], full_matrices=False)
-        return axes, axes * (1 - 1 / np.hypot(1, sizes))
 
     @cached_property
     def _freedoms(self) -> Array:
@@ -205,12 +196,13 @@ def _about(
         )
         if members.stops and is_series:
             continue
-        residuals = values - member_readings(sets, replace(members, pilot=Pilot(resolution)).ensemble(engine.ivp))
+        residuals = values - members.readings(engine, sets)
         if is_series:
             gaps = [
                 target.given(point, row)[0] - target(point)[0] for point, row in zip(points, residuals, strict=True)
             ]
-            if np.std(gaps) <= _AGREEMENT:
+            # The series of linear readings is exact, and the gaps are then those between two discretisations.
+            if np.std(gaps) <= _AGREEMENT or is_gaussian(engine, sets):
                 return Sampled(chains, members, residuals, float(np.std(gaps)))
     return Sampled(chains, members, residuals, None)
 
@@ -238,9 +230,9 @@ def _attempts(
 
 
 def _posterior(laplace: Laplace, model: Model) -> LatentPosterior:
-    evidence, hyper = laplace.evidence, laplace.hyper
-    sizes, scales = [item.count for item in evidence.sets], evidence.prior_scales(hyper)
+    evidence = laplace.evidence
+    sizes = [item.count for item in evidence.sets]
     # With a model error the noise stays at its mode, which saves a determinant in every gradient.
-    is_sampled = [item.data.noise_std is None and hyper.splines is None and item.count > 3 for item in evidence.sets]
+    is_sampled = [item.data.noise_std is None and not evidence.error and item.count > 3 for item in evidence.sets]
     owners = np.repeat(np.eye(len(sizes)), sizes, axis=0)[:, is_sampled]
-    return LatentPosterior(model, np.vstack(evidence.features) * scales, laplace.noise, owners)
+    return LatentPosterior(model, laplace.discount, laplace.noise, owners)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from numgp import progress
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Pilot, Resolution, Run, StepFailure, Stopped
 from numgp.errors import InputError
+from numgp.inference.observations import Observed, member_readings
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.posterior.discrepancy import Discrepancy, latent_count
@@ -73,6 +74,18 @@ class Members:
         whole = [item for item in self.outcomes if isinstance(item, Run)]
         return Members(self.inputs.at(self.inputs.nominal[is_whole]), self.pilot, whole), is_whole
 
+    def part(self, engine: Engine, experiment: int) -> Members:
+        outcomes = [item.parts[experiment] if isinstance(item, Run) else item for item in self.outcomes]
+        pilot = self.pilot.parts[experiment if self.pilot.each else 0]
+        return Members(engine.inputs_of(self.inputs)[experiment], pilot, outcomes)
+
+    def ensembles(self, engine: Engine) -> list[Ensemble]:
+        return [self.part(engine, number).ensemble(part.ivp) for number, part in enumerate(engine.parts)]
+
+    def readings(self, engine: Engine, sets: Sequence[Observed]) -> Array:
+        """What each run would read, without the error of its discretisation."""
+        return member_readings(sets, replace(self, pilot=Pilot(self.pilot.resolution)).ensembles(engine))
+
     def ensemble(
         self, ivp: InitialValueProblem, discrepancies: tuple[Discrepancy, ...] = (), extras: Array | None = None
     ) -> Ensemble:
@@ -111,7 +124,7 @@ def posterior_latents(
     for _ in range(_DESIGNS if choose else 1):
         draws = [
             normal_design(members, first.ids.size, rng),
-            *(rng.standard_normal((members, item.ids.size)) for item in later),
+            *(rng.permutation(standard_normal(members, item.ids.size, None)) for item in later),
         ]
         extras.append(rng.permutation(standard_normal(members, latent_count(posterior.discrepancies), None)))
         designs.append(chained(posterior.windows, draws, extras[-1]))

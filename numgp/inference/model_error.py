@@ -1,124 +1,195 @@
-"""The model error under Laplace's approximation: whether there is one, and on which splines.
-
-Two rules here are choices and no posterior of a stated model: `_FEW_SENSORS`, and `halfway`.
-"""
+"""The model error: a random forcing in each equation, and an offset for each sensor."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy.sparse
 
 from numgp.arrays import Array
-from numgp.gp.hyperprior import Hyperprior
-from numgp.inference.evidence import ErrorSplines, Evidence, Hyperparameters
-from numgp.inference.evidence_training import train
-from numgp.posterior.linearised import Linearised
+from numgp.engines.base import Engine, Goal, Run, unless_stopped
+from numgp.gp.random_field import RandomField
+from numgp.inference.error_prior import LASTING, ErrorPrior, Source
+from numgp.inference.observations import Comparison, Observed, sets_of
+from numgp.inputs.measurements import Sensors
+from numgp.kernels import Matern
+from numgp.posterior.discrepancy import Discrepancy, Offsets, Response, sensor_jet
+from numgp.posterior.trajectory import unit
 from numgp.problem.dynamics import Dynamics
+from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
 
-# The log evidence that a model error must gain before it is believed: odds of about 50 to 1.
-_CONVINCING = 4.0
-# The weights are solved for densely at every trial of the hyperparameters, which bounds their number.
-_MOST_WEIGHTS = 400
-_FINEST = {1: 32, 2: 8, 3: 2}
-# So few sensors along an axis cannot show that the error is smooth between them, so each gets an error of its own.
-_FEW_SENSORS = 10
+# The weights are solved for densely at every trial of their sizes, and each has a column for every reading.
+# A few for each reading are as many as those can tell apart.
+_MOST_WEIGHTS, _MOST_ENTRIES, _PER_READING = 700, 3e7, 3
+# Of a forcing along an axis: the fewest splines, a number that holds two waves, and the most by the number of axes.
+_CUBIC, _USUAL_SPLINES, _MOST_SPLINES = 4, 8, {1: 12, 2: 6, 3: 4}
+_FEWEST_KNOTS = 4
+# A place is a sensor if it is read so often, and shows a correlated noise if it is read that often. More sensors than
+# the last make a picture, whose offsets average out as noise does.
+_REPEATS, _SERIES, _MOST_SENSORS = 3, 5, 200
+# The response needs to be no truer than a band does.
+_ROUGH = Goal(1e-2)
+# Of the readings' size, over the run. The tangent is linear, and one far larger than the fields is resolved for itself.
+_STRONG = 1e8
+# Across jumps each weight takes two runs, whose difference is a thousandth of this: enough to move a shock by cells.
+_MOST_SECANTS, _SECANT = 128, 200.0
+# They give a spread to a tenth.
+_SAMPLES = 128
 
 
-def with_model_error(dynamics: Dynamics, plain: Evidence, hyper: Hyperparameters) -> tuple[Evidence, Hyperparameters]:
-    """The splines and spectra of the model error with the best evidence, or no model error if none convinces.
+@dataclass(frozen=True, eq=False)
+class ModelError:
+    """Its `prior`, what each source does with weights of mean zero and no `root`, and Φ for each set.
 
-    The splines in space are refined for as long as that pays or the readings keep a pattern. Those in time are as fine
-    as the number of weights allows, since the spectrum decides how smooth the error is.
+    The forcings of a run are neighbours among the sources, and share one of the `effects`. Each of those has the number
+    of its experiment in `owners`. The sets with the numbers in `series` may have a noise that is correlated in time.
     """
-    sets, finest = plain.sets, _FINEST[len(dynamics.space)]
-    readings, periodic = sum(item.count for item in sets), [name in dynamics.periodic for name in dynamics.space]
-    budget = min(_MOST_WEIGHTS, readings, 1e8 / readings) / len(plain.blocks)
-    places = [np.unique(np.concatenate([item.points[name] for item in sets])).size for name in dynamics.space]
-    best, best_score = (plain, hyper), plain.score(hyper) - _CONVINCING
-    last_score, last_counts = np.inf, list[int]()
-    for intervals in (2**power for power in range(finest.bit_length())):
-        counts = [
-            min(3 * (n + 1), finest) if n <= _FEW_SENSORS else max(intervals, 4 * wraps)
-            for n, wraps in zip(places, periodic, strict=True)
-        ]
-        cosines = budget // math.prod(min(count + 3, n) for count, n in zip(counts, places, strict=True))
-        if counts == last_counts or (last_counts and cosines < 4):
-            continue
-        axes = zip(dynamics.domain.values(), counts, periodic, strict=True)
-        mesh = tuple(Axis(np.linspace(*ends, count + 1), wraps, 3) for ends, count, wraps in axes)
-        clock = Axis(np.linspace(*plain.run.inputs.span, int(np.clip(cosines, 4, 128)) - 2), degree=3)
-        evidence = Evidence(sets, plain.run, plain.comparisons, ErrorSplines(mesh, clock))
-        found, score = train(evidence, _with_first_spectra(evidence, hyper))
-        if score < best_score:
-            best, best_score = (evidence, found), score
-        if score > last_score - 0.5 and not _has_pattern(*best):
-            break
-        last_score, last_counts = score, counts
-    return best
+
+    prior: ErrorPrior
+    effects: Sequence[Discrepancy]
+    owners: Sequence[int]
+    series: Sequence[int]
+    features: Sequence[Array] = ()
+
+    def seen_by(self, sets: Sequence[Observed], run: Run, comparisons: Sequence[Comparison]) -> ModelError:
+        """With the Φ of these sets."""
+        bare, features = self.with_weights(np.zeros(self.prior.size), np.eye(self.prior.size)), []
+        for observed, comparison in zip(sets, comparisons, strict=True):
+            blocks = run.parts[observed.experiment].trajectory.blocks
+            features.append(comparison.added(observed, blocks, self.of(bare, observed.experiment))[:, 1:])
+        return replace(self, features=features)
+
+    def with_weights(self, mean: Array, root: Array) -> tuple[Discrepancy, ...]:
+        ends = np.cumsum([0, *(effect.mean.size for effect in self.effects)])
+        return tuple(
+            replace(effect, mean=mean[start:end], root=root[start:end])  # type: ignore[type-var]
+            for effect, start, end in zip(self.effects, ends, ends[1:], strict=False)
+        )
+
+    def of(self, effects: Sequence[Discrepancy], experiment: int) -> tuple[Discrepancy, ...]:
+        return tuple(effect for effect, owner in zip(effects, self.owners, strict=True) if owner == experiment)
+
+    def sensors(self, observed: Observed, theta: Array, passing: float) -> Sensors | None:
+        jet = sensor_jet(observed.name)
+        for effect in (
+            item for item in self.of(self.effects, observed.experiment) if isinstance(item, Offsets) and item.jet == jet
+        ):
+            return Sensors(jet, effect.places, float(np.exp(theta[self.prior.names.index(jet.name), LASTING])), passing)
+        return None
 
 
-def halfway(posterior: Linearised, best_fit: Array) -> Linearised:
-    """The posterior, averaged over two meanings that the scalars can have when the model is wrong.
+def model_error_about(engine: Engine, sets: Sequence[Observed], run: Run) -> ModelError | None:
+    """With the response of the equations as they are linearised at this run. None if nothing could be in error.
 
-    The evidence takes the model error to be independent of them, and so trusts whichever time scales it finds quiet.
-    The other meaning is the latents of the `best_fit` without it. No data can tell the two apart, so the mean moves
-    halfway, and one more latent spans the gap; all else follows by its regression on the scalars.
+    Experiments have errors of their own, whose sizes are the same for fields of the same name.
     """
-    directions = posterior.inputs.scalar_directions
-    if not directions.size:
-        return posterior
-    padded, windows = np.pad(directions, ((0, 0), (0, 1))), []
-    for window in posterior.windows:
-        assert window.shift is not None and window.root is not None
-        scalars = padded[:, window.ids]
-        gap = directions @ (best_fit - posterior.inputs.nominal) - scalars @ window.shift
-        towards = np.linalg.lstsq(scalars @ window.root, gap / 2)[0]
-        change = window.root @ towards
-        windows.append(replace(window, shift=window.shift + change, root=np.column_stack([window.root, change])))
-    changes = ((item, item.root @ towards[window.ids.size :]) for item in posterior.discrepancies)
-    moved = (replace(item, mean=item.mean + move, root=np.column_stack([item.root, move])) for item, move in changes)
-    return replace(posterior, windows=tuple(windows), discrepancies=tuple(moved))
+    sources, effects, owners = list[Source](), list[Discrepancy](), list[int]()
+    readings, size = sum(item.count for item in sets), max(item.size for item in sets)
+    most = min(_MOST_WEIGHTS, _MOST_ENTRIES / readings, _PER_READING * max(readings, 60)) / len(run.parts)
+    for number, (part, own) in enumerate(zip(engine.parts, run.parts, strict=True)):
+        found = [*_forcing(part, sets_of(sets, number), own, most, size), *_offsets(sets_of(sets, number))]
+        found = found or [([], Offsets(sensor_jet(""), {}, *_no_weights(0)))]
+        sources += [source for each, _ in found for source in each]
+        effects, owners = effects + [effect for _, effect in found], owners + [number] * len(found)
+    series = [number for number, item in enumerate(sets) if _is_series(item)]
+    return ModelError(ErrorPrior(tuple(sources)), effects, owners, series) if sources else None
 
 
-def model_error_sizes(evidence: Evidence, hyper: Hyperparameters) -> dict[str, float]:
-    """The prior standard deviation of the model error, by the fields that share it."""
-    layout, sizes = evidence.run.trajectory.blocks, {}
-    for block, row in zip(evidence.blocks, hyper.amplitudes, strict=False):
-        fields = " and ".join(name for name, terms in layout.outputs.items() if terms[0][1] == block)
-        # Cubic splines with independent unit weights have the variance 0.48, and a cosine the mean square 0.5.
-        sizes[fields] = math.sqrt(0.48 ** len(layout.coordinates) * (row @ row + row[0] ** 2) / 2)
-    return sizes
+def _offsets(sets: Sequence[Observed]) -> Iterator[tuple[list[Source], Discrepancy]]:
+    for observed in filter(_has_sensors, sets):
+        jet, (places, _, counts) = sensor_jet(observed.name), observed.sensors
+        yield (
+            [Source(jet.name, np.empty((counts.size, 0)), None, None)],
+            Offsets(jet, places, *_no_weights(counts.size)),
+        )
 
 
-def _with_first_spectra(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
-    """For each block, a slow error about as large as what the run leaves of the readings that see it most."""
-    columns = evidence.whitened(hyper, [comparison.residuals for comparison in evidence.comparisons])
-    assert evidence.splines is not None
-    cosines, left = evidence.splines.clock.size, max(float(np.linalg.norm(columns[:, -1])), 1.0)
-    parts = np.split(columns[:, :-1], np.cumsum([seen.shape[1] * cosines for seen, _ in evidence.seen])[:-1], axis=1)
-    prior = Hyperprior.joint(
-        Hyperprior.of_sizes("shape", left / (np.linalg.norm(part[:, ::cosines]) or 1.0) * np.array([0.5, 0.3]))
-        # The corner may lie at any cosine. The slope runs from rougher than a random walk to smooth.
-        + Hyperprior.of_sizes("shape", [2.0], (0.15, 50))
-        + Hyperprior.of_sizes("shape", [2.0], (0.5, 2))
-        for part in parts
+def _forcing(
+    engine: Engine, sets: Sequence[Observed], run: Run, most: float, size: float
+) -> Iterator[tuple[list[Source], Discrepancy]]:
+    """On about the `most` weights, for readings of this size. There is none if the forced run fails."""
+    dynamics, names, inputs = engine.ivp.dynamics, engine.forceable, run.inputs.frozen()
+    most = most if engine.is_smooth else min(most, _MOST_SECANTS)
+    if not names or len(names) * _FEWEST_KNOTS * _CUBIC > _MOST_WEIGHTS:
+        return
+    mesh = _mesh(dynamics, sets, most / len(names) / _FEWEST_KNOTS)
+    knots = int(most / len(names) / math.prod(axis.size for axis in mesh.values()))
+    clock = None if dynamics.is_steady else _clock(sets, inputs.span, max(knots, _FEWEST_KNOTS))
+    axes: dict[str, Axis] = {**mesh, **({TIME: clock} if clock else {})}
+    count, size = (
+        math.prod(axis.size for axis in axes.values()),
+        size / inputs.duration * (_STRONG if engine.is_smooth else _SECANT),
     )
-    spectra = np.exp(prior.start).reshape(-1, 4)
-    return replace(hyper, prior=hyper.prior + prior, splines=evidence.splines, spectra=spectra)
+    factor = size * (scipy.sparse.eye_array(count, format="csc") if clock else np.eye(count))
+    sources = {name: Jet(f"forcing of {name}") for name in names}
+    for jet in sources.values():
+        inputs = inputs.with_random({jet.name: RandomField(tuple(axes), tuple(axes.values()), np.zeros(count), factor)})
+    forced = engine.forced(inputs, sources)
+    if found := unless_stopped(forced.run, inputs, forced.resolve(_ROUGH)):
+        response = Response(found.trajectory.scaled(1 / size), found.windows, *_no_weights(inputs.count))
+        lines = [(axis.sites - axis.breaks[0]) / np.ptp(axis.breaks) for axis in mesh.values()] or [np.zeros(1)]
+        sites = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+        box, wraps = np.array([[0.0, 1.0]] * len(lines)), [axis.periodic for axis in mesh.values()]
+        kernel = Matern(nu=2.5, lengthscale=1.0, amplitude=1.0).periodic_on(box, wraps)
+        pairs = zip(sources.values(), _own(response, names, run, dynamics), strict=True)
+        yield [Source(jet.name, sites, kernel, clock, own) for jet, own in pairs], response
 
 
-def _has_pattern(evidence: Evidence, hyper: Hyperparameters) -> bool:
-    """Whether readings that are neighbours in space and time miss the posterior mean on the same side."""
-    box = evidence.run.inputs.box
-    for observed, left in zip(evidence.sets, evidence.leftovers(hyper), strict=True):
-        if left.size > 8:
-            points = np.column_stack([observed.points[name] / np.ptp(box[name]) for name in box])
-            nearest = KDTree(points).query(points, 2)[1]
-            neighbour = np.where(nearest[:, 0] == np.arange(left.size), nearest[:, 1], nearest[:, 0])
-            if left @ left[neighbour] > 3 * math.sqrt(2 / left.size) * (left @ left):
-                return True
-    return False
+def _mesh(dynamics: Dynamics, sets: Sequence[Observed], most: float) -> dict[str, Axis]:
+    """Cubic splines along each of the user's axes, about the `most` in all. Half of them go where the readings are."""
+    mesh, axes = {}, [name for name in dynamics.space if name not in dynamics.hidden]
+    for name in axes:
+        (low, high), wraps = dynamics.domain[name], name in dynamics.periodic
+        marks = np.unique(np.concatenate([[low, high], *(item.points[name] for item in sets)]))
+        count = int(
+            np.clip(min(max(marks.size + 2, _USUAL_SPLINES), most ** (1 / len(axes))), _CUBIC, _MOST_SPLINES[len(axes)])
+        )
+        ranks = (marks - low) / (high - low) + np.linspace(0, 1, marks.size)
+        mesh[name] = Axis(np.interp(np.linspace(0, 2, count + 1 - 3 * (not wraps)), ranks, marks), wraps, 3)
+    return mesh
+
+
+def _own(response: Response, names: Sequence[str], run: Run, dynamics: Dynamics) -> Iterator[Array | None]:
+    """As `Source.own`. A field that is level, or no output of the run, gives no measure."""
+    box, count, blocks = run.inputs.box, response.mean.size, run.trajectory.blocks
+    shares = np.random.default_rng(0).random((len(box), _SAMPLES))
+    for name, columns in zip(names, np.split(np.eye(count), len(names), axis=1), strict=True):
+        ends = {**box, **(dynamics.reach(name) if name in dynamics.fields else {})}
+        points = {axis: np.interp(share, (0, 1), ends[axis]) for axis, share in zip(box, shares, strict=True)}
+        form = unit(Jet(name), points)
+        if name in blocks.outputs and (spread := run.trajectory.mean(form, points).std()):
+            phi = replace(response, root=columns).at(blocks, form, points)[1] / spread
+            yield phi.T @ phi / _SAMPLES
+        else:
+            yield None
+
+
+def _no_weights(count: int) -> tuple[Array, Array]:
+    return np.zeros(count), np.empty((count, 0))
+
+
+def _has_sensors(observed: Observed) -> bool:
+    counts = observed.sensors[2]
+    return bool(np.median(counts) >= _REPEATS and counts.size <= _MOST_SENSORS)
+
+
+def _is_series(observed: Observed) -> bool:
+    gaps = observed.series[1]
+    return bool(np.count_nonzero(np.isfinite(gaps) & (gaps > 0)) >= _SERIES * observed.sensors[2].size)
+
+
+def _clock(sets: Sequence[Observed], span: tuple[float, float], most: int) -> Axis:
+    """Linear splines with knots at the times of readings, and some more wherever those leave a long gap."""
+    times = np.unique(np.concatenate([span, *(item.points[TIME] for item in sets)]))
+    times = times[np.diff(times, append=np.inf) > 1e-9 * np.ptp(span)]
+    picks = times[np.unique(np.linspace(0, times.size - 1, math.ceil(0.85 * most)).round().astype(int))]
+    parts = np.ceil(np.diff(picks) / np.ptp(span) * min(8, most // 2) - 1e-9).astype(int)
+    inner = [
+        np.linspace(low, high, number, endpoint=False)
+        for low, high, number in zip(picks, picks[1:], parts, strict=False)
+    ]
+    return Axis(np.concatenate([span[:1], np.concatenate(inner)[1:], span[1:]]), degree=1)

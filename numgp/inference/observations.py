@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sympy import Expr
 
 from numgp.arrays import Array, Points
-from numgp.engines.base import Run
+from numgp.engines.base import Engine, Run
 from numgp.errors import InputError
 from numgp.gp.outliers import Suspects
 from numgp.inputs.initial_value_problem import InitialValueProblem
-from numgp.posterior.discrepancy import summed
+from numgp.posterior.discrepancy import Discrepancy, sensor_jet, summed
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.integrated import quadrature_for
 from numgp.posterior.linearised import Linearised, Pieces
-from numgp.posterior.trajectory import unit
-from numgp.posterior.windows import LatentWindow
+from numgp.posterior.trajectory import BlockLayout, unit
+from numgp.posterior.windows import LatentWindow, window_moves
 from numgp.problem.data import Data
 from numgp.problem.dynamics import RoadMap
+from numgp.problem.parser import Scope
 from numgp.problem.problem import check_readable, real_readings
 from numgp.problem.symbols import TIME, Jet, Nonlocal, flattened, hidden, is_affine, jets
 from numgp.problem.unrolling import Term, Unrolled
@@ -33,7 +36,8 @@ from numgp.problem.unrolling import Term, Unrolled
 class Observed:
     """Readings of one expression, which holds the uncertain `jets`. The fields of a network are its `roads`.
 
-    They are of the true solution, so where runs are known to fall short of that, the `shortfall` is taken off.
+    They are of the true solution, so where runs are known to fall short of that, the `shortfall` is taken off. One of a
+    list has its `number` there, and each has that of its `experiment`. Runs across jumps `blur` the noise by factors.
     """
 
     text: str
@@ -43,6 +47,13 @@ class Observed:
     jets: tuple[Jet, ...]
     roads: RoadMap | None
     shortfall: Array | float = 0.0
+    number: int | None = None
+    experiment: int = 0
+    blur: Array | float = 1.0
+
+    @property
+    def name(self) -> str:
+        return self.text if self.number is None else f"{self.text}[{self.number}]"
 
     @property
     def targets(self) -> Array:
@@ -62,6 +73,31 @@ class Observed:
     @property
     def last_time(self) -> float:
         return float(self.points[TIME].max())
+
+    @cached_property
+    def units(self) -> Array:
+        """The given noise of each reading, or else their size. Exact ones get the noise of the discretisation."""
+        given = self.data.noise
+        return self.blur * (np.full(self.count, self.size) if given is None else np.maximum(given, 1e-6 * self.size))
+
+    @cached_property
+    def series(self) -> tuple[Array, Array]:
+        """The order by sensor and time, and in it the time since the sensor's reading before, or infinity."""
+        order = np.lexsort((self.points[TIME], sensor := self.sensors[1]))
+        is_first = np.diff(sensor[order], prepend=-1) != 0
+        return order, np.where(is_first, np.inf, np.diff(self.points[TIME][order], prepend=0))
+
+    @cached_property
+    def sensors(self) -> tuple[Points, Array, Array]:
+        """The different places, the number of each reading's, and how often each is read."""
+        axes = [name for name in self.data.coordinates if name != TIME]
+        order = np.lexsort([np.zeros(self.count), *(self.points[name] for name in axes)])
+        is_first = np.any(
+            [np.arange(self.count) == 0, *(np.diff(self.points[name][order], prepend=np.nan) != 0 for name in axes)],
+            axis=0,
+        )
+        numbers = (np.cumsum(is_first) - 1)[order.argsort()]
+        return {name: self.points[name][order[is_first]] for name in axes}, numbers, np.bincount(numbers)
 
     @property
     def suspects(self) -> Suspects:
@@ -89,23 +125,23 @@ class Comparison:
     terms: Sequence[Term]
     rows: Mapping[int, tuple[Array, Array]]
 
-    def model_error(self, posterior: Linearised) -> tuple[Array, Array]:
-        """What it adds to the readings: a mean, and a factor in its latents."""
-        blocks, found = posterior.trajectory.blocks, posterior.discrepancies
-        total = sum(
-            term.gathered(np.column_stack(summed(found, blocks, term.form, term.points))) for term in self.terms
+    def added(self, observed: Observed, blocks: BlockLayout, discrepancies: Sequence[Discrepancy]) -> Array:
+        """What a model error adds to the readings: a mean, and then a factor in its latents."""
+        total = np.column_stack(
+            summed(discrepancies, blocks, unit(sensor_jet(observed.name), observed.points), observed.points)
         )
-        return np.asarray(total)[:, 0], np.asarray(total)[:, 1:]
+        for term in self.terms:
+            fields = {jet: factor for jet, factor in term.form.items() if jet.name in blocks.outputs}
+            total += term.gathered(np.column_stack(summed(discrepancies, blocks, fields, term.points)))
+        return total
 
 
 def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Observed]:
     """The user's mapping from expressions to `Data`, checked against a problem whose exact inputs are known."""
     if observations is None:
         return []
-    if not isinstance(observations, Mapping) or not all(isinstance(data, Data) for data in observations.values()):
-        raise InputError(f"Expected observations such as {{'u': ng.Data(values, x=x, t=t)}}, but got {observations!r}.")
     dynamics, inputs, sets = ivp.dynamics, ivp.inputs, []
-    for text, data in real_readings(observations, dynamics.scope).items():
+    for text, data, number in _listed(observations, dynamics.scope):
         expression = dynamics.scope.expression(text)
         check_readable(expression, text, dynamics.scope, dynamics.fields)
         uncertain = tuple(jet for jet in jets(expression) if jet.name in inputs.random or jet.name not in inputs)
@@ -119,14 +155,34 @@ def read_observations(observations: Any, ivp: InitialValueProblem) -> list[Obser
         points |= dict(zip(box, data.points(box, text).T, strict=True))
         if dynamics.roads:
             dynamics.roads.check(jets(hidden(expression, Nonlocal)[0]), points, f"The data for {text!r}")
-        sets.append(Observed(text, data, points, expression, uncertain, dynamics.roads))
+        sets.append(Observed(text, data, points, expression, uncertain, dynamics.roads, number=number))
     return sets
 
 
-def is_gaussian(ivp: InitialValueProblem, sets: Sequence[Observed]) -> bool:
+def _listed(observations: Any, scope: Scope) -> Iterator[tuple[str, Data, int | None]]:
+    """Each real set, with its place in a list if it has one."""
+    for text, given in observations.items() if isinstance(observations, Mapping) else [("", None)]:
+        is_list = isinstance(given, (list, tuple))
+        for number, data in enumerate(given if is_list and given else [given]):
+            if not isinstance(data, Data):
+                raise InputError(
+                    "Expected observations such as {'u': ng.Data(values, x=x, t=t)}, or with a list of Data, but got "
+                    f"{reprlib.repr(observations)}."
+                )
+            for part, real in real_readings({text: data}, scope).items():
+                yield part, real, number if is_list else None
+
+
+def sets_of(sets: Sequence[Observed], experiment: int) -> list[Observed]:
+    """Those of one experiment, as if it were alone."""
+    return [replace(item, experiment=0) if experiment else item for item in sets if item.experiment == experiment]
+
+
+def is_gaussian(engine: Engine, sets: Sequence[Observed]) -> bool:
     """Whether the formulas prove that solution and readings are linear in the latents."""
-    return not ivp.inputs.count or (
-        ivp.is_gaussian and all(is_affine(flattened(item.expression), item.jets) for item in sets)
+    return not engine.ivp.inputs.count or (
+        all(part.ivp.is_gaussian for part in engine.parts)
+        and all(is_affine(flattened(item.expression), item.jets) for item in sets)
     )
 
 
@@ -137,8 +193,26 @@ def linearised(run: Run) -> Linearised:
     return Linearised(run.trajectory, run.windows, run.inputs)
 
 
+def part_of(posterior: Linearised, run: Run, experiment: int) -> Linearised:
+    """Of the windows of a run of several experiments, those of one."""
+    if not run.each:
+        return posterior
+    own = linearised(run.parts[experiment])
+    pairs = zip(posterior.windows[run.windows_of(experiment)], own.windows, strict=True)
+    return replace(
+        own,
+        windows=tuple(
+            replace(window, ids=plain.ids, link=plain.link if plain.link is None else window.link)
+            for window, plain in pairs
+        ),
+    )
+
+
 def compare(sets: Sequence[Observed], run: Run) -> list[Comparison]:
-    return [_compare(observed, linearised(run)) for observed in sets]
+    return [
+        _compare(observed, linearised(run.parts[observed.experiment]), run.windows_of(observed.experiment).start)
+        for observed in sets
+    ]
 
 
 def residuals_of(sets: Sequence[Observed], run: Run | None) -> Array:
@@ -151,11 +225,7 @@ def residuals_of(sets: Sequence[Observed], run: Run | None) -> Array:
 
 def jacobian(comparisons: Sequence[Comparison], run: Run, directions: Array) -> Array:
     """The derivative of the predicted readings along rows of input latents, shape (readings, directions)."""
-    moves, carried, padded = [], np.empty((0, len(directions))), np.vstack([directions.T, np.zeros(len(directions))])
-    for window in run.windows:
-        moves.append(np.vstack([carried, padded[window.ids[len(carried) :]]]))
-        if window.link is not None:
-            carried = window.link.T @ moves[-1]
+    moves = window_moves(run.windows, directions.T)
     parts = [np.zeros((item.residuals.size, len(directions))) for item in comparisons]
     for part, item in zip(parts, comparisons, strict=True):
         for number, (chosen, rows) in item.rows.items():
@@ -163,27 +233,27 @@ def jacobian(comparisons: Sequence[Comparison], run: Run, directions: Array) -> 
     return np.vstack(parts)
 
 
-def member_readings(sets: Sequence[Observed], ensemble: Ensemble) -> Array:
-    """What each member would read, shape (members, readings), with the sets side by side."""
+def member_readings(sets: Sequence[Observed], ensembles: Sequence[Ensemble]) -> Array:
+    """What each member of the experiments' ensembles would read, shape (members, readings)."""
     parts = []
-    for observed in sets:
-
-        def drawn(own: Sequence[Jet], points: Points, uncertain: Sequence[Jet] = observed.jets) -> list[Array]:
-            return [
-                ensemble.draw([jet], points, ensemble.members, None)[0]
-                if jet in uncertain
-                else ensemble.inputs.at_points(jet, points)
-                for jet in own
-            ]
-
-        values = observed.unrolled(ensemble).evaluate(drawn)
+    for observed, ensemble in ((item, ensembles[item.experiment]) for item in sets):
+        values = observed.unrolled(ensemble).evaluate(partial(_drawn, ensemble, observed.jets))
         if not np.isfinite(values).all():
             raise InputError(f"The observed expression {observed.text!r} is undefined for some values within the band.")
         parts.append(np.broadcast_to(values, (ensemble.members, observed.count)))
     return np.hstack(parts)
 
 
-def _compare(observed: Observed, prior: Linearised) -> Comparison:
+def _drawn(ensemble: Ensemble, uncertain: Sequence[Jet], own: Sequence[Jet], points: Points) -> list[Array]:
+    return [
+        ensemble.draw([jet], points, ensemble.members, None)[0]
+        if jet in uncertain
+        else ensemble.inputs.at_points(jet, points)
+        for jet in own
+    ]
+
+
+def _compare(observed: Observed, prior: Linearised, first_window: int) -> Comparison:
     factors: dict[tuple[Jet, int], tuple[Pieces, Array | float]] = {}
 
     def value_of(jet: Jet, points: Points) -> Array:
@@ -215,4 +285,6 @@ def _compare(observed: Observed, prior: Linearised) -> Comparison:
             raise InputError(
                 f"{observed.text!r} reaches over time, which a run with a long noisy record cannot observe."
             )
-    return Comparison(observed.targets - value, terms, {key: (chosen_in[key], rows[key]) for key in rows})
+    return Comparison(
+        observed.targets - value, terms, {first_window + key: (chosen_in[key], rows[key]) for key in rows}
+    )

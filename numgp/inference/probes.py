@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +14,12 @@ from numgp.arrays import Array, Points, flat_grid
 from numgp.engines.base import Engine, Run, unless_stopped
 from numgp.inference.aiming import DRAWS, aim
 from numgp.inference.laplace import Laplace
-from numgp.inference.observations import Observed, residuals_of
+from numgp.inference.observations import Observed, residuals_of, sets_of
 from numgp.inference.surrogate import MOST_CURVED
 from numgp.posterior.bounds import within
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.trajectory import unit
-from numgp.posterior.windows import chained, draw_chain, input_latents
+from numgp.posterior.windows import chained, draw_chain, input_latents, mean_latents
 from numgp.problem.symbols import TIME, Jet
 from numgp.threads import in_parallel
 
@@ -37,6 +38,9 @@ _LOCAL = 4.0
 _NEARBY = 0.02
 # A log weight of the first size, two standard deviations out, moves the end of a 95% interval by the second.
 _LOG_WEIGHT, _PULL = 0.4, 0.3
+# A model error's response and sizes are made at one point. Made anew, they move a scalar by up to so many standard
+# deviations, so sampling under them is worth its minutes only if a probe is pulled further.
+_PULL_IN_ERROR = 1.5
 
 
 @dataclass(frozen=True)
@@ -55,29 +59,6 @@ class Probes:
     errors: Mapping[str, float]
     pulls: Sequence[Linearised] = ()
     unpulled: Linearised | None = None
-
-    def weighed(self, laplace: Laplace) -> Probes | None:
-        """These probes if they bear out Laplace's approximation, or else None.
-
-        They do if their importance weights are near 1. But many latents, each a little off, make any weight extreme:
-        readings then pin the solution to a curved sheet, which straight draws leave. There it is enough that no
-        combination of the scalars moves when the probes are pulled back to the sheet. `true_band` judges the fields.
-        """
-        pairs = [(run, residuals_of(laplace.evidence.sets, run)) for run in self.runs]
-        log_weights = np.abs([laplace.log_weight(*pair) for pair in pairs])
-        if log_weights.max() < _LOG_WEIGHT:
-            return self
-        # The rule that moves the scalars halfway is no posterior, so only the fields can be held to one.
-        is_posterior = laplace.best_fit is None
-        if (is_posterior and laplace.run.inputs.count <= MOST_CURVED) or not np.isfinite(log_weights).all():
-            return None
-        pulled = replace(self, pulls=[laplace.pulled_by(*pair) for pair in pairs], unpulled=laplace.posterior)
-        place = {name: x[:1] for name, x in self.points.items()}
-        if not (scalars := [Jet(name) for name in self.posterior.inputs.scalars if is_posterior]):
-            return pulled
-        factor = np.vstack([self.posterior.linear(unit(jet, place), place)[1][0][2] for jet in scalars])
-        moves = np.linalg.lstsq(factor, np.hstack([pulled._pull(jet, place) for jet in scalars]).T)[0]
-        return pulled if np.linalg.norm(moves, axis=0).max() < _PULL else None
 
     def _pull(self, jet: Jet, points: Points) -> Array:
         if self.unpulled is None:
@@ -142,20 +123,72 @@ class Probes:
         return best if least <= _GAUSSIAN_MISFIT[is_rough] else None
 
 
-def probe(engine: Engine, sets: Sequence[Observed], run: Run, posterior: Linearised) -> Probes | None:
-    """Run the probes of a run's Gaussian. None if one of them cannot reach the end."""
-    inputs, dynamics, pair = run.inputs, engine.ivp.dynamics, _probe_latents(posterior)
+@dataclass(frozen=True)
+class Probing:
+    """The `runs` of all experiments together, and the probes of `each`. `scores` are draws of all scalars'."""
+
+    runs: Sequence[Run]
+    each: Sequence[Probes]
+    scores: Array
+
+    @property
+    def is_pulled(self) -> bool:
+        return bool(self.each[0].pulls)
+
+    def weighed(self, laplace: Laplace) -> Probing | None:
+        """These probes if they bear out Laplace's approximation, or else None.
+
+        They do if their importance weights are near 1. But many latents, each a little off, make any weight extreme:
+        readings then pin the solution to a curved sheet, which straight draws leave. There it is enough that no
+        combination of the scalars moves when the probes are pulled back to the sheet. `true_band` judges the fields.
+        """
+        pairs, inputs = [(run, residuals_of(laplace.evidence.sets, run)) for run in self.runs], laplace.run.inputs
+        log_weights = np.abs([laplace.log_weight(*pair) for pair in pairs])
+        if log_weights.max() < _LOG_WEIGHT:
+            return self
+        if inputs.count <= MOST_CURVED or not np.isfinite(log_weights).all():
+            return None
+        pulls = [laplace.pulled_by(*pair) for pair in pairs]
+        if inputs.scalars:
+            moves = np.array([mean_latents(pull.windows, inputs.count) - laplace.move for pull in pulls])
+            spread = (self.scores - self.scores.mean(axis=0)).T / math.sqrt(len(self.scores))
+            pull = np.linalg.norm(np.linalg.lstsq(spread, inputs.scalar_directions @ moves.T)[0], axis=0).max()
+            if pull >= (_PULL_IN_ERROR if laplace.evidence.error else _PULL):
+                return None
+        each = (
+            replace(item, pulls=[laplace.part(number, pull) for pull in pulls], unpulled=laplace.part(number))
+            for number, item in enumerate(self.each)
+        )
+        return replace(self, each=list(each))
+
+    def true_bands(self) -> list[Linearised] | None:
+        bands = list(itertools.takewhile(bool, (item.true_band() for item in self.each)))
+        return list(filter(None, bands)) if len(bands) == len(self.each) else None
+
+
+def probe(
+    engine: Engine, sets: Sequence[Observed], run: Run, posterior: Linearised, parts: Sequence[Linearised]
+) -> Probing | None:
+    """Run the probes of a run's Gaussian, which has these `parts`. None if one of them cannot reach the end."""
+    inputs, pair = run.inputs, _probe_latents(posterior)
     screened = draw_chain(posterior.windows, posterior.extra, DRAWS, None)[0]
-    draws = [np.vstack(parts) for parts in zip(pair, screened, strict=True)]
-    rows, times = aim(engine.ivp, sets, posterior, draws, len(pair[0]))
-    omegas, (resolution, errors) = [draw[rows] for draw in draws], engine.coarse(run)
+    draws, rows, peaks = [np.vstack(both) for both in zip(pair, screened, strict=True)], [0, 1], []
+    for number, (part, own) in enumerate(zip(engine.parts, parts, strict=True)):
+        rows, times = aim(part.ivp, sets_of(sets, number), own, draws[run.windows_of(number)], rows)
+        peaks.append(times)
     # Readings may be finer than a run's error, which cancels only on the very same steps and meshes.
-    resolution = engine.repeat(run) if sets else resolution
-    latents = inputs.nominal + input_latents(posterior.windows, omegas, inputs.count)
-    tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents]
-    runs = list(filter(None, in_parallel(tasks)))
-    jets = [Jet(name) for name in dynamics.states or dynamics.fields if name in dynamics.fields]
-    return Probes(posterior, omegas, runs, jets, _probe_points(run, times), errors) if len(runs) == len(rows) else None
+    resolution = engine.repeat(run) if sets else engine.coarse(run)[0]
+    latents = inputs.nominal + input_latents(posterior.windows, draws, inputs.count)
+    tasks = [partial(unless_stopped, engine.values, inputs.at(row), resolution) for row in latents[rows]]
+    if len(runs := list(filter(None, in_parallel(tasks)))) < len(rows):
+        return None
+    each = []
+    for number, (part, centre) in enumerate(zip(engine.parts, run.parts, strict=True)):
+        dynamics, omegas = part.ivp.dynamics, [draw[rows] for draw in draws[run.windows_of(number)]]
+        jets = [Jet(name) for name in dynamics.states or dynamics.fields if name in dynamics.fields]
+        points, errors = _probe_points(centre, peaks[number]), part.coarse(centre)[1]
+        each.append(Probes(parts[number], omegas, [item.parts[number] for item in runs], jets, points, errors))
+    return Probing(runs, each, latents[2:] @ inputs.scalar_directions.T)
 
 
 def _paired(sizes: Array) -> Array:
@@ -194,8 +227,9 @@ def _probe_latents(posterior: Linearised) -> list[Array]:
     # A skewed prior shows only in its tails. Each window follows by its covariance with the scalars.
     for direction in np.pad(posterior.inputs.scalar_directions, ((0, 0), (0, 1))):
         rows = [direction[item.ids] if item.root is None else direction[item.ids] @ item.root for item in windows]
-        size = float(np.linalg.norm(rows[0])) or 1.0
-        score = float(draws[0][0] @ rows[0]) / size
+        first = next((number for number, row in enumerate(rows) if row.any()), 0)
+        size = float(np.linalg.norm(rows[first])) or 1.0
+        score = float(draws[first][0] @ rows[first]) / size
         for draw, row in zip(draws, rows, strict=True):
             draw += (np.copysign(max(_SCALAR_REACH, abs(score)), score) - score) * row / size
     return [np.vstack([draw, -draw]) for draw in draws]

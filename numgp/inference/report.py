@@ -7,17 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.special
 
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Run, Stopped
+from numgp.gp.random_field import SCORES
 from numgp.inference.chains import chain_diagnostics, chain_summary
+from numgp.inference.error_prior import MEMORY
 from numgp.inference.importance import Weighted
-from numgp.inference.laplace import Laplace
+from numgp.inference.laplace import CONVINCING, Laplace
 from numgp.inference.latent_hmc import Sampled
-from numgp.inference.model_error import model_error_sizes
 from numgp.inference.observations import Observed
 from numgp.inference.search import mode_shares
 from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, dataset
 from numgp.inputs.tables import tabulate
 from numgp.posterior.ensemble import Ensemble
@@ -26,6 +29,12 @@ from numgp.posterior.result import Result
 from numgp.posterior.tabulated import with_tabulated_curves
 from numgp.problem.dynamics import NOWHERE
 from numgp.problem.symbols import TIME
+
+# As shares of a prior's width: at the first, the readings have told a third as much as the prior. A parameter that is
+# wider than the second, and would be narrower by the third if the others were known, lies on a ridge.
+_UNMOVED, _WIDE, _TIED = 0.85, 0.3, 3.0
+# They give a width to 3%.
+_DRAWS = 512
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,23 @@ class Learned:
     def laplace(self) -> Laplace | None:
         return self.modes[0] if self.modes else None
 
+    @property
+    def log_evidence(self) -> float | None:
+        """Wild readings count as they do in the mixture, evenly spread over the range of their set."""
+        if not self.modes:
+            return None
+        weighed = self.weighted and self.weighted.log_evidence
+        total = weighed or scipy.special.logsumexp([-mode.score for mode in self.modes])
+        for observed, wild in ((item, mask) for item, mask in zip(self.sets, self.wild, strict=True) if mask.any()):
+            total += wild.sum() * np.log(wild.mean() / np.ptp(observed.data.values)) + (~wild).sum() * np.log1p(
+                -wild.mean()
+            )
+        return float(total)
 
-def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None) -> Result:
+
+def report(whole: Engine, experiment: int, answer: Answer, learned: Learned, keep: Array | None) -> Result:
+    """The result of one experiment, with what all have taught."""
+    engine, numbers = whole.parts[experiment], whole.numbers[experiment]
     dynamics, inputs, posterior = engine.ivp.dynamics, answer.run.inputs, answer.posterior
     if keep is not None:
         posterior = posterior.kept(keep)
@@ -69,9 +93,9 @@ def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None)
     start, end = inputs.span[0], float(min(answer.end, *(item.times[-1] for item in trajectories)))
     times, chains = trajectories[0].times, learned.sampled.chains if learned.sampled else None
     draws = {
-        name: item.value(item.mean + chains.draws[:, :, inputs.slice_of(name)] @ item.factor[0])
+        name: item.value(item.mean + chains.draws[:, :, numbers[inputs.slice_of(name)]] @ item.factor[0])
         for name, item in inputs.scalars.items()
-        if chains
+        if chains and not name.startswith("shared ")
     }
     box = {**dynamics.domain, TIME: (start, end)}
     result = Result(
@@ -80,33 +104,70 @@ def report(engine: Engine, answer: Answer, learned: Learned, keep: Array | None)
         dynamics.fields,
         {name: ends for name, ends in box.items() if name not in dynamics.hidden},
         _summary(engine, answer, learned),
-        _datasets(engine.ivp, learned),
+        _datasets(engine.ivp, learned, experiment),
         {name: tabulate(item, inputs.box) for name, item in inputs.functions.items() if name in dynamics.scope.inputs},
         times[(times <= end) & ((times > start) | (keep is None or np.any(keep == start))) & (not dynamics.is_steady)],
         draws,
         chain_diagnostics(chains, draws) if chains else {},
         dynamics.roads,
         hidden=dynamics.hidden,
+        log_evidence=learned.log_evidence,
     )
+    if learned.sets and (undetermined := _undetermined(result, inputs)):
+        result = replace(result, summary={**result.summary, "undetermined": undetermined})
+    if keep is not None and learned.laplace:
+        central = replace(result, posterior=learned.laplace.part(experiment))
+        stored = {name: replace(item, residuals=central.residuals_of(item)) for name, item in result.datasets.items()}
+        result = replace(result, datasets=stored)
     return with_tabulated_curves(result)
 
 
-def _datasets(ivp: InitialValueProblem, learned: Learned) -> dict[str, Dataset]:
+def _undetermined(result: Result, inputs: Inputs) -> str:
+    """The parameters that are nearly as uncertain as under their priors, and those that are so only along a ridge."""
+    if not (names := list(result.params)):
+        return ""
+    draws = result.predict(names).sample(_DRAWS).T
+    pairs = zip(names, draws, strict=True)
+    scores = np.array([np.interp(own, np.asarray(inputs.scalars[name].quantiles), SCORES) for name, own in pairs])
+    # The ridge of a sum is straight in the values, and that of a product in their logarithms.
+    views = (scores, draws, np.log(np.abs(draws) + 1e-300))
+    gains = [np.linalg.pinv(np.nan_to_num(np.atleast_2d(np.corrcoef(view)))).diagonal() for view in views]
+    stds = scores.std(axis=1)
+    is_tied = (stds > _WIDE) & (np.max(gains, axis=0) > _TIED**2)
+    alone, tied = (", ".join(np.array(names)[mask]) for mask in ((stds > _UNMOVED) & ~is_tied, is_tied))
+    said = [alone and f"the readings say little of {alone}", tied and f"they fix only a combination of {tied}"]
+    return "; ".join(filter(None, said))
+
+
+def _datasets(ivp: InitialValueProblem, learned: Learned, experiment: int) -> dict[str, Dataset]:
     """Where initial readings and observations share a name, a road's keep it, and a field's give it up."""
     datasets = dict(ivp.datasets)
-    for observed, noise_std, wild in zip(learned.sets, learned.noise_std, learned.wild, strict=True):
-        name = observed.text
+    for number, (observed, noise_std, wild) in enumerate(
+        zip(learned.sets, learned.noise_std, learned.wild, strict=True)
+    ):
+        if observed.experiment != experiment:
+            continue
+        name, mode = observed.text, learned.laplace
         if ivp.dynamics.roads and name in ivp.trained:
             name = f"{name} (observed)"
         elif name in datasets:
             datasets.setdefault(f"initial {name}", datasets.pop(name))
-        datasets[name] = dataset(observed.text, observed.data, noise_std, wild=wild)
+        datasets[replace(observed, text=name).name] = replace(
+            dataset(observed.text, observed.data, noise_std, wild=wild),
+            group=None if observed.number is None else name,
+            sensors=mode.evidence.error.sensors(observed, mode.hyper.sizes, mode.passing[number])
+            if mode and mode.evidence.error
+            else None,
+        )
     return datasets
 
 
 def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]:
     laplace, described = learned.laplace, engine.describe(answer.run)
-    kernels = {**engine.ivp.trained, **(laplace.hyper.kernels if laplace else {})}
+    kernels = {
+        **engine.ivp.trained,
+        **{name: item.kernel for name, item in (laplace.hyper.kernels if laplace else {}).items()},
+    }
     error = "not measured" if math.isnan(answer.size) else f"{answer.size:.2g} of the spread"
     if answer.size > (engine.options.rtol or math.inf):
         error += "; rtol is out of reach, and the rest is in the band"
@@ -130,12 +191,32 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
             + ("no large weight" if weighted.shape is None else f"Pareto shape {weighted.shape:.2f}")
         )
     if laplace:
-        summary["model error"] = _listed(model_error_sizes(laplace.evidence, laplace.hyper), ".2g") or "none"
+        summary["model error"] = _model_error(laplace)
     if sampled := learned.sampled:
         summary["inference"] = chain_summary(sampled.chains)
         if sampled.series_error is not None:
             summary["likelihood"] = f"by a series in the inputs, to {sampled.series_error:.2g} in its logarithm"
     return summary
+
+
+def _model_error(laplace: Laplace) -> str:
+    """The sizes of the sources without which the readings would be clearly less likely."""
+    error, hyper, found = laplace.evidence.error, laplace.hyper, {}
+    for source in error.prior.sources if error else ():
+        assert error is not None
+        row, sizes = error.prior.row(source), hyper.sizes.copy()
+        sizes[row, :MEMORY] -= 20
+        lasting, passing, memory, _ = np.exp(hyper.sizes[row])
+        text = f"{source.name}, {lasting:.2g} lasting" + f" and {passing:.2g} passing in {memory:.2g}" * bool(
+            source.clock
+        )
+        found[text] = laplace.evidence.score(replace(hyper, sizes=sizes)) - laplace.score
+    for number, (_, memory) in hyper.correlations.items():
+        text = f"noise of {laplace.evidence.sets[number].name}, {laplace.passing[number]:.2g} passing in {memory:.2g}"
+        without = replace(hyper, correlations={**hyper.correlations, number: (0.0, memory)})
+        found[text] = laplace.evidence.score(without) - laplace.score
+    least = min(CONVINCING / 2, max(found.values(), default=0))
+    return "; ".join(text for text, loss in found.items() if loss >= least) or "none"
 
 
 def _band(posterior: Linearised | Ensemble) -> str:

@@ -22,7 +22,7 @@ from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped
 from numgp.errors import InputError
 from numgp.gp.outliers import Forecast, without_outliers
-from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace
+from numgp.inference.laplace import MAX_LATENTS, GaussNewton, Laplace, has_moved
 from numgp.inference.members import normal_design
 from numgp.inference.observations import Observed, is_gaussian, residuals_of
 from numgp.inputs.latents import Inputs
@@ -70,22 +70,23 @@ def find_modes(
 ) -> tuple[list[Laplace], list[Array]]:
     """The modes that count, heaviest first, and each set's mask of wild readings.
 
-    Trials without some readings keep to the nearest mode, unless that fits poorly. The readings that stay are then
+    Trials without some readings keep to the nearest mode, unless that is lost. The readings that stay are then
     searched. If that finds any other basin, the trials are made again, each with a search.
     """
     fits: dict[bytes, Fit] = {}
+    best: Laplace | None = None
 
     def fit(choose: Callable[[Fit], Laplace], wild: list[Array]) -> tuple[Fit, list[Forecast]]:
-        nonlocal run
+        nonlocal run, best
         sound = [item.without(mask) for item, mask in zip(sets, wild, strict=True)]
-        found = fits.setdefault(np.concatenate(wild).tobytes(), Fit(GaussNewton(engine, sound, model_error), run))
+        found = fits.setdefault(np.concatenate(wild).tobytes(), Fit(GaussNewton(engine, sound, model_error), run, best))
         best = choose(found)
         # The prior of a kernel is read from a run under the untrained one.
         run = run if engine.ivp.untrained else best.run
         return found, [best.forecast(number, item, wild[number]) for number, item in enumerate(sets)]
 
     suspects = [item.suspects for item in sets]
-    found, wild = without_outliers(suspects, partial(fit, lambda it: it.modes[0] if it.nearest.is_poor else it.nearest))
+    found, wild = without_outliers(suspects, partial(fit, lambda it: it.modes[0] if it.is_lost else it.nearest))
     if not found.is_alone:
         found, wild = without_outliers(suspects, partial(fit, lambda it: it.modes[0]))
     return found.modes, wild
@@ -93,10 +94,14 @@ def find_modes(
 
 @dataclass(frozen=True)
 class Fit:
-    """The modes for one choice of readings, from a `start`. No search is made until its result is asked for."""
+    """The modes for one choice of readings, from a `start`. No search is made until its result is asked for.
+
+    The `earlier` mode is that of the choice before.
+    """
 
     solver: GaussNewton
     start: Run
+    earlier: Laplace | None
 
     @cached_property
     def plain(self) -> Laplace:
@@ -104,15 +109,20 @@ class Fit:
 
     @cached_property
     def nearest(self) -> Laplace:
-        return self.solver.with_model_error(self.plain)
+        return self.solver.with_model_error(self.plain, self.earlier)
 
     @cached_property
     def basins(self) -> list[Laplace]:
         """All modes that are found without a model error, however light; the best first."""
-        if not is_gaussian(self.solver.engine.ivp, self.solver.sets) and (directions := _directions(self.plain)).size:
+        if not is_gaussian(self.solver.engine, self.solver.sets) and (directions := _directions(self.plain)).size:
             search = Search(self.solver, directions, self.plain)
             if self.nearest.is_poor or search.is_folded():
-                return sorted(search.modes(), key=_rank)
+                found = sorted(search.modes(), key=_rank)
+                # Without the model error, many readings make two runs of one basin look far apart.
+                if not self.nearest.evidence.error or any(
+                    has_moved(self.plain.run.inputs, item.run.inputs) for item in found
+                ):
+                    return found
         return [self.plain]
 
     @cached_property
@@ -129,6 +139,11 @@ class Fit:
             if mode and mode.is_settled and _is_new(mode, modes):
                 modes.append(mode)
         return sorted((mode for mode in modes if _counts(mode, modes)), key=_rank)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the nearest mode fits poorly, and for another reason than a model error that was found before."""
+        return self.nearest.is_poor and not (self.nearest.is_settled and self.earlier and self.earlier.evidence.error)
 
     @property
     def is_alone(self) -> bool:
@@ -268,10 +283,15 @@ class Search:
         return is_linear | (np.sum(read * expected, axis=1) > least + 1e-6)
 
     def _descend(self, scores: Array) -> Laplace | None:
-        engine = self.solver.engine
-        # Where kernels are trained, the first mode's latents are those of other kernels.
-        start = engine.ivp.inputs.at(scores @ self.directions if engine.ivp.untrained else self._latents(scores))
-        return _attempt(lambda: self.solver.descend(engine.run(start, self.first.run.resolution)))
+        """A far start trains kernels to nonsense, so it keeps those of a first mode that fits. Else it starts anew."""
+        engine, first = self.solver.engine, self.first
+        descend: Callable[[Run], Laplace] = self.solver.descend
+        start = first.run.inputs.at(self._latents(scores))
+        if engine.ivp.untrained and first.is_poor:
+            start = engine.ivp.inputs.at(scores @ self.directions)
+        elif engine.ivp.untrained:
+            descend = partial(self.solver.under, first)
+        return _attempt(lambda: descend(engine.run(start, first.run.resolution)))
 
     def _scores(self, mode: Laplace) -> Array:
         return self.directions @ mode.run.inputs.nominal

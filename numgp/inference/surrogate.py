@@ -60,7 +60,7 @@ class Surrogate:
         rest = scipy.linalg.null_space(curved).T
         slopes = mode.jacobian(rest) / mode.noise[:, None]
         white = (residuals / mode.noise).T + slopes @ (rest @ rows.T)
-        left = mode.evidence.unexplained(mode.hyper, white)
+        left = mode.discount.transposed(mode.discount(white))
         inverse = np.linalg.inv(np.linalg.cholesky(rest @ mode.precision @ rest.T))
         means = (inverse @ slopes.T @ left).T
         squares, axes = np.linalg.eigh(white.T @ left - means @ means.T)

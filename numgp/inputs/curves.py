@@ -10,11 +10,12 @@ import numpy as np
 import scipy
 
 from numgp.arrays import Array
+from numgp.errors import InputError
 from numgp.gp.regression import Readings, regress
 from numgp.inputs.measurements import Dataset, dataset
-from numgp.problem.curves import Pieces
+from numgp.problem.curves import Curve, Pieces
 from numgp.problem.data import Data
-from numgp.problem.known import Uncertain
+from numgp.problem.known import Uncertain, Unknown
 from numgp.problem.problem import Problem
 
 # Of the readings' range, on each side. There the band has long reached its prior's, and the curve goes on level.
@@ -23,10 +24,15 @@ _MARGIN = 1.0
 _NEGLIGIBLE = 0.02
 
 
-def with_curves(problem: Problem) -> tuple[Problem, dict[str, Dataset]]:
-    """With its `Data` of a field as curves, whose latents are further parameters; and those readings."""
-    curves, datasets = dict(problem.scope.curves), {}
+def with_curves(problem: Problem, unknown: Mapping[str, Curve] | None = None) -> tuple[Problem, dict[str, Dataset]]:
+    """With its `Data` of a field as curves, whose latents are further parameters; and those readings.
+
+    Without the `unknown` ones, an `Unknown` of a field is refused.
+    """
+    curves, datasets = {**problem.scope.curves, **(unknown or {})}, {}
     for name, data in problem.of_fields.items():
+        if isinstance(data, Unknown) and not curves[name].is_unknown:
+            raise InputError(f"{name!r} is an unknown function of a field, which takes solve with observations.")
         if isinstance(data, Data):
             (places,) = data.coordinates.values()
             if data.noise is not None and not data.noise.any():
@@ -35,11 +41,13 @@ def with_curves(problem: Problem) -> tuple[Problem, dict[str, Dataset]]:
                 columns, datasets[name] = _regressed(name, places, data)
             curves[name] = replace(curves[name], columns=tuple(columns))
     latents = [latent for name, curve in curves.items() for latent in curve.latents(name)]
-    if not datasets:
+    if not (datasets or unknown):
         return problem, {}
     inputs: Mapping[str, tuple[str, ...]] = {**problem.scope.inputs, **dict.fromkeys(latents, ())}
     problem = problem.in_scope(replace(problem.scope, curves=curves, inputs=inputs))
-    problem.params = problem.params | {latent: Uncertain(scipy.stats.norm()) for latent in latents}
+    for name, curve in curves.items():
+        scores = dict.fromkeys(curve.latents(name), Uncertain(scipy.stats.norm()))
+        problem.params = problem.params | ({name: problem.of_fields[name]} if curve.is_unknown else scores)
     return problem, datasets
 
 

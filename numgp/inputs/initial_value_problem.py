@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array
+from numgp.arrays import Array, Points
 from numgp.gp.random_field import SCORES, RandomField
-from numgp.gp.regression import regress
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, dataset, measured_field
-from numgp.inputs.unknown_functions import trainable_field
+from numgp.inputs.unknown_functions import Untrained, unknown_function
 from numgp.kernels import Kernel
 from numgp.problem.data import Data
 from numgp.problem.dynamics import Dynamics
-from numgp.problem.known import PythonFunction, Uncertain, UnknownFunction
+from numgp.problem.known import PythonFunction, Uncertain, Unknown
 from numgp.problem.symbols import TIME, clip, is_affine, jets
 
 
@@ -26,7 +24,7 @@ class InitialValueProblem:
     """`start` gives each state as a formula of the `inputs`, which were made from the `datasets`.
 
     `kernels` are the user's, by field. `trained` are those that initial readings have trained, by state, and
-    `untrained` those of the unknown functions that observations are to train.
+    `untrained` are the unknown functions that observations are to train. Those are `read` at some points.
 
     A run that continues an ensemble has in `design` the leading latents of each member. Adding `lag` to them gives
     the start of a run on a coarser resolution, so that the earlier error is carried on.
@@ -38,7 +36,8 @@ class InitialValueProblem:
     start: Mapping[str, Expr] = field(default_factory=dict)
     datasets: Mapping[str, Dataset] = field(default_factory=dict)
     trained: Mapping[str, Kernel] = field(default_factory=dict)
-    untrained: Mapping[str, Kernel] = field(default_factory=dict)
+    untrained: Mapping[str, Untrained] = field(default_factory=dict)
+    read: Sequence[Points] = ()
     design: Array | None = None
     lag: Array | None = None
 
@@ -62,27 +61,29 @@ def without_inputs(dynamics: Dynamics, span: tuple[float, float], kernels: Mappi
     return InitialValueProblem(dynamics, Inputs({**dynamics.domain, TIME: span}, functions), kernels)
 
 
-def with_parameters(ivp: InitialValueProblem, is_observed: bool) -> InitialValueProblem:
-    """With a random field for each uncertain parameter that has none yet. Observations train an unknown function."""
-    dynamics, inputs, datasets, untrained = ivp.dynamics, ivp.inputs, dict(ivp.datasets), {}
-    box, periodic = np.array(list(dynamics.domain.values())), [name in dynamics.periodic for name in dynamics.domain]
+def with_parameters(ivp: InitialValueProblem, only: Collection[str] | None = None) -> InitialValueProblem:
+    """With a random field for each uncertain parameter that has none yet, or `only` for some."""
+    dynamics = ivp.dynamics
     for name, item in dynamics.params.items():
-        if name in inputs:
+        curve = dynamics.scope.curves.get(name)
+        if (curve.latents(name)[0] if curve else name) in ivp.inputs or (only is not None and name not in only):
             continue
-        if isinstance(item, Uncertain):
-            made = RandomField.scalar(item.value(SCORES))
-        elif isinstance(item, UnknownFunction) and is_observed and item.kernel.roles:
-            untrained[name] = item.kernel.periodic_on(box, periodic).scaled_to(box, 1.0)
-            made = trainable_field(untrained[name], dynamics.domain, periodic)
-        elif isinstance(item, UnknownFunction):
-            made = replace(
-                regress([], box, kernel=item.kernel, periodic=periodic).process, coordinates=item.coordinates
-            )
+        if isinstance(item, Unknown):
+            ivp = with_unknown(ivp, name, item)
+        elif isinstance(item, Uncertain):
+            ivp = replace(ivp, inputs=ivp.inputs.with_random({name: RandomField.scalar(item.value(SCORES))}))
         elif isinstance(item, Data):
-            made, noise_std, wild = measured_field(name, item, inputs.box, dynamics.periodic)
+            made, noise_std, wild = measured_field(name, item, ivp.inputs.box, dynamics.periodic)
             expression, place = dynamics.side_values.get(name, (name, {}))
-            datasets[name] = dataset(expression, item, noise_std, place, wild)
-        else:
-            continue
-        inputs = inputs.with_random({name: made})
-    return replace(ivp, inputs=inputs, datasets=datasets, untrained=untrained)
+            datasets = {**ivp.datasets, name: dataset(expression, item, noise_std, place, wild)}
+            ivp = replace(ivp, inputs=ivp.inputs.with_random({name: made}), datasets=datasets)
+    return ivp
+
+
+def with_unknown(ivp: InitialValueProblem, name: str, unknown: Unknown) -> InitialValueProblem:
+    fields, untrained = unknown_function(name, unknown, ivp.dynamics, ivp.inputs, ivp.read)
+    return replace(
+        ivp,
+        inputs=ivp.inputs.with_random(fields),
+        untrained={**ivp.untrained, **({name: untrained} if untrained else {})},
+    )

@@ -28,7 +28,8 @@ class Inputs:
     """All that a run takes as given: the coordinates of a `box`, Python `functions`, and `random` fields.
 
     It alone numbers the `count` latents: those of a field begin at its entry in `firsts`. They stand at `latents`,
-    which is one vector, or a row for each member of an ensemble, or None for zero.
+    which is one vector, or a row for each member of an ensemble, or None for zero. The first so many are `shared`
+    with other experiments.
     """
 
     box: Box
@@ -37,6 +38,7 @@ class Inputs:
     firsts: Mapping[str, int] = field(default_factory=dict)
     count: int = 0
     latents: Array | None = None
+    shared: int = 0
 
     def with_random(self, fields: Mapping[str, RandomField]) -> Inputs:
         """With further fields, which share as many new latents as their factors have columns."""
@@ -48,6 +50,14 @@ class Inputs:
         """Some of the random fields under the same numbering, and no Python function: what a solution can store."""
         random = {name: item for name, item in self.random.items() if name in kept}
         return replace(self, functions={}, random=random, firsts={name: self.firsts[name] for name in random})
+
+    def frozen(self) -> Inputs:
+        """With every field known, as it is at these latents."""
+        random = {
+            name: replace(item, mean=self.weights[name], factor=np.empty((len(item.mean), 0)))
+            for name, item in self.random.items()
+        }
+        return Inputs(self.box, self.functions, random, dict.fromkeys(random, 0))
 
     def at(self, latents: Array | None) -> Inputs:
         return replace(self, latents=latents)
@@ -160,7 +170,7 @@ class Inputs:
 
     def tangent(self, jet: Jet, grid: Grid, columns: Columns) -> tuple[Array, Array]:
         """The columns that a random field moves, and its derivative along each: shape (*grid, moved)."""
-        item = self.random[jet.name]
+        self.random[jet.name]
         own = self.owns(jet.name, columns.ids)
         typical = self._typical[jet.name]
 
@@ -172,7 +182,7 @@ class Inputs:
             )
 
         moved = np.concatenate([[0], own + 1])
-        if item.axes:
+        if jet.name not in self.scalars:
             return moved, self._spline(jet, grid, weights)
         return moved, (self._scalar_slopes[jet.name] * weights(slice(None))).reshape(*[1] * len(grid), -1)
 
@@ -208,15 +218,19 @@ class Inputs:
         return result.reshape([len(grid[name]) if name in item.coordinates else 1 for name in grid] + [-1])
 
     def lifetimes(self, used: set[str]) -> Array:
-        """When each latent begins and ceases to act, (count, 2). One in no `used` input acts only at the start."""
+        """When each latent begins and ceases to act, (count, 2). One in no `used` input acts only at the start.
+
+        A sparse factor is that of a long record, whose last axis is time.
+        """
         lifetimes = np.full((self.count, 2), -math.inf)
+        lifetimes[: self.shared, 1] = math.inf
         for name in used & self.random.keys():
             item = self.random[name]
             lifetimes[self.slice_of(name), 1] = math.inf
             if scipy.sparse.issparse(item.factor):
-                factor, (axis,) = item.factor, item.axes
-                filled = np.flatnonzero(np.diff(factor.indptr))
-                first, last = (f.reduceat(factor.indices, factor.indptr[filled]) for f in (np.minimum, np.maximum))
+                factor, axis = item.factor, item.axes[-1]
+                filled, splines = np.flatnonzero(np.diff(factor.indptr)), factor.indices % axis.size
+                first, last = (f.reduceat(splines, factor.indptr[filled]) for f in (np.minimum, np.maximum))
                 lifetimes[self.firsts[name] + filled] = np.column_stack(
                     [axis.knots[first], axis.knots[last + axis.degree + 1]]
                 )

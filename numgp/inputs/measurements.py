@@ -13,16 +13,29 @@ from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.gp.regression import Readings, regress, regress_record
 from numgp.problem.data import Data
-from numgp.problem.symbols import TIME
+from numgp.problem.symbols import TIME, Jet
 
 _NAMED = 8  # outliers, which fill two lines
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """The `places` of a set's sensors, the `jet` that predicts their offsets, the `spread` of offsets, and the size of
+    the `passing` part of their noise."""
+
+    jet: Jet
+    places: Points
+    spread: float
+    passing: float
 
 
 @dataclass(frozen=True)
 class Dataset:
     """Readings of an expression, with every coordinate that it depends on, and their noise, learned or given.
 
-    `outliers` are the places in `values` of the readings that are more likely wild than not.
+    `outliers` are the places in `values` of the readings that are more likely wild than not. `present` marks them all
+    in the user's array. One of a list has the list's name as its `group`. Under a model error it may have `sensors`.
+    Its `residuals` are stored only where the solution does not keep their times.
     """
 
     expression: str
@@ -30,6 +43,18 @@ class Dataset:
     coordinates: Mapping[str, Array]
     noise_std: float | Array
     outliers: tuple[int, ...] = ()
+    present: Array | None = None
+    group: str | None = None
+    sensors: Sensors | None = None
+    residuals: Array | None = None
+
+    def as_given(self, values: Array) -> Array:
+        """One value for each reading, in the shape of the user's array and with its gaps."""
+        if self.present is None:
+            return values
+        whole = np.full(self.present.shape, np.nan)
+        whole[self.present] = values
+        return whole
 
     def noise_at(self, points: Points) -> Array | float:
         """The noise of a new reading at flat points: on a line interpolated, and else that of the nearest reading."""
@@ -66,7 +91,7 @@ def dataset(
     coordinates = {name: np.full(data.values.size, value) for name, value in (more or {}).items()} | data.coordinates
     noise_std = float(noise_std) if data.noise_std is None else data.noise_std
     outliers = () if wild is None else tuple(np.flatnonzero(wild).tolist())
-    return Dataset(expression, data.values, coordinates, noise_std, outliers)
+    return Dataset(expression, data.values, coordinates, noise_std, outliers, data.present)
 
 
 def measured_field(

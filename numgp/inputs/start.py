@@ -16,12 +16,12 @@ from numgp.arrays import Array, Box, Orders, Points, flat_grid
 from numgp.errors import InputError
 from numgp.gp.random_field import SCORES, RandomField
 from numgp.gp.regression import Readings, regress
-from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.initial_value_problem import InitialValueProblem, with_unknown
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import dataset
 from numgp.problem.data import Data
 from numgp.problem.impulses import with_impulses
-from numgp.problem.known import PythonFunction, Uncertain, as_start
+from numgp.problem.known import PythonFunction, Uncertain, Unknown, as_start
 from numgp.problem.problem import check_names
 from numgp.problem.symbols import (
     TIME,
@@ -64,11 +64,15 @@ def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialV
     start, measured = dynamics.stated_start, {}
     for name, value in initial.items():
         known = as_start(value, name, list(ivp.inputs.box))
-        if name not in dynamics.states and (isinstance(known, (Data, Uncertain)) or name not in dynamics.fields):
+        if name not in dynamics.states and (
+            isinstance(known, (Data, Uncertain, Unknown)) or name not in dynamics.fields
+        ):
             needed = f"They need {list(dynamics.states)}." if dynamics.states else "Readings go in observations."
             raise InputError(f"{name!r} follows from the equations, so it takes no initial data. {needed}")
         if isinstance(known, Uncertain) or (isinstance(known, Data) and list(known.coordinates) == [TIME]):
             ivp, start[name] = _with_scalar(ivp, name, known), start_of(name).symbol
+        elif isinstance(known, Unknown):
+            ivp, start[name] = with_unknown(ivp, start_of(name).name, known), start_of(name).symbol
         elif isinstance(known, Data):
             measured[name] = known
         elif isinstance(known, PythonFunction):

@@ -24,14 +24,14 @@ from numgp.problem.symbols import TIME
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """The text properties under which users' names stay as they were typed."""
 
-_BLUE, _RED, _INK = "#1f5fa8", "#d1402f", "#222222"
-_STYLES: dict[str, dict[str, Any]] = {
-    "mean": {"color": _BLUE, "linewidth": 1.8, "zorder": 3},
-    "truth": {"color": _INK, "linewidth": 1.1, "linestyle": (0, (4, 2.5)), "zorder": 4},
-    "data": {"color": _RED, "linestyle": "", "marker": "o", "markeredgecolor": "white", "zorder": 6},
-    "artificial data": {"color": _BLUE, "linestyle": "", "marker": "o", "ms": 3.5, "mfc": "white", "zorder": 5},
+BLUE, RED, INK = "#1f5fa8", "#d1402f", "#222222"
+STYLES: dict[str, dict[str, Any]] = {
+    "mean": {"color": BLUE, "linewidth": 1.8, "zorder": 3},
+    "truth": {"color": INK, "linewidth": 1.1, "linestyle": (0, (4, 2.5)), "zorder": 4},
+    "data": {"color": RED, "linestyle": "", "marker": "o", "markeredgecolor": "white", "zorder": 6},
+    "artificial data": {"color": BLUE, "linestyle": "", "marker": "o", "ms": 3.5, "mfc": "white", "zorder": 5},
 }
-_BAND: dict[str, Any] = {"color": _BLUE, "alpha": 0.2, "linewidth": 0}
+BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
 
 
 def layout(view: View) -> tuple[tuple[int, int], tuple[float, float]]:
@@ -98,7 +98,7 @@ class Picture:
         if snapshot.stream is not None:
             artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
         if count := panel.readings.shape[1]:
-            style = _STYLES["data"] | _dots(count, 4.5) | {"color": _INK}
+            style = STYLES["data"] | _dots(count, 4.5) | {"color": INK}
             artists += [ax.plot(*panel.readings[:2], label="data", **style)[0] for ax in row[:2]]
         return artists
 
@@ -107,8 +107,8 @@ class _Curve:
     """A band, and the lines that any of the panels has. Moving them is several times quicker than making them anew."""
 
     def __init__(self, ax: Any, panels: Sequence[Panel]) -> None:
-        self.band = ax.add_patch(Polygon(np.empty((0, 2)), **_BAND))
-        self.lines = {label: ax.plot([], [], label=label, **_STYLES[label])[0] for label in _labels(panels)}
+        self.band = ax.add_patch(Polygon(np.empty((0, 2)), **BAND))
+        self.lines = {label: ax.plot([], [], label=label, **STYLES[label])[0] for label in _labels(panels)}
 
     def draw(self, places: Array, panel: Panel) -> list[Any]:
         assert panel.band is not None
@@ -173,7 +173,7 @@ def _dots(count: int, size: float) -> dict[str, Any]:
     """The style of readings: where they are so many that they would hide the picture, specks beneath its lines."""
     if count > 200:
         return {"markersize": 1.5, "markeredgewidth": 0, "zorder": 2}
-    return {"markersize": size, "markeredgewidth": 0.7, "zorder": _STYLES["data"]["zorder"]}
+    return {"markersize": size, "markeredgewidth": 0.7, "zorder": STYLES["data"]["zorder"]}
 
 
 def _labels(panels: Sequence[Panel]) -> list[str]:
@@ -189,8 +189,8 @@ def _labels(panels: Sequence[Panel]) -> list[str]:
 
 def _legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
     """A row above the axes, where it can hide nothing."""
-    handles: list[Any] = [Line2D([], [], label=label, **_STYLES[label]) for label in _labels(panels)]
-    handles.insert(1, Patch(label=f"{100 * p:g}% band", **_BAND))
+    handles: list[Any] = [Line2D([], [], label=label, **STYLES[label]) for label in _labels(panels)]
+    handles.insert(1, Patch(label=f"{100 * p:g}% band", **BAND))
     spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
     place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(handles)}
     for label in ax.legend(handles=handles, frameon=False, fontsize="small", **place, **spacing).get_texts():
@@ -241,7 +241,7 @@ def _prepare_map(ax: Any, title: str, grid: Mapping[str, Array], colours: Scalar
 
 def _draw_streamlines(ax: Any, x: Array, y: Array, stream: Array, levels: Array) -> list[Any]:
     """Level lines of ψ, which move smoothly from frame to frame, each with an arrowhead along (ψ_y, -ψ_x)."""
-    lines = ax.contour(x, y, stream.T, levels=levels, colors=_INK, linewidths=0.6, linestyles="solid", alpha=0.75)
+    lines = ax.contour(x, y, stream.T, levels=levels, colors=INK, linewidths=0.6, linestyles="solid", alpha=0.75)
     middle = np.array([x[0] + x[-1], y[0] + y[-1]]) / 2
     pieces = [piece for level in lines.allsegs[::2] for piece in level if len(piece) > 12]
     if not pieces:
@@ -257,4 +257,4 @@ def _draw_streamlines(ax: Any, x: Array, y: Array, stream: Array, levels: Array)
     along_x, along_y = (slope[cells] for slope in np.gradient(stream, x, y))
     turn = np.arctan2(-along_x / np.ptp(y), along_y / np.ptp(x))
     head = {"units": "inches", "scale": 14, "width": 0.014, "headwidth": 4.5, "headlength": 5, "minshaft": 1}
-    return [lines, ax.quiver(*tips.T, np.cos(turn), np.sin(turn), pivot="middle", color=_INK, **head)]
+    return [lines, ax.quiver(*tips.T, np.cos(turn), np.sin(turn), pivot="middle", color=INK, **head)]

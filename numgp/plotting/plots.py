@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from numgp.errors import InputError
 from numgp.plotting.captions import caption, caption_style
+from numgp.plotting.curves import over_a_field, plot_curve
 from numgp.plotting.pictures import Picture, layout
 from numgp.plotting.views import view_of
 from numgp.posterior.result import Result
@@ -33,7 +34,8 @@ def plot(
     of the mean, the standard deviation and the error, with the places of the data and the streamlines of a flow.
 
     `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
-    draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads.
+    draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads. A
+    function of a field is drawn over the values of that field, unless a coordinate is given.
     """
     if solution.roads:
         from numgp.plotting import maps
@@ -41,6 +43,8 @@ def plot(
         if expression is None and ax is None:
             return maps.plot_network(solution, truth=truth, p=p, **coordinates)
         solution = maps.on_roads(solution, expression or solution.fields)
+    if isinstance(expression, str) and (curve := over_a_field(solution, expression, coordinates)):
+        return plot_curve(solution, expression, *curve, truth, ax, p)
     view = view_of(solution, expression, coordinates, truth, p)
     shape, size = layout(view)
     if ax is not None and (np.size(ax) != np.prod(shape) or not all(isinstance(each, Axes) for each in np.ravel(ax))):

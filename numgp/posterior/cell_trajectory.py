@@ -114,6 +114,9 @@ class CellTrajectory(Trajectory):
     def first_column(self) -> CellTrajectory:
         return replace(self, frames=self.frames[:, :, :1].copy())
 
+    def scaled(self, factor: float) -> CellTrajectory:
+        return replace(self, frames=factor * self.frames)
+
     def kept(self, times: Array) -> CellTrajectory:
         knots = np.union1d(times[times < self.knots[-1]], self.knots[[0, -1]])
         return CellTrajectory(self.partition, knots, np.array([*map(self.averages, knots)]), kept_only=True)

@@ -1,47 +1,89 @@
-"""How far the truth is from the equation's solution: a Gaussian process that is added to one block."""
+"""What a model error adds to the solution of the equations, and to the readings of sensors."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import scipy.sparse
 
 from numgp.arrays import Array, Points
 from numgp.posterior.distribution import Form
-from numgp.posterior.trajectory import BlockLayout, Mesh
-from numgp.problem.symbols import TIME
-from numgp.splines import Axis, design_matrix
+from numgp.posterior.trajectory import BlockLayout, Trajectory
+from numgp.posterior.windows import LatentWindow, window_moves
+from numgp.problem.symbols import TIME, Jet
 
 
-@dataclass(frozen=True, eq=False)
-class Discrepancy:
-    """δ = Σ w_ij X_i(x) T_j(t). The X_i are splines, T_j is a cosine on the `clock`, and w_ij ~ N(0, amplitudes_j²).
+class Discrepancy(ABC):
+    """It is linear in weights, which are `mean + root @ ω` in latents that all windows share."""
 
-    The orthonormal columns of `seen` are the combinations of the X_i on which readings bear. Their weights are
-    `mean + root @ ω`, in the latents that all windows share. The weights of the `unseen` ones keep their prior.
-    """
-
-    block: int
-    mesh: Mesh
-    clock: Axis
-    seen: Array
-    unseen: Array
-    amplitudes: Array
     mean: Array
     root: Array
 
     @property
     def free(self) -> int:
-        return self.unseen.shape[1] * self.amplitudes.size
+        """How many latents it has to itself."""
+        return 0
+
+    @abstractmethod
+    def at(self, blocks: BlockLayout, form: Form, points: Points) -> tuple[Array, Array, Array]:
+        """The mean of a form of it, its factor in the shared latents, and that in its `free` ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class Response(Discrepancy):
+    """What a forcing does to the fields. The weights are those of the forcing, and the latents of the `trajectory`."""
+
+    trajectory: Trajectory
+    windows: tuple[LatentWindow, ...]
+    mean: Array
+    root: Array
 
     def at(self, blocks: BlockLayout, form: Form, points: Points) -> tuple[Array, Array, Array]:
-        """The mean of a form of δ, its factor in the shared latents, and that in its own `free` ones."""
-        pairs = spline_pairs(blocks, self.block, self.mesh, self.clock, form, points)
-        seen = features(pairs, self.seen, len(points[TIME]), self.amplitudes.size)
-        unseen = features(pairs, self.unseen, len(points[TIME]), self.amplitudes.size)
-        return seen @ self.mean, seen @ self.root, unseen * np.tile(self.amplitudes, self.unseen.shape[1])
+        total, fields = np.zeros((len(points[TIME]), 1 + self.root.shape[1])), of_fields(form)
+        for window, chosen, columns in self.trajectory.columns(fields, points) if fields else ():
+            total[chosen] = columns[:, 1:] @ self._moves[window][: columns.shape[1] - 1]
+        return total[:, 0], total[:, 1:], total[:, :0]
+
+    @cached_property
+    def _moves(self) -> list[Array]:
+        return window_moves(self.windows, np.column_stack([self.mean, self.root]))
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets(Discrepancy):
+    """The `jet` that the sensors at these `places` add to their readings. Elsewhere it is zero."""
+
+    jet: Jet
+    places: Points
+    mean: Array
+    root: Array
+
+    def at(self, blocks: BlockLayout, form: Form, points: Points) -> tuple[Array, Array, Array]:
+        total = np.zeros((len(points[TIME]), 1 + self.root.shape[1]))
+        if self.jet in form and self.mean.size:
+            sensors = sensor_at(self.places, points)
+            total = (form[self.jet] * (sensors >= 0))[:, None] * np.column_stack([self.mean, self.root])[sensors]
+        return total[:, 0], total[:, 1:], total[:, :0]
+
+
+def sensor_jet(name: str) -> Jet:
+    """The offsets of the sensors of a set of readings. No name that a user can type has a space in it."""
+    return Jet("offsets of " + name.replace("'", ""))
+
+
+def of_fields(form: Form) -> Form:
+    return {jet: factor for jet, factor in form.items() if not jet.name.startswith(sensor_jet("").name)}
+
+
+def sensor_at(places: Points, points: Points) -> Array:
+    """For each point, the number of the place at which it lies but for rounding, or -1."""
+    is_there = np.ones((len(points[TIME]), max(map(len, places.values()), default=1)), bool)
+    for name, line in places.items():
+        is_there &= np.abs(points[name][:, None] - line) <= 1e-7 * (np.ptp(line) or np.abs(line).max())
+    return np.where(is_there.any(axis=1), is_there.argmax(axis=1), -1)
 
 
 def latent_count(discrepancies: Sequence[Discrepancy]) -> int:
@@ -62,26 +104,3 @@ def summed(
         factor[:, : seen.shape[1]] += seen
         factor[:, start : (start := start + item.free)] = free
     return offset, factor
-
-
-def spline_pairs(
-    blocks: BlockLayout, block: int, mesh: Mesh, clock: Axis, form: Form, points: Points
-) -> list[tuple[Array, Array]]:
-    """For each term of a form that holds the block: the X_i and the T_j at the points, as dense matrices."""
-    pairs, places = [], [points[name] for name in blocks.coordinates]
-    cosines = np.cos(np.pi * np.outer(np.arange(clock.size) + 0.5, np.arange(clock.size)) / clock.size)
-    for jet, coefficient in form.items():
-        for factor, owner, orders, in_time in blocks.terms(jet) if jet.name in blocks.outputs else ():
-            if owner == block:
-                matrices = design_matrix(mesh, places, orders), clock.matrix(points[TIME], in_time)
-                space, time = (matrix.toarray() if scipy.sparse.issparse(matrix) else matrix for matrix in matrices)
-                pairs.append(((factor * coefficient)[:, None] * space, time @ cosines))
-    return pairs
-
-
-def features(pairs: list[tuple[Array, Array]], combinations: Array, count: int, in_time: int) -> Array:
-    """The products of combinations of the X_i with the T_j, shape (count, combinations * in_time)."""
-    total = np.zeros((count, combinations.shape[1], in_time))
-    for space, time in pairs:
-        total += (space @ combinations)[:, :, None] * time[:, None]
-    return total.reshape(count, -1)

@@ -50,6 +50,10 @@ class Posterior(ABC):
         """The covariance of Gaussian forms, shape (forms * p, forms * p)."""
         raise NotImplementedError
 
+    def slope_of(self, jet: Jet) -> float | None:
+        """For a scalar that `covariance` takes as its normal score: its standard deviation over that of the score."""
+        return None
+
     def for_means(self) -> Posterior:
         """Without an error that moves the draws. It has no sign that is known, so it must not move a mean."""
         return self

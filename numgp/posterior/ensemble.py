@@ -10,11 +10,11 @@ import numpy as np
 from numgp.arrays import Array, Points
 from numgp.inputs.latents import Inputs
 from numgp.posterior.bounds import within
-from numgp.posterior.discrepancy import Discrepancy, latent_count, summed
+from numgp.posterior.discrepancy import Discrepancy, latent_count, of_fields, summed
 from numgp.posterior.discretisation_error import DiscretisationError
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.trajectory import Trajectory, member_values, unit
-from numgp.problem.symbols import Jet
+from numgp.problem.symbols import TIME, Jet
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,9 @@ class Ensemble(Posterior):
         if jet.name in self.inputs:
             return self.inputs.at(self.inputs.nominal[runs]).at_points(jet, points)
         shared = latent_count(self.discrepancies)
-        if self.error is None:
+        if not of_fields(unit(jet, points)):
+            values = np.zeros((runs.size, len(points[TIME])))
+        elif self.error is None:
             values = member_values(self.batches, runs, jet, points)
         else:
             values = self.error.draw(self.batches, runs, jet, points, extras[:, shared:])

@@ -13,9 +13,9 @@ from scipy.linalg.blas import dgemm
 from numgp.arrays import Array, Points
 from numgp.inputs.latents import Inputs
 from numgp.posterior.bounds import within
-from numgp.posterior.discrepancy import Discrepancy, latent_count, summed
+from numgp.posterior.discrepancy import Discrepancy, latent_count, of_fields, summed
 from numgp.posterior.discretisation_error import Difference
-from numgp.posterior.distribution import MEMBERS, Form, Posterior
+from numgp.posterior.distribution import MEMBERS, Form, Posterior, standard_normal
 from numgp.posterior.fronts import shifted_draws
 from numgp.posterior.spline_trajectory import SplineTrajectory
 from numgp.posterior.trajectory import Trajectory, unit
@@ -67,6 +67,14 @@ class Linearised(Posterior):
         error = self.error.kept(times)
         return replace(self, trajectory=error.run, error=error)
 
+    def slope_of(self, jet: Jet) -> float | None:
+        if jet.name not in self.inputs.scalars:
+            return None
+        points = {name: np.array(ends[1:]) for name, ends in self.inputs.box.items()}
+        (mean,), (variance,) = self.moments([unit(jet, points)], points)
+        scores = mean + np.sqrt(variance) * standard_normal(MEMBERS, 1, None)[:, 0]
+        return float(self.inputs.scalars[jet.name].value(scores).std() / (scores.std() or 1.0))
+
     def for_means(self) -> Linearised:
         return replace(self, error=None) if self.bounds and self.error else self
 
@@ -98,8 +106,8 @@ class Linearised(Posterior):
 
     def additions(self, form: Form, points: Points) -> tuple[Array, Array]:
         """What model error and discretisation error add to a form: a mean, and a factor in the `extra` latents."""
-        fields = self._of_fields(form)
-        offset, factor = summed(self.discrepancies, self.trajectory.blocks, fields, points)
+        fields, own = self._of_fields(form), {jet: item for jet, item in form.items() if jet.name not in self.inputs}
+        offset, factor = summed(self.discrepancies, self.trajectory.blocks, own, points)
         error = np.zeros((offset.size, self.extra - factor.shape[1]))
         if self.error and fields:
             error = self.error.at(fields, points)
@@ -179,7 +187,7 @@ class Linearised(Posterior):
         """A jet for these latents, without the additions and the bounds; shape (n, p)."""
         if self.bends and jet.name not in self.inputs:
             omegas = [self._bent(window, omega) for window, omega in zip(self.windows, omegas, strict=True)]
-        if self.shifts and jet.name not in self.inputs:
+        if self.shifts and self._of_fields(unit(jet, points)):
             assert isinstance(self.trajectory, SplineTrajectory)
             return shifted_draws(self.trajectory, self.windows, jet, points, omegas)
         mean, pieces = self.linear(unit(jet, points), points)
@@ -207,7 +215,7 @@ class Linearised(Posterior):
         return bent
 
     def _of_fields(self, form: Form) -> Form:
-        return {jet: factor for jet, factor in form.items() if jet.name not in self.inputs}
+        return {jet: factor for jet, factor in of_fields(form).items() if jet.name not in self.inputs}
 
     def breaks(self, axis: str, time: float) -> Array:
         return self.trajectory.breaks(axis, time)

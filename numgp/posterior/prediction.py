@@ -24,6 +24,10 @@ MAX_DRAWS = 10_000_000
 _CHUNK = 4_000_000
 
 
+# Entries whose covariance among themselves is worked out on the way to that with others.
+_BLOCK = 500
+
+
 class Prediction:
     """The joint distribution of one or several expressions at some points. `Solution.predict` makes it.
 
@@ -107,6 +111,38 @@ class Prediction:
             draws = draws + self._noise_std * np.random.default_rng([seed, 2**31]).standard_normal(draws.shape)
         return draws.reshape(n, *self._shape)
 
+    def covariance_with(self, other: Prediction, entries: Array | None = None) -> Array:
+        """Of each of its own entries with some of the other's. Both must be of one solution, and leave out the noise.
+
+        It is exact for Gaussian fields, and for scalars as far as they are linear in their normal scores.
+        """
+        if (whole := getattr(self._posterior, "base", self._posterior)) is not getattr(
+            other._posterior, "base", other._posterior
+        ):
+            raise InputError("The target must be a prediction of the same solution.")
+        entries = np.arange(len(other._expressions) * other._count) if entries is None else entries
+        own, others = self._linear(), other._linear()
+        if own is None or others is None or whole is not self._posterior or whole is not other._posterior:
+            ours, theirs = (
+                np.concatenate(list(item._members()), axis=2).swapaxes(0, 1).reshape(whole.members, -1)
+                for item in (self, other)
+            )
+            return (ours - ours.mean(axis=0)).T @ (theirs - theirs.mean(axis=0))[:, entries] / whole.members
+        second = _entries(*others, entries)
+        starts = range(0, len(self._expressions) * self._count, _BLOCK)
+        firsts = (_entries(*own, np.arange(start, min(start + _BLOCK, starts.stop))) for start in starts)
+        with one_thread():
+            return np.vstack([_cross(whole, first, second) for first in firsts])
+
+    def _linear(self) -> tuple[list[Form], Points] | None:
+        """Its forms, if the posterior has an exact covariance for them. A scalar stands as its score."""
+        scores = {jet: slope for jet in self._jets if (slope := self._posterior.slope_of(jet)) is not None}
+        is_linear = all(is_affine(expression, self._jets) for expression in self._expressions)
+        if not (self._jets and is_linear and self._posterior.is_gaussian([j for j in self._jets if j not in scores])):
+            return None
+        forms = self._forms(slice(None))[1]
+        return [{jet: factor * scores.get(jet, 1) for jet, factor in form.items()} for form in forms], self._points
+
     def __repr__(self) -> str:
         if self._shape:
             return f"Prediction(shape={self._shape})"
@@ -184,6 +220,24 @@ class Prediction:
 def _shuffled_scores(n: int) -> Array:
     """n evenly spread quantiles of the standard normal, in an order that has nothing to do with that of the draws."""
     return np.random.default_rng(0).permutation(scipy.special.ndtri((np.arange(n) + 0.5) / n))
+
+
+def _entries(forms: Sequence[Form], points: Points, entries: Array) -> tuple[Form, Points]:
+    """Some flattened entries of several forms, as one form."""
+    rows, places = np.divmod(entries, len(next(iter(points.values()))))
+    form: dict[Jet, Array] = {}
+    for row, own in enumerate(forms):
+        for jet, factor in own.items():
+            form[jet] = form.get(jet, 0) + (rows == row) * factor[places]
+    return form, {name: line[places] for name, line in points.items()}
+
+
+def _cross(posterior: Posterior, first: tuple[Form, Points], second: tuple[Form, Points]) -> Array:
+    (form, points), (other, others) = first, second
+    ours, theirs = (np.zeros(len(next(iter(item.values())))) for item in (points, others))
+    joined = {jet: np.append(form.get(jet, ours), other.get(jet, theirs)) for jet in {**form, **other}}
+    places = {name: np.append(points[name], others[name]) for name in points.keys() & others.keys()}
+    return posterior.covariance([joined], places)[: ours.size, ours.size :]
 
 
 def _take(arrays: Mapping[Any, Array], part: slice) -> dict[Any, Any]:

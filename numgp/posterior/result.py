@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,11 @@ from numgp.arrays import Array, Points
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import Dataset
+from numgp.posterior.discrepancy import sensor_at
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.integrated import Integrated, quadrature_for
 from numgp.posterior.prediction import Prediction
+from numgp.posterior.suggestions import best_readings
 from numgp.problem.clock import Clock
 from numgp.problem.data import as_floats, clip_to
 from numgp.problem.dynamics import RoadMap
@@ -38,7 +41,8 @@ class Result:
     for every input of the `scope` but the `tables`. Of two `datasets` with one expression, the later gives the noise
     of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
     well they mixed. The fields of a network are its `roads`. All times are numbers on the `clock`. The
-    posterior also has the `hidden` coordinates, on which nothing depends.
+    posterior also has the `hidden` coordinates, on which nothing depends. `log_evidence` is the log probability
+    density of the observations.
     """
 
     posterior: Posterior
@@ -54,6 +58,7 @@ class Result:
     roads: RoadMap | None = None
     clock: Clock = field(default_factory=Clock)
     hidden: tuple[str, ...] = ()
+    log_evidence: float | None = None
 
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.
@@ -67,6 +72,13 @@ class Result:
             )
         expressions = [self._parse(text) for text in texts]
         points, shape = self._points(coordinates, expressions, MAX_POINTS // len(texts))
+        noise_std = np.zeros((len(texts), math.prod(shape) if noise else 1))
+        for number, dataset in enumerate(map(self._dataset_of, texts if noise else [])):
+            noise_std[number] = dataset.noise_at(points)
+            if sensors := dataset.sensors:
+                expressions[number] += sensors.jet.symbol
+                is_new = sensor_at(sensors.places, points) < 0
+                noise_std[number] = np.hypot(noise_std[number], np.hypot(sensors.passing, is_new * sensors.spread))
         (plain, nodes), posterior = hidden(sympy.Tuple(*expressions), Nonlocal), self.posterior
         used, exact = jets(plain), dict.fromkeys([*points, *self.tables], self._exact)
         if nodes:
@@ -74,11 +86,27 @@ class Result:
         if self.roads:
             self.roads.check(used, points, "The prediction")
         known = {jet: self._exact(jet, points) for jet in used if jet.name in exact}
-        noise_std = np.zeros((len(texts), math.prod(shape) if noise else 1))
-        for row, text in zip(noise_std, texts if noise else [], strict=False):
-            row[:] = self._noise_of(text, points)
         shape = shape if isinstance(expression, str) else (len(texts), *shape)
         return Prediction(posterior, plain.args, points, known, noise_std, shape)
+
+    def suggest(
+        self, expression: str, /, *, target: str | Prediction, noise_std: Any, n: int = 1, **coordinates: Any
+    ) -> dict[str, Array]:
+        """Where to take `n` further readings of an expression, so as to narrow a parameter or a prediction most.
+
+        The candidates are the broadcast coordinates, and `noise_std` is one number or one for each. Returns `n` values
+        of each coordinate, and under "std" the target's standard deviation after each reading.
+        """
+        if isinstance(target, str) and target in self.params:
+            target = self.params[target]
+        if not (isinstance(target, Prediction) and isinstance(expression, str)):
+            raise InputError(
+                f"Expected one expression, and as the target a Prediction or one of the parameters "
+                f"{list(self.params)}, but got {expression!r} and {target!r}."
+            )
+        picks, stds = best_readings(self.predict(expression, **coordinates), target, noise_std, n)
+        given = np.broadcast_arrays(*(np.asarray(value) for value in coordinates.values()))
+        return {name: line.ravel()[picks] for name, line in zip(coordinates, given, strict=True)} | {"std": stds}
 
     @property
     def params(self) -> dict[str, Prediction]:
@@ -87,9 +115,28 @@ class Result:
         return {name: self.predict(name) for name in scalars if name not in self.tables and name.isidentifier()}
 
     @property
-    def noise_std(self) -> dict[str, float | Array]:
-        """The noise of each data set, learned or given."""
-        return {name: dataset.noise_std for name, dataset in self.datasets.items()}
+    def noise_std(self) -> dict[str, Any]:
+        """The noise of each data set, learned or given. A list of `Data` has a list."""
+        return self._by_name(lambda dataset: dataset.noise_std)
+
+    @property
+    def residuals(self) -> Mapping[str, Any]:
+        """Each data set's readings less the mean, in the shape of its values. A list of `Data` has a list."""
+        return self._by_name(lambda dataset: dataset.as_given(self.residuals_of(dataset)))
+
+    def residuals_of(self, dataset: Dataset) -> Array:
+        """Flat. They are NaN where the solution does not reach, as for a record that is longer than the run."""
+        if dataset.residuals is not None:
+            return dataset.residuals
+        found, places = np.full(dataset.values.size, np.nan), dict(dataset.coordinates)
+        is_inside = np.ones(found.size, bool)
+        for name in places.keys() & self.box.keys():
+            (low, high), slack = self.box[name], 1e-6 * min(np.ptp(self.box[name]), np.abs(places[name]).max())
+            is_inside &= (low - slack <= places[name]) & (places[name] <= high + slack)
+        with suppress(InputError):
+            inside: dict[str, Any] = {name: line[is_inside] for name, line in places.items()}
+            found[is_inside] = dataset.values[is_inside] - self.predict(dataset.expression, **inside).mean
+        return found
 
     @property
     def dates(self) -> Array:
@@ -109,10 +156,12 @@ class Result:
         lines = dict(self.summary)
         if self.clock.unit:
             lines["time"] = f"in {self.clock.unit}" + (f" from {self.clock.text(0)}" if self.clock.origin else "")
-        if self.datasets:
-            lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in self.noise_std.items())
+        if noises := {name: dataset.noise_std for name, dataset in self.datasets.items()}:
+            lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in noises.items())
         if wild := [f"{name} {each.name_outliers()}" for name, each in self.datasets.items() if each.outliers]:
             lines["outliers"] = "; ".join(wild)
+        if self.log_evidence is not None:
+            lines["log evidence"] = f"{self.log_evidence:.2f}"
         if params := self.params:
             lines["parameters"] = ", ".join(f"{name} {p.mean:.6g} ± {p.std:.2g}" for name, p in params.items())
         return "\n".join(
@@ -130,11 +179,14 @@ class Result:
     def _points(
         self, coordinates: Mapping[str, Any], expressions: Sequence[Expr], most: int
     ) -> tuple[dict[str, Array], tuple[int, ...]]:
-        """Flat arrays for every coordinate of the box, and their broadcast shape."""
-        needed = self.coordinates_of(expressions)
+        """Flat arrays for every coordinate of the box and each given value of a function's field, and their shape."""
+        arguments = {name for curve in self.scope.curves.values() for name in curve.arguments} & {*self.fields}
+        values = {name: as_floats(coordinates[name], name) for name in arguments & coordinates.keys()}
+        stand_ins = {Jet(name).symbol: sympy.EulerGamma for name in values}
+        needed = self.coordinates_of([item.xreplace(stand_ins) for item in expressions] if values else expressions)
         named = {name for item in expressions for jet in jets(item) for name in (jet.name, *jet.by)}
         needed |= (named & set(self.scope.coordinates)) - self.box.keys()
-        if not needed <= coordinates.keys() <= self.box.keys():
+        if not needed <= coordinates.keys() - values.keys() <= self.box.keys():
             raise InputError(f"Expected the coordinates {list(self.box)} as keywords, but got {list(coordinates)}.")
         arrays = {name: self.coordinate(name, value) for name, value in coordinates.items()}
         try:
@@ -146,7 +198,7 @@ class Result:
             ) from None
         if np.prod(shape, dtype=float) > most:
             raise InputError(f"This prediction may have {most:,} points at most, but has the shape {shape}.")
-        points = {}
+        points = {name: np.broadcast_to(array, shape).ravel() for name, array in values.items()}
         for name, (low, high) in self.box.items():
             array = arrays.get(name, np.array(high if np.isfinite(high) else 0.0))
             if not np.isfinite(array).all():
@@ -156,10 +208,19 @@ class Result:
             points[name] = np.broadcast_to(array, shape).ravel()
         return points | {name: np.ones(math.prod(shape)) for name in self.hidden}, shape
 
-    def _noise_of(self, text: str, points: Points) -> Array | float:
+    def _by_name(self, value: Callable[[Dataset], Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, dataset in self.datasets.items():
+            if dataset.group is None:
+                found[name] = value(dataset)
+            else:
+                found.setdefault(dataset.group, []).append(value(dataset))
+        return found
+
+    def _dataset_of(self, text: str) -> Dataset:
         for dataset in reversed(list(self.datasets.values())):
             if self._parse(dataset.expression) == self._parse(text):
-                return dataset.noise_at(points)
+                return dataset
         held = f"only of {list(self.datasets)}" if self.datasets else "none"
         raise InputError(f"noise=True needs readings of {text!r}, but there are {held}.")
 

@@ -99,6 +99,9 @@ class SplineTrajectory(Trajectory):
         firsts = (replace(item, values=item.values[:, :, :1].copy(), window=0) for item in self.polynomials)
         return replace(self, polynomials=tuple(firsts))
 
+    def scaled(self, factor: float) -> SplineTrajectory:
+        return replace(self, polynomials=tuple(replace(item, values=factor * item.values) for item in self.polynomials))
+
     def kept(self, times: Array) -> SplineTrajectory:
         times = np.union1d(times[times < self.ends[-1]], self.ends[-1:])
         lines = (self.polynomials[index].line_at(time) for index, time in zip(self.locate(times), times, strict=True))

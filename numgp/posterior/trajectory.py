@@ -93,6 +93,10 @@ class Trajectory(ABC):
         """The values alone."""
 
     @abstractmethod
+    def scaled(self, factor: float) -> Trajectory:
+        """With all columns times a factor."""
+
+    @abstractmethod
     def kept(self, times: Array) -> Trajectory:
         """The trajectory at these times and its last, and nothing between."""
 

@@ -77,3 +77,17 @@ def input_latents(windows: Sequence[LatentWindow], draws: Sequence[Array], count
         values = omega if window.root is None else window.shift + omega @ window.root.T
         latents[:, window.ids[window.ids >= 0]] = values[:, window.ids >= 0]
     return latents
+
+
+def mean_latents(windows: Sequence[LatentWindow], count: int) -> Array:
+    return input_latents(windows, [np.zeros((1, window.width)) for window in windows], count)[0]
+
+
+def window_moves(windows: Sequence[LatentWindow], moves: Array) -> list[Array]:
+    """For columns of moves of the input latents (count, k), those of each window's latents."""
+    found, carried, padded = [], moves[:0], np.vstack([moves, np.zeros(moves.shape[1])])
+    for window in windows:
+        found.append(np.vstack([carried, padded[window.ids[len(carried) :]]]))
+        if window.link is not None:
+            carried = window.link.T @ found[-1]
+    return found

@@ -57,7 +57,7 @@ class Clock:
         """The same `Data`, or mapping or list of them, with numbers for their times. Anything else is left as it is."""
         if isinstance(given, Mapping):
             return {key: self.counted(item, f"the data for {key!r}") for key, item in given.items()}
-        if isinstance(given, list):
+        if isinstance(given, (list, tuple)):
             return [self.counted(item, name) for item in given]
         if not (isinstance(given, Data) and given.dates):
             return given

@@ -56,10 +56,14 @@ class Pieces:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """f₀ + Σ z_j f_j, in the named `arguments`. The f are its `columns`, and the z standard normal parameters."""
+    """f₀ + Σ z_j f_j, in the named `arguments`. The f are its `columns`, and the z standard normal parameters.
+
+    For one that `is_unknown`, the z are its values at some places, and the columns have no narrow features.
+    """
 
     arguments: tuple[str, ...]
     columns: tuple[Function, ...]
+    is_unknown: bool = False
 
     def latents(self, name: str) -> list[str]:
         """No name that a user can type has a space in it."""

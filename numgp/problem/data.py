@@ -93,13 +93,14 @@ class Data:
     The coordinates broadcast against each other to the shape of `values`, so a grid is `x=x[:, None], t=t`.
     `noise_std` is one number, one for each reading, 0 for exact values, or None to learn it. NaN in `values` is a
     missing reading. One number may do without a place, if what it measures has none. The attributes are flat,
-    and leave out the missing readings.
+    and leave out the missing readings: `present` marks the others, in the shape of the values.
 
     `t` may hold dates or durations. They are kept as `dates` until a problem's clock counts them.
     """
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
         readings = as_complex(values, "values")
+        self.present = ~np.isnan(readings)
         if not coordinates and readings.ndim:
             raise InputError("Data needs the place of each reading as a keyword, as in Data(values, x=positions).")
         dates = read_dates(coordinates.get(TIME), TIME)
@@ -123,7 +124,7 @@ class Data:
                 f"noise_std must be one number or one for each value, {readings.shape}, but has shape {noise.shape}."
             )
 
-        present = ~np.isnan(readings)
+        present = self.present.reshape(readings.shape)
         if not present.any():
             raise InputError("Data needs at least one reading, but the values are empty or all missing.")
         self.values: Array = readings[present]

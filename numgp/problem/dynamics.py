@@ -93,6 +93,15 @@ class Dynamics:
         """The highest derivative of an unknown along any one axis."""
         return 1
 
+    @property
+    def forceable(self) -> tuple[str, ...]:
+        """The unknowns whose equations may be in error."""
+        return self.fields
+
+    def with_sources(self, sources: Mapping[str, Jet]) -> Dynamics:
+        """With these inputs added to the equations of some unknowns."""
+        raise NotImplementedError
+
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         """Whether the law is known to be linear in the unknowns and these inputs together."""
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -108,6 +109,23 @@ class Evolution(Dynamics):
     def order(self) -> int:
         held = (jet for item in self.problem.relations for jet in jets(item.residual) if jet.name in self.fields)
         return max(max(jet.orders(self.space)) for jet in held)
+
+    @property
+    def forceable(self) -> tuple[str, ...]:
+        """An equation without a derivative is a definition, as those of an integral and of a velocity are."""
+        own = {name: item for name, item in self.equations.items() if name not in {*self.integrals, *self.velocities}}
+        return tuple(
+            name for name, item in own.items() if item.evolves or any(jet.by for jet in jets(self.strong(item.rate)))
+        )
+
+    def with_sources(self, sources: Mapping[str, Jet]) -> Evolution:
+        equations = dict(self.equations)
+        for name, (item, source) in ((name, (equations[name], jet.symbol)) for name, jet in sources.items()):
+            equations[name] = replace(item, rate=item.rate + source, typed=item.typed and item.typed - source)
+        inputs = {**self.scope.inputs, **{jet.name: (*self.space, TIME) for jet in sources.values()}}
+        problem = copy(self.problem)
+        problem.scope = replace(problem.scope, inputs=inputs)
+        return replace(self, equations=equations, scope=replace(self.scope, inputs=inputs), problem=problem)
 
     def is_linear_in(self, inputs: Collection[str]) -> bool:
         chosen = {*self.unknowns, *inputs}

@@ -85,16 +85,33 @@ class Uncertain:
         return np.exp(-np.square(z) / 2 - self.distribution.logpdf(self.value(z))) / math.sqrt(2 * math.pi)
 
 
-@dataclass(frozen=True)
-class UnknownFunction:
-    """A function of the space coordinates of which only a kernel is known."""
+class Unknown:
+    """An unknown function of these coordinates, or of one field: `Unknown("t")`, `Unknown("x", "t")`, `Unknown("u")`.
 
-    kernel: Any
-    coordinates: tuple[str, ...]
+    It is a Gaussian process. Its `kernel` is trained unless it is fixed. Its `mean` is a number, a formula or a
+    function of the names, and else a constant that is learned, from a first `level` on.
+    """
+
+    def __init__(self, *names: str, kernel: Any = None, mean: Any = None) -> None:
+        if not names or not all(isinstance(name, str) and name.isidentifier() for name in names):
+            raise InputError(f"Expected the names on which an Unknown depends, as in Unknown('t'), but got {names!r}.")
+        if len(set(names)) < len(names):
+            raise InputError(f"An Unknown names each of its arguments once, but got {names!r}.")
+        if isinstance(mean, Data) or hasattr(mean, "rvs"):
+            raise InputError(f"Expected the mean of an Unknown as a number, a formula or a function, but got {mean!r}.")
+        self.coordinates, self.kernel, self.level = names, kernel, 0.0
+        self.mean = None if mean is None else as_known(mean, "the mean", names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unknown) and vars(self) | {"level": 0} == vars(other) | {"level": 0}
+
+    def __repr__(self) -> str:
+        given = (f", {name}={value!r}" for name in ("kernel", "mean") if (value := getattr(self, name)) is not None)
+        return f"Unknown({', '.join(map(repr, self.coordinates))}{''.join(given)})"
 
 
 Known = float | str | PythonFunction | Data
-Parameter = Known | Uncertain | UnknownFunction
+Parameter = Known | Uncertain | Unknown
 
 
 def as_known(value: Any, name: str, coordinates: Sequence[str]) -> Known:
@@ -131,7 +148,7 @@ def in_parts(name: str, known: Any) -> dict[str, Any]:
     """The real and the imaginary part of something known, under their names."""
     if isinstance(known, PythonFunction):
         pair: list[Any] = [replace(known, part=part) for part in PARTS]
-    elif isinstance(known, Uncertain):
+    elif isinstance(known, (Uncertain, Unknown)):
         pair = [known, 0.0]
     else:
         pair = [known.part(part) if isinstance(known, Data) else f"{part}({known})" for part in PARTS]
@@ -139,11 +156,15 @@ def in_parts(name: str, known: Any) -> dict[str, Any]:
 
 
 def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:
-    """As `as_known`; a parameter may also be a distribution or a kernel."""
+    """As `as_known`; a parameter may also be a distribution, a kernel or an `Unknown`."""
     if isinstance(value, Uncertain):
         return value
     if hasattr(value, "with_parameters"):
-        return UnknownFunction(value, tuple(axis for axis in coordinates if axis != TIME) or (TIME,))
+        return Unknown(*(tuple(axis for axis in coordinates if axis != TIME) or (TIME,)), kernel=value, mean=0)
+    if isinstance(value, Unknown):
+        if not set(value.coordinates) <= set(coordinates):
+            raise InputError(f"{name!r} is {value!r}, but may only depend on {list(coordinates)}.")
+        return value
     if isinstance(value, Data) and not value.coordinates:
         if value.noise_std is None:
             raise InputError(f"One reading of {name!r} cannot show its noise. Give noise_std.")
@@ -161,10 +182,14 @@ def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter
     return as_known(value, name, coordinates)
 
 
-def as_start(value: Any, name: str, coordinates: Sequence[str]) -> Known | Uncertain:
+def as_start(value: Any, name: str, coordinates: Sequence[str]) -> Parameter:
     """As `as_parameter`, but for a kernel."""
-    if isinstance(start := as_parameter(value, name, coordinates), UnknownFunction):
-        raise InputError(f"A kernel is no initial state for {name!r}. Name it in params, and give that name.")
+    start = as_parameter(value, name, coordinates)
+    if isinstance(start, Unknown) and (start is not value or TIME in start.coordinates):
+        raise InputError(
+            f"An unknown initial state of {name!r} is a function of space, such as ng.Unknown('x', kernel=...). For "
+            "one number, give a scipy.stats distribution."
+        )
     return start
 
 

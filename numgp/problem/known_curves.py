@@ -13,7 +13,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.curves import MAX_ARGUMENTS, Curve, Pieces
 from numgp.problem.data import Data
-from numgp.problem.known import PythonFunction, as_function
+from numgp.problem.known import PythonFunction, Unknown, as_function
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,16 @@ def arguments_of(value: Any) -> tuple[str, ...]:
     if inspect.isfunction(value) or inspect.ismethod(value):
         arguments = inspect.signature(value).parameters.values()
         return tuple(item.name for item in arguments if item.default is item.empty)
-    return tuple(value.coordinates) if isinstance(value, Data) else ()
+    return tuple(value.coordinates) if isinstance(value, (Data, Unknown)) else ()
 
 
 def as_curve(value: Any, name: str, coordinates: Sequence[str]) -> Curve:
-    """A function of fields. `Data` are joined by straight lines until a verb has regressed them."""
+    """A function of fields. Until a verb has read them, `Data` are straight lines and an `Unknown` is zero."""
     arguments = arguments_of(value)
+    if isinstance(value, Unknown):
+        if len(arguments) > 1:
+            raise InputError(f"{name!r} is {value!r}, but may depend on some of {list(coordinates)}, or on one field.")
+        return Curve(arguments, (Pieces(np.zeros(1), np.zeros((1, 1))),))
     if isinstance(value, Data):
         if len(arguments) > 1 or np.iscomplexobj(value.values) or not np.ptp(value.coordinates[arguments[0]]):
             raise InputError(

@@ -42,8 +42,8 @@ class Problem:
 
     `domain` maps each coordinate to its interval. `boundary` maps a side ("x-", "x+", or "x" for both) to
     "periodic", an equation or a list of equations. `params` maps a name to a number, a formula, a function of
-    coordinates or of fields, `Data`, a frozen `scipy.stats` distribution, or a kernel for an unknown function. With a
-    `time_unit`, such as "h", any time may be a date or a duration; `clock` counts them.
+    coordinates or of fields, `Data`, a frozen `scipy.stats` distribution, an `Unknown`, or a kernel for one of
+    space. With a `time_unit`, such as "h", any time may be a date or a duration; `clock` counts them.
 
     After parsing, `relations` holds the equations and inequalities, `conditions` those on the sides, and `periodic`
     the periodic axes. `of_fields` holds the functions of a field, and `params` every other parameter, a complex one in
@@ -64,11 +64,20 @@ class Problem:
             self.clock = self.clock.set_to(read_dates(pair[0], "the domain of t"))
             intervals[TIME] = tuple(self.clock.count(end, "the domain of t") for end in pair)
         self.domain = {name: _interval(name, ends) for name, ends in intervals.items()}
-        given = _named({} if params is None else params, "params", "{'k': 0.1}")
+        self.equations, self._boundary = _texts(equations, "equations"), {} if boundary is None else boundary
+        self._read_params(_named({} if params is None else params, "params", "{'k': 0.1}"))
+
+    def with_params(self, changes: Mapping[str, Any]) -> Problem:
+        """The same texts, with other values for some parameters."""
+        problem = copy(self)
+        problem._read_params({**self.given, **changes})
+        return problem
+
+    def _read_params(self, given: Mapping[str, Any]) -> None:
+        self.given = given
         for name in given.keys() & self.domain.keys():
             raise InputError(f"{name!r} is both a coordinate and a parameter. Rename one.")
         coordinates = tuple(dict.fromkeys([*self.domain, *([] if TIME in given else [TIME])]))
-        self.equations, self._boundary = _texts(equations, "equations"), {} if boundary is None else boundary
         self.of_fields = {name: item for name, item in given.items() if set(arguments_of(item)) - set(coordinates)}
         self.params: dict[str, Parameter] = {}
         complex_names = []
@@ -82,6 +91,7 @@ class Problem:
         self._parse(Scope(coordinates, definitions, inputs, curves, complex=tuple(complex_names)))
         self._boundary = dict(self._boundary)
         self._check_curves()
+        self._check_kernels()
 
     def in_scope(self, scope: Scope) -> Problem:
         """The same texts, where some names mean more."""
@@ -139,6 +149,17 @@ class Problem:
                 raise InputError(
                     f"{name!r} depends on {argument!r}, which is no field and no coordinate among "
                     f"{list(self.scope.coordinates)}. Write for instance lambda {self.scope.coordinates[0]}: ..."
+                )
+
+    def _check_kernels(self) -> None:
+        """A kernel is a function of space, which on the side of a line is one number."""
+        sides = {name for item in self.conditions if item.axis != TIME for name in names(item.relation.residual)}
+        inside = set().union(*(names(item.residual) for item in self.relations))
+        for name in sorted(sides - inside) if len(self.domain.keys() - {TIME}) == 1 else ():
+            if hasattr(self.given.get(name), "with_parameters") and TIME in self.scope.coordinates:
+                raise InputError(
+                    f"A kernel makes {name!r} an unknown function of space, which on a side is constant in time. For a "
+                    f"function of time, write ng.Unknown('t', kernel=...); for a constant, give a distribution."
                 )
 
     def _read_boundary(self, boundary: Any) -> tuple[frozenset[str], tuple[Condition, ...]]:

@@ -130,12 +130,13 @@ def spring(damping, **options):
     return solution, np.abs(u.mean - exact(8 * LINE)) / u.std
 
 
-def test_a_wrong_equation_leaves_noise_band_and_parameter_honest():
-    solution, errors = spring(0.2)
+@pytest.mark.parametrize(("damping", "points"), [(0.2, None), (0.5, 32)])
+def test_a_wrong_equation_leaves_noise_band_and_parameter_honest(damping, points):
+    solution, errors = spring(damping, points=points)
     assert "is off by" in repr(solution)
     assert solution.noise_std["u"] == pytest.approx(0.02, rel=0.35)
     assert np.mean(errors < 1.96) > 0.85
-    assert abs(solution.params["k"].mean - 4) < 2.5 * solution.params["k"].std < 1
+    assert abs(solution.params["k"].mean - 4) < 2.5 * solution.params["k"].std < 5 * damping
 
 
 def test_model_error_vanishes_when_the_equation_is_right_and_only_then():

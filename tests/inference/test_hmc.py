@@ -1,6 +1,7 @@
 """The sampler on targets with known moments, and its diagnostics against ArviZ."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy import signal, special
 import numgp as ng
 from numgp.errors import InputError, SolverError
 from numgp.inference.diagnostics import effective_sample_size, split_r_hat
+from numgp.inference.discount import Discount
 from numgp.inference.hmc import sample_hmc
 from numgp.inference.latent_hmc import LatentPosterior
 from numgp.inference.ridge_hmc import sample_ridge
@@ -91,7 +93,7 @@ def test_a_ridge_costs_no_more_for_being_thin():
     def product(z):
         return 2 + errors - np.exp(z[0]) * z[1], np.tile(np.exp(z[0]) * np.array([z[1], 1]), (6, 1))
 
-    target = LatentPosterior(product, np.empty((6, 0)), np.full(6, noise), np.ones((6, 1)))
+    target = LatentPosterior(product, Discount(SimpleNamespace(error=None), None), np.full(6, noise), np.ones((6, 1)))
     with np.errstate(all="ignore"):
         chains = sample_ridge(target, np.array([np.log(2), 1]), rng=0, draws=100)
     a = np.linspace(-3, 6, 1000)

@@ -167,9 +167,9 @@ def test_a_wrong_model_widens_the_band_and_not_the_noise():
 def test_rod_with_a_sensor_withheld(shared_data, withheld):
     rod = cases.rod(shared_data / "rod.csv", alpha=scipy.stats.uniform(3e-5, 9e-5), m=scipy.stats.uniform(0, 0.2))
     solution = rod.solve(observations=rod.observations(withheld))
-    found = solution.predict("u", t=rod.t, x=rod.x[withheld])
+    found = solution.predict("u", t=rod.t, x=rod.x[withheld], noise=True)
     misfit = np.sqrt(np.mean((found.mean - rod.temperatures[:, withheld]) ** 2))
     assert 5.5e-5 < solution.params["alpha"].mean < 8.5e-5
     assert 0.02 < solution.noise_std["u"] < 0.06
-    assert misfit < min(0.65, 2.5 * found.std.mean())
+    assert misfit < min(0.5, 2.5 * found.std.mean())
     assert found.std.mean() < 1

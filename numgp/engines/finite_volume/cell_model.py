@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CURVE_DEGREE, Partition
 from numgp.problem.program import Program
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import TIME, jets
+from numgp.problem.symbols import TIME, Jet, jets
 from numgp.splines import Axis
 
 CLEAR_JUMP = 0.02
@@ -46,6 +46,7 @@ class CellModel:
     Nothing enters or leaves a model that `is_closed`. A cell of one field has the `cost` of so many of a lone field.
     One that `starts_rough` has a jump from its first moment on, even if its start has none. The flux divides by the
     fields that are `positive`. If the fields are not what is conserved, another model is `marched` in its place.
+    Some fields may have `sources` among the inputs, which are linear in time between the same knots.
     """
 
     ivp: InitialValueProblem
@@ -59,6 +60,7 @@ class CellModel:
     starts_rough: bool = False
     positive: Sequence[str] = ()
     marched: tuple[CellModel, Conserved] | None = None
+    sources: Mapping[str, Jet] = field(default_factory=dict)
 
     @property
     def coordinate(self) -> str:
@@ -73,6 +75,21 @@ class CellModel:
         width = np.mean([high - low for low, high in self.ranges.values()]) / self._aligned(cells)
         counts = {name: max(2, round((high - low) / width)) for name, (low, high) in self.ranges.items()}
         return Partition(self.coordinate, self.ranges, counts, self.coordinate in self.ivp.dynamics.periodic)
+
+    def forced(self, inputs: Inputs, sources: Mapping[str, Jet]) -> CellModel:
+        ivp = replace(self.ivp, inputs=inputs, design=None, lag=None)
+        if self.marched is None:
+            return replace(self, ivp=ivp, sources=sources, is_closed=False)
+        return replace(self, ivp=ivp, marched=(self.marched[0].forced(inputs, sources), self.marched[1]))
+
+    def source_table(self, partition: Partition, inputs: Inputs) -> tuple[Array, Array]:
+        """The knots, and the sources there, shape (knots, cells · members)."""
+        knots = next((inputs.random[jet.name].axes[-1].breaks for jet in self.sources.values()), np.empty(0))
+        table = np.zeros((knots.size, partition.widths.size, len(inputs.nominal)))
+        for name, jet in self.sources.items():
+            points = {self.coordinate: partition.centres(name), TIME: knots[:, None]}
+            table[:, partition.slices[name]] = np.moveaxis(inputs.at_points(jet, points), 0, 2)
+        return knots, table.reshape(knots.size, table[:1].size)
 
     def to_march(self, partition: Partition) -> tuple[CellModel, Partition]:
         """The model whose averages the scheme advances, and its own cells."""

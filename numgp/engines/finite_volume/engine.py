@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -24,6 +25,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.windows import LatentWindow
+from numgp.problem.symbols import Jet
 
 MAX_CELLS = 200_000
 MAX_UPDATES = 1e12
@@ -114,6 +116,13 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             # The members mostly meet the same stop, and keep what lies before it. If not, their error is unknown.
             miss = Inaccurate(Checked(stop.run, None, math.inf), stop.time) if stop.run else None
             return Pilot(stop.run.resolution if stop.run else resolution, miss=miss)
+
+    @property
+    def forceable(self) -> tuple[str, ...]:
+        return (self.model.marched[0] if self.model.marched else self.model).ivp.dynamics.fields
+
+    def forced(self, inputs: Inputs, sources: Mapping[str, Jet]) -> Engine:
+        return FiniteVolumeEngine(self.model.forced(inputs, sources), self.options)
 
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, CellRun)

@@ -43,7 +43,8 @@ cdef class March:
     cdef readonly Flow flow
     cdef double[:, :, ::1] frame_values, probe_values
     cdef double[::1] averages, rate, stage, change, stops
-    cdef const double[::1] times
+    cdef const double[::1] times, knots
+    cdef const double[:, ::1] sources
     cdef const unsigned char[::1] stored
     cdef double[:, ::1] bounds
     cdef Py_ssize_t[::1] firsts
@@ -54,6 +55,7 @@ cdef class March:
         start, bounds = model.start(partition, inputs), model.ivp.dynamics.bounds
         cells, members = start.shape
         self.flow, self.times, self.stored = model.flow(partition, inputs), times, stored.view(np.uint8)
+        self.knots, self.sources = model.source_table(partition, inputs)
         self.size, self.averages = start.size, start.ravel()
         self.rate, self.stage, self.change = np.empty((3, start.size))
         self.frames = self.frame_values = np.empty((np.count_nonzero(stored), cells, members))
@@ -78,7 +80,7 @@ cdef class March:
 
     def speed(self, double width):
         """The speed of a wave that would ask for the present pace on cells of this width."""
-        self.flow.rate(&self.averages[0], self.time, &self.rate[0])
+        self._rate(&self.averages[0], self.time, &self.rate[0])
         return self.flow.pace / EULER_STEPS * width
 
     def advance(self):
@@ -98,7 +100,7 @@ cdef class March:
         """One of as many equal steps as the pace asks for on the way to `stop`. One that meets more is taken again."""
         cdef double left = stop - self.time, pace, count, length, met
         cdef double longest = min(max((stop - self.last_stop) / self.fewest, self.shortest), self.longest)
-        self.flow.rate(&self.averages[0], self.time + self._slack(min(left, self.duration / 1000)), &self.rate[0])
+        self._rate(&self.averages[0], self.time + self._slack(min(left, self.duration / 1000)), &self.rate[0])
         pace = self.flow.pace
         while True:
             if not pace * self.shortest < 1:
@@ -120,6 +122,18 @@ cdef class March:
         self.taken, self.longest_step = self.taken + 1, max(self.longest_step, length)
         return 0
 
+    cdef int _rate(self, const double* state, double time, double* out) except -1 nogil:
+        cdef Py_ssize_t knot = 0, i
+        cdef double share
+        self.flow.rate(state, time, out)
+        if self.knots.shape[0]:
+            while knot + 2 < self.knots.shape[0] and self.knots[knot + 1] < time:
+                knot += 1
+            share = (time - self.knots[knot]) / (self.knots[knot + 1] - self.knots[knot])
+            for i in range(self.size):
+                out[i] += (1 - share) * self.sources[knot, i] + share * self.sources[knot + 1, i]
+        return 0
+
     cdef double _slack(self, double length) noexcept nogil:
         """A jump of the forcing lies at the very end of a step, to rounding, so the stages keep so far inside."""
         return min(max(SLACK * length, self.rounding), length / 4)
@@ -136,7 +150,7 @@ cdef class March:
         cdef Py_ssize_t number, i
         _euler(averages, length / 2, &self.rate[0], self.size, stage)
         for number in range(3):
-            self.flow.rate(stage, self.time + (length - self._slack(length) if number == 1 else length / 2), change)
+            self._rate(stage, self.time + (length - self._slack(length) if number == 1 else length / 2), change)
             if self.flow.pace != self.flow.pace:
                 return NAN
             met = max(met, self.flow.pace)

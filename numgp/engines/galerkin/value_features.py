@@ -17,9 +17,10 @@ from numgp.engines.galerkin.system import System
 from numgp.inputs.formula_survey import merged
 from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
+from numgp.problem.curves import Lookup
 from numgp.problem.features import read_formula
 from numgp.problem.survey import Survey
-from numgp.problem.symbols import Jet, curved_parts, formulas_in, jets, names
+from numgp.problem.symbols import Jet, calls, curved_parts, formulas_in, jets, names
 from numgp.splines import along, along_axis
 
 # A feature is narrow if its breaks are closer than this share of a range four times that of the field.
@@ -91,7 +92,7 @@ class ValueFeatures:
 def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Expr]]:
     def of(field: Jet) -> frozenset[Expr]:
         pieces = (item for rate in rates for item in formulas_in(rate, lambda jet: jet == field or jet.name in scalars))
-        return frozenset(item for item in pieces if field in jets(item))
+        return frozenset(item for item in pieces if field in jets(item) and not _is_unknown(item))
 
     evolution = system.evolution
     rates = (
@@ -99,6 +100,10 @@ def _formulas(system: System, scalars: frozenset[str]) -> dict[str, frozenset[Ex
     )
     found = {name: of(Jet(name)) for name in system.index}
     return {name: formulas for name, formulas in found.items() if formulas}
+
+
+def _is_unknown(formula: Expr) -> bool:
+    return any(item.args[0].curve.is_unknown for item in calls(formula, Lookup))
 
 
 @lru_cache(maxsize=256)
