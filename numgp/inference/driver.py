@@ -32,6 +32,7 @@ from numgp.inference.latent_hmc import NORMAL, RIDGE, Sampler, sample_members
 from numgp.inference.members import Members, check_extremes, posterior_latents, prior_latents, run_members
 from numgp.inference.observations import Observed, compare, is_gaussian, linearised, sets_of
 from numgp.inference.probes import probe
+from numgp.inference.pulling import pulled_members
 from numgp.inference.report import Answer, Learned, report
 from numgp.inference.search import find_modes, first_run
 from numgp.posterior.discrepancy import latent_count
@@ -120,8 +121,10 @@ class Driver:
             probes = probes.weighed(laplace) if probes and laplace else probes
             if propagate == "auto" and probes and (bands := probes.true_bands()):
                 return self._of_gaussians(engine.error(run), bands)
-            if laplace and probes and probes.is_pulled and laplace.evidence.error:
-                return self._by_own_errors(laplace)
+            # What is trained stays at its mode, so chains under it would not repay their minutes.
+            is_trained = laplace and probes and probes.is_pulled and (laplace.evidence.error or laplace.hyper.kernels)
+            if laplace and is_trained and (pulled := pulled_members(engine, laplace, self.seed, self.executor)):
+                return self._of_true_members(*pulled)
             if laplace and (probes is None or probes.is_pulled):
                 return self._by_weights(run)
         # Here the probes have shown that a defect matters. One latent alone is evenly spread in any design.
@@ -212,16 +215,6 @@ class Driver:
             return run_members(engine, inputs, pilot, self.executor)
         except KeyboardInterrupt as interrupt:
             raise Stopped(interrupt, inputs.span[bool(about or pilot.runs)], next(iter(pilot.runs), None)) from None
-
-    def _by_own_errors(self, laplace: Laplace) -> list[Result]:
-        """Draws of Laplace's approximation miss the readings a little, which each one's own model error makes up."""
-        engine, run, sets = self.engine, laplace.run, laplace.evidence.sets
-        inputs = run.inputs.at(posterior_latents(laplace.posterior, engine.ensemble_size, self.seed)[0])
-        members = run_members(engine, inputs, engine.pilot(inputs, run.resolution.goal, run), self.executor)
-        if (members := members.without_rare_stops()[0]).stop:
-            return self._by_weights(run)
-        residuals = np.concatenate([item.targets for item in sets]) - members.readings(engine, sets)
-        return self._of_true_members(members, residuals)
 
     def _by_weights(self, run: Run) -> list[Result]:
         """Laplace's approximation does not hold. Weights correct it, or else chains replace it."""

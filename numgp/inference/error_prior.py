@@ -159,10 +159,12 @@ class ErrorPrior:
 
     def starts(self, hyperprior: Hyperprior) -> list[Array]:
         """A forcing that lasts, or passes slowly or quickly, over long or short ways. None is faint, since training can
-        lower a size that is of no use, but does not feel one that is too small."""
+        lower a size that is of no use, but does not feel one that is too small. Each is also tried 20 times as strong,
+        since a stiff equation damps the short waves that a misfit may consist of."""
         is_forcing = np.isin(self.names, [item.name for item in self.sources if item.kernel])[:, None]
-        kinds = itertools.product(([0, -2, 1], [-1, 0, 2], [-2, 0, 0], [-2, 1, -2]), (1, -1))
-        return [hyperprior.centres + np.where(is_forcing, np.append(*kind), [-1, 0, 0, 0]).ravel() for kind in kinds]
+        kinds = itertools.product(([0, -2, 1], [-1, 0, 2], [-2, 0, 0], [-2, 1, -2]), ((0, 1), (0, -1), (3, 0)))
+        moves = ([a + gain, b + gain, memory, length] for (a, b, memory), (gain, length) in kinds)
+        return [hyperprior.centres + np.where(is_forcing, move, [-1, 0, 0, 0]).ravel() for move in moves]
 
     def trained(
         self, square: Array, hyperprior: Hyperprior, starts: Sequence[Array], readings: int

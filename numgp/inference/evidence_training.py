@@ -22,6 +22,9 @@ _TURNS, _SETTLED = 8, 0.1
 _AMPLITUDES = 10.0 ** np.arange(-2, 4)
 # Observations may be far more exact than they are spread, and the run far from them at first.
 _NOISES = 10.0 ** np.arange(-5, 2)
+# On the way to the readings, the factors on a kernel that each round tries. A run that misses them by this share of
+# their size is near enough for its tangent.
+_SCALES, _NEAR = 2.0 ** np.arange(-2, 5), 0.01
 # A noise within this many of its standard errors of the best is left as it is.
 _NOISE_STEPS, _NOISE_SETTLED = 4, 0.1
 # A gain of this share of the readings moves a size by about 2%, and so many draws give an expectation as well as that.
@@ -34,23 +37,18 @@ def first_guess(evidence: Evidence, kernels: Mapping[str, Untrained]) -> Hyperpa
     """Look over many decades for each amplitude of an unknown function, and for each noise that is to be learned."""
     inputs, windows = evidence.run.inputs, evidence.run.windows
     noise = np.array([0.1 if item.data.noise_std is None else 1.0 for item in evidence.sets])
-    hyper, priors = Hyperparameters(noise, kernels, Hyperprior.joint([])), []
+    hyper = Hyperparameters(noise, kernels, Hyperprior.joint([]))
     for name, function in kernels.items():
         effect = max(
             np.abs(rows[:, inputs.owns(function.fields[0], windows[window].ids)]).max(initial=0) / observed.units.min()
             for comparison, observed in zip(evidence.comparisons, evidence.sets, strict=True)
             for window, (_, rows) in comparison.rows.items()
         )
-        size, ladder = np.exp(function.parameters[function.is_size].max(initial=-np.inf)) or 1.0, {}
-        for factor in _AMPLITUDES / effect if effect else [1.0]:
-            scaled = function.with_parameters(function.parameters + function.is_size * np.log(factor))
-            ladder[size * factor] = replace(hyper, kernels={**hyper.kernels, name: scaled})
-        spread, hyper = min(ladder.items(), key=lambda rung: evidence.score(rung[1]))
-        priors.append(hyper.kernels[name].hyperprior(spread))
+        hyper = _with_best_scale(evidence, hyper, name, _AMPLITUDES / effect if effect else np.ones(1))
     for number in _learned(evidence):
         noises = (np.where(np.arange(len(noise)) == number, factor, hyper.noise) for factor in _NOISES)
         hyper = min((replace(hyper, noise=noise) for noise in noises), key=evidence.score)
-    return replace(hyper, prior=Hyperprior.joint(priors))
+    return hyper
 
 
 def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
@@ -67,6 +65,27 @@ def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, 
             break
         hyper = _with_best_kernels(evidence, hyper)
     return hyper, evidence.score(hyper)
+
+
+def train_roughly(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
+    """Far from the readings, a tangent would pass its own error off as fine detail. So each noise is half of what its
+    set misses, and the kernels are only scaled."""
+    noise = []
+    for comparison, observed in zip(evidence.comparisons, evidence.sets, strict=True):
+        missed = np.hypot(comparison.residuals / 2, _NEAR * observed.size) / observed.units
+        noise.append(max(np.sqrt(np.mean(missed**2)), observed.data.noise is not None))
+    hyper = replace(hyper, noise=np.array(noise))
+    for name in hyper.kernels:
+        hyper = _with_best_scale(evidence, hyper, name, _SCALES)
+    return hyper
+
+
+def _with_best_scale(evidence: Evidence, hyper: Hyperparameters, name: str, factors: Array) -> Hyperparameters:
+    """With the best of these factors on the sizes of a function, about which their hyperprior then lies."""
+    function = hyper.kernels[name]
+    scaled = (function.with_parameters(function.parameters + function.is_size * np.log(item)) for item in factors)
+    hyper = min((replace(hyper, kernels={**hyper.kernels, name: item}) for item in scaled), key=evidence.score)
+    return replace(hyper, prior=Hyperprior.joint(item.hyperprior for item in hyper.kernels.values()))
 
 
 def with_first_error(plain: Evidence, evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:

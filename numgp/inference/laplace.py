@@ -19,14 +19,22 @@ from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.discount import Discount
 from numgp.inference.evidence import Evidence, Hyperparameters
-from numgp.inference.evidence_training import first_guess, least_gain, train, train_error, with_first_error
+from numgp.inference.evidence_training import (
+    first_guess,
+    least_gain,
+    train,
+    train_error,
+    train_roughly,
+    with_first_error,
+)
 from numgp.inference.model_error import ModelError, model_error_about
-from numgp.inference.observations import Observed, compare, jacobian, linearised, part_of
+from numgp.inference.observations import Observed, compare, is_gaussian, jacobian, linearised, part_of
 from numgp.inference.patterns import has_pattern
 from numgp.inputs.latents import Inputs
 from numgp.inputs.unknown_functions import with_kernels
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.windows import mean_latents
+from numgp.problem.symbols import TIME
 
 _ROUNDS = 30
 # A round that promises to lower the misfit by less than this, or by less than a thousandth a reading, leaves the rest
@@ -36,6 +44,10 @@ _SETTLED = 0.3
 _LONGEST_MOVE = 1.5
 # A response is made anew if a scalar has moved by this share of its value, which changes it by about as much.
 _RESPONSES, _MOVED = 3, 0.1
+# An unknown function is fitted to ever longer stretches of the readings, so that no run is out by a cycle or a front.
+_STRETCHES = (1 / 8, 1 / 4, 1 / 2, 1.0)
+# A mode whose misfit is larger by this has no weight, however wide it is.
+_HOPELESS = 100.0
 CONVINCING = 4.0
 """The log evidence that a model error must gain before it is believed: odds of about 50 to 1."""
 MAX_LATENTS = 1000
@@ -213,7 +225,28 @@ class GaussNewton:
     def descend(self, run: Run) -> Laplace:
         """The mode that is reached from a run, without a model error."""
         evidence = Evidence(self.sets, run, compare(self.sets, run))
-        return self._settle(evidence, first_guess(evidence, self.engine.ivp.untrained), train)
+        hyper = first_guess(evidence, self.engine.ivp.untrained)
+        if hyper.kernels and not is_gaussian(self.engine, self.sets):
+            for share in _STRETCHES:
+                run, hyper = self._approach(run, hyper, share)
+            evidence = evidence.at(run)
+        return self._settle(evidence, hyper, train)
+
+    def _approach(self, run: Run, hyper: Hyperparameters, share: float) -> tuple[Run, Hyperparameters]:
+        """Towards this earliest share of the readings, for as long as a round gains a tenth of the misfit."""
+        sets = [item.without(item.points[TIME] > np.quantile(item.points[TIME], share)) for item in self.sets]
+        evidence = Evidence(sets, run, compare(sets, run))
+        for _ in range(_ROUNDS):
+            hyper = train_roughly(evidence, hyper)
+            found, here = Laplace(evidence, hyper, False), with_kernels(run.inputs, run.inputs.nominal, hyper.kernels)
+            misfit = float(found.misfits(here.nominal[None], found.residuals[None])[0])
+            promise = misfit - evidence.least_misfit(hyper)
+            if promise < max(misfit / 10, 1) or not (moved := self._moved(found, run.resolution, misfit, promise)):
+                break
+            evidence, run = moved, moved.run
+            if found.misfits(run.inputs.nominal[None], replace(found, evidence=moved).residuals[None]) > 0.9 * misfit:
+                break
+        return run, hyper
 
     def with_model_error(self, found: Laplace, like: Laplace | None = None) -> Laplace:
         """The mode under a model error, if the evidence speaks for one. Its response follows the mode as that moves.
@@ -250,14 +283,18 @@ class GaussNewton:
         """The mode that is reached from a run, with the hyperparameters of the `best` one."""
         if kernels := best.hyper.kernels:
             run = self.engine.run(with_kernels(run.inputs, run.inputs.nominal, kernels), run.resolution)
-        return self._settle(best.evidence.at(run), best.hyper, lambda evidence, hyper: (hyper, evidence.score(hyper)))
+        goal = best.evidence.least_misfit(best.hyper) + _HOPELESS
+        return self._settle(best.evidence.at(run), best.hyper, lambda item, hyper: (hyper, item.score(hyper)), goal)
 
     def _settle(
         self,
         evidence: Evidence,
         hyper: Hyperparameters,
         trained: Callable[[Evidence, Hyperparameters], tuple[Hyperparameters, float]],
+        goal: float = math.inf,
     ) -> Laplace:
+        """It gives up once its pace would not bring the misfit down to the `goal`."""
+        last = math.inf
         for round_number in range(_ROUNDS):
             run, before = evidence.run, hyper
             hyper, score = trained(evidence, hyper)
@@ -274,6 +311,9 @@ class GaussNewton:
             is_close = promise < max(_SETTLED, 1e-3 * self.readings)
             if is_close and is_current:
                 return found
+            if (last - misfit) * (_ROUNDS - round_number) < misfit - goal:
+                break
+            last = misfit
             moved = None if is_close else self._moved(found, resolution, misfit, promise)
             if moved is None and is_current:
                 # What is left may be no more than the roughness that adaptive steps give the misfit.

@@ -57,7 +57,10 @@ class Untrained:
         kernel = self.kernel.with_parameters(theta[: len(self.kernel.roles)])
         return replace(self, kernel=kernel, level=self.level and float(np.exp(theta[-1])))
 
-    def hyperprior(self, spread: float) -> Hyperprior:
+    @property
+    def hyperprior(self) -> Hyperprior:
+        """About the present size."""
+        spread = float(np.exp(self.parameters[self.is_size].max(initial=-np.inf))) or 1.0
         level = Hyperprior.of_sizes("shape", [spread] * bool(self.level), (1e-4, 1e5))
         return Hyperprior.of_kernel(self.kernel, self.box, spread) + level
 
@@ -76,7 +79,10 @@ def unknown_function(
     box = np.array([curve_range(curve)] if curve else [inputs.box[axis] for axis in names])
     periodic = [axis in dynamics.periodic for axis in names]
     if unknown.kernel is None and not read:
-        raise InputError(f"{name!r} is unknown, and no observations tell of it. Give some, or give it a kernel.")
+        raise InputError(
+            f"{name!r} is unknown, and no observations tell of it in this run. Give some, or give it a kernel. To "
+            "forecast a function of time, let the run that learns it go on to a later t_end."
+        )
     kernel = as_kernel(unknown.kernel or DEFAULT_KERNEL)
     if not curve and not (read and (kernel.roles or unknown.mean is None)):
         process = regress([], box, kernel=kernel, periodic=periodic).process

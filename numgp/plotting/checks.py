@@ -15,7 +15,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.gp.random_field import SCORES
 from numgp.inputs.measurements import Dataset
-from numgp.plotting.pictures import BLUE, INK, PLAIN
+from numgp.plotting.pictures import BLUE, INK, PLAIN, label_time
 from numgp.posterior.result import Result
 from numgp.problem.symbols import TIME
 
@@ -50,11 +50,10 @@ def _draw_residuals(ax: Axes, solution: Result, dataset: Dataset) -> None:
     sensors, which = np.unique(sites, axis=0, return_inverse=True)
     if len(sensors) > _MOST_LINES:
         size = np.nanmax(np.abs(left))
-        dots = ax.scatter(
-            places, lines[others[0]], c=left, cmap="RdBu_r", vmin=-size, vmax=size, edgecolors="0.6", linewidths=0.3
-        )
+        across = lines[others[0]] if len(others) == 1 else which.ravel()
+        dots = ax.scatter(places, across, c=left, cmap="RdBu_r", vmin=-size, vmax=size, edgecolors="0.6", lw=0.3)
         ax.figure.colorbar(dots, ax=ax).set_label(label, **PLAIN)
-        label = others[0]
+        label = others[0] if len(others) == 1 else f"sensors, in the order of {' and '.join(others)}"
     else:
         noise = 1.96 * np.sqrt(np.mean(np.square(dataset.noise_std)))
         ax.axhspan(-noise, noise, label="95% of the white noise", color=INK, alpha=0.12, linewidth=0)
@@ -66,6 +65,8 @@ def _draw_residuals(ax: Axes, solution: Result, dataset: Dataset) -> None:
         for entry in ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
             entry.set(**PLAIN)
     ax.set_xlabel(along, **PLAIN)
+    if along == TIME and solution.clock.unit:
+        label_time(ax.xaxis, solution.clock)
     ax.set_ylabel(label, **PLAIN)
 
 
@@ -101,10 +102,10 @@ def plot_parameters(solution: Result, names: Sequence[str] | None) -> Array:
             else:
                 ax.set(xscale=_scale(priors[column]), yscale=_scale(priors[row]))
                 ax.set(xlim=_reach(priors[column], draws[column]), ylim=_reach(priors[row], draws[row]))
-                ax.set_title("within the priors", fontsize="medium")
+                ax.set_title("on the priors' ranges", fontsize="medium")
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.set_xlabel(chosen[column], **PLAIN)
-    axes[0, 0].legend(frameon=False, fontsize="small")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return axes
 
 

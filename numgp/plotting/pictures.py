@@ -69,7 +69,7 @@ class Picture:
                 _prepare_map(ax, f"{kind} of {text}", snapshots[0].grid, self.colours[ax])
         if TIME in view.free and self._clock.unit:
             for ax in axes.flat:
-                _label_time(ax.yaxis if list(view.free).index(TIME) else ax.xaxis, self._clock)
+                label_time(ax.yaxis if list(view.free).index(TIME) else ax.xaxis, self._clock)
         if len(view.free) == 1:
             _legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
         streams = [snapshot.stream for snapshot in snapshots if snapshot.stream is not None]
@@ -137,7 +137,7 @@ def _with_dates(snapshot: Snapshot, clock: Clock) -> Snapshot:
     return replace(snapshot, grid={**snapshot.grid, TIME: date2num(clock.dates(snapshot.grid[TIME]))}, panels=panels)
 
 
-def _label_time(axis: Any, clock: Clock) -> None:
+def label_time(axis: Any, clock: Clock) -> None:
     if not clock.origin:
         axis.set_label_text(f"{TIME} ({clock.unit})", **PLAIN)
         return

@@ -16,7 +16,7 @@ from numgp.problem.clock import Clock, clock_in
 from numgp.problem.complexes import part_names
 from numgp.problem.data import Data, as_floats
 from numgp.problem.dates import read_dates
-from numgp.problem.known import Parameter, as_parameter, coordinates_of, in_parts, is_complex
+from numgp.problem.known import Parameter, Unknown, as_parameter, coordinates_of, in_parts, is_complex
 from numgp.problem.known_curves import arguments_of, as_curve
 from numgp.problem.parser import Relation, Scope, suggestion
 from numgp.problem.symbols import TIME, Delta, calls, jets, names
@@ -146,9 +146,11 @@ class Problem:
         for name, curve in self.scope.curves.items():
             is_called = any(re.search(rf"\b{name}\s*\(", str(text)) for text in texts)
             for argument in (item for item in curve.arguments if item not in known and not is_called):
+                first, is_unknown = self.scope.coordinates[0], isinstance(self.given.get(name), Unknown)
                 raise InputError(
                     f"{name!r} depends on {argument!r}, which is no field and no coordinate among "
-                    f"{list(self.scope.coordinates)}. Write for instance lambda {self.scope.coordinates[0]}: ..."
+                    f"{list(self.scope.coordinates)}. Write for instance "
+                    + (f"ng.Unknown({first!r})." if is_unknown else f"lambda {first}: ...")
                 )
 
     def _check_kernels(self) -> None:

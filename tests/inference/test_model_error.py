@@ -125,3 +125,13 @@ def test_the_forecast_of_a_pumping_test(shared_data):
 def test_a_withheld_soil_sensor_beats_its_neighbours(shared_data):
     found = measured.soil(withheld=3, hours=168)
     assert found["error"] < found["interpolated"] < 0.2
+
+
+def test_a_short_wave_that_a_stiff_equation_damps():
+    x = np.linspace(0.2, 5.8, 25)
+    truth = (2e3 * x * (216 - 12 * x**2 + x**3) / 24 + 800 * (3 / pi) ** 4 * sin(pi * x / 3)) / 4e6
+    beam = ng.Problem("4e6*w_xxxx = 2e3", domain={"x": (0, 6)}, boundary={"x": ["w = 0", "w_xx = 0"]})
+    solution = ng.solve(beam, observations={"w": ng.Data(np.random.default_rng(0).normal(truth, 2e-5), x=x)})
+    w = solution.predict("w", x=x)
+    assert np.all(np.abs(w.mean - truth) < 3.5 * w.std)  # the errors of one draw are nearly the same at all places
+    assert solution.noise_std["w"] == pytest.approx(2e-5, rel=0.4)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy import exp, pi, sin
+from scipy.integrate import odeint
 
 import numgp as ng
 from benchmarks import learning
@@ -63,3 +64,24 @@ def test_a_fixed_kernel_and_a_mean_give_the_prior_that_they_state():
 def test_one_that_nothing_tells_of_is_refused():
     with pytest.raises(ng.InputError, match="no observations tell of it"):
         ng.solve(ng.Problem("u_t = f", domain={}, params={"f": ng.Unknown("t")}), {"u": 0}, t_end=1)
+
+
+def test_a_restoring_force_over_several_cycles():
+    t, q = np.linspace(0.02, 2, 80), np.linspace(-0.04, 0.045, 12)
+    seen = odeint(lambda y, t: [y[1], -0.8 * y[1] - 100 * y[0] - 2e4 * y[0] ** 3], [0.05, 0], np.append(0, t))[1:, 0]
+    read = {"q": ng.Data(np.random.default_rng(0).normal(seen, 5e-4), t=t)}
+    spring = ng.Problem("q_tt = -0.8*q_t - F", domain={}, params={"F": ng.Unknown("q")})
+    force = ng.solve(spring, {"q": 0.05, "q_t": 0}, t_end=2, observations=read).predict("F", q=q)
+    assert np.all(np.abs(force.mean - 100 * q - 2e4 * q**3) < 3.5 * force.std)
+    assert force.std.max() < 0.3
+
+
+def test_experiments_share_a_law_of_growth():
+    rng, t, n = np.random.default_rng(3), np.linspace(1, 30, 25), np.linspace(3e7, 7e8, 12)
+    problem, experiments = ng.Problem("n_t = g", domain={"t": (0, 30)}, params={"g": ng.Unknown("n")}), []
+    for start in (2e7, 8e8):
+        read = ng.Data(rng.normal(5e8 / (1 + (5e8 / start - 1) * exp(-0.4 * t)), 5e6), t=t)
+        experiments.append(ng.Experiment(problem, {"n": start}, observations={"n": read}))
+    rate = ng.solve(experiments)[0].predict("g", n=n)
+    assert held(rate, 0.4 * n * (1 - n / 5e8)) > 0.85
+    assert np.median(rate.std) < 3e6
