@@ -137,7 +137,7 @@ def scratch_rows(name):
     pairs = zip(solutions, plates(), strict=True)
     shares = [held(item.predict("c", x=plate.columns, t=48, noise=True), plate.loc[48]) for item, plate in pairs]
     yield Row(f"scratch, {name}: hour 48 held", np.mean(shares), "%", least=0.8)
-    yield Row(f"scratch, {name}: log evidence", solutions[0].log_evidence)
+    yield Row(f"scratch, {name}: log evidence", f"{solutions[0].log_evidence:.1f}")
     yield Row(f"scratch, {name}: D", solutions[0].params["D"].mean, "µm²/h")
     yield cost(f"scratch, {name}", seconds, lambda: scratch_least_squares(name == "porous"))
 
