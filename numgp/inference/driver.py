@@ -240,10 +240,8 @@ class Driver:
     def _by_chains(self, run: Run, samplers: Sequence[Sampler]) -> list[Result]:
         checked, (best, *others) = self.engine.error(run), self.learned.modes
         each = tuple(Pilot(run.resolution, (), own.error, own.size) for own in checked.each)
-        pilot, modes = (
-            Pilot(run.resolution, (), checked.error, checked.size, each=each),
-            [best.on(checked.run), *others],
-        )
+        pilot = Pilot(run.resolution, (), checked.error, checked.size, each=each)
+        modes = [best.on(checked.run), *others]
         sampled = sample_members(self.engine, modes, samplers, pilot, self.seed, self.executor)
         self.learned = replace(self.learned, modes=modes, sampled=sampled)
         return self._of_true_members(sampled.members, sampled.residuals)
@@ -259,10 +257,8 @@ class Driver:
         (members, is_kept), laplace, answers = every.without_rare_stops(), self.learned.laplace, []
         stop, extras = members.stop, None if extras is None else extras[is_kept]
         for number, engine in enumerate(self.engine.parts):
-            own, discrepancies = (
-                members.part(self.engine, number),
-                laplace.part(number).discrepancies if laplace else (),
-            )
+            own = members.part(self.engine, number)
+            discrepancies = laplace.part(number).discrepancies if laplace else ()
             ensemble = own.ensemble(engine.ivp, discrepancies, extras)
             answers.append(Answer(ensemble, own.runs[0], own.pilot.size, stop.time if stop else math.inf, every.stop))
         results = self._reports(answers)

@@ -192,9 +192,7 @@ class Smoother:
         plain = mode.evidence
         if (error := model_error_about(self.engine, plain.sets, plain.run)) is None:
             return None
-        evidence = Evidence(
-            plain.sets, plain.run, plain.comparisons, error.seen_by(plain.sets, plain.run, plain.comparisons)
-        )
+        evidence = plain.with_error(error)
         hyper, score = train_error(evidence, with_first_error(plain, evidence, mode.hyper))
         return Laplace(evidence, hyper, True) if score < mode.score - CONVINCING else None
 

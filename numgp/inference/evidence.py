@@ -59,6 +59,9 @@ class Evidence:
         """The same observations and model error, under another run."""
         return Evidence(self.sets, run, compare(self.sets, run), self.error)
 
+    def with_error(self, error: ModelError) -> Evidence:
+        return Evidence(self.sets, self.run, self.comparisons, error.seen_by(self.sets, self.run, self.comparisons))
+
     @cached_property
     def prior_means(self) -> list[Array]:
         """-z₀, in the latents of each window."""

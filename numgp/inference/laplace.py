@@ -274,10 +274,9 @@ class GaussNewton:
         return self._settle(evidence, hyper, train)
 
     def _with_error(self, run: Run, earlier: ModelError | None = None) -> Evidence | None:
-        comparisons = compare(self.sets, run)
         if (error := earlier or model_error_about(self.engine, self.sets, run)) is None:
             return None
-        return Evidence(self.sets, run, comparisons, error.seen_by(self.sets, run, comparisons))
+        return Evidence(self.sets, run, compare(self.sets, run)).with_error(error)
 
     def under(self, best: Laplace, run: Run) -> Laplace:
         """The mode that is reached from a run, with the hyperparameters of the `best` one."""

@@ -187,7 +187,6 @@ def _about(
     executor: Executor | None,
 ) -> Sampled:
     inputs, sets, rng = mode.run.inputs, mode.evidence.sets, np.random.default_rng(seed)
-    values = np.concatenate([item.targets for item in sets])
     for target, chains, resolution in _attempts(engine, mode, samplers, seed, executor):
         draws, is_series = chains.draws.reshape(-1, chains.draws.shape[2]), isinstance(target.model, Series)
         points = draws[rng.permutation(even_picks(draws, np.full(len(draws), 1 / len(draws)), size))]
@@ -196,7 +195,7 @@ def _about(
         )
         if members.stops and is_series:
             continue
-        residuals = values - members.readings(engine, sets)
+        residuals = members.residuals(engine, sets)
         if is_series:
             gaps = [
                 target.given(point, row)[0] - target(point)[0] for point, row in zip(points, residuals, strict=True)

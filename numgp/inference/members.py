@@ -86,6 +86,9 @@ class Members:
         """What each run would read, without the error of its discretisation."""
         return member_readings(sets, replace(self, pilot=Pilot(self.pilot.resolution)).ensembles(engine))
 
+    def residuals(self, engine: Engine, sets: Sequence[Observed]) -> Array:
+        return np.concatenate([item.targets for item in sets]) - self.readings(engine, sets)
+
     def ensemble(
         self, ivp: InitialValueProblem, discrepancies: tuple[Discrepancy, ...] = (), extras: Array | None = None
     ) -> Ensemble:

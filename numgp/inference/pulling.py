@@ -34,7 +34,7 @@ def pulled_members(engine: Engine, mode: Laplace, seed: int, executor: Executor 
         if members.stop:
             return None
         rows, draws = rows[is_kept], draws[is_kept]
-        residuals = np.concatenate([item.targets for item in sets]) - members.readings(engine, sets)
+        residuals = members.residuals(engine, sets)
         departures = (residuals - mode.residuals).T + mode.jacobian(rows - run.inputs.nominal)
         pulls = slopes.T @ mode.discount(departures / mode.noise[:, None])
         left = pulls - np.linalg.solve(root, (rows - draws).T)

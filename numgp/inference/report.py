@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.special
@@ -68,6 +69,11 @@ class Learned:
     @property
     def laplace(self) -> Laplace | None:
         return self.modes[0] if self.modes else None
+
+    @cached_property
+    def model_error(self) -> str:
+        """In words, which all experiments share."""
+        return _model_error(self.modes[0])
 
     @property
     def log_evidence(self) -> float | None:
@@ -191,7 +197,7 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
             + ("no large weight" if weighted.shape is None else f"Pareto shape {weighted.shape:.2f}")
         )
     if laplace:
-        summary["model error"] = _model_error(laplace)
+        summary["model error"] = learned.model_error
     if sampled := learned.sampled:
         summary["inference"] = chain_summary(sampled.chains)
         if sampled.series_error is not None:
@@ -202,7 +208,8 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
 def _model_error(laplace: Laplace) -> str:
     """The sizes of the sources without which the readings would be clearly less likely."""
     error, hyper, found = laplace.evidence.error, laplace.hyper, {}
-    for source in error.prior.sources if error else ():
+    # The sources of one name, one for each experiment, have the same sizes and stand or fall together.
+    for source in {(item.name, bool(item.clock)): item for item in error.prior.sources}.values() if error else ():
         assert error is not None
         row, sizes = error.prior.row(source), hyper.sizes.copy()
         sizes[row, :MEMORY] -= 20
