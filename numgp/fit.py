@@ -110,4 +110,6 @@ def fit(
         result = collocation_result(outcome, data, wild, inference)
         posterior = impose(result.posterior, plan, marginals(result.posterior))
         summary = {**result.summary, **plan.notes}
-        return finished(replace(result, posterior=posterior, summary=summary))
+        # What is met by projection has no part in the likelihood.
+        evidence = result.log_evidence if posterior is result.posterior else None
+        return finished(replace(result, posterior=posterior, summary=summary, log_evidence=evidence))

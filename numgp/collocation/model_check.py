@@ -8,22 +8,27 @@ import numpy as np
 import scipy.linalg
 import sympy
 
-from numgp.collocation.conditions import Site
 from numgp.collocation.learning import find_mode, first_estimate, improve
-from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments, standard_scores
+from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments
 from numgp.collocation.settling import Report, is_sound, refine
 from numgp.collocation.symmetry import magnitude
 from numgp.gp.training import whiten
+from numgp.inputs.forcings import forcing_jet
+from numgp.inputs.sensors import Layout
 from numgp.kernels import SquaredExponential
+from numgp.kernels.persistent import Persistent
 from numgp.posterior.ansatz import Ansatz, Term
+from numgp.posterior.discrepancy import sensor_jet
+from numgp.posterior.fitted import unit_rows
 from numgp.posterior.prior import Process
-from numgp.problem.symbols import Jet, jets
+from numgp.problem.symbols import TIME, Jet, jets
 
 # These two are in log probability of the readings.
 _SUSPECT = 3.0  # A pattern this likely is worth a second fit.
 _WRONG = 5.0  # Odds of 150 to 1 are strong evidence against an equation.
 
-_CLEAR = np.sqrt(2 * _WRONG)  # standard deviations, which give those odds
+_PLACES = 200  # So many show a forcing as well as any number.
+_LOOSE = 30.0  # times the typical forcing: more than the terms themselves, so that no kernel gains by slipping
 _MOST = 0.8  # of an axis: ten readings at random places span about so much
 
 _NOTE = "model error"
@@ -40,7 +45,7 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     outcome = refine(outcome, report, wary=True) if adaptive else outcome
     if _is_clean(outcome):
         return outcome.judged(notes=outcome.notes | none)
-    collocation = _with_forcings(exact)
+    collocation = _with_errors(exact)
     other = _forced_fit(collocation, collocation.first_points if adaptive else outcome.points, outcome)
     other = refine(other, report) if adaptive else other
     if outcome.doubtful and outcome.points < other.points:
@@ -55,26 +60,38 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     if not (is_usable and _at_more_points(other).readings_score < _at_more_points(outcome).readings_score - _WRONG):
         outcome = refine(outcome, report) if outcome.doubtful else outcome
         return outcome.judged(notes=outcome.notes | none)
-    found = []
+    found, processes = [], other.estimate.setting.prior.processes
     for relation, error in zip(collocation.statement.relations, collocation.errors, strict=True):
         if error != 0:
             size, terms = np.abs(moments(other, (error, magnitude(relation.residual)), other.estimate.fitted)[0]).mean(
                 1
             )
-            found.append(f"{relation.text!r} is off by {size:.2g} ({size / (terms or size):.1%} of its terms)")
+            share, sizes = size / (terms or size), processes[error.name].kernel
+            found.append(f"{relation.text!r} is off by {size:.2g} ({share:.1%} of its terms), by {sizes}")
+    found += [f"{error.name}, {processes[error.name].kernel}" for error in collocation.offsets.values()]
     return replace(other, notes=outcome.notes | {_NOTE: "; ".join(found)})
 
 
 def _forced_fit(collocation: Collocation, points: int, exact: Outcome) -> Outcome:
-    """Its training may slip between the points as the exact fit did. One that starts at a plain regression competes."""
+    """Its training may slip between the points as the exact fit did. One from a plain regression and a loose forcing
+    competes."""
     found = collocation.at(points, scores=exact.estimate.scores)
     if is_sound(found):
         return found
     small = collocation.model(collocation.training_points(points), TRAINING_READINGS)
     read = small.with_sites([site for site in small.sites if not site.interior])
-    start = find_mode(small, first_estimate(read, found.estimate.scores, found.estimate.space))
+    start = first_estimate(read, found.estimate.scores, found.estimate.space)
+    is_forcing = [
+        Jet(name).symbol in collocation.errors and role == "amplitude"
+        for name, each in start.space.prior.processes.items()
+        for role in each.kernel.roles
+    ]
+    looser = np.log(_LOOSE) * np.pad(is_forcing, (0, len(start.space.noises)))
+    start = find_mode(
+        small, replace(found.estimate, theta=start.space.hyperprior.clip(start.theta + looser), fitted=start.fitted)
+    )
     other = Outcome(collocation, points, found.model, extend(found.model, improve(small, start, runs=0)))
-    return min(found, other, key=lambda each: (not each.estimate.converged, each.estimate.score))
+    return min(found, other, key=lambda each: (not each.estimate.converged, not is_sound(each), each.estimate.score))
 
 
 def _is_clean(outcome: Outcome) -> bool:
@@ -102,10 +119,19 @@ def _holds_among_readings(exact: Collocation, report: Report) -> bool:
 
 
 def _shows_at_readings(outcome: Outcome) -> bool:
-    """Whether a forcing is clearly there at the place of some reading."""
-    forcings = tuple(error for error in outcome.collocation.errors if error != 0)
-    sites = (Site("", forcings, site.points) for site in outcome.model.sites if not site.given)
-    return any(np.abs(standard_scores(outcome, site)).max() > _CLEAR for site in sites)
+    """Whether a forcing is clearly there at the places of the readings, by Savage and Dickey's ratio: the density of
+    zero there under the prior, over that under the posterior."""
+    fitted, read = outcome.estimate.fitted, [site.points for site in outcome.model.sites if not site.given]
+    points = {axis: np.concatenate([each[axis] for each in read]) for axis in read[0]}
+    points = {axis: x[:: 1 + x.size // _PLACES] for axis, x in points.items()}
+    forcings = [Jet(error.name) for error in outcome.collocation.errors if error != 0]
+    rows = unit_rows(forcings, fitted.prior.ansatz.places(forcings, points))
+    variances, directions = np.linalg.eigh(fitted.prior.covariance([rows]))
+    is_felt = variances > 1e-6 * variances[-1]
+    white = directions[:, is_felt] / np.sqrt(variances[is_felt])
+    shares, directions = np.linalg.eigh(white.T @ fitted.latent_covariance([rows]) @ white)
+    shares, means = shares.clip(1e-9), fitted.expansion(rows) @ white @ directions
+    return bool(np.sum(means**2 / shares + np.log(shares)) / 2 > _WRONG)
 
 
 def _at_more_points(outcome: Outcome) -> Outcome:
@@ -157,17 +183,26 @@ def _differential(collocation: Collocation) -> list[bool]:
     return [any(jet.by for jet in jets(relation.residual)) for relation in collocation.statement.relations]
 
 
-def _with_forcings(collocation: Collocation) -> Collocation:
-    """The collocation with a process of mean zero on the right side of each differential equation."""
+def _with_errors(collocation: Collocation) -> Collocation:
+    """The collocation with a forcing in each differential equation, and with an error for each sensor."""
     statement, construction = collocation.statement, collocation.construction
-    box = np.array(list(statement.box.values()))
-    kernel = SquaredExponential().periodic_on(box, [axis in statement.periodic for axis in statement.box])
-    names = [f"model error {number}" * used for number, used in enumerate(_differential(collocation), start=1)]
-    terms = {name: Term(name, tuple(statement.box)) for name in names if name}
+    axes = sorted(statement.box, key=lambda axis: axis == TIME)
+    box = np.array([statement.box[axis] for axis in axes])
+    kernel = Persistent(widths=tuple(statement.widths[axis] for axis in axes if axis != TIME), has_time=TIME in axes)
+    kernel = kernel.periodic_on(box, [axis in statement.periodic for axis in axes])
+    names = [forcing_jet(f"equation {number}").name * used for number, used in enumerate(_differential(collocation), 1)]
+    sources, offsets = {name: Process(kernel, box) for name in names if name}, {}
+    terms = {name: Term(name, tuple(axes)) for name in sources}
+    for each in statement.readings if TIME in axes else ():
+        if (layout := Layout(each.points)).has_sensors:
+            name, own = sensor_jet(each.text).name, slice(None if layout.is_series else -1)
+            sources[name] = Process(replace(kernel, apart=True, has_time=layout.is_series, wrap=None), box[own])
+            terms[name], offsets[each.text] = Term(name, tuple(axes[own])), Jet(name).symbol
     inner, final = (
         Ansatz(each.formulas, {**each.terms, **terms}) for each in (construction.prior.ansatz, construction.final)
     )
-    sources = {**construction.prior.sources, **dict.fromkeys(terms, Process(kernel, box))}
-    construction = replace(construction, prior=replace(construction.prior, ansatz=inner, sources=sources), final=final)
+    prior = replace(construction.prior, ansatz=inner, sources={**construction.prior.sources, **sources})
     errors = tuple(Jet(name).symbol if name else sympy.S.Zero for name in names)
-    return replace(collocation, construction=construction, errors=errors)
+    return replace(
+        collocation, construction=replace(construction, prior=prior, final=final), errors=errors, offsets=offsets
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -85,7 +85,7 @@ class Outcome:
     def judged(self, **verdict: Any) -> Outcome:
         """`replace`, for what leaves the fit as it is, so that its measures are kept."""
         other = replace(self, **verdict)
-        vars(other).update({name: vars(self)[name] for name in vars(self).keys() & {"fields", "residuals"}})
+        vars(other).update({name: vars(self)[name] for name in vars(self).keys() & {"fields", "residuals", "left"}})
         return other
 
     @cached_property
@@ -97,6 +97,12 @@ class Outcome:
     @cached_property
     def readings_score(self) -> float:
         return readings_score(self.collocation.model(self.points, TRAINING_READINGS), self.estimate)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(readings | constraints), with the scalars integrated out by Laplace's approximation."""
+        scores, root = self.estimate.scores, self.estimate.root
+        return float(np.linalg.slogdet(root)[1] - scores @ scores / 2 - readings_score(self.model, self.estimate))
 
     @cached_property
     def fields(self) -> tuple[Array, Array, Array]:
@@ -132,7 +138,7 @@ class Outcome:
             found.append(np.array([*np.split(means, 2), *_site_moments(self, sparse, fitted)[1:]]))
         return Residuals(*np.hstack(found))
 
-    @property
+    @cached_property
     def left(self) -> float:
         """The share of the constraints' residuals, in mean or in band, that is left between the points.
 
@@ -141,6 +147,10 @@ class Outcome:
         if any(np.isfinite(each.smoothness) for each in self.collocation.statement.kernels.values()):
             return 0.0
         _, _, std, prior_std = self.residuals
+        if errors := self.collocation.errors:
+            # A forcing is rough, so it leaves a band between the points even where the fields do not slip.
+            own = np.pad(moments(self, errors, self.estimate.fitted)[2], (0, std.size - len(errors)))
+            std = np.sqrt(np.maximum(std**2 - own**2, 0))
         return float(np.max(std / np.where(prior_std > 0, prior_std, np.inf), initial=self.residuals.share))
 
 
@@ -148,7 +158,8 @@ class Outcome:
 class Collocation:
     """A statement with its prior, and those `generators` of its `symmetries` that the prior does not meet.
 
-    `errors` holds the unknown forcing of each relation, if the model is taken to be wrong.
+    `errors` holds the unknown forcing of each relation, if the model is taken to be wrong. Some sets of readings then
+    have the `offsets` of their sensors.
     """
 
     statement: Statement
@@ -157,6 +168,7 @@ class Collocation:
     symmetries: int
     seed: int
     errors: tuple[Expr, ...] = ()
+    offsets: Mapping[str, Expr] = field(default_factory=dict)
 
     @cached_property
     def inside(self) -> tuple[Expr, ...]:
@@ -227,11 +239,12 @@ class Collocation:
         total = sum(len(each.values) for each in statement.readings)
         for each in statement.readings:
             noise = LearnedNoise(each.text) if each.noise_std is None else each.noise_std
-            site = Site(repr(each.text), (each.expression,), each.points, each.values, noise)
+            read = each.expression + self.offsets.get(each.text, 0)
+            site = Site(repr(each.text), (read,), each.points, each.values, noise)
             kept = max(100, site.count * most_readings // total)
             sites.append(site.select(np.sort(np.random.default_rng(0).permutation(site.count)[:kept])))
         scalars = {name: value for name, value in statement.params.items() if isinstance(value, Uncertain)}
-        forcings = frozenset(error.name for error in self.errors if error != 0)
+        forcings = frozenset(error.name for error in (*self.errors, *self.offsets.values()) if error != 0)
         model = CollocationModel(self.construction.prior, (), scalars, self.criterion, bool(self.symmetries), forcings)
         return model.with_sites(sites)
 
@@ -305,12 +318,6 @@ def _linearised(outcome: Outcome, site: Site, fitted: Fitted) -> tuple[Array, Ro
     ((latent, places),) = model.latent
     values, slopes = zip(*model.residuals(0, fitted.latent_mean(latent, places), outcome.estimate.scores), strict=True)
     return np.array(values), Rows(site.count, places, slopes)
-
-
-def standard_scores(outcome: Outcome, site: Site) -> Array:
-    """To first order: the mean of each expression at each point, in standard deviations."""
-    values, rows = _linearised(outcome, site, outcome.estimate.fitted)
-    return values.ravel() / np.sqrt(np.abs(outcome.estimate.fitted.variance(rows)) + 1e-300)
 
 
 def moments(outcome: Outcome, expressions: tuple[Expr, ...], fitted: Fitted) -> tuple[Array, Array, Array]:

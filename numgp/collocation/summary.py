@@ -10,11 +10,13 @@ from numgp.arrays import Array
 from numgp.collocation.plain import PlainFit
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
-from numgp.inputs.measurements import dataset
+from numgp.gp.outliers import wild_evidence
+from numgp.inputs.measurements import Sensors, dataset
 from numgp.kernels import Kernel
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.result import Result
 from numgp.problem.data import Data
+from numgp.problem.symbols import Jet
 
 
 def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) -> Result:
@@ -31,7 +33,7 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping
     )
     fitted = outcome.posterior
     fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
-    processes = fitted.prior.processes
+    processes = {name: each for name, each in fitted.prior.processes.items() if name not in outcome.model.forcings}
     summary = {"inference": inference, "kernel": _kernel_line({name: each.kernel for name, each in processes.items()})}
     if collocation.needs_points:
         summary["points"] = str(outcome.points)
@@ -45,7 +47,20 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping
     if slack := [f"{name} within {std:.2g}" for name, std in learned.items() if name not in data]:
         summary["sides that are not smooth"] = ", ".join(slack)
     solution = _result(statement, fitted, data, learned, wild, summary | outcome.notes)
-    return replace(solution, tables=fitted.prior.tables, chains=outcome.chains, diagnostics=outcome.diagnostics)
+    datasets, evidence = dict(solution.datasets), None
+    for text, error in collocation.offsets.items():
+        # The posterior knows the error of any sensor, old or new.
+        datasets[text] = replace(datasets[text], sensors=Sensors(Jet(error.name), {}, 0.0, 0.0))
+    if statement.has_noise:
+        evidence = outcome.log_evidence + sum(wild_evidence(data[text].values, mask) for text, mask in wild.items())
+    return replace(
+        solution,
+        datasets=datasets,
+        tables=fitted.prior.tables,
+        chains=outcome.chains,
+        diagnostics=outcome.diagnostics,
+        log_evidence=evidence,
+    )
 
 
 def _result(

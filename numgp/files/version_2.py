@@ -9,9 +9,11 @@ from numgp.files import version_2_fits
 from numgp.files.version_1_discrepancy import AddedProcess
 from numgp.files.version_1_ripple import Ripple
 from numgp.gp.random_field import RandomField
+from numgp.inputs.forcings import Forcing
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, Sensors
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
+from numgp.kernels.persistent import Persistent
 from numgp.posterior.cell_error import Displacement
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
 from numgp.posterior.discrepancy import Offsets, Response
@@ -32,7 +34,8 @@ from numgp.splines import Axis
 _TYPES: dict[str, tuple[type, str]] = {
     "solution": (
         Result,
-        "posterior scope fields box summary datasets tables times chains diagnostics roads clock hidden log_evidence",
+        "posterior scope fields box summary datasets tables times chains diagnostics roads clock hidden log_evidence "
+        "forcings",
     ),
     "clock": (Clock, "unit origin zone"),
     "dataset": (Dataset, "expression values coordinates noise_std outliers present group sensors residuals"),
@@ -49,7 +52,8 @@ _TYPES: dict[str, tuple[type, str]] = {
     "linearised": (Linearised, "trajectory windows inputs bounds error discrepancies shifts bends"),
     "ensemble": (Ensemble, "batches inputs extras bounds error discrepancies"),
     "latent window": (LatentWindow, "ids link shift root"),
-    "response": (Response, "trajectory windows mean root"),
+    "response": (Response, "trajectory windows names axes mean root"),
+    "forcing": (Forcing, "name axes in_space sizes"),
     "offsets": (Offsets, "jet places mean root"),
     "added process": (AddedProcess, "block mesh clock seen unseen amplitudes mean root"),
     "difference": (Difference, "run reference shifts"),
@@ -67,6 +71,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "rational quadratic": (RationalQuadratic, "trainable lengthscale amplitude wrap alpha"),
     "periodic": (Periodic, "trainable lengthscale amplitude wrap period"),
     "neural network": (NeuralNetwork, "trainable bias_variance weight_variance amplitude centre"),
+    "persistent": (Persistent, "trainable widths has_time apart wrap reach lasting passing memory"),
     "sum": (Sum, "trainable first second"),
     "product": (Product, "trainable first second"),
 }

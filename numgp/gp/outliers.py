@@ -421,3 +421,10 @@ def _log_prior(wild: Array, count: int) -> Array:
 def _middle(values: Array) -> Array:
     """The upper median along the last axis. `np.median` costs ten times as much on a few readings."""
     return np.sort(values)[..., values.shape[-1] // 2]
+
+
+def wild_evidence(values: Array, wild: Array) -> float:
+    """What the wild readings of a set add to the log evidence of the others, spread evenly over its range."""
+    if not wild.any():
+        return 0.0
+    return float(wild.sum() * np.log(wild.mean() / np.ptp(values)) + (~wild).sum() * np.log1p(-wild.mean()))

@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse
 import sympy
+from scipy.linalg import block_diag
 
 from numgp.arrays import Array, Box, Points, flat_grid
 from numgp.engines.base import MEMBERS
 from numgp.errors import InputError
 from numgp.gp.random_field import SCORES, RandomField
+from numgp.inputs.forcings import Forcing, forcing_jet
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset
@@ -24,6 +26,7 @@ from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
 from numgp.posterior.trajectory import Mesh, Trajectory, unit
+from numgp.posterior.windows import padded
 from numgp.problem.curves import Curve, Pieces
 from numgp.problem.data import Data
 from numgp.problem.dynamics import STEADY, Dynamics
@@ -70,23 +73,55 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     }
     for name, old in shared.items():
         fields[name] = replace(_projected(columns, Jet(name), old.coordinates, old.axes, end), quantiles=old.quantiles)
+    forcings = [item for item in earlier.forcings if item.name in dynamics.forceable]
+    sources, innovations = {item.name: item.carried for item in forcings}, []
+    for number, item in enumerate(forcings):
+        forcings[number], fields[item.carried.name], fresh = item.extended(
+            _whole(item, posterior, columns), *inputs.span
+        )
+        innovations.append(fresh)
     stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in fields.values()])
     _, strengths, directions = np.linalg.svd(stacked, full_matrices=False)
     directions = directions[strengths > _NEGLIGIBLE].T
+    # The forcings are the last fields.
+    news = block_diag(np.zeros((len(stacked) - sum(map(len, innovations)), 0)), *innovations)
+    parts = zip(
+        fields.items(), np.split(news, np.cumsum([item.mean.size for item in fields.values()])[:-1]), strict=True
+    )
     return replace(
         ivp,
+        dynamics=dynamics.with_sources(sources) if sources else dynamics,
+        forcings=tuple(forcings),
         inputs=inputs.with_random(
-            {name: replace(item, factor=item.factor @ directions) for name, item in fields.items()}
+            {name: replace(item, factor=np.hstack([item.factor @ directions, new])) for (name, item), new in parts}
         ),
         start={name: start_of(name).symbol if name in states else sympy.S.Zero for name in dynamics.states},
         datasets={
-            name: item
+            name: _with_new_sensors(item)
             for name, item in earlier.datasets.items()
             if item.expression in dynamics.states or name in shared
         },
         design=np.sqrt(members) * directions[:members] if members else None,
         lag=directions[members] if members else None,
     )
+
+
+def _whole(forcing: Forcing, posterior: Posterior, columns: Columns) -> RandomField:
+    """What a run has learned of a forcing, and what it had taken over."""
+    assert isinstance(posterior, (Linearised, Ensemble))
+    jets = [forcing_jet(forcing.name), *[forcing.carried] * (forcing.carried.name in posterior.inputs)]
+
+    def total(_: Jet, points: Points) -> Array:
+        return np.sum([columns(jet, points) for jet in jets], axis=0)
+
+    return _projected(total, jets[0], tuple(forcing.axes), tuple(forcing.axes.values()), posterior.inputs.box)
+
+
+def _with_new_sensors(read: Dataset) -> Dataset:
+    """The offsets are no part of the state, so each counts as that of a new sensor."""
+    if (old := read.sensors) is None:
+        return read
+    return replace(read, sensors=replace(old, spread=0.0, passing=float(np.hypot(old.spread, old.passing))))
 
 
 def _holds(earlier: Result, jet: Jet) -> bool:
@@ -161,8 +196,17 @@ def is_same_curve(curve: Curve, earlier: Curve | None) -> bool:
 
 
 def _gaussian_columns(posterior: Linearised) -> Columns:
+    """Of an earlier window, they hold what the links carry to the last."""
+    last = posterior.trajectory.last_columns()[0]
+
     def columns(jet: Jet, points: Points) -> Array:
-        mean, ((_, _, factor),), extra = posterior.gaussian(unit(jet, points), points)
+        mean, pieces, extra = posterior.gaussian(unit(jet, points), points)
+        factor = np.zeros((mean.size, posterior.windows[last].ids.size))
+        for window, chosen, own in pieces:
+            for link in (item.link for item in posterior.windows[window:last]):
+                assert link is not None
+                own = padded(own, len(link)) @ link
+            factor[chosen, : own.shape[1]] = own
         return np.column_stack([mean, factor, extra])
 
     return columns
@@ -182,7 +226,7 @@ def _member_columns(posterior: Posterior, shared: Mapping[str, RandomField], mem
         if jet.name in shared and (quantiles := shared[jet.name].quantiles) is not None:
             draws = np.interp(draws, quantiles, SCORES)
         mean = draws.mean(axis=0)
-        lag = error.last_lag(jet.name, points) if error and jet.name not in shared else 0 * mean
+        lag = error.last_lag(jet.name, points) if error and jet.name in error.partition.ranges else 0 * mean
         return np.column_stack([mean, (draws - mean).T / np.sqrt(members), lag])
 
     return members, columns

@@ -17,7 +17,9 @@ import scipy.linalg
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.training import checked, cholesky, learn, whiten
+from numgp.inputs.forcings import nearest_times
 from numgp.kernels import Kernel
+from numgp.kernels.persistent import mean_covariance
 from numgp.splines import Axis
 
 LASTING, PASSING, MEMORY, LENGTH = range(4)
@@ -31,6 +33,8 @@ _STEP = 1e-3
 _TOLERANCE = 0.1
 # Of the variance of the forcing that is felt most. The response is no truer than this.
 _UNFELT = 1e-8
+# The typical size of a forcing that no reading feels at all.
+UNSEEN = 1e-100
 
 Roots = Sequence[tuple[Array, Array]]
 """For each source, the Cholesky factors of its covariance in space and in time."""
@@ -67,17 +71,12 @@ class Source:
         return self.kernel.with_parameters(np.array([theta[LENGTH], 0]))(self.sites, self.sites) + _JITTER * identity
 
     def in_time(self, theta: Array) -> Array:
-        """A weight is the mean of the passing part over the times nearest its knot, so a short memory averages out."""
+        """A weight is the mean of the passing part over the times nearest its knot."""
         lasting, passing, memory = np.exp(theta[:LENGTH])
         if self.clock is None:
             return np.full((1, 1), lasting**2)
-        knots = self.clock.breaks
-        edges = np.concatenate([knots[:1], (knots[1:] + knots[:-1]) / 2, knots[-1:]]) / memory
-        widths, shares = np.diff(edges), -np.expm1(-np.diff(edges)) / np.diff(edges)
-        gaps = np.maximum(edges[:-1, None] - edges[1:], edges[:-1] - edges[1:, None]).clip(0)
-        means = np.outer(shares, shares) * np.exp(-gaps)
-        np.fill_diagonal(means, np.where(widths < 1e-4, 1 - widths / 3, 2 * (1 - shares) / widths))
-        return lasting**2 + passing**2 * means + _JITTER * (lasting**2 + passing**2) * np.eye(knots.size)
+        means = mean_covariance(nearest_times(self.clock), lasting, passing, memory)
+        return means + _JITTER * (lasting**2 + passing**2) * np.eye(len(means))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +151,7 @@ class ErrorPrior:
             ratios = np.divide(felt, own, out=np.zeros_like(own), where=own > 0)
             shares = np.where(own > 0, ratios / (ratios.max() or 1), 1)
             weights = np.where(shares < _UNFELT, _UNFELT * shares, shares)
-            sizes = np.sqrt(np.divide(misfit / 2 * weights, felt, out=np.full_like(own, 1e-100), where=felt > 0))
+            sizes = np.sqrt(np.divide(misfit / 2 * weights, felt, out=np.full_like(own, UNSEEN), where=felt > 0))
             ranges[:, part] = sizes[:, None] * [1e-4, 1, 1e3]
         low, typical, high = ranges.reshape(-1, 3).T
         return replace(Hyperprior.of_sizes("shape", typical), bounds=np.log([low, high]).T)

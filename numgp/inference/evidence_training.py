@@ -177,7 +177,7 @@ def _noise_prior(observed: Observed, is_series: bool) -> Hyperprior:
     prior = Hyperprior.of_noises([1.0]) if is_learned else Hyperprior.of_sizes("noise", [1.0], (1, 1))
     if not is_series:
         return prior
-    gaps, duration = observed.series[1], np.ptp(observed.points[TIME])
+    gaps, duration = observed.layout.gaps, np.ptp(observed.points[TIME])
     gap = float(np.median(gaps[np.isfinite(gaps) & (gaps > 0)]))
     reach = np.sqrt(duration / gap)
     passing = Hyperprior.of_sizes("shape", [0.03 if is_learned else 0.5], (1e-4, 1e6))

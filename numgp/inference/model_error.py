@@ -12,10 +12,11 @@ import scipy.sparse
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Goal, Run, unless_stopped
 from numgp.gp.random_field import RandomField
-from numgp.inference.error_prior import LASTING, ErrorPrior, Source
+from numgp.inference.error_prior import LASTING, LENGTH, UNSEEN, ErrorPrior, Source
 from numgp.inference.observations import Comparison, Observed, sets_of
+from numgp.inputs.forcings import Forcing, forcing_jet
 from numgp.inputs.measurements import Sensors
-from numgp.kernels import Matern
+from numgp.kernels.persistent import IN_SPACE
 from numgp.posterior.discrepancy import Discrepancy, Offsets, Response, sensor_jet
 from numgp.posterior.trajectory import unit
 from numgp.problem.dynamics import Dynamics
@@ -28,9 +29,6 @@ _MOST_WEIGHTS, _MOST_ENTRIES, _PER_READING = 700, 3e7, 3
 # Of a forcing along an axis: the fewest splines, a number that holds two waves, and the most by the number of axes.
 _CUBIC, _USUAL_SPLINES, _MOST_SPLINES = 4, 8, {1: 12, 2: 6, 3: 4}
 _FEWEST_KNOTS = 4
-# A place is a sensor if it is read so often, and shows a correlated noise if it is read that often. More sensors than
-# the last make a picture, whose offsets average out as noise does.
-_REPEATS, _SERIES, _MOST_SENSORS = 3, 5, 200
 # The response needs to be no truer than a band does.
 _ROUGH = Goal(1e-2)
 # Of the readings' size, over the run. The tangent is linear, and one far larger than the fields is resolved for itself.
@@ -73,6 +71,15 @@ class ModelError:
     def of(self, effects: Sequence[Discrepancy], experiment: int) -> tuple[Discrepancy, ...]:
         return tuple(effect for effect, owner in zip(effects, self.owners, strict=True) if owner == experiment)
 
+    def forcings(self, experiment: int, theta: Array) -> tuple[Forcing, ...]:
+        """Those of one experiment, with these sizes."""
+        ends, found = np.cumsum([effect.mean.size for effect in self.effects]), list[Forcing]()
+        for source, part in zip(self.prior.sources, self.prior.slices, strict=True):
+            number, row = np.searchsorted(ends, part.stop), theta[self.prior.row(source)]
+            if isinstance(effect := self.effects[number], Response) and self.owners[number] == experiment:
+                found.append(Forcing(effect.names[len(found)], effect.axes, source.in_space(row), np.exp(row[:LENGTH])))
+        return tuple(item for item in found if item.sizes[LASTING] > UNSEEN * 1e10)
+
     def sensors(self, observed: Observed, theta: Array, passing: float) -> Sensors | None:
         jet = sensor_jet(observed.name)
         for effect in (
@@ -95,17 +102,14 @@ def model_error_about(engine: Engine, sets: Sequence[Observed], run: Run) -> Mod
         found = found or [([], Offsets(sensor_jet(""), {}, *_no_weights(0)))]
         sources += [source for each, _ in found for source in each]
         effects, owners = effects + [effect for _, effect in found], owners + [number] * len(found)
-    series = [number for number, item in enumerate(sets) if _is_series(item)]
+    series = [number for number, item in enumerate(sets) if item.layout.is_series]
     return ModelError(ErrorPrior(tuple(sources)), effects, owners, series) if sources else None
 
 
 def _offsets(sets: Sequence[Observed]) -> Iterator[tuple[list[Source], Discrepancy]]:
-    for observed in filter(_has_sensors, sets):
-        jet, (places, _, counts) = sensor_jet(observed.name), observed.sensors
-        yield (
-            [Source(jet.name, np.empty((counts.size, 0)), None, None)],
-            Offsets(jet, places, *_no_weights(counts.size)),
-        )
+    for observed in (item for item in sets if item.layout.has_sensors):
+        jet, places, count = sensor_jet(observed.name), observed.layout.places, observed.layout.counts.size
+        yield [Source(jet.name, np.empty((count, 0)), None, None)], Offsets(jet, places, *_no_weights(count))
 
 
 def _forcing(
@@ -125,16 +129,16 @@ def _forcing(
         size / inputs.duration * (_STRONG if engine.is_smooth else _SECANT),
     )
     factor = size * (scipy.sparse.eye_array(count, format="csc") if clock else np.eye(count))
-    sources = {name: Jet(f"forcing of {name}") for name in names}
+    sources = {name: forcing_jet(name) for name in names}
     for jet in sources.values():
         inputs = inputs.with_random({jet.name: RandomField(tuple(axes), tuple(axes.values()), np.zeros(count), factor)})
     forced = engine.forced(inputs, sources)
     if found := unless_stopped(forced.run, inputs, forced.resolve(_ROUGH)):
-        response = Response(found.trajectory.scaled(1 / size), found.windows, *_no_weights(inputs.count))
+        response = Response(found.trajectory.scaled(1 / size), found.windows, names, axes, *_no_weights(inputs.count))
         lines = [(axis.sites - axis.breaks[0]) / np.ptp(axis.breaks) for axis in mesh.values()] or [np.zeros(1)]
         sites = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
         box, wraps = np.array([[0.0, 1.0]] * len(lines)), [axis.periodic for axis in mesh.values()]
-        kernel = Matern(nu=2.5, lengthscale=1.0, amplitude=1.0).periodic_on(box, wraps)
+        kernel = IN_SPACE.periodic_on(box, wraps)
         pairs = zip(sources.values(), _own(response, names, run, dynamics), strict=True)
         yield [Source(jet.name, sites, kernel, clock, own) for jet, own in pairs], response
 
@@ -170,16 +174,6 @@ def _own(response: Response, names: Sequence[str], run: Run, dynamics: Dynamics)
 
 def _no_weights(count: int) -> tuple[Array, Array]:
     return np.zeros(count), np.empty((count, 0))
-
-
-def _has_sensors(observed: Observed) -> bool:
-    counts = observed.sensors[2]
-    return bool(np.median(counts) >= _REPEATS and counts.size <= _MOST_SENSORS)
-
-
-def _is_series(observed: Observed) -> bool:
-    gaps = observed.series[1]
-    return bool(np.count_nonzero(np.isfinite(gaps) & (gaps > 0)) >= _SERIES * observed.sensors[2].size)
 
 
 def _clock(sets: Sequence[Observed], span: tuple[float, float], most: int) -> Axis:

@@ -58,7 +58,7 @@ class Noise:
         if not self.ratio:
             yield from ((key, own, block / self.observed.units[own, None]) for key, (own, block) in rows.items())
             return
-        sensors, bands, decay = self.observed.sensors[1], self._bands, np.append(self._decay, 0)
+        sensors, bands, decay = self.observed.layout.numbers, self._bands, np.append(self._decay, 0)
         carried = np.zeros((sensors.max() + 1, 0))
         for window in range(min(rows, default=0), max(rows, default=-1) + 1):
             if window in rows:
@@ -77,7 +77,7 @@ class Noise:
 
     @cached_property
     def _order(self) -> Array:
-        return self.observed.series[0]
+        return self.observed.layout.order
 
     @cached_property
     def _ranks(self) -> Array:
@@ -85,7 +85,7 @@ class Noise:
 
     @cached_property
     def _decay(self) -> Array:
-        return np.exp(-self.observed.series[1] / self.memory)
+        return np.exp(-self.observed.layout.gaps / self.memory)
 
     @cached_property
     def _bands(self) -> Array:

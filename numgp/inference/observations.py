@@ -18,6 +18,7 @@ from numgp.engines.base import Engine, Run
 from numgp.errors import InputError
 from numgp.gp.outliers import Suspects
 from numgp.inputs.initial_value_problem import InitialValueProblem
+from numgp.inputs.sensors import Layout
 from numgp.posterior.discrepancy import Discrepancy, sensor_jet, summed
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.integrated import quadrature_for
@@ -81,23 +82,8 @@ class Observed:
         return self.blur * (np.full(self.count, self.size) if given is None else np.maximum(given, 1e-6 * self.size))
 
     @cached_property
-    def series(self) -> tuple[Array, Array]:
-        """The order by sensor and time, and in it the time since the sensor's reading before, or infinity."""
-        order = np.lexsort((self.points[TIME], sensor := self.sensors[1]))
-        is_first = np.diff(sensor[order], prepend=-1) != 0
-        return order, np.where(is_first, np.inf, np.diff(self.points[TIME][order], prepend=0))
-
-    @cached_property
-    def sensors(self) -> tuple[Points, Array, Array]:
-        """The different places, the number of each reading's, and how often each is read."""
-        axes = [name for name in self.data.coordinates if name != TIME]
-        order = np.lexsort([np.zeros(self.count), *(self.points[name] for name in axes)])
-        is_first = np.any(
-            [np.arange(self.count) == 0, *(np.diff(self.points[name][order], prepend=np.nan) != 0 for name in axes)],
-            axis=0,
-        )
-        numbers = (np.cumsum(is_first) - 1)[order.argsort()]
-        return {name: self.points[name][order[is_first]] for name in axes}, numbers, np.bincount(numbers)
+    def layout(self) -> Layout:
+        return Layout({name: x for name, x in self.points.items() if name in (TIME, *self.data.coordinates)})
 
     @property
     def suspects(self) -> Suspects:

@@ -38,8 +38,8 @@ def has_pattern(observed: Observed, left: Array) -> bool:
         basis = np.column_stack([np.prod(choice, axis=0) for choice in itertools.product(*(item.T for item in waves))])
         if is_unlikely(left @ basis @ np.linalg.lstsq(basis.T @ basis, left @ basis)[0], basis.shape[1]):
             return True
-    sensor, counts = observed.sensors[1:]
+    sensor, counts = observed.layout.numbers, observed.layout.counts
     if 2 * counts.size <= count and is_unlikely(np.sum(np.bincount(sensor, left) ** 2 / counts), counts.size):
         return True
-    series = left[observed.series[0]]
+    series = left[observed.layout.order]
     return bool(scipy.special.ndtr(-np.sqrt(count) * (series[1:] @ series[:-1]) / square) < _LEVEL)

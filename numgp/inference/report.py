@@ -12,18 +12,21 @@ import scipy.special
 
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Run, Stopped
+from numgp.gp.outliers import wild_evidence
 from numgp.gp.random_field import SCORES
 from numgp.inference.chains import chain_diagnostics, chain_summary
-from numgp.inference.error_prior import MEMORY
+from numgp.inference.error_prior import LENGTH, MEMORY, PASSING
 from numgp.inference.importance import Weighted
 from numgp.inference.laplace import CONVINCING, Laplace
 from numgp.inference.latent_hmc import Sampled
 from numgp.inference.observations import Observed
 from numgp.inference.search import mode_shares
+from numgp.inputs.forcings import Forcing
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, dataset
 from numgp.inputs.tables import tabulate
+from numgp.kernels.persistent import sizes_in_words
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
@@ -75,18 +78,18 @@ class Learned:
         """In words, which all experiments share."""
         return _model_error(self.modes[0])
 
+    def forcings(self, experiment: int) -> tuple[Forcing, ...]:
+        error = self.laplace and self.laplace.evidence.error
+        return error.forcings(experiment, self.modes[0].hyper.sizes) if error else ()
+
     @property
     def log_evidence(self) -> float | None:
-        """Wild readings count as they do in the mixture, evenly spread over the range of their set."""
         if not self.modes:
             return None
         weighed = self.weighted and self.weighted.log_evidence
         total = weighed or scipy.special.logsumexp([-mode.score for mode in self.modes])
-        for observed, wild in ((item, mask) for item, mask in zip(self.sets, self.wild, strict=True) if mask.any()):
-            total += wild.sum() * np.log(wild.mean() / np.ptp(observed.data.values)) + (~wild).sum() * np.log1p(
-                -wild.mean()
-            )
-        return float(total)
+        pairs = zip(self.sets, self.wild, strict=True)
+        return float(total + sum(wild_evidence(item.data.values, mask) for item, mask in pairs))
 
 
 def report(whole: Engine, experiment: int, answer: Answer, learned: Learned, keep: Array | None) -> Result:
@@ -118,6 +121,7 @@ def report(whole: Engine, experiment: int, answer: Answer, learned: Learned, kee
         dynamics.roads,
         hidden=dynamics.hidden,
         log_evidence=learned.log_evidence,
+        forcings=learned.forcings(experiment) or engine.ivp.forcings,
     )
     if learned.sets and (undetermined := _undetermined(result, inputs)):
         result = replace(result, summary={**result.summary, "undetermined": undetermined})
@@ -198,6 +202,8 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
         )
     if laplace:
         summary["model error"] = learned.model_error
+    if engine.ivp.forcings:
+        summary["earlier model error"] = "; ".join(f"forcing of {item.name}" for item in engine.ivp.forcings)
     if sampled := learned.sampled:
         summary["inference"] = chain_summary(sampled.chains)
         if sampled.series_error is not None:
@@ -213,10 +219,7 @@ def _model_error(laplace: Laplace) -> str:
         assert error is not None
         row, sizes = error.prior.row(source), hyper.sizes.copy()
         sizes[row, :MEMORY] -= 20
-        lasting, passing, memory, _ = np.exp(hyper.sizes[row])
-        text = f"{source.name}, {lasting:.2g} lasting" + f" and {passing:.2g} passing in {memory:.2g}" * bool(
-            source.clock
-        )
+        text = f"{source.name}, {sizes_in_words(*np.exp(hyper.sizes[row, : LENGTH if source.clock else PASSING]))}"
         found[text] = laplace.evidence.score(replace(hyper, sizes=sizes)) - laplace.score
     for number, (_, memory) in hyper.correlations.items():
         text = f"noise of {laplace.evidence.sets[number].name}, {laplace.passing[number]:.2g} passing in {memory:.2g}"

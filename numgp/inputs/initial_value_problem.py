@@ -9,6 +9,7 @@ from sympy import Expr
 
 from numgp.arrays import Array, Points
 from numgp.gp.random_field import SCORES, RandomField
+from numgp.inputs.forcings import Forcing
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, dataset, measured_field
 from numgp.inputs.unknown_functions import Untrained, unknown_function
@@ -27,7 +28,8 @@ class InitialValueProblem:
     `untrained` are the unknown functions that observations are to train. Those are `read` at some points.
 
     A run that continues an ensemble has in `design` the leading latents of each member. Adding `lag` to them gives
-    the start of a run on a coarser resolution, so that the earlier error is carried on.
+    the start of a run on a coarser resolution, so that the earlier error is carried on. So are the `forcings` of an
+    earlier model error, which are inputs.
     """
 
     dynamics: Dynamics
@@ -40,6 +42,7 @@ class InitialValueProblem:
     read: Sequence[Points] = ()
     design: Array | None = None
     lag: Array | None = None
+    forcings: tuple[Forcing, ...] = ()
 
     @property
     def bounded_start(self) -> dict[str, Expr]:

@@ -10,6 +10,7 @@ from scipy.special import gammaincinv
 from numgp.arrays import Array, Orders
 from numgp.kernels.base import Kernel, Product, Sum
 from numgp.kernels.calculus import compose
+from numgp.kernels.persistent import Persistent
 from numgp.kernels.stationary import Matern, RationalQuadratic, Stationary
 
 WAVES = 1024
@@ -38,6 +39,8 @@ def _variance(kernel: Kernel) -> Array | float:
 
 def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array, Phase]:
     """Variances v (WAVES,) and phases p (n, WAVES) with k(x, x') = E v cos(p(x) - p(x'))."""
+    if isinstance(kernel, Persistent):
+        return _spectrum(kernel.expanded, x, rng)
     if isinstance(kernel, (Sum, Product)):
         (first, one), (second, other) = _spectrum(kernel.first, x, rng), _spectrum(kernel.second, x, rng)
         if isinstance(kernel, Product):

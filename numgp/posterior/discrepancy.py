@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from numgp.arrays import Array, Points
+from numgp.gp.random_field import RandomField
+from numgp.inputs.forcings import forcing_jet
 from numgp.posterior.distribution import Form
 from numgp.posterior.trajectory import BlockLayout, Trajectory
 from numgp.posterior.windows import LatentWindow, window_moves
 from numgp.problem.symbols import TIME, Jet
+from numgp.splines import Axis
 
 
 class Discrepancy(ABC):
@@ -34,10 +37,15 @@ class Discrepancy(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Response(Discrepancy):
-    """What a forcing does to the fields. The weights are those of the forcing, and the latents of the `trajectory`."""
+    """What a forcing does to the fields. The weights are those of the forcing, and the latents of the `trajectory`.
+
+    The equations of these `names` have one each, on splines along the `axes`.
+    """
 
     trajectory: Trajectory
     windows: tuple[LatentWindow, ...]
+    names: tuple[str, ...]
+    axes: Mapping[str, Axis]
     mean: Array
     root: Array
 
@@ -45,6 +53,12 @@ class Response(Discrepancy):
         total, fields = np.zeros((len(points[TIME]), 1 + self.root.shape[1])), of_fields(form)
         for window, chosen, columns in self.trajectory.columns(fields, points) if fields else ():
             total[chosen] = columns[:, 1:] @ self._moves[window][: columns.shape[1] - 1]
+        for jet, rows in zip(
+            map(forcing_jet, self.names), np.split(np.arange(self.mean.size), len(self.names)), strict=True
+        ):
+            if jet in form:
+                basis = RandomField.known(tuple(self.axes), tuple(self.axes.values()), self.mean[rows]).basis(points)
+                total += form[jet][:, None] * (basis @ np.column_stack([self.mean[rows], self.root[rows]]))
         return total[:, 0], total[:, 1:], total[:, :0]
 
     @cached_property
@@ -75,7 +89,8 @@ def sensor_jet(name: str) -> Jet:
 
 
 def of_fields(form: Form) -> Form:
-    return {jet: factor for jet, factor in form.items() if not jet.name.startswith(sensor_jet("").name)}
+    others = sensor_jet("").name, forcing_jet("").name
+    return {jet: factor for jet, factor in form.items() if not jet.name.startswith(others)}
 
 
 def sensor_at(places: Points, points: Points) -> Array:

@@ -15,6 +15,7 @@ from sympy import Expr
 from numgp.arrays import Array, Points
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
+from numgp.inputs.forcings import Forcing
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.discrepancy import sensor_at
 from numgp.posterior.distribution import Posterior
@@ -42,7 +43,7 @@ class Result:
     of a new reading. `chains` holds each uncertain scalar's HMC draws, shape (chains, draws), and `diagnostics` how
     well they mixed. The fields of a network are its `roads`. All times are numbers on the `clock`. The
     posterior also has the `hidden` coordinates, on which nothing depends. `log_evidence` is the log probability
-    density of the observations.
+    density of the observations. A run that continues this one takes on its `forcings`.
     """
 
     posterior: Posterior
@@ -59,6 +60,7 @@ class Result:
     clock: Clock = field(default_factory=Clock)
     hidden: tuple[str, ...] = ()
     log_evidence: float | None = None
+    forcings: tuple[Forcing, ...] = ()
 
     def predict(self, expression: str | Sequence[str], /, *, noise: bool = False, **coordinates: Any) -> Prediction:
         """The distribution of an expression such as "u" or "v_x - u_y" at coordinates that broadcast as in NumPy.

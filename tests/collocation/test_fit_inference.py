@@ -130,7 +130,7 @@ def spring(damping, **options):
     return solution, np.abs(u.mean - exact(8 * LINE)) / u.std
 
 
-@pytest.mark.parametrize(("damping", "points"), [(0.2, None), (0.5, 32)])
+@pytest.mark.parametrize(("damping", "points"), [(0.2, None), (0.5, 32), (1, None)])
 def test_a_wrong_equation_leaves_noise_band_and_parameter_honest(damping, points):
     solution, errors = spring(damping, points=points)
     assert "is off by" in repr(solution)
@@ -175,3 +175,27 @@ def test_noisy_readings_do_not_blur_what_the_sides_determine():
     )
     data = {"u": ng.Data(np.sin(np.pi * x) * np.sin(np.pi * y) + 0.03 * NOISE[:5], x=x, y=y)}
     np.testing.assert_allclose(ng.fit(data, plate).predict("u", x=LINE, y=0.5).mean, np.sin(np.pi * LINE), atol=1e-6)
+
+
+def test_offsets_of_sensors_stay_out_of_the_field(tmp_path):
+    x, t, offsets = np.linspace(0.15, 0.85, 5)[:, None], np.linspace(0.05, 1, 12), np.array([[4, -3, 5, -4, 2]]).T / 100
+    truth, sides = np.sin(np.pi * x) * np.exp(-0.1 * np.pi**2 * t), {"x": "u = 0", "t-": "u = sin(pi*x)"}
+    read = ng.Data(np.random.default_rng(0).normal(truth + offsets, 0.003), x=x, t=t)
+    ng.fit({"u": read}, ng.Problem("u_t = 0.1*u_xx", domain={"x": (0, 1), "t": (0, 1)}, boundary=sides)).save(
+        tmp_path / "fit.npz"
+    )
+    solution = ng.load(tmp_path / "fit.npz")
+    field, reading = (solution.predict("u", x=x, t=t, noise=noise) for noise in (False, True))
+    assert "offsets of u" in repr(solution)
+    assert np.abs(field.mean - truth).max() < 0.015
+    assert np.abs(reading.mean - truth - offsets).max() < 0.005
+    assert np.abs(reading.sample(200, rng=0).mean(axis=0) - reading.mean).max() < 0.005
+    assert solution.predict("u", x=0.4, t=0.5, noise=True).std > 0.015 > reading.std.max()
+
+
+def test_the_evidence_of_a_line_with_an_uncertain_slope():
+    """Exactly, the readings are normal about zero with the covariance t tᵀ + 0.1² I."""
+    values = 0.7 * T + 0.1 * NOISE
+    line = ng.Problem("u_t = a", domain={"t": (0, 1)}, boundary={"t-": "u = 0"}, params={"a": stats.norm(0, 1)})
+    exact = stats.multivariate_normal(cov=np.outer(T, T) + 0.01 * np.eye(T.size)).logpdf(values)
+    assert ng.fit({"u": ng.Data(values, t=T, noise_std=0.1)}, line).log_evidence == pytest.approx(exact, abs=0.1)

@@ -108,6 +108,8 @@ def test_a_lacking_source_across_a_shock(kind):
     assert "forcing of" in repr(solution)
     assert np.all(np.abs(r.mean - truth(between, 0.35)) < 3 * r.std)
     assert r.std.max() < 0.01
+    later = ng.solve(problem, solution, t_end=0.5).predict(name, x=between + 2 * (kind == "road"), t=0.5)
+    assert np.abs(later.mean - truth(between, 0.5)).max() < 0.005
 
 
 def test_a_kernel_on_a_side_is_refused_with_its_cure():
@@ -135,3 +137,16 @@ def test_a_short_wave_that_a_stiff_equation_damps():
     w = solution.predict("w", x=x)
     assert np.all(np.abs(w.mean - truth) < 3.5 * w.std)  # the errors of one draw are nearly the same at all places
     assert solution.noise_std["w"] == pytest.approx(2e-5, rel=0.4)
+
+
+def test_a_continued_run_goes_on_under_the_forcing(tmp_path):
+    rng = np.random.default_rng(0)
+    x, t = rng.uniform(0, 1, (2, 80))
+    start, read = {"u": "sin(pi*x)"}, {"u": ng.Data(rng.normal(lossy(x, t), 0.01), x=x, t=t)}
+    ng.solve(HEAT, start, t_end=1, observations=read).save(tmp_path / "first.npz")
+    in_steps = ng.solve(HEAT, ng.solve(HEAT, ng.load(tmp_path / "first.npz"), t_end=1.2), t_end=1.5)
+    own, whole = (
+        item.predict("u", x=0.5, t=1.5) for item in (in_steps, ng.solve(HEAT, start, t_end=1.5, observations=read))
+    )
+    assert abs(own.mean - lossy(0.5, 1.5)) < 2 * own.std
+    assert own.std == pytest.approx(whole.std, rel=0.25)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -148,6 +148,11 @@ class Network(Dynamics):
     diagram: Diagram
     junctions: tuple[Junction, ...]
     inflow: Mapping[str, Expr]
+    sources: Mapping[str, Jet] = field(default_factory=dict)
+
+    def with_sources(self, sources: Mapping[str, Jet]) -> Network:
+        inputs = {**self.scope.inputs, **{jet.name: (PLACE, TIME) for jet in sources.values()}}
+        return replace(self, sources=sources, scope=replace(self.scope, inputs=inputs))
 
     @cached_property
     def inflow_program(self) -> Program:

@@ -21,9 +21,16 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
     network, inputs = ivp.dynamics, ivp.inputs
     assert isinstance(network, Network)
     ends = sum(len(junction.incoming) for junction in network.junctions)
-    is_closed = not network.inflow and ends == len(network.fields)
+    is_closed = not (network.inflow or network.sources) and ends == len(network.fields)
     order = error_order(network.diagram.program.expressions, ["rho"])
-    model = CellModel(ivp, list(network.inflow.values()), partial(Traffic, network), order, is_closed=is_closed)
+    model = CellModel(
+        ivp,
+        list(network.inflow.values()),
+        partial(Traffic, network),
+        order,
+        is_closed=is_closed,
+        sources=network.sources,
+    )
     upstream = {PLACE: np.array(0.0), TIME: cell_rule(np.linspace(*inputs.span, 513), model.in_time.cuts())[0]}
     for road, value in network.inflow.items():
         if not names(value) & inputs.random.keys():
