@@ -194,7 +194,7 @@ def _with_errors(collocation: Collocation) -> Collocation:
     sources, offsets = {name: Process(kernel, box) for name in names if name}, {}
     terms = {name: Term(name, tuple(axes)) for name in sources}
     for each in statement.readings if TIME in axes else ():
-        if (layout := Layout(each.points)).has_sensors:
+        if (layout := Layout(each.points)).has_sensors and (layout.is_series or len(axes) > 1):
             name, own = sensor_jet(each.text).name, slice(None if layout.is_series else -1)
             sources[name] = Process(replace(kernel, apart=True, has_time=layout.is_series, wrap=None), box[own])
             terms[name], offsets[each.text] = Term(name, tuple(axes[own])), Jet(name).symbol

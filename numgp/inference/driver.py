@@ -35,6 +35,7 @@ from numgp.inference.probes import probe
 from numgp.inference.pulling import pulled_members
 from numgp.inference.report import Answer, Learned, report
 from numgp.inference.search import find_modes, first_run
+from numgp.inference.surrogate import MOST_CURVED
 from numgp.posterior.discrepancy import latent_count
 from numgp.posterior.discretisation_error import bounds_with
 from numgp.posterior.distribution import standard_normal
@@ -122,7 +123,8 @@ class Driver:
             if propagate == "auto" and probes and (bands := probes.true_bands()):
                 return self._of_gaussians(engine.error(run), bands)
             # What is trained stays at its mode, so chains under it would not repay their minutes.
-            is_trained = laplace and probes and probes.is_pulled and (laplace.evidence.error or laplace.hyper.kernels)
+            is_curved = probes.is_pulled if probes else ivp.inputs.count > MOST_CURVED
+            is_trained = laplace and is_curved and (laplace.evidence.error or laplace.hyper.kernels)
             if laplace and is_trained and (pulled := pulled_members(engine, laplace, self.seed, self.executor)):
                 return self._of_true_members(*pulled)
             if laplace and (probes is None or probes.is_pulled):

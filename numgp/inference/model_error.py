@@ -78,7 +78,8 @@ class ModelError:
             number, row = np.searchsorted(ends, part.stop), theta[self.prior.row(source)]
             if isinstance(effect := self.effects[number], Response) and self.owners[number] == experiment:
                 found.append(Forcing(effect.names[len(found)], effect.axes, source.in_space(row), np.exp(row[:LENGTH])))
-        return tuple(item for item in found if item.sizes[LASTING] > UNSEEN * 1e10)
+        # Training moves the size of one that no reading feels by a few powers of ten at most.
+        return tuple(item for item in found if item.sizes[LASTING] > UNSEEN**0.5)
 
     def sensors(self, observed: Observed, theta: Array, passing: float) -> Sensors | None:
         jet = sensor_jet(observed.name)
