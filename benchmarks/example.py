@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import numgp as ng
 from benchmarks.harness import Row, timed
 
 # No run that is quicker needs a peer.
 QUICK_SECONDS = 0.5
+
+
+def solver(equations, domain, boundary=None, start=None, params=None, **options):
+    return lambda: ng.solve(ng.Problem(equations, domain=domain, boundary=boundary, params=params), start, **options)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import integrate, optimize, special
 
-import numgp as ng
 from benchmarks import gallery_rough, gallery_shocks
-from benchmarks.example import Example
+from benchmarks.example import Example, solver
 from benchmarks.harness import main
 
 UNIT = {"x": (0, 1)}
@@ -13,10 +12,6 @@ UNIT = {"x": (0, 1)}
 
 def grid(low, high, end, first=0.0):
     return {"x": np.linspace(low, high, 101)[:, None], "t": np.linspace(first, end, 41)}
-
-
-def solver(equations, domain, boundary=None, start=None, params=None, **options):
-    return lambda: ng.solve(ng.Problem(equations, domain=domain, boundary=boundary, params=params), start, **options)
 
 
 def parabolic_elliptic():

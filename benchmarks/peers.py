@@ -199,6 +199,19 @@ def navier_stokes(u, v, times, *, nu, dt, length=2 * np.pi):
     return u + mean_u, v + mean_v, fft.irfft2(-inverse * stress, (n, n))
 
 
+def spectral_2d(start, times, diffusivities, decays, reaction, *, dt):
+    """u_t = D Δu - c u + reaction(*u) on the periodic unit square, from (fields, n, n): shape (fields, times, n, n)."""
+    n = start.shape[-1]
+    squared = (2 * np.pi * n) ** 2 * (fft.fftfreq(n)[:, None] ** 2 + fft.rfftfreq(n) ** 2)
+    symbol = -np.multiply.outer(diffusivities, squared) - np.reshape(decays, (-1, 1, 1))
+
+    def rate(spectra):
+        return fft.rfft2(reaction(*fft.irfft2(spectra, (n, n))))
+
+    spectra = _march(lambda step: _etdrk4(symbol, rate, step), fft.rfft2(start), times, dt)
+    return fft.irfft2(spectra, (n, n)).swapaxes(0, 1)
+
+
 def spectral_etdrk4(initial, x, times, *, domain, linear, nonlinear, dt, points=256):
     """u_t = L u + N(u) on a periodic interval, from the function `initial`: shape (times, x).
 

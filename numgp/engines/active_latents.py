@@ -10,6 +10,8 @@ from numgp.arrays import Array
 
 # Fewer spent columns than this cost less to carry than to merge.
 _SPARE = 32
+# The same where they are dear; and there a merger must leave this share of them at most, since each adds to the cut.
+_FEW, _WORTH = 4, 0.8
 
 
 class ActiveLatents:
@@ -18,10 +20,12 @@ class ActiveLatents:
     A latent of a long record gets a column when it begins to act. Those that have ceased to act are from time to time
     merged into as few columns as hold their effect, so the cost of a run is linear in its length. A direction
     is then dropped if it is below the share `negligible` of the whole factor.
+
+    Where columns `are_dear`, that is tried at every step, and the share is that of all dropped directions together.
     """
 
-    def __init__(self, lifetimes: Array, negligible: float = 1e-6) -> None:
-        self.lifetimes, self.negligible = lifetimes, negligible
+    def __init__(self, lifetimes: Array, negligible: float = 1e-6, are_dear: bool = False) -> None:
+        self.lifetimes, self.negligible, self.are_dear = lifetimes, negligible, are_dear
         self._waiting = np.argsort(lifetimes[:, 0], kind="stable")
         self.ids = np.empty(0, int)
         self._settled: int | None = None
@@ -40,16 +44,24 @@ class ActiveLatents:
 
         Returns the orthonormal matrix that takes the old columns to the new.
         """
-        if self.ids.size <= _SPARE:
+        if self.ids.size <= (_FEW if self.are_dear else _SPARE):
             return None
         spent = np.append(self.lifetimes[:, 1], -np.inf)[self.ids] < time
         if self._settled is None:
             self._settled = int(np.sum(spent & (self.ids >= 0)))
-        if spent.sum() <= 1.5 * self._settled + _SPARE:
+        if spent.sum() <= (_FEW if self.are_dear else 1.5 * self._settled + _SPARE):
             return None
-        rows = [factor[:, spent] / size for factor in factors() if (size := np.linalg.norm(factor))]
-        _, strengths, directions = np.linalg.svd(np.vstack([np.zeros(spent.sum()), *rows]), full_matrices=False)
-        self._settled = rank = int(np.sum(strengths > self.negligible))
+        if self.are_dear:
+            grams = (factor.T @ factor for factor in factors())
+            gram = sum((item / item.trace() for item in grams if item.any()), np.zeros((spent.size,) * 2))
+            variances, vectors = np.linalg.eigh(gram[np.ix_(spent, spent)])
+            rank, directions = int(np.sum(np.cumsum(variances) > self.negligible**2)), vectors.T[::-1]
+            if rank > _WORTH * spent.sum():
+                return None
+        else:
+            rows = [factor[:, spent] / size for factor in factors() if (size := np.linalg.norm(factor))]
+            _, strengths, directions = np.linalg.svd(np.vstack([np.zeros(spent.sum()), *rows]), full_matrices=False)
+            self._settled = rank = int(np.sum(strengths > self.negligible))
         alive = int(np.sum(~spent))
         link = np.zeros((spent.size, rank + alive))
         link[spent, :rank] = directions[:rank].T

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -16,11 +17,13 @@ from numgp.gp.random_field import RandomField
 from numgp.problem.known import PythonFunction
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
-from numgp.splines import along
+from numgp.splines import along_axis
 from numgp.splines.basis import evaluate
 
 Grid = Mapping[str, Array]
 """Flat points along each coordinate, time last. A quantity on it has one array axis for each, of length 1 if unused."""
+Maps = Mapping[str, Any]
+"""For some coordinates of a grid, an operator on values at its points, as `along` takes them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,30 +164,34 @@ class Inputs:
             return self._scalar_values[jet.name].reshape([1] * len(grid))
         if jet.name in self.random:
             weights = self.weights[jet.name]
-            score = self._spline(jet, grid, lambda rows: weights[rows, None])[..., 0]
+            score = self._spline(jet, grid, lambda rows: weights[rows, None], {})[..., 0]
             return self.random[jet.name].value(score)
         points = {name: points.reshape([-1 if name == other else 1 for other in grid]) for name, points in grid.items()}
         if jet.name in points:
             return points[jet.name]
         return self.functions[jet.name].derivative(points, jet.by, self.box)
 
-    def tangent(self, jet: Jet, grid: Grid, columns: Columns) -> tuple[Array, Array]:
-        """The columns that a random field moves, and its derivative along each: shape (*grid, moved)."""
-        self.random[jet.name]
-        own = self.owns(jet.name, columns.ids)
-        typical = self._typical[jet.name]
+    def tangent(self, jet: Jet, grid: Grid, columns: Columns, then: Maps | None = None) -> tuple[Array, Array]:
+        """The columns that a random field moves, and its derivative along each: shape (*grid, moved).
+
+        The maps of `then` act on it axis by axis, so that it need never stand on the whole grid.
+        """
+        own, first = self.owns(jet.name, columns.ids), int(columns.has_test)
+        typical, moved = self._typical[jet.name][:, None][:, :first], np.concatenate([np.arange(first), own + first])
 
         def weights(rows: slice) -> Array:
             return (
-                np.column_stack([typical[rows], self.columns(jet.name, columns.ids[own], rows)])
+                np.hstack([typical[rows], self.columns(jet.name, columns.ids[own], rows)])
                 if own.size
-                else typical[rows, None]
+                else typical[rows]
             )
 
-        moved = np.concatenate([[0], own + 1])
+        if not moved.size:
+            return own, np.empty((*[1] * len(grid), 0))
         if jet.name not in self.scalars:
-            return moved, self._spline(jet, grid, weights)
-        return moved, (self._scalar_slopes[jet.name] * weights(slice(None))).reshape(*[1] * len(grid), -1)
+            return moved, self._spline(jet, grid, weights, then or {})
+        slopes = (self._scalar_slopes[jet.name] * weights(slice(None))).reshape(*[1] * len(grid), -1)
+        return moved, mapped(slopes, grid, then or {})
 
     @cached_property
     def _scalar_values(self) -> dict[str, Array]:
@@ -194,13 +201,16 @@ class Inputs:
     def _scalar_slopes(self) -> dict[str, Array]:
         return {name: item.value(self.weights[name], order=1) for name, item in self.scalars.items()}
 
+    @property
+    def test_latents(self) -> Array:
+        """Every latent at ±1: a deviation as large and as rough as the band, in one column."""
+        return _signs(self.count)
+
     @cached_property
     def _typical(self) -> dict[str, Array]:
-        # Every latent at ±1: a deviation as large and as rough as the band, in one column.
-        signs = _signs(self.count)
-        return {name: item.factor @ signs[self.slice_of(name)] for name, item in self.random.items()}
+        return {name: item.factor @ self.test_latents[self.slice_of(name)] for name, item in self.random.items()}
 
-    def _spline(self, jet: Jet, grid: Grid, weights: Callable[[slice], Array]) -> Array:
+    def _spline(self, jet: Jet, grid: Grid, weights: Callable[[slice], Array], then: Maps) -> Array:
         """Columns of spline weights on a grid. Of a long record in time, only the rows in use are asked for."""
         item = self.random[jet.name]
         if item.coordinates == (TIME,):
@@ -214,8 +224,14 @@ class Inputs:
         else:
             pairs = zip(item.coordinates, item.axes, strict=True)
             operators = [partial(axis.evaluate, x=grid[name], order=jet.by.count(name)) for name, axis in pairs]
-            result = along(operators, weights(slice(None)).reshape(*(axis.size for axis in item.axes), -1))
-        return result.reshape([len(grid[name]) if name in item.coordinates else 1 for name in grid] + [-1])
+            result = weights(slice(None)).reshape(*(axis.size for axis in item.axes), -1)
+            # Time goes first, since a step asks for little of it.
+            for index, name in reversed(list(enumerate(item.coordinates))):
+                result = along_axis(operators[index], result, index)
+                result = along_axis(then[name], result, index) if name in then else result
+        lengths = dict(zip(item.coordinates, result.shape, strict=False))
+        others = {name: then[name] for name in then.keys() - lengths}
+        return mapped(result.reshape([lengths.get(name, 1) for name in grid] + [-1]), grid, others)
 
     def lifetimes(self, used: set[str]) -> Array:
         """When each latent begins and ceases to act, (count, 2). One in no `used` input acts only at the start.
@@ -237,6 +253,18 @@ class Inputs:
         return lifetimes
 
 
+def mapped(values: Array, grid: Grid, maps: Maps) -> Array:
+    """Values that broadcast to (*grid, k), after the maps. What is constant along an axis is not spread out first."""
+    values = values.reshape(*[1] * (len(grid) + 1 - values.ndim), *values.shape)
+    for index, name in sorted(enumerate(grid), key=lambda pair: -values.shape[pair[0]]) if maps else ():
+        if name in maps and values.shape[index] > 1:
+            values = along_axis(maps[name], values, index)
+        elif name in maps:
+            ones = along_axis(maps[name], np.ones((len(grid[name]), 1)), 0)
+            values = values * ones.reshape(-1, *[1] * (len(grid) - index))
+    return values
+
+
 @lru_cache(maxsize=8)
 def _signs(count: int) -> Array:
     return np.random.default_rng(1).choice([-1.0, 1.0], count)
@@ -248,11 +276,15 @@ class Columns:
 
     The first is the *test direction*, the response to one typical deviation of all latents; error control watches it in
     place of the whole factor. Then follows one for each of the `ids`: a latent's number, or -1 for a mixture of spent
-    ones.
+    ones. A `part` of them may lack the first.
     """
 
     ids: Array
+    has_test: bool = True
 
     @property
     def count(self) -> int:
-        return 1 + self.ids.size
+        return self.has_test + self.ids.size
+
+    def part(self, chosen: slice) -> Columns:
+        return Columns(self.ids[max(chosen.start - 1, 0) : chosen.stop - 1], chosen.start == 0)

@@ -16,7 +16,7 @@ from sympy import Expr
 from numgp.arrays import Orders
 from numgp.errors import InputError
 from numgp.problem.dynamics import NOWHERE, Dynamics
-from numgp.problem.integrals import Localiser, is_running, rate_of
+from numgp.problem.integrals import Localiser, rate_of
 from numgp.problem.parser import Relation, suggestion
 from numgp.problem.potentials import divergence, stream
 from numgp.problem.problem import Condition, Problem
@@ -187,7 +187,9 @@ def evolution(problem: Problem, initial: Collection[str] = (), level: Collection
     stated = _stated_start(problem, named)
     uneven = {*initial, *(name for name in stated if problem.scope.coordinates_of(stated[name]) - {TIME})} - {*level}
     return Evolution(
-        scope=replace(problem.scope, lumped=_lumped(problem, equations, local, uneven) if len(space) == 1 else ()),
+        scope=replace(
+            problem.scope, lumped=_lumped(problem, equations, local, uneven) if len(space) == 1 or local.nodes else ()
+        ),
         params=problem.params,
         domain=domain,
         fields=tuple(name for name in listed if name in named),
@@ -228,7 +230,7 @@ def _lumped(
     problem: Problem, equations: Mapping[str, Equation], local: Localiser, uneven: Collection[str]
 ) -> tuple[str, ...]:
     """The unknowns whose equation and start hold nothing that varies in space. One with a derivative there does."""
-    totals = {name for name, node in local.nodes.items() if not is_running(node)}
+    totals = set(local.totals)
     level = {TIME, *totals, *(name for name, by in problem.scope.inputs.items() if set(by) <= {TIME})}
     held = {name: (*jets(item.stored), *jets(item.rate)) for name, item in equations.items() if name not in totals}
     lumped = {name for name, own in held.items() if name not in uneven and not any(set(j.by) - {TIME} for j in own)}
@@ -280,18 +282,20 @@ def _stream(relation: Relation, space: Sequence[str]) -> dict[str, tuple[int, Or
 def _flow(
     relations: Sequence[Relation], space: Sequence[str], in_time: Mapping[str, int]
 ) -> tuple[dict[str, tuple[int, Orders]], str | None]:
-    """The fields without divergence, and the pressure that keeps them so if they evolve."""
+    """The fields without divergence, and the pressure that keeps them so."""
     flows = [flow for relation in relations if (flow := _stream(relation, space))]
     if not flows:
         return {}, None
     flow, first, orders = flows[0], next(iter(flows[0])), {in_time[name] for name in flows[0]}
     if len(flows) > 1 or len(space) != 2 or orders not in ({0}, {1}):
         raise InputError("solve takes one divergence-free field, in two dimensions and of first order in time.")
+    everywhere = [jet for relation in relations for jet in jets(relation.residual)]
     for relation in relations:
         held = jets(relation.residual)
-        if Jet(first, (TIME,)) in held:
-            for jet in held:
-                if jet.by == (space[0],) and in_time.get(jet.name) == 0:
+        if Jet(first, (TIME,)) in held or (orders == {0} and first in names(relation.residual)):
+            for jet in (jet for jet in held if jet.by == (space[0],) and jet.name not in flow):
+                is_gradient = {item.by for item in everywhere if item.name == jet.name} == {(axis,) for axis in space}
+                if in_time.get(jet.name) == 0 and (orders == {1} or is_gradient):
                     return flow, jet.name
     if orders == {1}:
         raise InputError(f"A flow without divergence needs a pressure, such as p_{space[0]} beside {first}_t.")

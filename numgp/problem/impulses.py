@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from numgp.problem.symbols import (
     TIME,
     Delta,
     Diff,
+    Exp,
     Floor,
     Jet,
     Less,
@@ -42,6 +44,11 @@ _DURATION = 1e-9
 # Far from the origin a pulse is wider, so that rounding changes its area by a millionth at most. Steps end exactly at
 # both its edges, so in time it need only be a whole number of roundings, and long enough to be divided.
 _ROUNDINGS, _IN_TIME = 1e6, 2**13
+# The standard deviation of a source at a point, as a share of each of two axes or of three. It changes the field only
+# within a few times that, and each halving of it costs every axis several splines.
+_SOURCE = {2: 1e-4, 3: 2e-3}
+# That of a release at the start. It adds only its square to the variance of the cloud.
+_RELEASE = {2: 1e-3, 3: 4e-3}
 
 
 def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Problem:
@@ -49,6 +56,7 @@ def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Proble
 
     def completed(relation: Relation, box: Box) -> Relation:
         typed = with_impulses(relation.typed, relation.text, problem.scope, box)
+        typed = _spread_at_points(typed, relation.text, problem.scope, problem.domain, _SOURCE)
         typed = _with_point_sources(typed, relation.text, problem)
         if typed == relation.typed:
             return relation
@@ -118,6 +126,7 @@ def with_impulses(typed: Expr, text: str, scope: Scope, box: Box) -> Expr:
         # Where keeps the two large halves from being multiplied out among small terms.
         return stretch / width * Where(rise, rise, 0)
 
+    typed = _spread_at_points(typed, text, scope, box, _RELEASE)
     typed = typed.replace(Diff, complete) if calls(typed, Diff) else typed
     if not calls(typed, Delta):
         return typed
@@ -143,12 +152,8 @@ def _with_point_sources(typed: Expr, text: str, problem: Problem) -> Expr:
 
     def source(argument: Expr) -> Expr:
         axis, step = _step(argument, text, problem.scope)
-        (low, high), place = problem.domain[axis.name], solved_for(argument, Jet(axis.name))
-        if place is not None and place.is_Number and not low < place < high:
-            raise InputError(
-                f"The point source in {text!r} must lie inside the domain, but is at {axis} = {float(place):g}. One "
-                "on a side is a flux: write it in the boundary condition."
-            )
+        low, high = problem.domain[axis.name]
+        _place_inside(argument, axis.name, text, problem.domain)
         if axis.name in problem.periodic:
             # A jump alone would come with its opposite where the two sides meet.
             slope = (step.xreplace({axis: high}) - step.xreplace({axis: low})) / (high - low)
@@ -156,6 +161,36 @@ def _with_point_sources(typed: Expr, text: str, problem: Problem) -> Expr:
         return Diff(step, axis)
 
     return typed.replace(Delta, source) if calls(typed, Delta) else typed
+
+
+def _place_inside(argument: Expr, axis: str, text: str, domain: Box) -> None:
+    (low, high), place = domain[axis], solved_for(argument, Jet(axis))
+    if place is not None and place.is_Number and not low < place < high:
+        raise InputError(
+            f"The point source in {text!r} must lie inside the domain, but is at {axis} = {float(place):g}. One "
+            "on a side is a flux: write it in the boundary condition."
+        )
+
+
+def _spread_at_points(typed: Expr, text: str, scope: Scope, domain: Box, shares: Mapping[int, float]) -> Expr:
+    """A field has no value under a source at a point of several axes. So that source is a narrow Gaussian."""
+
+    def spread(*parts: Expr) -> Expr:
+        axes = {part: _step(part.args[0], text, scope)[0].name for part in parts if isinstance(part, Delta)}
+        axes, bells = {part: axis for part, axis in axes.items() if axis != TIME and axis in domain}, {}
+        for delta, axis in axes.items() if len(axes) > 1 else ():
+            (argument,) = delta.args
+            _place_inside(argument, axis, text, domain)
+            if scope.coordinates_of(argument) != {axis} or len({*axes.values()}) < len(axes):
+                raise InputError(
+                    f"Expected a point source in {text!r} that stays, with one delta for each axis. Give one that "
+                    "moves a width, as in exp(-(x - t)**2/0.01)."
+                )
+            width = Magnitude(partial(argument, Jet(axis))) * shares[len(axes)] * float(np.ptp(domain[axis]))
+            bells[delta] = Exp(-((argument / width) ** 2) / 2) / (width * math.sqrt(2 * math.pi))
+        return sympy.Mul(*(bells.get(part, part) for part in parts))
+
+    return typed.replace(sympy.Mul, spread) if len(calls(typed, Delta)) > 1 else typed
 
 
 def _step(argument: Expr, text: str, scope: Scope) -> tuple[Expr, Expr]:

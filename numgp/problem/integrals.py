@@ -2,12 +2,13 @@
 
 The equation of an unknown that is constant in space holds on average. So C = ∫ f dx reads 0 = L f - C, on an axis of
 length L, and a value at a place is such an integral against a delta. W = ∫ f dx up to x reads 0 = diff(W_x - f, x), and
-is zero at the lower end. M = ∫ f dt up to now reads M_t = f, from zero.
+is zero at the lower end. On several axes, a value at p is the mean of f + (x - low - L [x > p]) f_x instead.
+M = ∫ f dt up to now reads M_t = f, from zero.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -51,7 +52,25 @@ def rate_of(name: str, node: Expr, domain: Mapping[str, tuple[float, float]]) ->
     if is_running(node):
         return Diff(Jet(name, (axis.name,)).symbol - inner, axis)
     low, high = domain[axis.name]
+    if places and len(domain) > 1:
+        beyond = 0 if places[0] == sympy.Float(high) else 1 if places[0] == sympy.Float(low) else Less(places[0], axis)
+        return inner + (axis - low - (high - low) * beyond) * Diff(inner, axis) - Jet(name).symbol
     return (high - low) * inner * (Delta(axis - places[0]) if places else 1) - Jet(name).symbol
+
+
+def axes_of(
+    node: Expr, nodes: Mapping[str, Expr], arguments: Mapping[str, Sequence[str]], space: Sequence[str]
+) -> set[str]:
+    """The axes of space along which a node varies. It may hold the names of other `nodes`."""
+    if is_running(node) and len(space) == 1:
+        return {*space}
+
+    def of_name(name: str) -> Collection[str]:
+        if name in nodes:
+            return axes_of(nodes[name], nodes, arguments, space)
+        return (name,) if name in (*space, TIME) else arguments.get(name, space)
+
+    return varies_along(node, of_name) - {TIME}
 
 
 class Localiser:
@@ -66,8 +85,17 @@ class Localiser:
 
     @property
     def arguments(self) -> dict[str, tuple[str, ...]]:
-        totals = (name for name, node in self.nodes.items() if not is_running(node))
-        return {**self.problem.scope.arguments, **dict.fromkeys(totals, (TIME,))}
+        return {**self.problem.scope.arguments, **dict.fromkeys(self.totals, (TIME,))}
+
+    @property
+    def totals(self) -> list[str]:
+        """The nodes along space that are the same everywhere."""
+        inputs, space = self.problem.scope.inputs, [name for name in self.problem.domain if name != TIME]
+        return [
+            name
+            for name, node in self.nodes.items()
+            if not (is_running(node) or axes_of(node, self.nodes, inputs, space))
+        ]
 
     def relation(self, relation: Relation) -> Relation:
         if not calls(relation.typed, Nonlocal):
@@ -139,10 +167,6 @@ class Localiser:
         inner, axis, *places = parts
         if axis.name == TIME:
             return self._in_time(expression, inner, places)
-        if len(self.problem.domain.keys() - {TIME}) > 1:
-            raise InputError(
-                f"{self.text!r} holds an integral or a value at a place, which take one space axis so far."
-            )
         if isinstance(expression, At):
             return self._value(self._strong(inner), axis, *places)
         if not places:
@@ -165,6 +189,8 @@ class Localiser:
             raise InputError(f"The place of a value in {self.text!r} must be a number or a formula of t alone.")
         if place.is_Number:
             place = self._inside(place, axis)
+        elif len(self.problem.domain.keys() - {TIME}) > 1:
+            raise InputError(f"On several axes, the place of a value in {self.text!r} must be a number.")
         arguments = self.arguments
         placed = (jet for jet in jets(inner) if axis.name in arguments.get(jet.name, (axis.name,)))
         return inner.xreplace({axis: place} | {jet.symbol: self._named(At(jet.symbol, axis, place)) for jet in placed})

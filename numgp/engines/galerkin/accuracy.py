@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -13,15 +13,16 @@ from numgp.engines.base import DEFAULT_RTOL, Checked, Inaccurate, Stopped
 from numgp.engines.galerkin.grid.grid_space import measured_orders
 from numgp.engines.galerkin.march import Derivative, march
 from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, MeshControl, repeated
+from numgp.engines.galerkin.mesh_rules import MeshRules
 from numgp.engines.galerkin.recorder import SplineRun
-from numgp.engines.galerkin.resolution import SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution, Tolerance, WeakProblem
 from numgp.engines.galerkin.step_control import FreeSteps, GivenStep, RepeatedSteps
 from numgp.engines.galerkin.step_formula import formula_of, radau_above
 from numgp.engines.galerkin.system import System
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Mesh
 from numgp.schemes import Scheme
-from numgp.splines import along
+from numgp.splines import Axis, along, gauss_rule
 
 ATTEMPTS = 5
 # Beyond this relative error, a finer run on the same steps and meshes is too poor to be the measure. A scheme of higher
@@ -29,6 +30,8 @@ ATTEMPTS = 5
 _GROSS = {True: 0.03, False: 0.3}
 # The error of an obstacle falls with the root of its stiffness at least, so the check sees most of it.
 STIFFER = 8
+# Errors that only add up exceed the tolerance by no more than this factor.
+_ACCUMULATED = 4
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -112,9 +115,16 @@ class Accuracy:
                 )
                 reference = self._adaptive_reference(run, pair.size) if is_gross else None
                 return self.pair(system, run, reference) if reference else pair
+            if run.resolution.goal.rtol is None and pair.size <= ROUGH_RTOL and self._is_singular(run):
+                break
             if attempt + 1 < attempts:
-                run = march(self.problem, run.inputs, stricter(run.resolution, excess), self.derivative)
+                run = march(self.problem, run.inputs, stricter(run.resolution, excess, not attempt), self.derivative)
         raise Inaccurate(pair.checked(), pair.onset)
+
+    def _is_singular(self, run: SplineRun) -> bool:
+        """Whether a corner still takes the narrowest intervals at the end. No stricter run would resolve it."""
+        mesh, mesh_rules = run.log.meshes[-1], self.problem.breakpoints.mesh_rules
+        return sum(axis.widths.min() < 2 * rules.narrowest for axis, rules in zip(mesh, mesh_rules, strict=True)) > 1
 
     def compared(self, run: SplineRun) -> RunPair:
         try:
@@ -132,6 +142,8 @@ class Accuracy:
                 factor = 1.3 if len(mesh) > 1 else 2.0 if is_given else 1.4
                 pairs = zip(mesh_rules, mesh, strict=True)
                 refined[id(mesh)] = tuple(rules.refined(axis, factor) for rules, axis in pairs)
+                if not is_given and self._is_singular(run):
+                    refined[id(mesh)] = tuple(map(_toward_corners, refined[id(mesh)], mesh_rules))
         meshes = tuple(refined.get(id(mesh), mesh) for mesh in log.meshes)
         finer = SplineResolution(
             resolution.goal,
@@ -171,12 +183,25 @@ class Accuracy:
             return None
 
 
-def stricter(resolution: SplineResolution, excess: float) -> SplineResolution:
+def _toward_corners(axis: Axis, rules: MeshRules) -> Axis:
+    """The error of a corner falls only as its width does, so the measure of it needs far narrower intervals."""
+    for widest in (3 * rules.narrowest, rules.narrowest):
+        middles = (axis.edges[:-1] + axis.widths / 2)[axis.widths < widest]
+        axis = replace(axis, breaks=np.sort(np.append(axis.breaks, middles)))
+    return axis
+
+
+def stricter(resolution: SplineResolution, excess: float, is_first: bool = False) -> SplineResolution:
     # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
     formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
     power = max(1.0, (formula.memory + formula.dense) / resolution.scheme.order)
     factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
-    in_time, in_space = max(tolerance.in_time * factor**power, least), max(tolerance.in_space * factor, least)
+    # What the equation amplifies is not the error of the splines, of order 6, but that of the weak form, of order 10.
+    amplified = max(1.0, min(excess, 1e3) / _ACCUMULATED) ** 0.4 if is_first else 1.0
+    in_time, in_space = (
+        max(tolerance.in_time * factor**power, least),
+        max(tolerance.in_space * factor * amplified, least),
+    )
     tolerance = replace(tolerance, in_time=in_time, in_space=in_space)
     return replace(resolution, tolerance=tolerance, stiffness=resolution.stiffness / factor)
 
@@ -187,10 +212,15 @@ def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> A
     width = min(trajectory.polynomials[0].values.shape[2] for trajectory in (run.watched, other))
     squares = np.zeros((len(run.watched.polynomials), len(system.unknowns), width))
 
+    @cache
+    def rule(axis: Axis) -> tuple[Array, Array]:
+        # On several axes the points multiply, and two in each interval of the finer mesh give a norm to a few percent.
+        return axis.quadrature if len(system.evolution.space) == 1 else gauss_rule(axis.edges, 2)
+
     def values(mesh: Mesh, on: Mesh, block: int, orders: Orders, columns: Array) -> Array:
         triples = zip(mesh, on, orders, strict=True)
         return along(
-            [partial(axis.evaluate, x=fine.quadrature[0], order=order) for axis, fine, order in triples],
+            [partial(axis.evaluate, x=rule(fine)[0], order=order) for axis, fine, order in triples],
             columns[system.blocks.slices(mesh)[block]].reshape(*(axis.size for axis in mesh), -1),
         )
 
@@ -207,6 +237,6 @@ def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> A
                         - values(partner.mesh, partner.mesh, block, orders, theirs)
                     ) ** 2
                     for axis in partner.mesh:
-                        gaps = axis.quadrature[1] @ gaps.reshape(axis.quadrature[1].size, -1)
+                        gaps = rule(axis)[1] @ gaps.reshape(rule(axis)[1].size, -1)
                     squares[number, block] += gaps.reshape(-1, width).sum(axis=0) / len(shares)
     return np.sqrt(squares)

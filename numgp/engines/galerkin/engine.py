@@ -44,6 +44,7 @@ from numgp.engines.galerkin.mesh_control import (
 from numgp.engines.galerkin.posedness import check_posedness
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution, Tolerance, WeakProblem
+from numgp.engines.galerkin.room import check_room
 from numgp.engines.galerkin.signs import Signs
 from numgp.engines.galerkin.solvability import check_balance
 from numgp.engines.galerkin.stable_steps import stable_resolution
@@ -56,6 +57,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Trajectory
 from numgp.problem.evolution import Evolution
+from numgp.problem.symbols import names
 from numgp.schemes import Scheme
 
 # The fewest intervals along an axis, by the number of axes; and as many as cost little more than those.
@@ -82,6 +84,8 @@ class GalerkinEngine(Engine[SplineResolution]):
         )
 
     def resolve(self, goal: Goal) -> SplineResolution:
+        if self.intervals and len(self.intervals) > 1:
+            self._refuse_too_large(goal)
         return replace(self._rules, goal=goal, tolerance=Tolerance(goal.rtol))
 
     def run(self, inputs: Inputs, resolution: SplineResolution) -> SplineRun:
@@ -165,7 +169,9 @@ class GalerkinEngine(Engine[SplineResolution]):
         assert isinstance(run, SplineRun)
         log, taken = run.log, conditions_by_axis(self.problem.system)
         sizes = [math.prod(axis.size - count for axis, count in zip(mesh, taken, strict=True)) for mesh in log.meshes]
-        return {
+        ranks = [window.ids.size for window in run.windows]
+        cut = {"rank": f"{value_range(ranks, 'd')}, which leaves out {run.cut:.1%} of the band"} if run.cut else {}
+        return cut | {
             "scheme": f"{run.resolution.scheme.name}, {len(log.steps)} steps of {value_range(log.steps, '.3g')}",
             "points": f"{value_range(sizes, 'd')} artificial data for each field",
         }
@@ -190,13 +196,27 @@ class GalerkinEngine(Engine[SplineResolution]):
             return rules
         return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
 
+    def _refuse_too_large(self, goal: Goal) -> None:
+        inputs, dt = self.ivp.inputs, self.options.dt
+        mesh = CountedMeshes(breakpoints=self.problem.breakpoints, intervals=self.intervals or ()).first
+        kept = len(goal.keep) if goal.keep is not None else math.ceil(inputs.duration / dt) if dt else 0
+        rank = np.sum(
+            inputs.lifetimes(set().union(*map(names, self.problem.system.integrands)))[:, 0] <= inputs.span[0]
+        )
+        try:
+            check_room(self.problem.system, mesh, formula_of(self.scheme), int(rank), kept)
+        except StepFailure as failure:
+            raise InputError(f"{failure}.") from None
+
     def _with_shifts(self, checked: Checked) -> Checked:
         """For an error that is not small beside the rest of the band."""
         assert checked.error is not None
         return replace(checked, error=checked.error.with_shifts(checked.run.inputs.box, self.ivp.dynamics.periodic))
 
     def _rough_run(self) -> Trajectory | None:
-        """As much as there is of it."""
+        """As much as there is of it. On several axes it costs as much as the run, and no gain is local."""
+        if len(self.ivp.dynamics.space) > 1:
+            return None
         rough = SplineResolution(Goal(), schemes.radau(5), FreeSteps(), self.adaptive, Tolerance(0.03))
         try:
             return self.values(self.ivp.inputs, rough).trajectory
@@ -254,8 +274,8 @@ class GalerkinEngine(Engine[SplineResolution]):
         system, mesh = self.problem.system, sample.form.space.mesh
         for name, part in zip(system.index, system.blocks.slices(mesh), strict=True):
             weights = sample.weights.copy()
-            if 0 < -weights[part].min() < weights[part].max():
-                weights[part] = np.abs(weights[part])
+            if 0 < -weights[:, part].min() < weights[:, part].max():
+                weights[:, part] = np.abs(weights[:, part])
                 try:
                     self._is_hyperbolic(sample.moved_to(weights))
                 except InputError:

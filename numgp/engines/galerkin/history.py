@@ -50,7 +50,9 @@ class History:
     def factors(self, system: System) -> list[Array]:
         """The factor of each block that evolves, with its past states one below another."""
         parts = zip(system.unknowns, system.blocks.slices(self.mesh), strict=True)
-        return [np.concatenate(self.states[part, :, 2:]) for unknown, part in parts if unknown.evolves]
+        return [
+            self.states[part, :, 2:].reshape(-1, self.states.shape[2] - 2) for unknown, part in parts if unknown.evolves
+        ]
 
     def linked(self, link: Array) -> History:
         """In the latents linkᵀ z."""

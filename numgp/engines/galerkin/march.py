@@ -15,6 +15,7 @@ from numgp import progress
 from numgp.arrays import Array
 from numgp.engines.active_latents import ActiveLatents
 from numgp.engines.base import Discontinuity, StepFailure, Stopped
+from numgp.engines.galerkin.cut import Cut, Regrowth
 from numgp.engines.galerkin.error_scale import ErrorScale
 from numgp.engines.galerkin.first_weights import initial_weights
 from numgp.engines.galerkin.grid.adapter import GridStepper
@@ -30,6 +31,7 @@ from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, RepeatedMeshes
 from numgp.engines.galerkin.obstacles import Crossing, check_bounds
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
+from numgp.engines.galerkin.room import check_room
 from numgp.engines.galerkin.step_control import AdaptiveSteps, Approach, FreeSteps, step_control
 from numgp.engines.galerkin.step_formula import UnevenBdf, formula_of, lets_stiff_modes_ring, radau_above
 from numgp.engines.galerkin.stepper import Stepper
@@ -49,6 +51,8 @@ _MOST_REFINEMENTS = 12
 _MOST_ROOM = 30.0
 # Of what a step may err by. Tails dip below zero by less, and that is not worth a step of first order.
 _UNDERSHOOT = 0.03
+# A run in which the cuts of the band have grown is repeated with this share of them, and then with none.
+_FINER_CUT = 0.01
 
 
 class Derivative(Enum):
@@ -86,6 +90,10 @@ def march_together(
             for item in going:
                 item.cause = interrupt
         outcomes = [item.outcome() for item in marches]
+    if any(isinstance(item.cause, Regrowth) for item in marches):
+        tolerance = replace(resolution.tolerance, in_rank=_FINER_CUT * (resolution.tolerance.in_rank > _FINER_CUT))
+        del marches, outcomes
+        return march_together(free, inputs, replace(resolution, tolerance=tolerance), derivative)
     if again := [number for number, item in enumerate(marches) if isinstance(item.cause, Crossing)]:
         if isinstance(resolution.meshes, AdaptiveMeshes) and resolution.meshes.is_hyperbolic:
             raise Stopped(Discontinuity("a wave meets a bound there"), marches[again[0]].time, None)
@@ -146,7 +154,10 @@ class March:
         self.refinements = 0
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
         lifetimes = inputs.lifetimes(set().union(*map(names, system.integrands)))
-        self.latents = ActiveLatents(lifetimes if derivative is Derivative.WHOLE else lifetimes[:0])
+        lifetimes = lifetimes if derivative is Derivative.WHOLE else lifetimes[:0]
+        self.cut = Cut(inputs.test_latents, resolution.tolerance)
+        is_cut = len(system.evolution.space) > 1 and bool(self.cut.each)
+        self.latents = ActiveLatents(lifetimes, self.cut.each, are_dear=True) if is_cut else ActiveLatents(lifetimes)
         self.latents.admit(self.time)
 
     @property
@@ -170,7 +181,7 @@ class March:
         return False
 
     def outcome(self) -> SplineRun | Stopped:
-        run = self.recorder.finish(self.latents.ids, self.scale.overall(), self.features.are_met)
+        run = self.recorder.finish(self.latents.ids, self.scale.overall(), self.features.are_met, self.cut.largest)
         if self.cause:
             return Stopped(self.cause, self.time, run)
         assert run is not None
@@ -179,7 +190,7 @@ class March:
     def first_sample(self) -> Sample:
         """The initial mean on the first mesh."""
         form = WeakForm(self.system, self.inputs, self.first_mesh())
-        return form.sample(np.array([self.time]), initial_weights(self.problem, self.inputs, self.stepper, None))
+        return form.sample(np.array([self.time]), initial_weights(self.problem, self.inputs, self.stepper, None).T)
 
     def first_mesh(self) -> Mesh:
         """Adapt a mesh to the initial state, and use it."""
@@ -205,6 +216,7 @@ class March:
         if (mesh := self.meshes.planned(self.end - dt / 2) or mesh) is not self.stepper.mesh:
             self.stepper.use(mesh)
         self.latents.admit(self.end)
+        check_room(self.system, mesh, self.formula, self.latents.ids.size)
         formula, columns, guide, tried = self.formula, self.columns, self.resolution.guide, self.tried
         history = (
             self.history.with_columns(1 + columns.count if columns else 1) if self.history else self.first_history()
@@ -274,7 +286,7 @@ class March:
             return finer or mesh, "the mesh is too coarse" if finer else rough
         if self.system.evolution.bounds and not self.system.has_obstacles:
             check_bounds(self.system, polynomial, leeway * np.array(self.scale.allowed))
-        steps.advance(factor)
+        steps.advance(min(factor, self.stepper.longest / polynomial.step))
         self.scale.record(polynomial.step)
         self.accept(trials.history, polynomial, self.end)
         return meshes.next(mesh, errors, room), None
@@ -295,10 +307,13 @@ class March:
         if gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end
         self.time, self.tried, self.refinements, ids = end, None, 0, self.latents.ids
+        self.cut.check(self.stepper, polynomial.values[:, -1], ids)
         factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]
         if end < self.inputs.span[1] and (link := self.latents.shrink(factors, oldest)) is not None:
             self.history = self.history.linked(link)
             self.recorder.close_window(ids, link)
+            if self.latents.are_dear:
+                self.cut.merge(ids, link)
 
     def first_history(self) -> History:
         """The initial state as artificial data on the stepper's mesh."""

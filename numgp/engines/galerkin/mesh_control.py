@@ -19,8 +19,8 @@ from numgp.errors import InputError
 from numgp.posterior.trajectory import Mesh
 from numgp.splines import Axis
 
-MAX_POINTS = {1: 200_000, 2: 40_000, 3: 8_000}
-MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 25_000, 3: 8_000}
+MAX_POINTS = {1: 200_000, 2: 490_000, 3: 1_000_000}
+MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 160_000, 3: 250_000}
 
 _MESH_TARGET = 0.25
 _JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
@@ -88,7 +88,7 @@ class AdaptiveMeshes(MeshControl):
         if all(error.total <= leeway for error in errors):
             return None
         mesh = tuple(
-            rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even) if total > 0.6 * leeway else axis
+            self._adapted(rules, axis, error, leeway) if total > 0.6 * leeway else axis
             for rules, axis, error, total in errors
         )
         if self.is_hyperbolic and any(
@@ -108,9 +108,9 @@ class AdaptiveMeshes(MeshControl):
         axes = []
         for rules, axis, error, total in errors:
             if total > 0.6 * leeway:
-                axes.append(rules.adapted(axis, error, _MESH_TARGET * leeway, self.prefers_even))
+                axes.append(self._adapted(rules, axis, error, leeway))
             elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * rules.fewest:
-                leaner = rules.adapted(axis, error, _MESH_TARGET, self.prefers_even)
+                leaner = self._adapted(rules, axis, error, 1.0)
                 axes.append(leaner if leaner.size < 0.7 * axis.size else axis)
             else:
                 axes.append(axis)
@@ -118,6 +118,11 @@ class AdaptiveMeshes(MeshControl):
 
     def for_start(self, mesh: Mesh, errors: list[AxisError]) -> Mesh:
         return self.finer(mesh, errors, 0.6) or mesh
+
+    def _adapted(self, rules: MeshRules, axis: Axis, errors: Array, leeway: float) -> Axis:
+        """On several axes, an even mesh on a circle needs half the quadrature points, and so may have more intervals."""
+        evenness = math.inf if self.prefers_even else 1.0 + (axis.periodic and len(self.breakpoints.mesh_rules) > 1)
+        return rules.adapted(axis, errors, _MESH_TARGET * leeway, evenness)
 
 
 @dataclass(frozen=True, kw_only=True)

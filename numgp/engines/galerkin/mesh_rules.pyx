@@ -74,8 +74,11 @@ cdef class MeshRules:
             total += widths[i] * errors[i] * errors[i]
         return sqrt(total / self.length)
 
-    def adapted(self, axis, const double[::1] errors, double target, bint prefers_even):
-        """The mesh with the fewest intervals whose total error is near `target`."""
+    def adapted(self, axis, const double[::1] errors, double target, double evenness):
+        """The mesh with the fewest intervals whose total error is near `target`.
+
+        An even one may have `evenness` times as many.
+        """
         cdef const double[::1] edges = axis.edges, widths = axis.widths
         cdef double[::1] wanted = np.empty(widths.shape[0])
         cdef int power = 2 * (axis.degree + 1)
@@ -92,7 +95,7 @@ cdef class MeshRules:
         even = mean * pow(target * target / roughness, 1.0 / power)
         even = min(max(even, LEAST_CHANGE * least), MOST_CHANGE * least, self.widest_even)
         # An even mesh need not move when a wave does.
-        if self.length / even <= max(1.3 * count, prefers_even * MOST_EVEN):
+        if self.length / even <= max(1.3 * count, min(evenness * count, MOST_EVEN)):
             wanted[:] = even
         return self._place(edges, wanted, 0)
 
@@ -201,7 +204,7 @@ cdef class BisectionRules(MeshRules):
             total += widths[i] * errors[i]
         return total / self.length
 
-    def adapted(self, axis, const double[::1] errors, double target, bint prefers_even):
+    def adapted(self, axis, const double[::1] errors, double target, double evenness):
         """In this norm, the fewest intervals have equal loads (h error)^(1/3)."""
         cdef const double[::1] edges = axis.edges, widths = axis.widths
         cdef double[::1] wanted = np.empty(widths.shape[0])

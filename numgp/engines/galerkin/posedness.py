@@ -64,7 +64,9 @@ def check_posedness(sample: Sample, duration: float) -> bool:
     system, space = sample.form.system, sample.form.space
     evolution = system.evolution
     others = {evolution.pressure, *(evolution.integrals.keys() - evolution.states.keys())}
-    blocks = [block for block, item in enumerate(system.unknowns) if not (item.uniform or item.name in others)]
+    blocks = [
+        block for block, item in enumerate(system.unknowns) if not (item.uniform or item.level or item.name in others)
+    ]
     if not all(np.isfinite(program(sample[space.volume])[0]).all() for program in _lumped_rates(system)):
         raise _refusal(system)(_NOT_FINITE)
     if not blocks:
@@ -109,7 +111,7 @@ def _lumped_rates(system: System) -> list[Program]:
 
 def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Entry]:
     system, space = sample.form.system, sample.form.space
-    shape = (*space.shape(region), 1)
+    shape = (1, *space.shape(region))
     count = min(math.prod(shape), 4 * _POINTS if region == space.volume else _POINTS)
     picks = np.arange(count) * (math.prod(shape) - 1) // max(count - 1, 1)
     for part in (system.stored, system.rate):
@@ -119,7 +121,7 @@ def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Ent
                     held, program(sample[region]), program(sample[space.volume]), strict=True
                 ):
                     if system.index[jet.name] in blocks:
-                        values = np.full(shape, slope).ravel()[picks] * (-1) ** sum(term.test)
+                        values = np.broadcast_to(slope, shape).flat[picks] * (-1) ** sum(term.test)
                         if part is system.rate:
                             values = np.where(np.abs(values) < _VANISHING * np.abs(inside).max(), 0.0, values)
                         powers = tuple(map(sum, zip(term.test, jet.orders(system.blocks.coordinates), strict=True)))

@@ -20,7 +20,8 @@ from numgp.posterior.windows import LatentWindow
 class SplineRun(Run):
     """`watched` holds what error control watches: the mean, and the test direction if the run carried one.
 
-    A run `is_abrupt` if its rate has a jump or a narrow feature in the values of a field.
+    A run `is_abrupt` if its rate has a jump or a narrow feature in the values of a field. `cut` is the
+    largest share of its band that its rank has left out.
     """
 
     resolution: SplineResolution
@@ -29,6 +30,7 @@ class SplineRun(Run):
     log: Log
     scale: RunScale
     is_abrupt: bool
+    cut: float
 
 
 class Recorder:
@@ -65,7 +67,7 @@ class Recorder:
             self.stored += link.nbytes
         self.latest = None
 
-    def finish(self, ids: Array, scale: RunScale, is_abrupt: bool) -> SplineRun | None:
+    def finish(self, ids: Array, scale: RunScale, is_abrupt: bool, cut: float) -> SplineRun | None:
         """The run so far, unless it has not made a step. Its last state is always kept."""
         if self.latest is not None and not (self.ends and self.ends[-1] >= self.steps[-1][0] - 1e-6 * self.latest.step):
             self._store(self.latest.line_at(self.steps[-1][0]), self.steps[-1][0])
@@ -84,6 +86,7 @@ class Recorder:
             log=Log(*zip(*self.steps, strict=True)),
             scale=scale,
             is_abrupt=is_abrupt,
+            cut=cut,
         )
 
     def _store(self, polynomial: StepPolynomial, end: float) -> None:

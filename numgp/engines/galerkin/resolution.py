@@ -50,7 +50,7 @@ class WeakProblem:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it.
+    """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it. `in_rank` scales the cuts of the band.
 
     With `rtol` None they follow the band. A run that carries none takes that of an earlier run, from its `bands`.
     """
@@ -59,6 +59,7 @@ class Tolerance:
     in_time: float = 1.0
     in_space: float = 1.0
     bands: Log | None = None
+    in_rank: float = 1.0
 
     @property
     def of_step(self) -> float:

@@ -31,7 +31,7 @@ def check_balance(system: System, run: SplineRun) -> None:
             weights[own, 1] += np.ptp(weights[own, 0]) * wave.repeat((own.stop - own.start) // wave.size)
             for number, part in enumerate(parts):
                 weights[part, 2 + number] = 0
-            rates = np.nan_to_num(form.rate(form.sample(np.full(weights.shape[1], time), weights))[own])
+            rates = np.nan_to_num(form.rate(form.sample(np.full(weights.shape[1], time), weights.T)).T[own])
             changes = np.abs(rates[:, 1:] - rates[:, :1]).sum(axis=0)
             size = np.abs(rates[:, 2 + block]).sum() + changes[0] / (2 * np.pi) ** 2
             # Sources that cancel are each known only to the tolerance, and to their band.

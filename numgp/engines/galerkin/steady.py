@@ -12,6 +12,8 @@ from functools import cached_property
 
 import numpy as np
 import sympy
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import splu
 from sympy import Expr
 
 from numgp import schemes
@@ -21,7 +23,7 @@ from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.engine import GalerkinEngine
 from numgp.engines.galerkin.march import Derivative
 from numgp.engines.galerkin.monotone.engine import MonotoneEngine
-from numgp.engines.galerkin.resolution import SplineResolution
+from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution
 from numgp.engines.galerkin.signs import find_signs
 from numgp.engines.galerkin.step_control import GivenStep
 from numgp.errors import InputError, SolverError
@@ -101,7 +103,13 @@ def _by_newton(ivp: InitialValueProblem, options: Options) -> Engine:
     """Where there is no solution or many, a run and a finer one differ wholly."""
     engine = SteadyEngine(ivp, options)
     run = engine.values(ivp.inputs, engine.resolve(Goal(options.rtol)))
-    pair = Accuracy(engine.problem, Derivative.NONE, engine.adaptive).measure(run)
+    try:
+        pair = Accuracy(engine.problem, Derivative.NONE, engine.adaptive).measure(run)
+    except Inaccurate as miss:
+        # A corner may be singular.
+        if len(ivp.dynamics.space) == 1 or not miss.best.size <= ROUGH_RTOL:
+            raise
+        return SteadyEngine(_from_end(ivp, miss.best.run), options)
     sizes = np.array([np.abs(weights).max() for weights in pair.run.trajectory.last_columns()[1]])
     if not options.points and pair.difference[:, 0].max() > _UNSETTLED * sizes.max():
         raise Stopped(StepFailure("the solution changes wholly with the mesh"), 0.0, None)
@@ -136,7 +144,7 @@ def _relaxing(ivp: InitialValueProblem) -> InitialValueProblem:
     assert isinstance(evolution, Evolution)
     equations, length = dict(evolution.equations), max(np.ptp(ends) for ends in evolution.domain.values())
     for name in evolution.fields:
-        if name not in equations or name in evolution.flow:
+        if name not in equations or (name in evolution.flow and not evolution.pressure):
             continue
         rate = evolution.strong(equations[name].rate)
         jet = max((jet for jet in jets(rate) if jet.name == name), key=lambda jet: len(jet.by), default=Jet(name))
@@ -170,9 +178,9 @@ def _from_end(ivp: InitialValueProblem, run: Run) -> InitialValueProblem:
     space, fields = ivp.dynamics.space, {}
     for name in ivp.dynamics.fields:
         mesh = run.trajectory.last_mesh(name)
-        lines = {axis: item.quadrature[0] for axis, item in zip(space, mesh, strict=True)}
+        lines = {axis: item.sites for axis, item in zip(space, mesh, strict=True)}
         points = flat_grid({**lines, TIME: ivp.inputs.span[1:]})
         values = run.trajectory.mean(unit(Jet(name), points), points).reshape(*map(len, lines.values()), 1)
-        weights = along([axis.project for axis in mesh], values).ravel()
+        weights = along([splu(csc_array(axis.matrix(axis.sites))).solve for axis in mesh], values).ravel()
         fields[name] = RandomField.known(space, mesh, weights)
     return with_guess(ivp, fields)

@@ -72,6 +72,11 @@ cdef class Stepper:
         """
         raise NotImplementedError()
 
+    @property
+    def longest(self):
+        """The longest step that it expects to solve, from how the last ones went."""
+        return float("inf")
+
     def rounding(self):
         """How far rounding errors in its residual move each block in the last step."""
         raise NotImplementedError()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from numgp.errors import InputError
 from numgp.posterior.trajectory import BlockLayout
 from numgp.problem.curves import Lookup
 from numgp.problem.evolution import Evolution
-from numgp.problem.integrals import is_running
+from numgp.problem.integrals import axes_of, is_running
 from numgp.problem.problem import Condition
 from numgp.problem.program import Program
 from numgp.problem.storage import Equation, conserving
@@ -55,13 +55,14 @@ class Block:
     """One block of weights. Its error is controlled in the derivative of order `measured`, if that is not None.
 
     A `uniform` one is constant in space, and its equation holds on average. On one axis it has a weight for each spline
-    all the same.
+    all the same. So has one that is constant along the `level` ones of several axes.
     """
 
     name: str
     evolves: bool
     measured: int | None = 0
     uniform: bool = False
+    level: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -210,16 +211,26 @@ class Builder:
                 # A plucked string's velocity jumps, so only the fields that the user named are held to the tolerance.
                 measured = 0 if name in evolution.fields else None
                 unknown = Block(name, equation.evolves, measured, uniform=name in evolution.scope.lumped)
+                if len(self.space) > 1:
+                    unknown = replace(unknown, uniform=False, level=self.level_axes(name))
                 self.outputs[name].append((1.0, self.block(unknown), self.zero))
         if evolution.flow:
             self.add_flow()
-        running = [
-            name for name, node in evolution.integrals.items() if is_running(node) and name not in evolution.states
-        ]
+        running = {
+            name: self.space.index(node.args[1].name)
+            for name, node in evolution.integrals.items()
+            if is_running(node) and name not in evolution.states
+        }
         for name, equation in evolution.equations.items():
             if name in running:
                 # Its flux is zero on the sides too.
-                self.add(False, self.outputs[name][0][1], (1,), self.volume, -evolution.strong(equation.rate.args[0]))
+                self.add(
+                    False,
+                    self.outputs[name][0][1],
+                    self.raised(self.zero, running[name]),
+                    self.volume,
+                    -evolution.strong(equation.rate.args[0]),
+                )
             elif name not in evolution.flow:
                 is_mean = name in evolution.integrals
                 self.add_equation(equation if is_mean else self.conservative(equation), self.outputs[name])
@@ -237,15 +248,22 @@ class Builder:
         present = {jet for items in (stored, rate, constraints) for item in items for jet in jets(item.integrand)}
         present |= {Jet(name) for name in (*running, *evolution.scope.lumped)}
         floating = tuple(block for name, block in index.items() if Jet(name) not in present)
-        for block in (*floating, *map(index.__getitem__, running)):
-            constraints.append(
-                WeakTerm((0,) * len(self.space), Jet(self.unknowns[block].name).symbol, leading=frozenset([block]))
-            )
+        zeros = {index[name]: self.side(self.volume, axis, 0) for name, axis in running.items()}
+        for block, region in (zeros | dict.fromkeys(floating, self.zero)).items():
+            constraints.append(WeakTerm(region, Jet(self.unknowns[block].name).symbol, leading=frozenset([block])))
         uniform = tuple(unknown.uniform and len(self.space) > 1 for unknown in self.unknowns)
         blocks = BlockLayout(self.space, uniform, {name: tuple(terms) for name, terms in self.outputs.items()})
         inputs = evolution.problem.scope.inputs
         parts = (Expressions(items, index, inputs) for items in (stored, rate, constraints))
         return System(evolution, tuple(self.unknowns), blocks, next(parts), next(parts), next(parts), floating)
+
+    def level_axes(self, name: str) -> tuple[int, ...]:
+        """Those along which a lumped field or an integral is constant."""
+        evolution = self.evolution
+        if name not in evolution.integrals:
+            return tuple(range(len(self.space))) * (name in evolution.scope.lumped)
+        varying = axes_of(evolution.integrals[name], evolution.integrals, self.arguments, self.space)
+        return tuple(index for index, axis in enumerate(self.space) if axis not in varying)
 
     def block(self, unknown: Block) -> int:
         self.unknowns.append(unknown)
@@ -254,7 +272,8 @@ class Builder:
     def add_flow(self) -> None:
         """(u, v) = (ψ_y + U, -ψ_x + V), tested with fields of the same form, on which the pressure does no work."""
         evolution, (u, v), pressure = self.evolution, self.evolution.flow, self.evolution.pressure
-        stream = self.block(Block(STREAM, pressure is not None, measured=1))
+        evolves = evolution.equations[u].evolves
+        stream = self.block(Block(STREAM, evolves, measured=1))
         for name, (sign, orders) in evolution.stream.items():
             self.outputs[name].append((float(sign), stream, orders))
         if pressure is None:
@@ -262,7 +281,7 @@ class Builder:
             return
         for name, across in zip((u, v), reversed(self.space), strict=True):
             if across in evolution.problem.periodic:
-                mean = self.block(Block(f"(mean {name})", True, None, uniform=True))
+                mean = self.block(Block(f"(mean {name})", evolves, None, uniform=True))
                 self.outputs[name].append((1.0, mean, self.zero))
         row = self.block(Block(pressure, False, None))
         self.outputs[pressure].append((1.0, row, self.zero))
@@ -280,9 +299,9 @@ class Builder:
                 raise InputError(f"Expected {equation.text!r} in the form {name}_t + ... = -{gradient}/density + ...")
             self.add_equation(Equation(equation.text, equation.stored / push, rest / push), self.outputs[name])
             # The divergence of the momentum equation: ∫ ∇q · u_t is what flows through the sides, which is known.
-            self.add(False, row, self.raised(self.zero, axis), self.volume, strong / density)
+            self.add(False, row, self.raised(self.zero, axis), self.volume, strong / (density if evolves else push))
             for end in () if self.space[axis] in evolution.problem.periodic else (0, 1):
-                change = total_derivative(self.normal_velocity(axis, end), TIME, self.arguments)
+                change = total_derivative(self.normal_velocity(axis, end), TIME, self.arguments) * int(evolves)
                 self.add(False, row, self.zero, self.side(self.volume, axis, end), (1 - 2 * end) * change)
 
     def normal_velocity(self, axis: int, end: int) -> Expr:

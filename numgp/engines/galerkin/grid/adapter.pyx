@@ -7,19 +7,23 @@ from numgp.engines.galerkin.stepper cimport Precision, Stepper, Transfer
 import numpy as np
 
 from numgp.engines.galerkin.grid.grid_step import GridStep, Tolerances
+from numgp.engines.galerkin.grid.stages import Account
+from numgp.engines.galerkin.grid.terms import grid_terms
 from numgp.engines.galerkin.grid.weak_form import WeakForm
 
 
 @cython.final
 cdef class GridStepper(Stepper):
-    cdef object system, inputs, on_mesh, prepared
+    cdef object system, inputs, accounts, parts, prepared
 
     def __init__(self, system, inputs):
-        self.system, self.inputs = system, inputs
+        self.system, self.inputs, self.accounts = system, inputs, {terms: Account() for terms in grid_terms(system)}
 
     cpdef use(self, mesh):
-        self.on_mesh = GridStep(WeakForm(self.system, self.inputs, mesh))
-        self.mesh, self.space, self.size = mesh, self.on_mesh.form.space, self.on_mesh.form.space.size
+        self.parts = [
+            GridStep(WeakForm(self.system, self.inputs, mesh, terms), account) for terms, account in self.accounts.items()
+        ]
+        self.mesh, self.space, self.size = mesh, self.parts[0].form.space, self.parts[0].form.space.size
 
     cdef prepare(self, formula, double time, double dt, columns):
         self.prepared = formula, time, dt, columns
@@ -33,8 +37,8 @@ cdef class GridStepper(Stepper):
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 with gil:
         absolute = np.array([precision.absolute[block] for block in range(len(self.system.unknowns))])
         tolerances = Tolerances(absolute, precision.relative, precision.tangent, precision.patient)
-        out = np.asarray(stages)
-        out[...] = self.on_mesh.step(*self.prepared, np.asarray(past), out[:, :, 0].copy(), tolerances)
+        for part in self.parts:
+            part.step(*self.prepared, np.asarray(past), np.asarray(stages), tolerances)
         return 0
 
     cdef int find_moments(self, const double[:, :] state, double[:, ::1] out) except -1 with gil:
@@ -53,8 +57,12 @@ cdef class GridStepper(Stepper):
         self.errors = self.space.interval_errors(factors * np.asarray(columns), np.asarray(allowed))
         return 0
 
+    @property
+    def longest(self):
+        return self.parts[0].preconditioners.account.longest
+
     def rounding(self):
-        return self.space.norms(self.on_mesh.rounding())[:, 0]
+        return self.space.norms(self.parts[0].rounding())[:, 0]
 
     def rate_operator(self, formula, double time, state):
-        return self.on_mesh.rate_operator(formula, time, state)
+        return self.parts[0].rate_operator(formula, time, state)

@@ -1,21 +1,39 @@
-"""One step on several axes: Newton's method with one Jacobian for all stages, and the tangent by iteration."""
+"""One step on several axes. Its equations are only ever applied, and a preconditioner turns residuals into corrections.
+
+The columns of the band ride the same iteration, a few at a time and on all cores.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
-from numgp.engines.galerkin.grid.algebra import Stages, factorise
-from numgp.engines.galerkin.grid.separable import separable_stages
-from numgp.engines.galerkin.grid.weak_form import Linearisation, Sample, WeakForm
+from numgp.engines.galerkin.grid.anderson import Unsettled, fixed_point
+from numgp.engines.galerkin.grid.direct import DirectStages
+from numgp.engines.galerkin.grid.operators import Operator, Sides, side_values
+from numgp.engines.galerkin.grid.stages import Account, Preconditioners, Stages
+from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
 from numgp.engines.galerkin.step_formula import StepFormula
 from numgp.inputs.latents import Columns
+from numgp.threads import in_parallel
 
 _EPSILON = np.finfo(float).eps
+# A preconditioner that leaves this share of any error is the solver itself.
+_EXACT = 1e-9
+# The numbers in the stages of the columns that go together. Their work then stays in the processor's cache.
+_TOGETHER = 40_000
+# Of a column's size. A column that hardly changes in a step is solved as if it had changed so much.
+_LEAST_CHANGE = 0.05
+# A block of a column that is this share of the others, in units of the tolerance, is solved no further.
+_FAINT = 0.01
+# Of what Newton's method may leave. A linear run often errs by far less than it may, and its band should show that.
+_LINEAR = 0.03
 
 
 class Tolerances(NamedTuple):
@@ -27,18 +45,51 @@ class Tolerances(NamedTuple):
     patient: bool
 
 
-class GridStep:
-    """Takes steps on one mesh, and keeps the factorisation for as long as it stays exact."""
+@dataclass(frozen=True)
+class StageEquations:
+    """M x_i - Σ_j a_ij rate(x_j) = right_i, where blocks that do not evolve have no sum; and violation(x) = 0."""
 
-    def __init__(self, form: WeakForm) -> None:
-        self.form = form
-        self._starts = np.array([part.start for part in form.space.slices])
-        self._measured = np.array([unknown.measured is not None for unknown in form.system.unknowns])
-        self._key: tuple[StepFormula, float] | None = None
-        self._linear: Linearisation
-        self._a: Array
-        self.stages: Stages
-        self.sample: Sample
+    form: WeakForm
+    a: Array
+    right: Array | float
+    rate: Callable[[Array], Array]
+    violation: Callable[[Array], Sides]
+
+    def residual(self, rows: Array) -> Array:
+        return self.form.mass(-rows, mixed(self.form, self.a, self.rate(rows)) + self.right)
+
+    def missing(self, rows: Array) -> Sides:
+        space, items = self.form.space, self.form.terms.constraints.items
+        pairs = zip(self.violation(rows), items, strict=True)
+        return [np.broadcast_to(-each, rows.shape[:2] + space.shape(item.region)) for each, item in pairs]
+
+    def correction(self, stages: Stages, rows: Array) -> Array:
+        return stages.correction(rows, self.residual, self.missing)
+
+
+def mixed(form: WeakForm, a: Array, rates: Array) -> Array:
+    """dt Σ_j a_ij f_j on the blocks that evolve, and f_i on the others."""
+    result = a @ rates
+    for unknown, part in zip(form.system.unknowns, form.space.slices, strict=True):
+        if not unknown.evolves:
+            result[..., part] = rates[..., part]
+    return result
+
+
+class GridStep:
+    """Takes the steps of some blocks on one mesh, and takes the stages of all others as they stand."""
+
+    def __init__(self, form: WeakForm, account: Account) -> None:
+        self.form, self.preconditioners = form, Preconditioners(form, account)
+        unknowns, self._is_own = form.system.unknowns, np.isin(range(len(form.space.slices)), form.terms.rows)
+        is_measured = np.array([unknown.measured is not None for unknown in unknowns]) & self._is_own
+        self._is_judged = is_measured if is_measured.any() else self._is_own
+        # The error of a stream function is measured in its gradient.
+        interval = min(np.median(axis.widths) for axis in form.space.mesh)
+        self._lengths = np.array([interval if unknown.measured else 1.0 for unknown in unknowns])
+        self._separates_exactly: bool | None = None
+        self._iterations = 0
+        self._latest: tuple[StageEquations, Stages, Array]
 
     def step(
         self,
@@ -47,161 +98,198 @@ class GridStep:
         dt: float,
         columns: Columns | None,
         states: Array,
-        guess: Array,
+        stages: Array,
         precision: Tolerances,
-    ) -> Array:
-        """The stages (size, stages, columns) from the past states (size, past, columns). Column 0 is the mean."""
-        form, past = self.form, states[:, : formula.depth]
-        carried = formula.p @ past
-        right = (form.mass @ carried.reshape(len(past), -1)).reshape(carried.shape)
+    ) -> None:
+        """Fill the stages (size, stages, columns) from the past states (size, past, columns), and from a guess."""
+        form, a, past = self.form, dt * formula.a, states[:, : formula.depth]
+        old = np.ascontiguousarray(past[:, :, 0].T)
+        before = form.sample(time - dt * np.arange(formula.depth), old)
+        right = form.mass(formula.p @ old)
         if formula.uses_rates:
-            before = form.sample(time - dt * np.arange(past.shape[1]), past[:, :, 0])
-            right += dt * formula.q @ self._rates(before, past, columns) * form.space.evolves[:, None, None]
-
-        self._newton(
-            formula, dt, form.sample(time + dt * formula.c, guess), states[:, 0, :1], right[:, :, 0], columns, precision
-        )
-        mean = self.sample.weights[:, :, None]
+            right += self._evolving(dt * formula.q @ form.rate(before))
+        guess = form.sample(time + dt * formula.c, np.ascontiguousarray(stages[:, :, 0].T))
+        self.preconditioners.begin(guess, a, not precision.patient)
+        precision = precision._replace(absolute=precision.absolute * self._lengths)
+        account, self._iterations = self.preconditioners.account, 0
+        try:
+            sample = guess.moved_to(self._mean(guess, a, right, old[0], precision)[0])
+        except StepFailure:
+            account.refuse(dt)
+            raise
+        account.accept(dt, self._iterations)
+        stages[:, :, 0] = sample.weights.T
         if columns is None:
-            return mean
-        right, boundary = right[:, :, 1:], form.forcing(form.system.constraints, self.sample, columns)
-        if (
-            stored := form.forcing(form.system.stored, self.sample.moved_to(mean[..., 0] - carried[..., 0]), columns)
-        ) is not None:
-            right = right - stored
-        if (rate := form.forcing(form.system.rate, self.sample, columns)) is not None:
-            right = right + self.mixed(rate)
-        boundary = np.zeros((form.pattern.constraint_count, *right.shape[1:])) if boundary is None else -boundary
-        values = np.concatenate([mean, self.stages.solve(right, boundary, precision.tangent)], axis=2)
-        if not np.isfinite(values).all():
-            raise StepFailure("the band is no longer finite")
-        return values
+            return
+        linear = self._linear(sample, a)
+        earlier = Operator(form.space, form.linearise(before).rate) if formula.uses_rates else None
+        stored = sample.moved_to(sample.weights - formula.p @ old)
 
-    def mixed(self, rates: Array) -> Array:
-        """dt Σ_j a_ij f_j on the blocks that evolve and f_i on the others, for rates (size, stages, k)."""
-        evolves = self.form.space.evolves
-        return self._a @ rates if evolves.all() else np.where(evolves[:, None, None], self._a @ rates, rates)
+        def ride(part: slice, preconditioner: Stages) -> None:
+            """Some of the columns after the mean's."""
+            own, some = slice(part.start + 1, part.stop + 1), columns.part(part)
+            carried = np.ascontiguousarray(past[:, :, own].T)
+            right = form.mass(formula.p @ carried) - form.forcing(form.terms.stored, stored, some)
+            if np.ndim(forcing := form.forcing(form.terms.rate, sample, some)):
+                right += mixed(form, a, forcing)
+            if earlier:
+                right += self._evolving(
+                    dt * formula.q @ (earlier(carried) + form.forcing(form.terms.rate, before, some))
+                )
+            data = form.side_forcing(sample, some)
+            equations = StageEquations(form, a, right, linear.rate, partial(_shifted, linear.violation, data))
+            start = carried[:, :1].repeat(len(a), axis=1) if self._is_own[0] else stages[:, :, own].T.copy()
+            allowed = partial(self._allowed_in_columns, start, a, precision)
+            stages[:, :, own] = self._solved(equations, preconditioner, start, allowed).T
+
+        count = -(-columns.count * sample.weights.size // _TOGETHER)
+        count = min(columns.count, count + count % 2 * (count > 1))
+        cuts = (np.arange(count + 1) * columns.count // count).tolist()
+        parts = list(map(slice, cuts[:-1], cuts[1:]))
+        self.preconditioners.attempt(
+            lambda chosen: list(in_parallel([partial(ride, part, chosen) for part in parts])), columns.count
+        )
+        if not np.isfinite(stages[:, -1].sum()):
+            raise StepFailure("the band is no longer finite")
 
     def rounding(self) -> Array:
         """How far rounding errors in its residual move the last step, shape (size, 1)."""
-        pattern, weights = self.form.pattern, np.abs(self.sample.weights[:, -1])
-        reach = np.where(pattern.evolves, np.abs(self._a).sum(axis=1).max(), 1.0)
-        sizes = (
-            pattern.matrix(np.abs(self.form.mass_entries[:, 0]) + reach * np.abs(self._linear.rate[:, -1])) @ weights
-        )
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(sizes), len(self._a), 1))
-        boundary = np.zeros((pattern.constraint_count, len(self._a), 1))
-        moved = self.stages.solve(10 * _EPSILON * sizes[:, None, None] * signs, boundary)
-        return moved[:, np.abs(moved).sum(axis=(0, 2)).argmax()]
+        noise = self._noise(*self._latest)[0]
+        return noise[np.abs(noise).sum(axis=1).argmax(), :, None]
 
     def rate_operator(self, formula: StepFormula, time: float, state: Array) -> Callable[[Array], Array]:
-        form, size = self.form, self.form.space.size
-        linear = form.linearise(form.sample(np.array([time]), state))
-        jacobian = form.pattern.matrix(linear.rate[:, 0] * form.pattern.evolves)
-        inverse = factorise(form.pattern, form.mass_entries, linear, formula.a, np.ones(size))
+        form, sample = self.form, self.form.sample(np.array([time]), state.T)
+        linear = self._linear(sample, formula.a)
+        self.preconditioners.begin(sample, formula.a, can_shorten=False)
 
         def operator(columns: Array) -> Array:
-            boundary = np.zeros((form.pattern.constraint_count, 1, columns.shape[1]))
-            return inverse.solve((jacobian @ columns)[:, None], boundary)[:, 0]
+            rows = np.ascontiguousarray(columns.T)[:, None]
+            equations = StageEquations(
+                form, formula.a, self._evolving(linear.rate(rows)), linear.rate, linear.violation
+            )
+            allowed = partial(self._allowed_in_columns, 0 * rows, formula.a, Tolerances(np.zeros(1), 0.0, 1e-6, True))
+            solve = partial(self._solved, equations, start=0 * rows, allowed=allowed)
+            return self.preconditioners.attempt(solve)[:, 0].T
 
         return operator
 
-    def _rates(self, sample: Sample, past: Array, columns: Columns | None) -> Array:
-        """f and its tangent at the past states."""
-        form, rates = self.form, np.empty_like(past)
-        rates[:, :, 0] = form.rate(sample)
-        if columns is not None:
-            is_known = self._key is not None and form.system.has_fixed_operator
-            entries = (self._linear if is_known else form.linearise(sample)).rate
-            for index in range(past.shape[1]):
-                rates[:, index, 1:] = form.pattern.matrix(entries[:, index % entries.shape[1]]) @ past[:, index, 1:]
-            if (forcing := form.forcing(form.system.rate, sample, columns)) is not None:
-                rates[:, :, 1:] += forcing
-        return rates
+    def _evolving(self, rates: Array) -> Array:
+        return rates * self.form.space.spread_out([unknown.evolves for unknown in self.form.system.unknowns])
 
-    def _factorise(self, formula: StepFormula, dt: float, rough: bool) -> None:
-        form = self.form
-        if self._key == (formula, dt) and form.system.has_fixed_operator:
-            return
-        self._key = None
-        self._linear, self._a = form.linearise(self.sample.averaged() if rough else self.sample), dt * formula.a
-        scale = np.ones(len(self._starts))
-        if len(scale) > 1 and not form.system.evolution.flow:
-            weights = self.sample.weights
-            scale = self._largest(weights - form.space.spread_out(weights[self._starts, 0])[:, None])
-            scale += 1e-3 * self._largest(weights)
-            scale = np.where(scale > 0, scale, scale.max() or 1.0)
-        separable = separable_stages(form, self._linear, self._a)
-        self.stages = separable or factorise(
-            form.pattern, form.mass_entries, self._linear, self._a, form.space.spread_out(scale)
-        )
-        self._key = (formula, dt)
+    def _linear(self, sample: Sample, a: Array) -> StageEquations:
+        """The equations of a deviation from this state."""
+        rate, constraints = self.form.linearise(sample)
+        space = self.form.space
+        return StageEquations(self.form, a, 0.0, Operator(space, rate), partial(side_values, space, constraints))
 
-    def _largest(self, columns: Array) -> Array:
-        return np.maximum.reduceat(np.abs(columns).max(axis=1), self._starts)
+    def _mean(self, guess: Sample, a: Array, right: Array, old: Array, precision: Tolerances) -> Array:
+        """Shape (1, stages, size)."""
+        form, space, start = self.form, self.form.space, guess.weights[None]
 
-    def _newton(
-        self,
-        formula: StepFormula,
-        dt: float,
-        sample: Sample,
-        old: Array,
-        right: Array,
-        columns: Columns | None,
-        precision: Tolerances,
-    ) -> None:
-        """Leave the solution in `sample`, and in `stages` a factorisation that is fit for the tangent."""
-        form, self.sample = self.form, sample
+        def rate(rows: Array) -> Array:
+            self._iterations += 1
+            return form.rate(guess.moved_to(rows[0]))[None]
+
+        equations = StageEquations(form, a, right, rate, lambda rows: form.violation(guess.moved_to(rows[0])))
+
+        def allowed(rows: Array) -> Array:
+            limits = np.maximum(precision.absolute, precision.relative * space.largest(rows - old))
+            limits *= _LINEAR if form.terms.is_linear else 1
+            return self._for_all(limits + 50 * _EPSILON * space.largest(rows), a)
+
+        def solve(stages: Stages) -> Array:
+            if form.terms.is_fixed and self._separates_exactly is None and not isinstance(stages, DirectStages):
+                self._separates_exactly = self._left_by(stages, self._linear(guess, a)) < _EXACT
+            self._latest = equations, stages, self._solved(equations, stages, start, allowed)
+            return self._latest[2]
+
+        if form.terms.is_linear or not (precision.patient or form.system.has_kinks):
+            return self.preconditioners.attempt(solve)
+        return self._by_newton(equations, guess, allowed, precision.patient)
+
+    def _by_newton(
+        self, equations: StageEquations, sample: Sample, allowed: Callable[[Array], Array], is_patient: bool
+    ) -> Array:
+        """With a new Jacobian at each iterate, for a far guess, or for a kink that an old one would hide."""
+        form, rows, previous = self.form, sample.weights[None], np.inf
         kinked = form.system.has_kinks
-        # Assembling costs so much that Newton's method makes do with one Jacobian for all stages.
-        rough = not (form.system.is_linear or precision.patient or kinked)
-        self._factorise(formula, dt, rough)
-        previous, drift, age = np.inf, 0.0, 0
-        for iteration in range(60 if precision.patient else 16 if rough else 25 if kinked else 10):
-            weights = self.sample.weights
-            residual = right - form.mass @ weights + self.mixed(form.rate(self.sample)[:, :, None])[:, :, 0]
-            violation = form.violation(self.sample)
-            if not (np.isfinite(residual).all() and np.isfinite(violation).all()):
+        for iteration in range(60 if is_patient else 25):
+            if iteration:
+                self.preconditioners.renew(sample := sample.moved_to(rows[0]))
+            linear, data, zero = self._linear(sample, equations.a), equations.violation(rows), np.zeros(rows.shape)
+            if not np.isfinite(right := equations.residual(rows)).all():
                 raise StepFailure("the equation or a boundary condition is not finite")
-            tolerance = precision.relative if form.system.is_linear else np.inf if rough else 1e-2
-            change = self.stages.solve(residual[:, :, None], -violation[:, :, None], tolerance)[:, :, 0]
-            self.sample = self.sample.moved_to(weights + change)
-            moved = self._largest(change)
-            if not np.isfinite(moved).all():
-                raise StepFailure("the solution is no longer finite")
-            if form.system.is_linear:
-                return
-
-            whole = self._largest(self.sample.weights - old)
-            allowed = np.maximum(precision.absolute, precision.relative * whole) + 50 * _EPSILON * self._largest(
-                weights
-            )
-            size = self._excess(moved, allowed)
-            ratio, drift, age = size / previous, drift + size, age + 1
-            if kinked:
-                # A small change may only have reached a kink. It counts once a new Jacobian finds much less to do.
-                left = 0.0 if size == 0 else 1.0 if iteration and ratio < 0.1 else np.inf
-            elif iteration:
-                left = ratio / (1 - ratio) if ratio < 0.5 else 1.0
-            else:
-                # A first change with an exact Jacobian leaves an error of about its square, unless the equation
-                # bends on a finer scale than the field varies.
-                left = 1.0 if rough or not form.system.is_polynomial else min(1.0, 30 * size * precision.relative)
-            is_close = size * left <= 1
-            if is_close or (ratio > 0.25 and self._excess(moved, allowed + 10 * self._largest(self.rounding())) <= 1):
-                if columns is not None and (rough or drift * precision.relative > precision.tangent):
-                    self._linear = form.linearise(self.sample)
-                    self.stages = self.stages.renewed(self._linear)
-                return
-            if ratio > 1 and age == 1 and not kinked:
-                if not precision.patient:
-                    break
-                self.sample = self.sample.moved_to(weights + change / (2 * ratio))
-            if kinked or ratio > (0.5 if rough else 0.25):
-                self._factorise(formula, dt, rough)
-                drift, age = 0.0, 0
-            previous = size
+            inner = StageEquations(form, equations.a, right, linear.rate, partial(_shifted, linear.violation, data))
+            enough = partial(_enough, form, allowed(rows))
+            change = self.preconditioners.attempt(partial(self._solved, inner, start=zero, allowed=enough))
+            assert self.preconditioners.current is not None
+            self._latest = equations, self.preconditioners.current, rows + change
+            moved, limits = form.space.largest(change), np.maximum(allowed(rows + change), 1e-300)
+            size = float((moved / limits).max())
+            ratio, previous = size / previous, size
+            # A small change may only have reached a kink. It counts once a new Jacobian finds much less to do.
+            left = (1.0 if ratio < 0.1 and iteration else np.inf) if kinked else min(1.0, 2 * ratio or 1.0)
+            if not size or size * left <= 1:
+                return rows + change
+            if ratio > 0.25 and np.all(moved <= limits + form.space.largest(self._noise(*self._latest))):
+                return rows + change
+            rows = rows + change / (2 * ratio if ratio > 1 and not kinked else 1)
         raise StepFailure("Newton's method does not converge")
 
-    def _excess(self, moved: Array, allowed: Array) -> float:
-        return float((moved / np.maximum(allowed, 1e-300))[self._measured].max())
+    def _solved(
+        self,
+        equations: StageEquations,
+        stages: Stages,
+        start: Array,
+        allowed: Callable[[Array], Array],
+    ) -> Array:
+        space, correction = self.form.space, partial(equations.correction, stages)
+        if self.form.terms.is_fixed and (isinstance(stages, DirectStages) or self._separates_exactly):
+            return start + correction(start)
+        patience = self.preconditioners.patience_with(stages)
+        try:
+            return fixed_point(space, correction, start, lambda rows: allowed(rows) / stages.understates, patience)
+        except Unsettled as stall:
+            if stall.rows is None:
+                raise
+            noise = space.largest(self._noise(equations, stages, stall.rows))
+            if np.all(space.largest(correction(stall.rows)) <= allowed(stall.rows) / stages.understates + noise):
+                return stall.rows
+            raise
+
+    def _allowed_in_columns(self, start: Array, a: Array, precision: Tolerances, rows: Array) -> Array:
+        space, units = self.form.space, np.where(precision.absolute > 0, precision.absolute, 1.0)
+        sizes = np.maximum(space.largest(rows - start), _LEAST_CHANGE * space.largest(rows)) * self._is_judged
+        sizes = np.maximum(sizes, _FAINT * units * (sizes / units).max(axis=1, keepdims=True))
+        return self._for_all(precision.tangent * sizes, a)
+
+    def _for_all(self, limits: Array, a: Array) -> Array:
+        """From the limits (k, blocks) of those that are judged. A rate and a mean flow count by what they move."""
+        system, limits = self.form.system, np.where(self._is_judged, limits, np.inf)
+        for name, rate in system.evolution.velocities.items():
+            limits[:, system.index[rate]] = limits[:, system.index[name]] / max(np.abs(a).max(), 1e-100)
+        for (_, stream, _), *means in map(system.blocks.outputs.__getitem__, system.evolution.flow):
+            limits[:, [block for _, block, _ in means]] = limits[:, [stream]] / self._lengths[stream]
+        return limits
+
+    def _left_by(self, stages: Stages, linear: StageEquations) -> float:
+        """The share of a random error that a correction leaves. A first one rids it of what is free or fixed anyway."""
+        space, shape = self.form.space, (1, len(linear.a), self.form.space.size)
+        error = linear.correction(
+            stages, np.random.default_rng(0).standard_normal(shape) * space.spread_out(self._is_own)
+        )
+        return float(np.linalg.norm(error + linear.correction(stages, error)) / np.linalg.norm(error))
+
+    def _noise(self, equations: StageEquations, stages: Stages, rows: Array) -> Array:
+        """Ten times what a correction changes by when the last digits of the rows do."""
+        moved = rows * (1 + 2 * _EPSILON * np.random.default_rng(0).choice([-1.0, 1.0], rows.shape))
+        return 10 * (equations.correction(stages, moved) - equations.correction(stages, rows))
+
+
+def _shifted(violation: Callable[[Array], Sides], data: Sides, rows: Array) -> Sides:
+    return list(map(np.add, violation(rows), data))
+
+
+def _enough(form: WeakForm, limits: Array, change: Array) -> Array:
+    """What a change of Newton's method may err by: a hundredth of itself, or a part of what its result may."""
+    return np.maximum(0.01 * form.space.largest(change), 0.1 * limits)

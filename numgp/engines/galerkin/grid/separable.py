@@ -1,168 +1,225 @@
-"""Steps on several axes by fast diagonalisation, where the equations nearly separate.
+"""The preconditioner of a step on several axes: fast diagonalisation.
 
-If M = M_x ⊗ M_y and J = J_x ⊗ M_y + M_x ⊗ J_y, the eigenvectors of each axis part a step into one small system for each
-mode, and a solve costs a few dense products along the axes. Where that holds only roughly, it is a preconditioner.
+If M = M_x ⊗ M_y and J = J_x ⊗ M_y + M_x ⊗ J_y, the modes of each axis part a step into one small system for each mode,
+and a solve costs a few dense products along the axes. Any other step is taken for its diagonal between those modes,
+with the mean of each coefficient, and iteration restores the rest.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-import scipy.linalg
 
 from numgp.arrays import Array
-from numgp.engines.base import StepFailure
+from numgp.engines.galerkin.grid.kronecker import product
+from numgp.engines.galerkin.grid.lifting import Across, AxisLifting, FrameLifting
+from numgp.engines.galerkin.grid.modes import Modes
+from numgp.engines.galerkin.grid.operators import Coupling, Sides
 from numgp.engines.galerkin.grid.weak_form import Linearisation, WeakForm
-from numgp.splines import along
+from numgp.engines.galerkin.system import STREAM
 
-# Iteration must shrink an error at least this much, or a factorisation is the better way.
-_CONTRACTION = 0.3
-_EXACT = 1e-9
+# The modes of an axis cost the cube of its splines. A domain with more is thin, and cheap to factorise.
+_MOST_SPLINES = 700
+# A condition whose leading term changes by more along its side is of two kinds, as a switch from value to flux is.
+_MOST_CONTRAST = 4
 
 
-@dataclass(frozen=True)
-class _Block:
-    """For each axis: the constraints on it, their rows in its splines, and the modes that meet them.
+class NotSeparable(Exception):
+    """The side conditions part into no modes."""
 
-    `analyse` takes averages to modes and `synthesise` modes to weights. `inverses` solves each mode's stages.
+
+@dataclass
+class _Family:
+    """The `blocks` that share their modes, of which some may be `idle`: (blocks, *modes)."""
+
+    blocks: list[int]
+    modes: list[Modes]
+    idle: Array
+
+
+class Separation:
+    """The modes of a form, and the liftings of its boundary data. They serve all steps on its mesh."""
+
+    def __init__(self, form: WeakForm, linear: Linearisation) -> None:
+        self.form, self.families, self.liftings = form, list[_Family](), list[AxisLifting | FrameLifting]()
+        system, space, items = form.system, form.space, form.terms.constraints.items[: form.terms.sides]
+        stream = system.index.get(STREAM)
+        flow = {block for name in system.evolution.flow for _, block, _ in system.blocks.outputs[name]}
+        if max(axis.size for axis in space.mesh) > _MOST_SPLINES:
+            raise NotSeparable
+        if any(len(item.leading) > 1 and not item.leading <= flow for item in items):
+            raise NotSeparable
+        owned = [
+            item for item in linear.constraints if item.row < len(items) and item.column in items[item.row].leading
+        ]
+        if on_flow := [item for item in owned if item.column in flow]:
+            self.liftings.append(FrameLifting(space, on_flow))
+        shared: dict[bytes, tuple[list[Across], list[int]]] = {}
+        for block in form.terms.rows:
+            if not (block in flow - {stream} and on_flow):
+                across = [self._across(block, axis, owned) for axis in range(len(space.mesh))]
+                if block != stream and any(item.numbers for item in across):
+                    self.liftings.append(AxisLifting(space, block, across))
+                is_alone = block == stream or system.unknowns[block].name in system.evolution.integrals
+                kind = bytes([is_alone * (1 + block), *system.unknowns[block].level])
+                shared.setdefault(kind + _signature(across), (across, []))[1].append(block)
+        for across, blocks in shared.values():
+            self.families += self._families(blocks, across, linear.rate, blocks == [stream])
+
+    def lift(self, missing: Sides, total: Array) -> None:
+        for lifting in self.liftings if any(item.any() for item in missing) else ():
+            lifting.add(missing, total)
+
+    def _across(self, block: int, axis: int, owned: Sequence[Coupling]) -> Across:
+        """Of each condition, the terms with the fewest derivatives along its side, averaged over that side."""
+        space, numbers, rows, is_tangential = self.form.space, [], [], []
+        own = [item for item in owned if item.column == block and item.region[axis] is not None]
+        size = space.rules(block, space.volume)[axis].axis.size
+        for number in dict.fromkeys(item.row for item in own):
+            terms = [(sum(item.trial) - item.trial[axis], item) for item in own if item.row == number]
+            least = min(order for order, _ in terms)
+            kept = [item for order, item in terms if order == least and item.slope.any()]
+            leading = max(kept, key=lambda item: item.trial[axis], default=None)
+            if leading is None or np.ptp(leading.slope) > (_MOST_CONTRAST - 1) * np.abs(leading.slope).min():
+                raise NotSeparable
+            rule, row = space.rules(block, leading.region)[axis], np.zeros(size)
+            for item in kept:
+                row[rule.indices[0]] += item.profile(space, None) * rule.values(item.trial[axis])[0]
+            numbers, rows, is_tangential = [*numbers, number], [*rows, row], [*is_tangential, least > 0]
+        return Across(numbers, np.reshape(rows, (-1, size)), np.array(is_tangential, bool))
+
+    def _families(
+        self, blocks: list[int], across: Sequence[Across], rate: Sequence[Coupling], is_stream: bool
+    ) -> Iterator[_Family]:
+        """A stream function is fixed along each wall, but in a channel its flux is free, and has modes of its own."""
+        form, mesh = self.form, self.form.space.mesh
+        walls = [0 if axis.periodic or not is_stream else 2 for axis in mesh]
+        if [item.is_tangential.sum() for item in across] != walls:
+            raise NotSeparable
+
+        def modes(axis: int, rows: Array) -> Modes:
+            known = (item for item in rate if item.row == item.column and item.is_known and item.trial[axis])
+            leader = next((item.row for item in known if item.row in blocks), blocks[0])
+            return Modes(form.space, leader, axis, rows, form.mass.couplings, rate)
+
+        def family(own: list[Modes], is_idle: Sequence[Array]) -> _Family:
+            is_constant = reduce(np.logical_and.outer, (item.is_constant for item in own))
+            is_floating = np.isin(blocks, form.system.floating)
+            return _Family(blocks, own, np.logical_and.outer(is_floating, is_constant) | _on_any_axis(is_idle))
+
+        first = [modes(axis, item.rows) for axis, item in enumerate(across)]
+        is_round = [sorted(walls) == [0, 2] and not count for count in walls]
+        yield family(first, [item.is_constant & flag for item, flag in zip(first, is_round, strict=True)])
+        if any(is_round):
+            pairs = zip(first, across, is_round, strict=True)
+            second = [own if flag else modes(own.axis, item.rows[~item.is_tangential]) for own, item, flag in pairs]
+            yield family(second, [~item.is_constant & flag for item, flag in zip(second, is_round, strict=True)])
+
+
+class ModalStages:
+    """Solves the stages of one step in the modes. `a` is the tableau times the step.
+
+    Its corrections may understate an error by the factor `understates`, where a coefficient is far below its mean.
+    `work` lists the columns of each.
     """
 
-    constraints: list[list[int]]
-    rows: list[Array]
-    free: list[Array]
-    analyse: list[Array]
-    synthesise: list[Array]
-    inverses: Array
+    def __init__(self, separation: Separation, linear: Linearisation, a: Array) -> None:
+        self.separation, self.form, self.understates = separation, separation.form, 1.0
+        self.work: list[int] = []
+        self.inverses = [self._inverse(family, linear, a) for family in separation.families]
 
+    def correction(self, rows: Array, residual: Callable[[Array], Array], missing: Callable[[Array], Sides]) -> Array:
+        """`residual` gives what the equations lack at some rows, and `missing` what the boundary data do.
 
-def separable_stages(form: WeakForm, linear: Linearisation, a: Array) -> SeparableStages | None:
-    """None unless each condition is a fixed one on one field across its side, and iteration converges quickly."""
-    system, part = form.system, form.system.constraints
-    is_plain = all(
-        not program.inputs
-        and len({jet.name for jet in held}) == 1
-        and all(
-            term.region[axis] is not None
-            for jet in held
-            for axis in np.flatnonzero(jet.orders(system.blocks.coordinates))
+        Integrals go first and one by one, so that all else sees them as they follow from the fields.
+        """
+        change, system, pairs = (
+            np.zeros(rows.shape),
+            self.form.system,
+            zip(self.separation.families, self.inverses, strict=True),
         )
-        for term, held, program in zip(part.items, part.unknowns, part.by_unknown, strict=True)
-    )
-    if not is_plain or system.evolution.flow or system.evolution.velocities or not form.space.evolves.all():
-        return None
-    try:
-        stages = SeparableStages(form, linear, a)
-    except np.linalg.LinAlgError:
-        return None
-    return stages if stages.contraction < _CONTRACTION else None
+        later = []
+        for family, inverse in pairs:
+            if system.unknowns[family.blocks[0]].name in system.evolution.integrals:
+                self._add(family, inverse, residual(rows + change), change)
+            else:
+                later.append((family, inverse))
+        if len(later) < len(self.inverses) or self.separation.liftings:
+            self.separation.lift(missing(rows + change), change)
+            rows = rows + change
+        right = residual(rows)
+        for family, inverse in later:
+            self._add(family, inverse, right, change)
+        self.work.append(len(rows))
+        return change
 
+    def _add(self, family: _Family, inverse: Array, right: Array, change: Array) -> None:
+        space = self.form.space
+        tensors = np.stack([space.tensor(block, right) for block in family.blocks], axis=1)
+        modes = product([item.analyse for item in family.modes], tensors)
+        solved = np.einsum("ijn,kjn->kin", inverse, modes.reshape(len(right), len(inverse), -1))
+        weights = product([item.synthesise for item in family.modes], solved.reshape(modes.shape)).real
+        for place, block in enumerate(family.blocks):
+            space.tensor(block, change)[...] += weights[:, place]
 
-class SeparableStages:
-    def __init__(self, form: WeakForm, linear: Linearisation, a: Array) -> None:
-        self.form, self.a = form, a
-        self.boundary = form.pattern.constraint_matrix(linear.constraints[:, 0])
-        self.blocks = [self._diagonalised(block, linear.rate.mean(axis=1)) for block in range(len(form.space.slices))]
-        self.renewed(linear)
-
-    def renewed(self, linear: Linearisation) -> SeparableStages:
-        """Solve with these Jacobians from now on, and measure how fast iteration then converges."""
-        self.jacobians = [self.form.pattern.matrix(entries) for entries in linear.rate.T]
-        error = self._modal(np.random.default_rng(0).standard_normal((self.form.space.size, len(self.a), 1)))
-        for _ in range(4):
-            previous = error / np.linalg.norm(error)
-            error = previous - self._modal(self._applied(previous))
-            self.contraction = float(np.linalg.norm(error))
-            if self.contraction < _EXACT:
-                break
-        return self
-
-    def solve(self, right: Array, boundary: Array, tolerance: float = np.inf) -> Array:
-        result = self._lifted(boundary) if boundary.any() else np.zeros_like(right)
-        for sweep in range(60):
-            change = self._modal(right - self._applied(result) if sweep or boundary.any() else right)
-            result += change
-            left = self.contraction * np.linalg.norm(change)
-            if self.contraction < _EXACT or left <= min(max(tolerance, 1e-12), 0.05) * np.linalg.norm(result):
-                return result
-        raise StepFailure("the state changes too much within one step")
-
-    def _applied(self, stages: Array) -> Array:
-        rates = [self.jacobians[j % len(self.jacobians)] @ stages[:, j] for j in range(len(self.a))]
-        return (self.form.mass @ stages.reshape(len(stages), -1)).reshape(stages.shape) - self.a @ np.stack(
-            rates, axis=1
+    def _inverse(self, family: _Family, linear: Linearisation, a: Array) -> Array:
+        """Shape (blocks × stages, blocks × stages, modes)."""
+        count, stages, unknowns = len(family.blocks), len(a), self.form.system.unknowns
+        kind = np.result_type(*(item.right for item in family.modes))
+        mass, rate = np.zeros((2, count, count, family.idle[0].size), kind)
+        uneven = []
+        for total, couplings in ((mass, self.form.mass.couplings), (rate, linear.rate)):
+            for item in couplings:
+                if item.row in family.blocks and item.column in family.blocks:
+                    place = family.blocks.index(item.row), family.blocks.index(item.column)
+                    total[place] += (diagonal := self._diagonal(family, item))
+                    if item.varying and item.region == self.form.space.volume:
+                        uneven.append((place, total is rate, item, diagonal))
+        reach = np.array([np.abs(a).max() if unknowns[block].evolves else 1.0 for block in family.blocks])
+        for place, is_rate, item, diagonal in uneven:
+            whole = np.abs(mass[place]) + reach[place[0]] * np.abs(rate[place]) + 1e-300
+            share = min(1.0, (np.abs(diagonal) / whole).max() * (reach[place[0]] if is_rate else 1.0))
+            least = min(1.0, np.abs(item.slope).min() / (abs(item.profile(self.form.space, None)) or np.inf) + 1e-4)
+            self.understates = max(self.understates, 1 / (1 - share * (1 - least)) if place[0] == place[1] else 1)
+        mixing = np.array([a if unknowns[block].evolves else np.eye(stages) for block in family.blocks])
+        matrix = np.einsum("bcn,ij->bicjn", mass, np.eye(stages)) - np.einsum("bcn,bij->bicjn", rate, mixing)
+        return _inverted(
+            matrix.reshape(count * stages, count * stages, -1), family.idle.reshape(count, -1).repeat(stages, 0)
         )
 
-    def _modal(self, right: Array) -> Array:
-        result, space = np.empty_like(right), self.form.space
-        for number, block in enumerate(self.blocks):
-            modes = along(block.analyse, space.tensor(number, right))
-            solved = block.inverses @ modes.reshape(-1, *right.shape[1:])
-            result[space.slices[number]] = along(block.synthesise, solved.reshape(modes.shape)).real.reshape(
-                -1, *right.shape[1:]
-            )
-        return result
+    def _diagonal(self, family: _Family, item: Coupling) -> Array:
+        """A slope that varies along one axis is taken as it is, and any other by its mean."""
+        space, axis = self.form.space, item.varying[0] if len(item.varying) == 1 else None
+        profile = item.profile(space, axis)
+        factors = (own.diagonal(item, profile if own.axis == axis else None) for own in family.modes)
+        return reduce(np.multiply.outer, factors, profile if axis is None else np.ones(())).ravel()
 
-    def _lifted(self, boundary: Array) -> Array:
-        """Weights that meet the boundary data, axis by axis. At a corner, the earlier axis has the last word."""
-        form, data = self.form, boundary.reshape(len(boundary), -1)
-        space, weights = form.space, np.zeros((form.space.size, data.shape[1]))
-        for number, block in enumerate(self.blocks):
-            for axis, (constraints, rows) in enumerate(zip(block.constraints, block.rows, strict=True)):
-                if not constraints:
-                    continue
-                missing, fits = data - self.boundary @ weights, []
-                regions = [form.system.constraints.items[index].region for index in constraints]
-                for other, rule in enumerate(space.rules(number, regions[0])):
-                    free, root = block.free[other] if other < axis else np.eye(rule.axis.size), np.sqrt(rule.weights)
-                    fits.append(
-                        np.linalg.pinv(rows)
-                        if other == axis
-                        else free @ np.linalg.pinv(root[:, None] * (rule.trial(0) @ free)) * root
-                    )
-                sides = [
-                    missing[form.pattern.points[index]].reshape(*space.shape(regions[0]), -1) for index in constraints
-                ]
-                weights[space.slices[number]] += along(fits, np.concatenate(sides, axis=axis)).reshape(
-                    -1, data.shape[1]
-                )
-        return weights.reshape(-1, *boundary.shape[1:])
 
-    def _diagonalised(self, number: int, rate: Array) -> _Block:
-        form, part = self.form, self.form.system.constraints
-        space, own = form.space, form.pattern.pairs[number, number]
-        sizes, start = [axis.size for axis in space.mesh], space.slices[number].start
-        places = [np.unravel_index(index[own] - start, sizes) for index in (form.pattern.rows, form.pattern.columns)]
-        mass, rate = form.mass_entries[own, 0], rate[own]
-        constraints, rows, free, analyse, synthesise, spectra = ([] for _ in range(6))  # type: ignore[var-annotated]
-        for axis, size in enumerate(sizes):
-            on_axis = [
-                i for i, term in enumerate(part.items) if term.region[axis] is not None and number in term.leading
-            ]
-            conditions = np.zeros((len(on_axis), size))
-            for row, index in zip(conditions, on_axis, strict=True):
-                rule = space.rules(number, part.items[index].region)[axis]
-                for jet, slope in zip(part.unknowns[index], part.by_unknown[index]({}), strict=True):
-                    row[rule.indices[0]] += slope * rule.values(len(jet.by))[0]
-            basis = (
-                scipy.linalg.null_space(conditions / np.abs(conditions).max(axis=1, keepdims=True))
-                if on_axis
-                else np.eye(size)
-            )
-            # The splines of an axis sum to one, so summing over the others leaves the matrices of this one.
-            pairs = places[0][axis] * size + places[1][axis]
-            weight, jacobian = (
-                basis.T @ np.bincount(pairs, entries, size**2).reshape(size, size) @ basis / mass.sum()
-                for entries in (mass, rate)
-            )
-            values, vectors = np.linalg.eig(np.linalg.solve(weight, jacobian))
-            constraints.append(on_axis)
-            rows.append(conditions)
-            free.append(basis)
-            analyse.append(np.linalg.solve(weight @ vectors, basis.T))
-            synthesise.append(basis @ vectors)
-            spectra.append(values)
-        rates = reduce(np.add.outer, spectra).ravel() - (len(sizes) - 1) * rate.sum() / mass.sum()
-        inverses = np.linalg.inv(np.eye(len(self.a)) - rates[:, None, None] * self.a) / mass.sum()
-        return _Block(constraints, rows, free, analyse, synthesise, inverses)
+def _inverted(matrix: Array, is_idle: Array) -> Array:
+    """Small matrices (n, n, modes), by Gauss and Jordan on all at once. The inverse is zero for the idle (n, modes)."""
+    for index, idle in enumerate(is_idle):
+        matrix[index, :, idle] = matrix[:, index, idle] = 0
+        matrix[index, index, idle] = np.inf
+    for index in range(len(matrix)):
+        column, pivot = matrix[:, index].copy(), 1 / matrix[index, index]
+        matrix[:, index] = 0
+        matrix[index, index], column[index] = 1, 0
+        matrix[index] *= pivot
+        matrix -= column[:, None] * matrix[index]
+    return matrix
+
+
+def _on_any_axis(flags: Sequence[Array]) -> Array:
+    return reduce(np.logical_or.outer, flags)
+
+
+def _signature(across: Sequence[Across]) -> bytes:
+    """The same for blocks whose conditions are the same, in any order and units."""
+    found = []
+    for rows in (item.rows for item in across):
+        units = np.take_along_axis(rows, np.abs(rows).round(9).argmax(axis=1)[:, None], 1)
+        found.append(repr((rows.shape, sorted(((rows / units).round(9) + 0.0).tolist()))))
+    return repr(found).encode()

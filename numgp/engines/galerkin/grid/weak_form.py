@@ -2,187 +2,170 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.galerkin.grid.grid_space import GridSpace, local_splines
-from numgp.engines.galerkin.grid.pattern import Pattern, pattern_of
+from numgp.engines.galerkin.grid.grid_space import GridSpace
+from numgp.engines.galerkin.grid.operators import Coupling, Operator, Sides
+from numgp.engines.galerkin.grid.terms import GridTerms, grid_terms
 from numgp.engines.galerkin.system import Expressions, Region, System, WeakTerm
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.trajectory import Mesh
 from numgp.problem.symbols import TIME, Jet
-from numgp.splines import along
 
 
 class Values(dict[Jet, Any]):
-    """The jets on one region at some times, each of shape (*points, times) or one that broadcasts to it."""
+    """The jets on one region at some times, each of shape (times, *points) or one that broadcasts to it."""
 
-    def __init__(self, sample: Sample, region: Region) -> None:
-        self.sample, self.region = sample, region
+    def __init__(self, form: WeakForm, times: Array, weights: Array, known: dict[Any, Any], region: Region) -> None:
+        self.form, self.times, self.weights, self.known, self.region = form, times, weights, known, region
 
     def __missing__(self, jet: Jet) -> Array:
-        sample = self.sample
-        form = sample.form
+        form = self.form
         if jet.name in form.system.index:
             orders = jet.orders(form.system.blocks.coordinates)
-            value = self[jet] = form.space.evaluate(form.system.index[jet.name], orders, self.region, sample.weights)
+            value = self[jet] = form.space.evaluate(form.system.index[jet.name], orders, self.region, self.weights)
             return value
-        known = sample.known if TIME in form.inputs.coordinates(jet.name) else form.steady
+        known = self.known if TIME in form.inputs.coordinates(jet.name) else form.steady
         if (jet, self.region) not in known:
-            known[jet, self.region] = form.inputs.on_grid(jet, form.space.grid(self.region, sample.times))
+            value = form.inputs.on_grid(jet, form.space.grid(self.region, self.times))
+            known[jet, self.region] = np.ascontiguousarray(np.moveaxis(value, -1, 0))
         return known[jet, self.region]
 
 
 class Sample(dict[Region, Values]):
-    """A state at some times, as the integrands see it. `weights` has the shape (size, times)."""
+    """A state at some times, as the integrands see it. `weights` has the shape (times, size).
 
-    def __init__(self, form: WeakForm, times: Array, weights: Array, known: dict[Any, Array]) -> None:
+    `known` keeps what depends on those times and not on the state.
+    """
+
+    def __init__(self, form: WeakForm, times: Array, weights: Array, known: dict[Any, Any]) -> None:
         self.form, self.times, self.weights, self.known = form, times, weights, known
 
     def __missing__(self, region: Region) -> Values:
-        values = self[region] = Values(self, region)
+        values = self[region] = Values(self.form, self.times, self.weights, self.known, region)
         return values
 
     def averaged(self) -> Sample:
-        times, weights = self.times.mean(keepdims=True), self.weights.mean(axis=1, keepdims=True)
-        return Sample(self.form, times, weights, {})
+        return Sample(self.form, self.times.mean(keepdims=True), self.weights.mean(axis=0, keepdims=True), {})
 
     def moved_to(self, weights: Array) -> Sample:
         return Sample(self.form, self.times, weights, self.known)
 
 
-@dataclass(frozen=True)
-class Linearisation:
-    """The entries of a `Pattern`, each of shape (entries, times), or (entries, 1) if they are the same at all times."""
-
-    rate: Array
-    constraints: Array
+class Linearisation(NamedTuple):
+    rate: list[Coupling]
+    constraints: list[Coupling]
 
 
 class WeakForm:
-    """Evaluates a system on a mesh."""
+    """Evaluates the `terms` of a system on a mesh; by default all but those of a pressure."""
 
-    def __init__(self, system: System, inputs: Inputs, mesh: Mesh) -> None:
-        self.system, self.inputs, self.space = system, inputs, GridSpace(system, mesh)
-        self.steady: dict[Any, Array] = {}
-        self._products: dict[Any, Any] = {}
-        self._plain: dict[Any, Array] = {}
+    def __init__(self, system: System, inputs: Inputs, mesh: Mesh, terms: GridTerms | None = None) -> None:
+        self.system, self.inputs, self._terms = system, inputs, terms
+        self.space = GridSpace(system, mesh, self.terms.density if len(mesh) > 1 else None)
+        self.steady: dict[Any, Any] = {}
 
     @cached_property
-    def pattern(self) -> Pattern:
-        return pattern_of(self.space)
+    def terms(self) -> GridTerms:
+        return self._terms or grid_terms(self.system)[0]
 
     def sample(self, times: Array, weights: Array) -> Sample:
         return Sample(self, times, weights, {})
 
     @cached_property
-    def mass_entries(self) -> Array:
+    def mass(self) -> Operator:
         """The derivative of what is stored. It is the same at every time and state."""
-        return self._entries(self.system.stored, self.sample(np.zeros(1), np.zeros((self.space.size, 1))))
-
-    @cached_property
-    def mass(self) -> Any:
-        return self.pattern.matrix(self.mass_entries[:, 0])
+        anywhere = self.sample(np.zeros(1), np.zeros((1, self.space.size)))
+        return Operator(self.space, self._couplings(self.terms.stored, anywhere))
 
     def rate(self, sample: Sample) -> Array:
-        """Shape (size, times)."""
-        total = np.zeros(sample.weights.shape)
-        for term, program in zip(self.system.rate.items, self.system.rate.values, strict=True):
-            (values,) = program(sample[term.region])
-            total[self.space.slices[term.row]] += self._integrate(term, values, total.shape[1:])
-        return total
+        """Shape (times, size)."""
+        plain, source = (self._kept(part, sample) for part in (self.terms.plain, self.terms.source))
+        if "plain" not in plain:
+            plain["plain"] = Operator(self.space, self._couplings(self.terms.plain, sample))
+        if "source" not in source:
+            times = 1 if source is self.steady else len(sample.times)
+            source["source"] = self._integrated(self.terms.source, sample, np.zeros((times, self.space.size)))
+        total = np.empty(sample.weights.shape)
+        total[...] = source["source"]
+        return self._integrated(self.terms.rest, sample, plain["plain"](sample.weights, total))
 
-    def violation(self, sample: Sample) -> Array:
-        """The constraints' residuals, shape (constraint points, times)."""
-        total = np.empty((self.pattern.constraint_count, len(sample.times)))
-        part = self.system.constraints
-        for item, program, points in zip(part.items, part.values, self.pattern.points, strict=True):
-            total[points].reshape(*self.space.shape(item.region), -1)[...] = program(sample[item.region])[0]
-        return total
+    def violation(self, sample: Sample) -> Sides:
+        """The constraints' residuals."""
+        pairs = zip(self.terms.constraints.items, self.terms.constraints.values, strict=True)
+        return [program(sample[item.region])[0] for item, program in pairs]
 
     def linearise(self, sample: Sample) -> Linearisation:
-        is_constant = not any(program.inputs for program in self.system.constraints.by_unknown)
-        constraints = self._constant_constraints if is_constant else self._constraint_entries(sample)
-        return Linearisation(self._entries(self.system.rate, sample), constraints)
+        return Linearisation(
+            *(list(self._couplings(part, sample)) for part in (self.terms.rate, self.terms.constraints))
+        )
 
-    @cached_property
-    def _constant_constraints(self) -> Array:
-        return self._constraint_entries(self.sample(np.zeros(1), np.zeros((self.space.size, 1))))
+    def forcing(self, part: Expressions, sample: Sample, columns: Columns) -> Any:
+        """The derivative of a part along the tangent columns through the uncertain inputs alone.
 
-    def _constraint_entries(self, sample: Sample) -> Array:
-        part, pattern = self.system.constraints, self.pattern
-        entries = np.zeros((pattern.constraint_rows.size, len(sample.times)))
-        for number, (item, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
-            for jet, slope in zip(held, program(sample[item.region]), strict=True):
-                block = self.system.index[jet.name]
-                if (jet, item.region) not in self._plain:
-                    orders = jet.orders(self.system.blocks.coordinates)
-                    self._plain[jet, item.region] = local_splines(self.space.rules(block, item.region), orders)[1]
-                splines = self._plain[jet, item.region].reshape(*self.space.shape(item.region), -1, 1)
-                slope = slope[..., None, :] if np.ndim(slope) else slope
-                entries[pattern.touched[number, block]].reshape(*splines.shape[:-1], -1)[...] += splines * slope
-        return entries
-
-    def forcing(self, part: Expressions, sample: Sample, columns: Columns) -> Array | None:
-        """The derivative of a part along the tangent columns through the uncertain inputs alone, if it holds any.
-
-        Its shape is (rows, times, columns).
+        Its shape is (columns, times, size), or it is 0 if the part holds none.
         """
-        if not any(jet.name in self.inputs.random for held in part.inputs for jet in held):
-            return None
-        is_constraint, times = part is self.system.constraints, len(sample.times)
-        total = np.zeros((self.pattern.constraint_count if is_constraint else self.space.size, times, columns.count))
-        for number, (term, jets, program) in enumerate(zip(part.items, part.inputs, part.by_input, strict=True)):
-            for jet, slope in zip(jets, program(sample[term.region]), strict=True):
-                if jet.name not in self.inputs.random:
-                    continue
-                moved, change = self.inputs.tangent(jet, self.space.grid(term.region, sample.times), columns)
-                values, shape = np.asarray(slope)[..., None] * change, (times, moved.size)
-                if is_constraint:
-                    rows = self.pattern.points[number]
-                    values = np.broadcast_to(values, self.space.shape(term.region) + shape)
-                else:
-                    rows, values = self.space.slices[term.row], self._integrate(term, values, shape)
-                total[rows, :, moved] += values.reshape(-1, *shape)
+        total = None
+        for _, term, jet, slope in self._input_slopes(part, sample):
+            total = np.zeros((columns.count, len(sample.times), self.space.size)) if total is None else total
+            grid, axes = self.space.grid(term.region, sample.times), self.system.blocks.coordinates
+            if slope[0].size == 1:
+                # The columns then never stand on the whole grid.
+                rules = zip(axes, self.space.rules(term.row, term.region), term.test, strict=True)
+                tests = {name: rule.test(order).matrix for name, rule, order in rules}
+                moved, change = self.inputs.tangent(jet, grid, columns, tests)
+                integrals = slope * _as_rows(change)
+            else:
+                moved, change = self.inputs.tangent(jet, grid, columns)
+                integrals = self.space.integrate(term.row, term.test, term.region, slope * _as_rows(change))
+            self.space.tensor(term.row, total)[moved] += integrals
+        return 0.0 if total is None else total
+
+    def side_forcing(self, sample: Sample, columns: Columns) -> Sides:
+        """The same for the constraints."""
+        part, lead = self.terms.constraints, (columns.count, len(sample.times))
+        totals = [np.zeros(lead + self.space.shape(item.region)) for item in part.items]
+        for number, term, jet, slope in self._input_slopes(part, sample):
+            moved, change = self.inputs.tangent(jet, self.space.grid(term.region, sample.times), columns)
+            totals[number][moved] += slope * _as_rows(change)
+        return totals
+
+    def _input_slopes(self, part: Expressions, sample: Sample) -> Iterator[tuple[int, WeakTerm, Jet, Array]]:
+        for number, (term, held) in enumerate(zip(part.items, part.inputs, strict=True)):
+            if any(jet.name in self.inputs.random for jet in held):
+                for jet, slope in zip(held, part.by_input[number](sample[term.region]), strict=True):
+                    if jet.name in self.inputs.random:
+                        yield number, term, jet, self._on_grid(slope)
+
+    def _kept(self, part: Expressions, sample: Sample) -> dict[Any, Any]:
+        """Where the known factors of a part keep: for the mesh, or for these times."""
+        if part not in self.steady:
+            self.steady[part] = all(TIME not in self.terms.coordinates(item.integrand) for item in part.items)
+        return self.steady if self.steady[part] else sample.known
+
+    def _integrated(self, part: Expressions, sample: Sample, total: Array) -> Array:
+        for term, program in zip(part.items, part.values, strict=True):
+            values = self._on_grid(program(sample[term.region])[0])
+            self.space.tensor(term.row, total)[...] += self.space.integrate(term.row, term.test, term.region, values)
         return total
 
-    def _integrate(self, term: WeakTerm, values: Any, trailing: tuple[int, ...]) -> Array:
-        points = self.space.shape(term.region)
-        if np.shape(values) != points + trailing:
-            values = np.broadcast_to(values, points + trailing)
-        return self.space.integrate(term.row, term.test, term.region, values.reshape(*points, -1))
+    def _couplings(self, part: Expressions, sample: Sample) -> Iterator[Coupling]:
+        index, axes = self.system.index, self.system.blocks.coordinates
+        for number, (term, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
+            row = number if part is self.terms.constraints else term.row
+            for jet, formula, slope in zip(held, program.expressions, program(sample[term.region]), strict=True):
+                column, is_known = index[jet.name], self.terms.is_known(formula)
+                yield Coupling(row, term.test, term.region, column, jet.orders(axes), self._on_grid(slope), is_known)
 
-    def _entries(self, part: Expressions, sample: Sample) -> Array:
-        steady, varying = np.zeros((self.pattern.rows.size, 1)), []
-        for term, held, program in zip(part.items, part.unknowns, part.by_unknown, strict=True):
-            for jet, slope in zip(held, program(sample[term.region]), strict=True):
-                place = self.pattern.pairs[term.row, self.system.index[jet.name]]
-                if np.ndim(slope):
-                    varying.append((place, self._assemble(term, jet, slope)))
-                    continue
-                if (key := (term.row, term.test, term.region, jet)) not in self._plain:
-                    self._plain[key] = self._assemble(term, jet, None)
-                steady[place] += slope * self._plain[key]
-        entries = steady.repeat(max((piece.shape[1] for _, piece in varying), default=1), axis=1)
-        for place, piece in varying:
-            entries[place] += piece
-        return entries
+    def _on_grid(self, value: Any) -> Array:
+        return value if np.ndim(value) else np.full([1] * (1 + len(self.space.mesh)), value)
 
-    def _assemble(self, term: WeakTerm, jet: Jet, slope: Array | None) -> Array:
-        """∫ D^a φ_i c D^b φ_j for all overlapping tensor-product splines, one axis after another. None is c = 1."""
-        block, uniform = self.system.index[jet.name], self.system.blocks.uniform
-        tests, trials = self.space.rules(term.row, term.region), self.space.rules(block, term.region)
-        matrices = []
-        for axis, orders in enumerate(zip(term.test, jet.orders(self.system.blocks.coordinates), strict=True)):
-            key = (uniform[term.row], uniform[block], axis, term.region[axis])
-            if (key, orders) not in self._products:
-                self._products[key, orders] = self.pattern.products(key, tests[axis], trials[axis], orders)
-            matrices.append(self._products[key, orders])
-        if slope is None:
-            return reduce(np.multiply.outer, (matrix @ np.ones(matrix.shape[1]) for matrix in matrices)).reshape(-1, 1)
-        shape = (*self.space.shape(term.region), slope.shape[-1])
-        return along(matrices, slope if slope.shape == shape else np.broadcast_to(slope, shape)).reshape(-1, shape[-1])
+
+def _as_rows(change: Array) -> Array:
+    """From (*points, times, columns) to (columns, times, *points)."""
+    return np.ascontiguousarray(np.moveaxis(change, (-1, -2), (0, 1)))

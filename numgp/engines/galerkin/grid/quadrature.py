@@ -1,0 +1,78 @@
+"""The splines of one axis at the points of a rule, and the matrices that they make."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numgp.arrays import Array
+from numgp.engines.galerkin.grid.kronecker import Tiles
+from numgp.splines import DEGREE, Axis, gauss_rule
+
+
+class Density(NamedTuple):
+    """The Gauss points of an interval. An even mesh on a circle takes evenly spaced ones instead, unless that is 0.
+
+    There they alias only waves that are shorter than their spacing, as in a spectral method, and so fewer will do.
+    """
+
+    gauss: int = DEGREE + 1
+    even: int = 0
+
+
+class Quadrature:
+    """Inside the axis, or at one `end`. A `uniform` block has the one spline 1."""
+
+    def __init__(self, mesh_axis: Axis, uniform: bool, end: int | None, density: Density) -> None:
+        ends, widths, self.end = mesh_axis.breaks[[0, -1]], mesh_axis.widths, end
+        self.axis, self._stated = Axis(ends, degree=0) if uniform else mesh_axis, (mesh_axis, uniform, end)
+        if end is not None:
+            self.points, self.weights = ends[[end]], 1 / np.diff(ends)
+        elif (
+            density.even and mesh_axis.periodic and mesh_axis.size == widths.size and np.ptp(widths) < 1e-6 * widths[0]
+        ):
+            count = density.even * widths.size
+            self.points, self.weights = np.linspace(*ends, 2 * count + 1)[1::2], np.full(count, 1 / count)
+        else:
+            # Short stretches between ends and layers have more splines than intervals.
+            is_enough = density.gauss * widths.size >= 2 * mesh_axis.size
+            self.points, self.weights = gauss_rule(mesh_axis.edges, density.gauss if is_enough else DEGREE + 1)
+        self.indices, self.count = self.axis.indices(self.points), max(1, self.points.size // widths.size)
+        self._values: dict[int, Array] = {}
+        self._matrices: dict[Any, Tiles] = {}
+
+    def values(self, order: int) -> Array:
+        if order not in self._values:
+            self._values[order] = self.axis.values(self.points, order)
+        return self._values[order]
+
+    def matrix(self, order: int, scale: Array | None = None) -> Any:
+        """A derivative of each spline at each point, with a factor for each point."""
+        return self.axis.scatter(self.indices, self.values(order) * (1 if scale is None else scale[:, None]))
+
+    def trial(self, order: int) -> Tiles:
+        """From weights to a derivative at the points."""
+        if (key := ("trial", order)) not in self._matrices:
+            self._matrices[key] = Tiles(self.matrix(order))
+        return self._matrices[key]
+
+    def test(self, order: int) -> Tiles:
+        """From values at the points to their integral against a derivative of each spline."""
+        if (key := ("test", order)) not in self._matrices:
+            self._matrices[key] = Tiles(self.matrix(order, self.weights).T)
+        return self._matrices[key]
+
+    def pairs(self, test: int, other: Quadrature, trial: int, factor: Array | None = None) -> Tiles:
+        """∫ D^test φ_i · factor · D^trial ψ_j, with the splines ψ of the other. Without a factor it is exact."""
+        if factor is not None:
+            return Tiles(self.matrix(test, self.weights * factor).T @ other.matrix(trial))
+        if (key := (test, other.axis.degree, trial)) not in self._matrices:
+            own, theirs = (quadrature(*rule._stated, Density()) for rule in (self, other))
+            self._matrices[key] = own.pairs(test, theirs, trial, np.ones(1))
+        return self._matrices[key]
+
+
+quadrature = lru_cache(maxsize=64)(Quadrature)
+"""A mesh keeps most of its axes from step to step, and the members of an ensemble often share them."""
