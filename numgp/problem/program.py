@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -78,6 +79,24 @@ class Program:
                 for cell, function, operands in self.calls:
                     cells[cell] = function(*[cells[operand] for operand in operands])
         return [cells[cell] for cell in self.outputs]
+
+    def given(self, values: Mapping[Jet, Any]) -> Program:
+        """The same for its other inputs, with all that these decide worked out once."""
+        rest = copy(self)
+        rest.cells, rest.calls = self.cells.copy(), []
+        rest.input_cells = {jet: cell for jet, cell in self.input_cells.items() if jet not in values}
+        rest.inputs = tuple(rest.input_cells)
+        for jet in self.input_cells.keys() & values.keys():
+            rest.cells[self.input_cells[jet]] = values[jet]
+        with np.errstate(all="ignore"):
+            for cell, function, operands in self.calls:
+                if any(rest.cells[operand] is None for operand in operands):
+                    rest.calls.append((cell, function, operands))
+                else:
+                    rest.cells[cell] = function(*[rest.cells[operand] for operand in operands])
+        needed = {*rest.outputs, *(operand for _, _, operands in rest.calls for operand in operands)}
+        rest.cells = [value if cell in needed else None for cell, value in enumerate(rest.cells)]
+        return rest
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.expressions,)

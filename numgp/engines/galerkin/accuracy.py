@@ -153,6 +153,7 @@ class Accuracy:
             replace(resolution.tolerance, in_time=0.3 * resolution.tolerance.in_time),
             None if self.problem.system.is_linear or run.watched.kept_only or is_given else run.watched,
             STIFFER * resolution.stiffness,
+            allows_waves=resolution.allows_waves,
         )
         if run.is_abrupt and isinstance(resolution.steps, FreeSteps) and in_time:
             # A jump before the first stage of a step is misplaced alike by every scheme, so these steps are its own.

@@ -193,7 +193,7 @@ class GalerkinEngine(Engine[SplineResolution]):
         growth = find_growth(problem.system, inputs, problem.start, problem.breakpoints.in_time, self._rough_run)
         rules = SplineResolution(Goal(options.rtol), self.scheme, steps, meshes, Tolerance(options.rtol), growth=growth)
         if self.scheme.a_stable:
-            return rules
+            return replace(rules, allows_waves=not (growth and growth.decay))
         return stable_resolution(Accuracy(self.problem, Derivative.TEST_DIRECTION, self.adaptive), inputs, rules)
 
     def _refuse_too_large(self, goal: Goal) -> None:

@@ -105,9 +105,9 @@ def march_together(
     return outcomes
 
 
-def stepper_for(system: System, inputs: Inputs) -> Stepper:
+def stepper_for(system: System, inputs: Inputs, allows_waves: bool = False) -> Stepper:
     if len(system.evolution.space) > 1:
-        return GridStepper(system, inputs)
+        return GridStepper(system, inputs, allows_waves)
     terms = line_terms(system)
     return LineStepper(LineForm(terms, KnownJets(terms, inputs)))
 
@@ -130,7 +130,8 @@ class March:
         self.formula = formula_of(scheme)
         self.rings = not self.steps.is_rigid and lets_stiff_modes_ring(scheme)
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
-        self.stepper, self.jumps = stepper_for(system, inputs), [*seen.jumps.tolist(), math.inf]
+        self.guide = resolution.guide
+        self.stepper, self.jumps = stepper_for(system, inputs, resolution.allows_waves), [*seen.jumps.tolist(), math.inf]
         self.trials = Trials(
             self.stepper,
             self.scale,
@@ -217,7 +218,7 @@ class March:
             self.stepper.use(mesh)
         self.latents.admit(self.end)
         check_room(self.system, mesh, self.formula, self.latents.ids.size)
-        formula, columns, guide, tried = self.formula, self.columns, self.resolution.guide, self.tried
+        formula, columns, guide, tried = self.formula, self.columns, self.guide, self.tried
         history = (
             self.history.with_columns(1 + columns.count if columns else 1) if self.history else self.first_history()
         )
@@ -250,6 +251,8 @@ class March:
         """Accept the trial, or ask for a shorter step or a finer mesh. Return the next mesh, and why it is refused."""
         steps, meshes, trials, mesh = self.steps, self.meshes, self.trials, self.stepper.mesh
         if trials.failure:
+            # In chaos, a run leaves its guide.
+            self.guide = None if len(mesh) > 1 else self.guide
             if self.approach.retreat() if steps.is_rigid and self.system.is_monotone else steps.shorten(0.3):
                 return mesh, str(trials.failure)
             if isinstance(steps, AdaptiveSteps) and self.history:

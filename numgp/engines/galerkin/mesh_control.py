@@ -120,7 +120,7 @@ class AdaptiveMeshes(MeshControl):
         return self.finer(mesh, errors, 0.6) or mesh
 
     def _adapted(self, rules: MeshRules, axis: Axis, errors: Array, leeway: float) -> Axis:
-        """On several axes, an even mesh on a circle needs half the quadrature points, and so may have more intervals."""
+        """On several axes, an even mesh on a circle takes Fourier features, and so may have more intervals."""
         evenness = math.inf if self.prefers_even else 1.0 + (axis.periodic and len(self.breakpoints.mesh_rules) > 1)
         return rules.adapted(axis, errors, _MESH_TARGET * leeway, evenness)
 

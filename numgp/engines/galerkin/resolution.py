@@ -70,7 +70,8 @@ class Tolerance:
 class SplineResolution(Resolution):
     """Newton's method starts from the `guide`, if there is one. Bounds push back with a `stiffness`, unless it is 0.
 
-    Errors count as the `growth` may amplify them.
+    Errors count as the `growth` may amplify them. Fourier features would spread them everywhere at once, so a run
+    `allows_waves` only if none can grow ahead of a front.
     """
 
     scheme: Scheme
@@ -80,3 +81,4 @@ class SplineResolution(Resolution):
     guide: SplineTrajectory | None = None
     stiffness: float = 0.0
     growth: Growth | None = None
+    allows_waves: bool = False

@@ -6,24 +6,30 @@ from numgp.engines.galerkin.stepper cimport Precision, Stepper, Transfer
 
 import numpy as np
 
+from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.grid_step import GridStep, Tolerances
-from numgp.engines.galerkin.grid.stages import Account
+from numgp.engines.galerkin.grid.stages import Account, NeedsSplines
 from numgp.engines.galerkin.grid.terms import grid_terms
 from numgp.engines.galerkin.grid.weak_form import WeakForm
 
 
 @cython.final
 cdef class GridStepper(Stepper):
-    cdef object system, inputs, accounts, parts, prepared
+    """Even periodic axes take Fourier features if it `allows_waves`, until a step must be factorised."""
 
-    def __init__(self, system, inputs):
-        self.system, self.inputs, self.accounts = system, inputs, {terms: Account() for terms in grid_terms(system)}
+    cdef object system, inputs, accounts, parts, prepared
+    cdef bint allows_waves
+
+    def __init__(self, system, inputs, allows_waves):
+        self.system, self.inputs, self.allows_waves = system, inputs, allows_waves
+        self.accounts = {terms: Account() for terms in grid_terms(system)}
 
     cpdef use(self, mesh):
-        self.parts = [
-            GridStep(WeakForm(self.system, self.inputs, mesh, terms), account) for terms, account in self.accounts.items()
-        ]
-        self.mesh, self.space, self.size = mesh, self.parts[0].form.space, self.parts[0].form.space.size
+        self.mesh, self.space, self.parts = mesh, GridSpace(self.system, mesh), []
+        for terms, account in self.accounts.items():
+            density = terms.density if self.allows_waves else None
+            self.parts.append(GridStep(WeakForm(self.system, self.inputs, mesh, terms, density), account))
+        self.size = self.space.size
 
     cdef prepare(self, formula, double time, double dt, columns):
         self.prepared = formula, time, dt, columns
@@ -37,8 +43,13 @@ cdef class GridStepper(Stepper):
     cdef int step(self, const double[:, :, :] past, double[:, :, ::1] stages, Precision precision) except -1 with gil:
         absolute = np.array([precision.absolute[block] for block in range(len(self.system.unknowns))])
         tolerances = Tolerances(absolute, precision.relative, precision.tangent, precision.patient)
-        for part in self.parts:
-            part.step(*self.prepared, np.asarray(past), np.asarray(stages), tolerances)
+        try:
+            for part in self.parts:
+                part.step(*self.prepared, np.asarray(past), np.asarray(stages), tolerances)
+        except NeedsSplines:
+            self.allows_waves = False
+            self.use(self.mesh)
+            return self.step(past, stages, precision)
         return 0
 
     cdef int find_moments(self, const double[:, :] state, double[:, ::1] out) except -1 with gil:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.engines.galerkin.grid.kronecker import product
+from numgp.engines.galerkin.grid.kronecker import Tiles, product
 from numgp.engines.galerkin.grid.quadrature import Density, Quadrature, quadrature
+from numgp.engines.galerkin.grid.waves import is_even_circle, waves
 from numgp.engines.galerkin.roughness import errors_of_jumps, top_jumps
 from numgp.engines.galerkin.system import Region, System
 from numgp.posterior.trajectory import Mesh
@@ -22,20 +24,25 @@ from numgp.splines import along, along_axis
 class GridSpace:
     """The tensor-product splines of every block on one mesh. `Stepper` states what the march asks of them.
 
-    The march holds *columns* (size, ...). The step holds *rows* (..., size), and values (..., *points).
+    The march holds *columns* (size, ...). The step holds *rows* (..., size), and values (..., *points). Along
+    the axes with `waves`, rows are of Fourier features.
     """
 
     def __init__(self, system: System, mesh: Mesh, density: Density | None = None) -> None:
         self.system, self.mesh, self.slices = system, mesh, system.blocks.slices(mesh)
         self.size, self.density = self.slices[-1].stop, density or Density()
         self.volume: Region = (None,) * len(mesh)
+        self.waves = [index for index, axis in enumerate(mesh) if self.density.waves and is_even_circle(axis)]
         self._rules: dict[tuple[bool, Region], list[Quadrature]] = {}
 
     def rules(self, block: int, region: Region) -> list[Quadrature]:
         uniform = self.system.blocks.uniform[block]
         if (uniform, region) not in self._rules:
             pairs = zip(self.mesh, region, strict=True)
-            self._rules[uniform, region] = [quadrature(axis, uniform, end, self.density) for axis, end in pairs]
+            self._rules[uniform, region] = [
+                (waves if index in self.waves else quadrature)(axis, uniform, end, self.density)
+                for index, (axis, end) in enumerate(pairs)
+            ]
         return self._rules[uniform, region]
 
     def shape(self, region: Region) -> tuple[int, ...]:
@@ -64,8 +71,32 @@ class GridSpace:
 
     def largest(self, rows: Array) -> Array:
         """The greatest magnitude in each block over all stages, from (..., stages, size) to (..., blocks)."""
+        if self.waves:
+            return np.stack([self._amplitudes(block, rows) for block in range(len(self.slices))], axis=-1)
         starts = [part.start for part in self.slices]
         return np.maximum(np.maximum.reduceat(rows, starts, -1), -np.minimum.reduceat(rows, starts, -1)).max(axis=-2)
+
+    def rows_of(self, columns: Array) -> Array:
+        """A copy of columns (size, ...) as rows, whose other axes are in reverse."""
+        return self._converted(np.array(columns.T, order="C"), attrgetter("from_weights"))
+
+    def columns_of(self, rows: Array) -> Array:
+        return self._converted(rows.copy() if self.waves else rows, attrgetter("to_weights")).T
+
+    def _converted(self, rows: Array, matrix_of: Callable[[Quadrature], Tiles]) -> Array:
+        for block in range(len(self.slices)) if self.waves else ():
+            values = own = self.tensor(block, rows)
+            for axis in self.waves:
+                values = matrix_of(self.rules(block, self.volume)[axis]).along(values, axis - len(self.mesh))
+            own[...] = values
+        return rows
+
+    def _amplitudes(self, block: int, rows: Array) -> Array:
+        """The waves of a field add up to about twice their root mean square."""
+        own, axes = self.tensor(block, rows), [rows.ndim - 1 + axis for axis in self.waves]
+        every = list(range(own.ndim))
+        squares = np.einsum(own, every, own, every, [axis for axis in every if axis not in axes])
+        return 2 * np.sqrt(squares.reshape(*rows.shape[:-2], -1).max(axis=-1))
 
     @cached_property
     def integrals(self) -> Array:

@@ -102,13 +102,13 @@ class GridStep:
         precision: Tolerances,
     ) -> None:
         """Fill the stages (size, stages, columns) from the past states (size, past, columns), and from a guess."""
-        form, a, past = self.form, dt * formula.a, states[:, : formula.depth]
-        old = np.ascontiguousarray(past[:, :, 0].T)
+        form, space, a, past = self.form, self.form.space, dt * formula.a, states[:, : formula.depth]
+        old = space.rows_of(past[:, :, 0])
         before = form.sample(time - dt * np.arange(formula.depth), old)
         right = form.mass(formula.p @ old)
         if formula.uses_rates:
             right += self._evolving(dt * formula.q @ form.rate(before))
-        guess = form.sample(time + dt * formula.c, np.ascontiguousarray(stages[:, :, 0].T))
+        guess = form.sample(time + dt * formula.c, space.rows_of(stages[:, :, 0]))
         self.preconditioners.begin(guess, a, not precision.patient)
         precision = precision._replace(absolute=precision.absolute * self._lengths)
         account, self._iterations = self.preconditioners.account, 0
@@ -118,7 +118,7 @@ class GridStep:
             account.refuse(dt)
             raise
         account.accept(dt, self._iterations)
-        stages[:, :, 0] = sample.weights.T
+        stages[:, :, 0] = space.columns_of(sample.weights)
         if columns is None:
             return
         linear = self._linear(sample, a)
@@ -128,7 +128,7 @@ class GridStep:
         def ride(part: slice, preconditioner: Stages) -> None:
             """Some of the columns after the mean's."""
             own, some = slice(part.start + 1, part.stop + 1), columns.part(part)
-            carried = np.ascontiguousarray(past[:, :, own].T)
+            carried = space.rows_of(past[:, :, own])
             right = form.mass(formula.p @ carried) - form.forcing(form.terms.stored, stored, some)
             if np.ndim(forcing := form.forcing(form.terms.rate, sample, some)):
                 right += mixed(form, a, forcing)
@@ -138,9 +138,9 @@ class GridStep:
                 )
             data = form.side_forcing(sample, some)
             equations = StageEquations(form, a, right, linear.rate, partial(_shifted, linear.violation, data))
-            start = carried[:, :1].repeat(len(a), axis=1) if self._is_own[0] else stages[:, :, own].T.copy()
+            start = carried[:, :1].repeat(len(a), axis=1) if self._is_own[0] else space.rows_of(stages[:, :, own])
             allowed = partial(self._allowed_in_columns, start, a, precision)
-            stages[:, :, own] = self._solved(equations, preconditioner, start, allowed).T
+            stages[:, :, own] = space.columns_of(self._solved(equations, preconditioner, start, allowed))
 
         count = -(-columns.count * sample.weights.size // _TOGETHER)
         count = min(columns.count, count + count % 2 * (count > 1))
@@ -154,8 +154,8 @@ class GridStep:
 
     def rounding(self) -> Array:
         """How far rounding errors in its residual move the last step, shape (size, 1)."""
-        noise = self._noise(*self._latest)[0]
-        return noise[np.abs(noise).sum(axis=1).argmax(), :, None]
+        noise = self.form.space.columns_of(self._noise(*self._latest)[0])
+        return noise[:, [np.abs(noise).sum(axis=0).argmax()]]
 
     def rate_operator(self, formula: StepFormula, time: float, state: Array) -> Callable[[Array], Array]:
         form, sample = self.form, self.form.sample(np.array([time]), state.T)

@@ -24,6 +24,8 @@ _MOST_DENSE = 2_000_000
 class Tiles:
     """A matrix as the dense tiles that cover its band, so that a product costs in proportion to its rows."""
 
+    diagonal: Array | None = None
+
     def __init__(self, matrix: Any) -> None:
         self.shape, self.tiles = matrix.shape, list[tuple[slice, Any, Array]]()
         if scipy.sparse.issparse(matrix) and math.prod(self.shape) <= _MOST_DENSE:
@@ -31,10 +33,12 @@ class Tiles:
         self.matrix, count = matrix, min(self.shape) // _TILE
         if scipy.sparse.issparse(matrix):
             return
-        if count < 2 or matrix[len(matrix) // 2].all():
+        if self.shape[0] == self.shape[1] and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
+            self.diagonal = matrix.diagonal().copy()
+        elif count < 2 or matrix[len(matrix) // 2].all():
             self.tiles = [(slice(None), slice(None), np.ascontiguousarray(matrix))]
             return
-        cuts = np.arange(count + 1) * len(matrix) // count
+        cuts = np.arange(count + 1) * len(matrix) // count if self.diagonal is None else ()
         for rows in map(slice, cuts[:-1], cuts[1:]):
             used: Any = np.flatnonzero(matrix[rows].any(axis=0))
             if used.size and used[-1] - used[0] < 2 * used.size:
@@ -46,6 +50,8 @@ class Tiles:
         before, after = array.shape[:axis], array.shape[axis:][1:]
         if array.shape[axis] < self.shape[1]:
             return array * np.reshape(self.matrix.sum(axis=1), (-1, *[1] * len(after)))
+        if self.diagonal is not None:
+            return array * self.diagonal.reshape(-1, *[1] * len(after))
         if not self.tiles:
             return along_axis(self.matrix, array, array.ndim + axis)
         lines = array.reshape(math.prod(before), self.shape[1], math.prod(after))

@@ -41,7 +41,7 @@ class Modes:
         weight = weight * np.sign(weight.trace())
         free = free_weights(conditions, np.abs(weight.diagonal()))
         if axis in space.system.unknowns[block].level:
-            free = np.ones((len(free), 1))
+            free = np.linalg.solve(dense(rule.pairs(0, rule, 0)), rule.test(0).matrix.sum(axis=1))[:, None]
         weight, own = free.T @ weight @ free, [item for item in rate if item.row == item.column == block]
         own = [item for item in own if item.is_known and _lies_along(item, axis)]
         found = None
@@ -52,7 +52,8 @@ class Modes:
             found = _symmetric_modes(weight, free.T @ dense(rule.pairs(order, rule, order)) @ free)
         self.left, self.right = found[0] @ free.T, free @ found[1]
         self.analyse, self.synthesise = Tiles(self.left), Tiles(self.right)
-        self.is_constant = np.abs(self.right - self.right[0]).max(axis=0) < 1e-5 * np.abs(self.right[0])
+        values = rule.trial(0).matrix @ self.right
+        self.is_constant = np.abs(values - values[0]).max(axis=0) < 1e-5 * np.abs(values[0])
 
     def diagonal(self, coupling: Coupling, weight: Array | None) -> Array:
         """That of a coupling's matrix on this axis, between the modes."""
@@ -105,6 +106,8 @@ def _eigenvectors(mass: Array, rate: Array) -> tuple[Array, Array] | None:
 
 def _symmetric_modes(mass: Array, stiffness: Array) -> tuple[Array, Array]:
     """On a graded mesh the eigenvalues span more digits than a number has. A shift to their middle keeps both ends."""
+    if Tiles(np.abs(mass) + np.abs(stiffness)).diagonal is not None:
+        return (np.diag(mass.diagonal() ** -0.5),) * 2
     quotients = np.abs(stiffness.diagonal() / mass.diagonal())
     shift = max(np.sqrt(quotients.max() * quotients.min()), 1e-8 * quotients.max()) or 1.0
     try:

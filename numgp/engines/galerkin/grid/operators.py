@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class Operator:
     def __init__(self, space: GridSpace, couplings: Iterable[Coupling]) -> None:
         self.space, self.couplings = space, list(couplings)
         self._products: list[tuple[Coupling, list[Tiles], Any]] = []
+        self._diagonals: dict[tuple[int, int], Array] = {}
         self._pointwise: dict[tuple[int, Orders, Region], list[Coupling]] = {}
         for item in self.couplings:
             if len(item.varying) + (len(item.slope) > 1) > 1:
@@ -64,12 +66,19 @@ class Operator:
             else:
                 weights = [item.slope.ravel() if axis in item.varying else None for axis in range(len(space.mesh))]
                 factors = [item.factor(space, axis, weight) for axis, weight in enumerate(weights)]
-                self._products.append((item, factors, 1.0 if item.varying else item.slope))
+                scale, diagonals = 1.0 if item.varying else item.slope, [factor.diagonal for factor in factors]
+                if any(diagonal is None for diagonal in diagonals):
+                    self._products.append((item, factors, scale))
+                else:
+                    pair, whole = (item.row, item.column), scale * reduce(np.multiply.outer, diagonals)
+                    self._diagonals[pair] = self._diagonals.get(pair, 0.0) + whole
 
     def __call__(self, rows: Array, total: Array | None = None) -> Array:
         """Its product with rows (..., times, size), added to the `total` if there is one."""
         space, values = self.space, dict[Any, Array]()
         total = np.zeros(rows.shape) if total is None else total
+        for (row, column), diagonal in self._diagonals.items():
+            space.tensor(row, total)[...] += diagonal * space.tensor(column, rows)
         for item, factors, scale in self._products:
             result = product(factors, space.tensor(item.column, rows))
             space.tensor(item.row, total)[...] += np.multiply(result, scale, out=result)

@@ -13,13 +13,10 @@ from numgp.splines import DEGREE, Axis, gauss_rule
 
 
 class Density(NamedTuple):
-    """The Gauss points of an interval. An even mesh on a circle takes evenly spaced ones instead, unless that is 0.
-
-    There they alias only waves that are shorter than their spacing, as in a spectral method, and so fewer will do.
-    """
+    """The Gauss points of an interval; and the points for each of the `waves` of an axis, or 0 if none may serve."""
 
     gauss: int = DEGREE + 1
-    even: int = 0
+    waves: float = 0.0
 
 
 class Quadrature:
@@ -30,11 +27,6 @@ class Quadrature:
         self.axis, self._stated = Axis(ends, degree=0) if uniform else mesh_axis, (mesh_axis, uniform, end)
         if end is not None:
             self.points, self.weights = ends[[end]], 1 / np.diff(ends)
-        elif (
-            density.even and mesh_axis.periodic and mesh_axis.size == widths.size and np.ptp(widths) < 1e-6 * widths[0]
-        ):
-            count = density.even * widths.size
-            self.points, self.weights = np.linspace(*ends, 2 * count + 1)[1::2], np.full(count, 1 / count)
         else:
             # Short stretches between ends and layers have more splines than intervals.
             is_enough = density.gauss * widths.size >= 2 * mesh_axis.size
@@ -55,13 +47,13 @@ class Quadrature:
     def trial(self, order: int) -> Tiles:
         """From weights to a derivative at the points."""
         if (key := ("trial", order)) not in self._matrices:
-            self._matrices[key] = Tiles(self.matrix(order))
+            self._matrices[key] = self._tiles(order, is_test=False)
         return self._matrices[key]
 
     def test(self, order: int) -> Tiles:
         """From values at the points to their integral against a derivative of each spline."""
         if (key := ("test", order)) not in self._matrices:
-            self._matrices[key] = Tiles(self.matrix(order, self.weights).T)
+            self._matrices[key] = self._tiles(order, is_test=True)
         return self._matrices[key]
 
     def pairs(self, test: int, other: Quadrature, trial: int, factor: Array | None = None) -> Tiles:
@@ -72,6 +64,9 @@ class Quadrature:
             own, theirs = (quadrature(*rule._stated, Density()) for rule in (self, other))
             self._matrices[key] = own.pairs(test, theirs, trial, np.ones(1))
         return self._matrices[key]
+
+    def _tiles(self, order: int, is_test: bool) -> Tiles:
+        return Tiles(self.matrix(order, self.weights).T if is_test else self.matrix(order))
 
 
 quadrature = lru_cache(maxsize=64)(Quadrature)

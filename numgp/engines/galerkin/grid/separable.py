@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.galerkin.grid.kronecker import product
 from numgp.engines.galerkin.grid.lifting import Across, AxisLifting, FrameLifting
-from numgp.engines.galerkin.grid.modes import Modes
+from numgp.engines.galerkin.grid.modes import Modes, dense
 from numgp.engines.galerkin.grid.operators import Coupling, Sides
 from numgp.engines.galerkin.grid.weak_form import Linearisation, WeakForm
 from numgp.engines.galerkin.system import STREAM
@@ -38,6 +38,14 @@ class _Family:
     blocks: list[int]
     modes: list[Modes]
     idle: Array
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the modes are the features themselves, as waves are."""
+        return all(
+            item.synthesise.diagonal is not None and np.allclose(item.synthesise.diagonal, 1, 0, 1e-14)
+            for item in self.modes
+        )
 
 
 class Separation:
@@ -87,7 +95,7 @@ class Separation:
                 raise NotSeparable
             rule, row = space.rules(block, leading.region)[axis], np.zeros(size)
             for item in kept:
-                row[rule.indices[0]] += item.profile(space, None) * rule.values(item.trial[axis])[0]
+                row += item.profile(space, None) * dense(rule.trial(item.trial[axis]))[0]
             numbers, rows, is_tangential = [*numbers, number], [*rows, row], [*is_tangential, least > 0]
         return Across(numbers, np.reshape(rows, (-1, size)), np.array(is_tangential, bool))
 
@@ -159,9 +167,10 @@ class ModalStages:
     def _add(self, family: _Family, inverse: Array, right: Array, change: Array) -> None:
         space = self.form.space
         tensors = np.stack([space.tensor(block, right) for block in family.blocks], axis=1)
-        modes = product([item.analyse for item in family.modes], tensors)
+        modes = tensors if family.is_plain else product([item.analyse for item in family.modes], tensors)
         solved = np.einsum("ijn,kjn->kin", inverse, modes.reshape(len(right), len(inverse), -1))
-        weights = product([item.synthesise for item in family.modes], solved.reshape(modes.shape)).real
+        weights = solved.reshape(modes.shape)
+        weights = weights if family.is_plain else product([item.synthesise for item in family.modes], weights).real
         for place, block in enumerate(family.blocks):
             space.tensor(block, change)[...] += weights[:, place]
 

@@ -44,6 +44,10 @@ _TOO_MIXED = (
 )
 
 
+class NeedsSplines(Exception):
+    """The step should be factorised, and only splines make its matrices sparse."""
+
+
 @dataclass
 class Account:
     """What a run carries from mesh to mesh: the `credit` that factors would have saved, or have saved.
@@ -144,6 +148,8 @@ class Preconditioners:
                 return
         if self._factorised and not form.terms.is_fixed and self._is_near(self._factorised[0]):
             yield self._factorised[1]
+        if self._can_factorise and form.space.waves:
+            raise NeedsSplines
         if self._can_factorise:
             self._pattern = self._pattern or Pattern(form.space, [*form.mass.couplings, *linear.rate])
             self._factorised, self.account.credit = None, max(0.0, self.account.credit - self.price)

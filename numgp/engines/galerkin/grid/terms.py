@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import sympy
 from sympy import Expr
@@ -12,6 +12,7 @@ from sympy import Expr
 from numgp.engines.galerkin.grid.quadrature import Density
 from numgp.engines.galerkin.system import Expressions, System, WeakTerm
 from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
+from numgp.splines import DEGREE
 
 
 class GridTerms:
@@ -53,18 +54,17 @@ class GridTerms:
         inputs = self.system.evolution.scope.inputs
         return {axis for name in names(expression) - self.system.index.keys() for axis in inputs.get(name, (name,))}
 
-    @property
+    @cached_property
     def density(self) -> Density:
         """Enough points that the rule errs by less than the splines do. Each derivative makes them rougher."""
         space, is_cube = self.system.evolution.space, len(self.system.evolution.space) > 2
         order = max((max(jet.orders(space)) for held in self.rest.unknowns for jet in held), default=0)
-        if order > 2 or len(space) == 1:
-            return Density()
-        # A formula may be as narrow as the mesh allows, which a power of the fields is not.
+        # Waves suit powers of the fields, which are as smooth as those. A formula may have a kink or a narrow peak.
         is_plain = self.system.is_polynomial and all(
             self.coordinates(item.integrand) <= {TIME} for item in (*self.rest.items, *self.source.items)
         )
-        return Density(4 - (is_cube and order < 2), max(2, order + 1) if is_plain else 0)
+        # Half as many points again keep a convection free of the aliases that would make it unstable.
+        return Density(DEGREE + 1 if order > 2 else 4 - (is_cube and order < 2), (1.5 if order else 1.0) * is_plain)
 
     def _compiled(self, items: Sequence[WeakTerm]) -> Expressions:
         return Expressions(items, self.system.index, self.system.evolution.problem.scope.inputs)

@@ -11,10 +11,12 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.operators import Coupling, Operator, Sides
+from numgp.engines.galerkin.grid.quadrature import Density
 from numgp.engines.galerkin.grid.terms import GridTerms, grid_terms
 from numgp.engines.galerkin.system import Expressions, Region, System, WeakTerm
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.trajectory import Mesh
+from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
 
 
@@ -35,6 +37,17 @@ class Values(dict[Jet, Any]):
             value = form.inputs.on_grid(jet, form.space.grid(self.region, self.times))
             known[jet, self.region] = np.ascontiguousarray(np.moveaxis(value, -1, 0))
         return known[jet, self.region]
+
+    def of(self, program: Program) -> list[Any]:
+        """Its results. What the known functions decide is kept for as long as they hold."""
+        form, held = self.form, [jet for jet in program.inputs if jet.name not in self.form.system.index]
+        for kept, is_steady in ((form.steady, True), (self.known, False)) if held else ():
+            if (program, self.region) not in kept:
+                jets = (jet for jet in held if (TIME not in form.inputs.coordinates(jet.name)) == is_steady)
+                own = {jet: self[jet] for jet in jets}
+                kept[program, self.region] = program.given(own) if own else program
+            program = kept[program, self.region]
+        return program(self)
 
 
 class Sample(dict[Region, Values]):
@@ -63,11 +76,13 @@ class Linearisation(NamedTuple):
 
 
 class WeakForm:
-    """Evaluates the `terms` of a system on a mesh; by default all but those of a pressure."""
+    """Evaluates the `terms` of a system on a mesh; by default all but those of a pressure, and in the splines."""
 
-    def __init__(self, system: System, inputs: Inputs, mesh: Mesh, terms: GridTerms | None = None) -> None:
+    def __init__(
+        self, system: System, inputs: Inputs, mesh: Mesh, terms: GridTerms | None = None, density: Density | None = None
+    ) -> None:
         self.system, self.inputs, self._terms = system, inputs, terms
-        self.space = GridSpace(system, mesh, self.terms.density if len(mesh) > 1 else None)
+        self.space = GridSpace(system, mesh, density or (Density(self.terms.density.gauss) if len(mesh) > 1 else None))
         self.steady: dict[Any, Any] = {}
 
     @cached_property
@@ -98,7 +113,7 @@ class WeakForm:
     def violation(self, sample: Sample) -> Sides:
         """The constraints' residuals."""
         pairs = zip(self.terms.constraints.items, self.terms.constraints.values, strict=True)
-        return [program(sample[item.region])[0] for item, program in pairs]
+        return [sample[item.region].of(program)[0] for item, program in pairs]
 
     def linearise(self, sample: Sample) -> Linearisation:
         return Linearisation(
@@ -138,7 +153,7 @@ class WeakForm:
     def _input_slopes(self, part: Expressions, sample: Sample) -> Iterator[tuple[int, WeakTerm, Jet, Array]]:
         for number, (term, held) in enumerate(zip(part.items, part.inputs, strict=True)):
             if any(jet.name in self.inputs.random for jet in held):
-                for jet, slope in zip(held, part.by_input[number](sample[term.region]), strict=True):
+                for jet, slope in zip(held, sample[term.region].of(part.by_input[number]), strict=True):
                     if jet.name in self.inputs.random:
                         yield number, term, jet, self._on_grid(slope)
 
@@ -150,7 +165,7 @@ class WeakForm:
 
     def _integrated(self, part: Expressions, sample: Sample, total: Array) -> Array:
         for term, program in zip(part.items, part.values, strict=True):
-            values = self._on_grid(program(sample[term.region])[0])
+            values = self._on_grid(sample[term.region].of(program)[0])
             self.space.tensor(term.row, total)[...] += self.space.integrate(term.row, term.test, term.region, values)
         return total
 
@@ -158,7 +173,7 @@ class WeakForm:
         index, axes = self.system.index, self.system.blocks.coordinates
         for number, (term, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
             row = number if part is self.terms.constraints else term.row
-            for jet, formula, slope in zip(held, program.expressions, program(sample[term.region]), strict=True):
+            for jet, formula, slope in zip(held, program.expressions, sample[term.region].of(program), strict=True):
                 column, is_known = index[jet.name], self.terms.is_known(formula)
                 yield Coupling(row, term.test, term.region, column, jet.orders(axes), self._on_grid(slope), is_known)
 
