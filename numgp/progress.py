@@ -5,18 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import perf_counter
+from typing import Any
 
-_LISTENER: ContextVar[Callable[[float], object] | None] = ContextVar("listener", default=None)
+Outlook = Callable[[], tuple[float, float]]
+"""The share of this pass's work that is done, and the work of the passes that are sure to follow, in units of it."""
+Listener = Callable[[object, Outlook], object]
+
+_LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
+# Seconds between two looks. An outlook may cost as much as a step.
+_REFRESH = 0.2
 
 
-def advance_to(time: float) -> None:
+def at_share(share: float) -> Outlook:
+    """Of a pass after which none is known."""
+    return lambda: (share, 0.0)
+
+
+def advance(task: object, outlook: Outlook) -> None:
+    """A pass lasts for as long as its `task` is the same object."""
     if listener := _LISTENER.get():
-        listener(time)
+        listener(task, outlook)
 
 
 @contextmanager
-def listening(listener: Callable[[float], object] | None) -> Iterator[None]:
-    """Within this context, the times that are reached go to the listener, or nowhere."""
+def listening(listener: Listener | None) -> Iterator[None]:
+    """Within this context, progress goes to the listener, or nowhere."""
     token = _LISTENER.set(listener)
     try:
         yield
@@ -24,17 +38,34 @@ def listening(listener: Callable[[float], object] | None) -> Iterator[None]:
         _LISTENER.reset(token)
 
 
+class _Display:
+    def __init__(self, bar: Any) -> None:
+        self.bar, self.task, self.passes = bar, 0, 0
+        self.began = self.heard = self.shown = perf_counter()
+
+    def __call__(self, task: object, outlook: Outlook) -> None:
+        if id(task) != self.task:
+            self.task, self.passes, self.began = id(task), self.passes + 1, self.heard
+        self.heard = now = perf_counter()
+        if now - self.shown >= _REFRESH and (found := outlook())[0] > 0:
+            (share, ahead), self.shown = found, now
+            left = (now - self.began) * (1 - share + ahead) / share
+            self.bar.set_description_str(f"solve, pass {self.passes}", refresh=False)
+            self.bar.set_postfix_str(f"{self.bar.format_interval(round(left))} left", refresh=False)
+            self.bar.update(share - self.bar.n)
+
+
 @contextmanager
-def progress_bar(is_shown: bool, delay: float, span: tuple[float, float]) -> Iterator[None]:
-    """A bar over the run's time, which each pass fills anew. It appears after `delay` seconds."""
+def progress_bar(is_shown: bool, delay: float) -> Iterator[None]:
+    """A bar that each pass fills anew, with the time that is left of all. It appears after `delay` seconds."""
     if not is_shown:
         yield
         return
     from tqdm.auto import tqdm
 
-    layout, (start, end) = "solve {percentage:3.0f}%|{bar}| {elapsed}", span
+    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     with (
-        tqdm(total=1.0, bar_format=layout, leave=False, delay=delay, miniters=0) as bar,
-        listening(lambda time: bar.update(min((time - start) / (end - start), 1.0) - bar.n)),
+        tqdm(desc="solve", total=1.0, bar_format=layout, leave=False, delay=delay, miniters=0) as bar,
+        listening(_Display(bar)),
     ):
         yield

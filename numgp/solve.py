@@ -104,7 +104,7 @@ def solve(  # type: ignore[misc]
         experiments = with_first_guesses(list(map(Counted.of, stated)), start)
         posed = [experiment.posed() for experiment in experiments]
         options, keeps = zip(*map(options_for, experiments, posed), strict=True)
-        with progress_bar(shows_progress(progress), 0 if progress else 1, posed[0].span):
+        with progress_bar(shows_progress(progress), 0 if progress else 1):
             study = study_of(experiments, posed, kernel)
             if inference == "hmc" and not (study.sets and any(ivp.inputs.count for ivp in study.ivps)):
                 raise InputError("inference='hmc' needs observations, and something uncertain for them to tell of.")

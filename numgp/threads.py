@@ -36,7 +36,7 @@ def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None = No
         return
     given_up = Event()
 
-    def stop_if_given_up(time: float) -> None:
+    def stop_if_given_up(*_: object) -> None:
         if given_up.is_set():
             raise KeyboardInterrupt
 
@@ -47,7 +47,7 @@ def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None = No
             given_up.set()
 
 
-def _quietly(task: Callable[[], T], listener: Callable[[float], None] | None) -> T:
+def _quietly(task: Callable[[], T], listener: progress.Listener | None) -> T:
     with one_thread(), np.errstate(all="ignore"), progress.listening(listener):
         return task()
 

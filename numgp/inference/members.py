@@ -182,7 +182,7 @@ def run_members(engine: Engine, inputs: Inputs, pilot: Pilot, executor: Executor
     with closing(in_parallel(tasks, executor)) as batches:
         for number, batch in enumerate(batches, start=1):
             outcomes += batch
-            progress.advance_to(inputs.span[0] + inputs.duration * number / len(tasks))
+            progress.advance(tasks, progress.at_share(number / len(tasks)))
     return Members(inputs, pilot, outcomes)
 
 

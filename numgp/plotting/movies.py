@@ -19,8 +19,8 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.plotting.captions import MovieCaption, caption, caption_style
 from numgp.plotting.gifs import write_gif
-from numgp.plotting.pictures import Picture, layout
-from numgp.plotting.views import View, as_coordinates, even_grid, view_of
+from numgp.plotting.pictures import Sheet, layout
+from numgp.plotting.views import View, as_coordinates, even_grid, views_of
 from numgp.posterior.result import Result
 from numgp.problem.data import as_count, as_number
 from numgp.problem.symbols import TIME
@@ -68,8 +68,8 @@ def animate(
             )
             return write_movie(path, figures, fps)
         solution = maps.on_roads(solution, expression)
-    view = view_of(solution, expression, {**coordinates, TIME: times[0]}, truth, p)
-    write_movie(path, _frames(view, times, dpi), fps)
+    views = views_of(solution, expression, {**coordinates, TIME: times[0]}, truth, p)
+    write_movie(path, _frames(views, times, dpi), fps)
 
 
 def write_movie(path: str | os.PathLike[str], frames: Iterable[Figure], fps: float = 15) -> None:
@@ -104,21 +104,21 @@ def _write_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
             writer.send(frame[:height, :width].tobytes())
 
 
-def _frames(view: View, times: Array, dpi: float) -> Iterator[Figure]:
+def _frames(views: Sequence[View], times: Array, dpi: float) -> Iterator[Figure]:
     gaps = np.abs(np.diff(times, prepend=np.inf, append=np.inf))
     windows = np.minimum(gaps[:-1], gaps[1:]) / 2 if times.size > 1 else [0.0]
-    snapshots = [view.snapshot(time, window) for time, window in zip(times.tolist(), windows, strict=True)]
-    shape, size = layout(view)
+    snapshots = [[view.snapshot(*when) for view in views] for when in zip(times.tolist(), windows, strict=True)]
+    view, (shape, size) = views[0], layout(views)
     figure = Figure(figsize=size, dpi=dpi, layout="constrained")
-    picture = Picture(view, figure.subplots(*shape, squeeze=False), snapshots)
+    sheet = Sheet(views, figure.subplots(*shape, squeeze=False), snapshots)
     for ax in figure.axes:
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
         ax.spines[:].set_animated(len(view.free) == 2)  # They lie above the maps.
     line = MovieCaption(**caption_style(figure.axes[0], view), animated=True)
     figure.axes[0].add_artist(line)
-    for snapshot in snapshots:
-        line.set_text(caption(snapshot.fixed, view.solution.clock))
-        for artist in picture.draw(snapshot):
+    for taken in snapshots:
+        line.set_text(caption(sheet.fixed(taken), view.solution.clock))
+        for artist in sheet.draw(taken):
             artist.set_animated(True)
         yield figure
 

@@ -34,9 +34,9 @@ STYLES: dict[str, dict[str, Any]] = {
 BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
 
 
-def layout(view: View) -> tuple[tuple[int, int], tuple[float, float]]:
+def layout(views: Sequence[View]) -> tuple[tuple[int, int], tuple[float, float]]:
     """The rows and columns of panels, and a size in inches for their figure."""
-    rows = len(view.expressions)
+    view, rows = views[0], len(views) * len(views[0].expressions)
     if len(view.free) == 1:
         return (rows, 1), (7.2, 1.8 + 2.0 * rows)
     columns = 3 if view.truths else 2
@@ -46,7 +46,7 @@ def layout(view: View) -> tuple[tuple[int, int], tuple[float, float]]:
 class Picture:
     """Axes whose labels, limits and colour bars suit all of some snapshots, any of which can then be drawn."""
 
-    def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot]) -> None:
+    def __init__(self, view: View, axes: Array, snapshots: Sequence[Snapshot], plane: str = "") -> None:
         self.axes, self._clock = axes, view.solution.clock
         snapshots = [_with_dates(snapshot, self._clock) for snapshot in snapshots]
         self.colours: dict[Axes, Any] = {}
@@ -66,7 +66,7 @@ class Picture:
                 limits = _limits(maps)
                 bulk = _limits(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
                 self.colours[ax] = _colours(kind, limits, bulk)
-                _prepare_map(ax, f"{kind} of {text}", snapshots[0].grid, self.colours[ax])
+                _prepare_map(ax, f"{kind} of {text}{plane}", snapshots[0].grid, self.colours[ax])
         if TIME in view.free and self._clock.unit:
             for ax in axes.flat:
                 label_time(ax.yaxis if list(view.free).index(TIME) else ax.xaxis, self._clock)
@@ -101,6 +101,26 @@ class Picture:
             style = STYLES["data"] | _dots(count, 4.5) | {"color": INK}
             artists += [ax.plot(*panel.readings[:2], label="data", **style)[0] for ax in row[:2]]
         return artists
+
+
+class Sheet:
+    """The pictures of some views, in the same colours. `snapshots` has a row for each time, with one of each view."""
+
+    def __init__(self, views: Sequence[View], axes: Array, snapshots: Sequence[Sequence[Snapshot]]) -> None:
+        self.shared, self.pictures = [name for name in views[0].fixed if name in views[-1].fixed], []
+        for number, view in enumerate(views):
+            plane = "".join(
+                f" at {name} = {value:.4g}" for name, value in view.fixed.items() if name not in self.shared
+            )
+            own_first = [item for row in snapshots for item in (*row[number:], *row[:number])]
+            self.pictures.append(Picture(view, axes[number :: len(views)], own_first, plane))
+
+    def fixed(self, snapshots: Sequence[Snapshot]) -> dict[str, float]:
+        """What all views hold fixed."""
+        return {name: snapshots[0].fixed[name] for name in self.shared}
+
+    def draw(self, snapshots: Sequence[Snapshot]) -> list[Any]:
+        return [artist for picture, item in zip(self.pictures, snapshots, strict=True) for artist in picture.draw(item)]
 
 
 class _Curve:

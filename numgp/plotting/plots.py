@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from numgp.errors import InputError
 from numgp.plotting.captions import caption, caption_style
 from numgp.plotting.curves import over_a_field, plot_curve
-from numgp.plotting.pictures import Picture, layout
-from numgp.plotting.views import view_of
+from numgp.plotting.pictures import Sheet, layout
+from numgp.plotting.views import views_of
 from numgp.posterior.result import Result
 
 
@@ -32,6 +32,7 @@ def plot(
     range, except that time stands at its end while any other is free. One free coordinate gives the mean, the band
     that holds the probability `p` (0.95 unless given), the data of this slice and the artificial data. Two give maps
     of the mean, the standard deviation and the error, with the places of the data and the streamlines of a flow.
+    Three give those maps on the three planes through their middle.
 
     `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
     draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads. A
@@ -45,16 +46,17 @@ def plot(
         solution = maps.on_roads(solution, expression or solution.fields)
     if isinstance(expression, str) and (curve := over_a_field(solution, expression, coordinates)):
         return plot_curve(solution, expression, *curve, truth, ax, p)
-    view = view_of(solution, expression, coordinates, truth, p)
-    shape, size = layout(view)
+    views = views_of(solution, expression, coordinates, truth, p)
+    shape, size = layout(views)
     if ax is not None and (np.size(ax) != np.prod(shape) or not all(isinstance(each, Axes) for each in np.ravel(ax))):
         raise InputError(f"Expected ax as {np.prod(shape)} Matplotlib axes, one for each panel, but got {ax!r:.80}.")
-    snapshot = view.snapshot()
+    snapshots = [view.snapshot() for view in views]
     if ax is None:
         import matplotlib.pyplot as plt
 
         ax = plt.figure(figsize=size, layout="constrained").subplots(*shape)
-    Picture(view, np.reshape(ax, shape), [snapshot]).draw(snapshot)
+    sheet = Sheet(views, np.reshape(ax, shape), [snapshots])
+    sheet.draw(snapshots)
     first = np.ravel(ax)[0]
-    first.text(s=caption(snapshot.fixed, solution.clock), **caption_style(first, view))
+    first.text(s=caption(sheet.fixed(snapshots), solution.clock), **caption_style(first, views[0]))
     return first if shape == (1, 1) else np.asarray(ax)

@@ -201,10 +201,7 @@ def view_of(solution: Result, expression: Any, coordinates: Mapping[str, Any], t
     """Check a user's arguments, and choose for the coordinates that they leave out."""
     if "p" in solution.box and p is not None:  # The user's names win.
         coordinates, p = {**coordinates, "p": p}, None
-    if expression is None:
-        expression = [name for name in solution.fields if name not in solution.scope.lumped] or solution.fields
-    texts = tuple(expression) if isinstance(expression, (list, tuple)) else (expression,)
-    given = as_coordinates(solution, coordinates)
+    texts, given = _texts(solution, expression), as_coordinates(solution, coordinates)
     used = {*given, *_coordinates_in(solution, texts)}
     fixed = {name: float(array.item()) for name, array in given.items() if np.ptp(array) == 0}
     varying = [name for name in sorted(solution.box, key=TIME.__eq__) if name in used and name not in fixed]
@@ -218,6 +215,23 @@ def view_of(solution: Result, expression: Any, coordinates: Mapping[str, Any], t
     free = {name: np.unique(given[name]) if name in given else None for name in varying}
     truths = _truths(solution, truth, texts, [name for name in solution.box if name in used])
     return View(solution, tuple(dict.fromkeys(texts)), free, fixed, truths, 0.95 if p is None else as_number(p, "p"))
+
+
+def views_of(solution: Result, expression: Any, coordinates: Mapping[str, Any], truth: Any, p: Any) -> list[View]:
+    """The one view; or if three axes of space are left free, the three planes through their middle."""
+    given = as_coordinates(solution, coordinates)
+    used = {*given, *_coordinates_in(solution, _texts(solution, expression))} - {TIME}
+    free = [name for name in solution.box if name in used and (name not in given or np.ptp(given[name]))]
+    if len(free) != 3:
+        return [view_of(solution, expression, coordinates, truth, p)]
+    middles = {name: np.median(given[name] if name in given else extent(solution, name)) for name in reversed(free)}
+    return [view_of(solution, expression, {**coordinates, name: middle}, truth, p) for name, middle in middles.items()]
+
+
+def _texts(solution: Result, expression: Any) -> tuple[str, ...]:
+    if expression is None:
+        expression = [name for name in solution.fields if name not in solution.scope.lumped] or solution.fields
+    return tuple(expression) if isinstance(expression, (list, tuple)) else (expression,)
 
 
 def _coordinates_in(solution: Result, texts: Sequence[str]) -> set[str]:

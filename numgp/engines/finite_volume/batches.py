@@ -133,7 +133,7 @@ def _run(model: CellModel, inputs: Inputs, resolution: CellResolution, probed: i
         while not march.is_done:
             march.advance()
             check_sides()
-            progress.advance_to(march.time)
+            progress.advance(march, progress.at_share((march.time - inputs.span[0]) / inputs.duration))
     except StepFailure as failure:
         check_sides()
         raise Stopped(failure, march.time, so_far() if march.filled > 1 else None) from None

@@ -29,6 +29,7 @@ from numgp.engines.galerkin.line.terms import line_terms
 from numgp.engines.galerkin.lookout import Lookout
 from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, RepeatedMeshes
 from numgp.engines.galerkin.obstacles import Crossing, check_bounds
+from numgp.engines.galerkin.outlook import outlook
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
 from numgp.engines.galerkin.room import check_room
@@ -85,7 +86,7 @@ def march_together(
         try:
             while going := [item for item in going if item.advance()]:
                 take([item.trials for item in going])
-                progress.advance_to(going[0].time)
+                progress.advance(marches, going[0].outlook)
         except KeyboardInterrupt as interrupt:
             for item in going:
                 item.cause = interrupt
@@ -131,7 +132,10 @@ class March:
         self.rings = not self.steps.is_rigid and lets_stiff_modes_ring(scheme)
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
         self.guide = resolution.guide
-        self.stepper, self.jumps = stepper_for(system, inputs, resolution.allows_waves), [*seen.jumps.tolist(), math.inf]
+        self.stepper, self.jumps = (
+            stepper_for(system, inputs, resolution.allows_waves),
+            [*seen.jumps.tolist(), math.inf],
+        )
         self.trials = Trials(
             self.stepper,
             self.scale,
@@ -180,6 +184,9 @@ class March:
             self.cause = failure
         self.cause = self.lookout.reconsidered(self.cause)
         return False
+
+    def outlook(self) -> tuple[float, float]:
+        return outlook(self.recorder.steps, self.inputs.span[1], self.resolution, self.latents.ids.size)
 
     def outcome(self) -> SplineRun | Stopped:
         run = self.recorder.finish(self.latents.ids, self.scale.overall(), self.features.are_met, self.cut.largest)

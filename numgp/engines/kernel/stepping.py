@@ -26,7 +26,7 @@ from numgp.posterior.spline_trajectory import SplineTrajectory, StepPolynomial
 from numgp.posterior.trajectory import BlockLayout
 from numgp.posterior.windows import LatentWindow
 from numgp.problem.evolution import Evolution
-from numgp.progress import advance_to
+from numgp.progress import advance, at_share
 from numgp.schemes import Multistep, Scheme
 
 # Between steps the solution is a polynomial through past states. Beyond a cubic, that rings near its newest end.
@@ -75,7 +75,7 @@ class Stepping:
             self.past = [self._start()]
             for time in np.append(start + dt * np.arange(1, count), end).tolist():
                 self._advance(time)
-                advance_to(time)
+                advance(self, at_share((time - self.inputs.span[0]) / self.inputs.duration))
         except (StepFailure, KeyboardInterrupt, InputError, SolverError, np.linalg.LinAlgError) as cause:
             if isinstance(cause, InputError) and self.latest is None:
                 raise

@@ -196,8 +196,8 @@ def test_an_interrupt_ends_a_long_march_and_keeps_what_was_solved():
     """The whole run would take minutes."""
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
 
-    def started(time):
-        if time > 0.002 and timer.ident is None:
+    def started(_, outlook):
+        if 1.5 * outlook()[0] > 0.002 and timer.ident is None:
             timer.start()
 
     stated = problem(BURGERS, {"x-": "u = 1"})

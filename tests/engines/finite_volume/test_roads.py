@@ -234,8 +234,8 @@ def test_an_interrupt_keeps_what_was_solved(when):
         "among the members": (ng.Data(0.3 + 0 * x, x=x, noise_std=0.01), {"points": 50}, 2),
     }[when]
 
-    def interrupt(time):
-        times.append(time)
+    def interrupt(_, outlook):
+        times.append(outlook()[0])
         if times[:-1].count(1) >= passes:
             raise KeyboardInterrupt
 
