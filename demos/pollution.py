@@ -42,7 +42,8 @@ def main(folder=Path("movies"), quick=False):
     print(
         f"The source is strongest at x = {grid['x'][found[0], 0]:g}, y = {grid['y'][found[1]]:g}, and truly at 55, 60."
     )
-    wells = solution.suggest("c", target=leak, noise_std=0.03, n=3, t=360, **grid)
+    upstream = solution.predict("leak", x=grid["x"][:25], y=grid["y"])
+    wells = solution.suggest("c", target=upstream, noise_std=0.03, n=3, t=360, **grid)
 
     folder.mkdir(parents=True, exist_ok=True)
     axes = solution.plot("leak", truth=LEAK)

@@ -15,8 +15,11 @@ from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
 from numgp.splines import DEGREE, along_axis
 
-# Values that are added beyond each end. The interpolant forgets an end by a factor of 0.43 with each.
-_GHOSTS = 12
+# Rough values have as much in their shortest waves as in any. A quintic loses over 1% of those under three cells
+# long, and this degree of those under two and a half.
+_ROUGH_DEGREE = 9
+# Values that are added beyond each end. The interpolant forgets an end by a factor of 0.6 with each, or less.
+_GHOSTS = 24
 
 
 def is_exact_grid(readings: Readings, box: Array) -> bool:
@@ -43,7 +46,7 @@ def is_exact_grid(readings: Readings, box: Array) -> bool:
 
 
 def grid_process(readings: Readings, box: Array, periodic: Sequence[bool], spread: float) -> RandomField:
-    """The quintic interpolant, which is the posterior mean under a Matérn-5/2 kernel of long length scale.
+    """The spline interpolant, which is the posterior mean under a Matérn kernel of long length scale.
 
     The factor has a column for each axis: how far a cubic interpolant along that axis would differ.
     """
@@ -56,11 +59,12 @@ def grid_process(readings: Readings, box: Array, periodic: Sequence[bool], sprea
     def interpolant(cubic_axis: int | None) -> Array:
         values = given
         for axis, line in enumerate(lines):
-            degree, ends = 3 if axis == cubic_axis else DEGREE, None
+            order, ends = _smoothness(given, axis), None
+            degree = 3 if axis == cubic_axis else DEGREE if order else _ROUGH_DEGREE
             if any(periodic) and periodic[axis]:
                 line, ends = np.append(line, line[0] + np.ptp(box[axis])), "periodic"
                 values = values.take(np.arange(len(line)), axis, mode="wrap")
-            elif (order := _smoothness(given, axis)) < DEGREE:
+            elif order < DEGREE:
                 line, values = _continued(line, values, axis, order, aligned[axis])
             spline = scipy.interpolate.make_interp_spline(line, values, degree, bc_type=ends, axis=axis)
             values = spline(grid(box[[axis]], intervals[[axis]])[:, 0])

@@ -10,6 +10,7 @@ as in `line/band.pyx`, which says what the multipliers λ and their forces F are
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ class DirectStages:
         precision = _PENALTY * precedence(space, linear.constraints) / np.where(give > 0, give, np.inf)
         self.push = (scipy.sparse.diags_array(precision) @ forces).T.tocsr()
         instant, self.timed = pattern.matrix(instant) + self.push @ constraints, pattern.matrix(timed)
+        spread = _spread(form, self.size)
         self.triangle, self.rotation = t, _ = scipy.linalg.schur(a)
         # A 2 × 2 block of the triangle is one complex system.
         starts = [row for row in range(len(t)) if not (row and t[row, row - 1])]
@@ -65,7 +67,7 @@ class DirectStages:
         for first, last in zip(starts, [*(row - 1 for row in starts[1:]), len(t) - 1], strict=True):
             ratio = np.sqrt(-t[first, last] / t[last, first]) if first < last else 0.0
             if (shift := t[last, last] + 1j * ratio * t[last, first] if ratio else t[last, last]) not in solvers:
-                solvers[shift] = _sparse_solver(instant - shift * self.timed, scale)
+                solvers[shift] = _reduced_solver(instant - shift * self.timed, scale, spread)
             self.parts.append((first, last, ratio, solvers[shift]))
 
     def correction(self, rows: Array, residual: Callable[[Array], Array], missing: Callable[[Array], Sides]) -> Array:
@@ -85,6 +87,27 @@ class DirectStages:
                 rotated[:first] += self.triangle[:first, stage, None, None] * (self.timed @ rotated[stage])
         change[..., : self.size] = self.rotation @ np.ascontiguousarray(np.moveaxis(rotated, 2, 0))
         return change
+
+
+def _spread(form: WeakForm, size: int) -> Any:
+    """From the free weights to all: a block that is level along an axis has one there. None if no block is."""
+    if not any(unknown.level for unknown in form.system.unknowns):
+        return None
+    blocks = []
+    for block, unknown in enumerate(form.system.unknowns):
+        sizes = enumerate(axis.size for axis in form.system.blocks.axes(block, form.space.mesh))
+        factors = (
+            np.ones((count, 1)) if axis in unknown.level else scipy.sparse.eye_array(count) for axis, count in sizes
+        )
+        blocks += [reduce(scipy.sparse.kron, factors)] * (form.space.slices[block].stop <= size)
+    return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))
+
+
+def _reduced_solver(matrix: Any, scale: Array, spread: Any) -> Callable[[Array], Array]:
+    if spread is None:
+        return _sparse_solver(matrix, scale)
+    solve = _sparse_solver(spread.T @ matrix @ spread, spread.T @ scale / spread.sum(axis=0))
+    return lambda right: spread @ solve(spread.T @ right)
 
 
 def _sparse_solver(matrix: Any, scale: Array) -> Callable[[Array], Array]:

@@ -40,7 +40,7 @@ _SHORT_OF_FAILURE, _RECOVERY, _EASY = 0.6, 1.03, 12
 
 _TOO_MIXED = (
     "a side condition changes its kind along the side, or joins fields as equals. That takes a factorisation, which "
-    f"holds no integral, and {_MOST_FACTORISED[2]:,} weights on two axes or {_MOST_FACTORISED[3]:,} on three"
+    f"holds {_MOST_FACTORISED[2]:,} weights on two axes or {_MOST_FACTORISED[3]:,} on three"
 )
 
 
@@ -75,9 +75,8 @@ class Preconditioners:
         self.form, self.account, axes = form, account, len(form.space.mesh)
         self.size = sum(form.space.slices[row].stop - form.space.slices[row].start for row in form.terms.rows)
         self.price = max(40.0, 100 * (self.size / 700) ** _GROWTH[axes] / (_REUSED if form.terms.is_fixed else 1))
-        # A pressure has no conditions, and always separates. Only the modes keep an integral level.
-        needs_modes = 0 not in form.terms.rows or any(unknown.level for unknown in form.system.unknowns)
-        self._can_factorise = self.size <= _MOST_FACTORISED[axes] and not needs_modes
+        # A pressure has no conditions, and always separates.
+        self._can_factorise = self.size <= _MOST_FACTORISED[axes] and 0 in form.terms.rows
         self.current: Stages | None = None
         self._a, self._can_shorten, self._separates = np.empty((0, 0)), False, True
         self._separation: Separation | None = None
