@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from sympy import Expr, Float
@@ -35,13 +36,14 @@ def survey_formulas(formulas: Iterable[Expr], inputs: Inputs, box: Box) -> dict[
 
 def merged(surveys: Sequence[Survey]) -> Survey:
     """All their jumps and breaks. Those that only rounding tells apart count as one."""
-    if not any(item.jumps.size or item.breaks.size > 2 for item in surveys):
+    if not any(item.jumps.size or item.breaks.size > 2 or item.has_edges for item in surveys):
         return surveys[0]
     jumps = np.unique(np.concatenate([item.jumps for item in surveys]))
     breaks = np.unique(np.concatenate([item.breaks for item in surveys]))
     near = rounding(breaks[0], breaks[-1])
     inner = breaks[(np.diff(breaks, prepend=-np.inf) > near) & (breaks < breaks[-1] - near)]
-    return Survey(jumps[np.diff(jumps, prepend=-np.inf) > near], np.append(inner, breaks[-1]))
+    has_edges = any(item.has_edges for item in surveys)
+    return Survey(jumps[np.diff(jumps, prepend=-np.inf) > near], np.append(inner, breaks[-1]), has_edges=has_edges)
 
 
 def rounding(low: float, high: float) -> float:
@@ -62,4 +64,4 @@ def _sampled(formula: Expr, inputs: Inputs, box: Box, axis: str) -> Survey:
     widths = (high - low) / 2 ** np.floor(np.log2((high - low) / gaps[gaps > 0]))
     starts = low + widths * np.floor((seen.jumps[:-1][gaps > 0] - low) / widths)
     around = (starts + widths * np.arange(3)[:, None]).ravel()
-    return Survey(seen.jumps, np.union1d(np.setdiff1d(seen.breaks, seen.jumps), around[around < high]))
+    return replace(seen, breaks=np.union1d(np.setdiff1d(seen.breaks, seen.jumps), around[around < high]))

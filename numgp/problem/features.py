@@ -67,7 +67,10 @@ def read_formula(
         places, are_poles = _Search(part, {n: free[n] for n in free if n in names(part)}, fixed).places(negligible)
         for name, found in places.items():
             (poles if are_poles else breaks)[name].append(found)
-    return {name: Survey(*(np.unique(np.concatenate(item[name])) for item in (jumps, breaks, poles))) for name in box}
+    held = (names(switch) - fixed.keys() for switch in calls(expression, Stepwise))
+    edged = {name for axes in held if len(axes) > 1 and axes <= free.keys() for name in axes}
+    found_in = {name: [np.unique(np.concatenate(item[name])) for item in (jumps, breaks, poles)] for name in box}
+    return {name: Survey(own[0], own[1], own[2], name in edged) for name, own in found_in.items()}
 
 
 def _features(expression: Expr, axes: set[str], fixed: set[str], is_own: bool) -> Iterator[Expr]:

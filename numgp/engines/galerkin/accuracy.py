@@ -32,6 +32,11 @@ _GROSS = {True: 0.03, False: 0.3}
 STIFFER = 8
 # Errors that only add up exceed the tolerance by no more than this factor.
 _ACCUMULATED = 4
+# The root mean square of a jump's error falls only with the root of the intervals. This is that of ROUGH_RTOL in the
+# mean absolute error.
+_AT_AN_EDGE = ROUGH_RTOL**0.5
+# The error of an edge falls only as the intervals do, so its check needs more of them, by the number of axes.
+_FINER_AT_EDGES = {2: 2.0, 3: 1.6}
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -103,7 +108,7 @@ class Accuracy:
         for attempt in range(attempts):
             pair = self.compared(run)
             excess = pair.excess if in_time or in_space else 0.0
-            if excess > 1 and in_time != in_space:
+            if excess > 1 and in_time != in_space and not self._is_still:
                 excess = self.pair(system, run, self.finer(run, in_time, in_space)).excess
             if excess <= 1:
                 is_gross = not (in_time and in_space) and (
@@ -115,34 +120,50 @@ class Accuracy:
                 )
                 reference = self._adaptive_reference(run, pair.size) if is_gross else None
                 return self.pair(system, run, reference) if reference else pair
-            if run.resolution.goal.rtol is None and pair.size <= ROUGH_RTOL and self._is_singular(run):
-                break
+            if run.resolution.goal.rtol is None and self._is_as_good_as_it_gets(pair):
+                return pair
             if attempt + 1 < attempts:
                 run = march(self.problem, run.inputs, stricter(run.resolution, excess, not attempt), self.derivative)
         raise Inaccurate(pair.checked(), pair.onset)
 
-    def _is_singular(self, run: SplineRun) -> bool:
-        """Whether a corner still takes the narrowest intervals at the end. No stricter run would resolve it."""
-        mesh, mesh_rules = run.log.meshes[-1], self.problem.breakpoints.mesh_rules
-        return sum(axis.widths.min() < 2 * rules.narrowest for axis, rules in zip(mesh, mesh_rules, strict=True)) > 1
+    @property
+    def _is_still(self) -> bool:
+        """Whether it is steady, so that no scheme has a part in the error."""
+        return self.problem.system.evolution.is_steady and not any(
+            item.evolves for item in self.problem.system.unknowns
+        )
+
+    def _is_singular(self, mesh: Mesh) -> bool:
+        """Whether a corner or an edge takes the narrowest intervals, on several axes."""
+        pairs = zip(mesh, self.problem.breakpoints.mesh_rules, strict=True)
+        return sum(axis.widths.min() < 2 * rules.narrowest for axis, rules in pairs) > 1
+
+    def _is_as_good_as_it_gets(self, pair: RunPair) -> bool:
+        """No stricter run would resolve a corner that stays singular, or an edge."""
+        meshes = pair.run.log.meshes
+        if not self.problem.breakpoints.has_edges:
+            return pair.size <= ROUGH_RTOL and self._is_singular(meshes[-1])
+        return pair.size <= (_AT_AN_EDGE if any(map(self._is_singular, meshes)) else ROUGH_RTOL)
 
     def compared(self, run: SplineRun) -> RunPair:
         try:
-            return self.pair(self.problem.system, run, self.finer(run, True, True))
+            return self.pair(self.problem.system, run, self.finer(run, not self._is_still, True))
         except Stopped as stop:
             raise Stopped(stop.cause, stop.time, run) from None
 
     def finer(self, run: SplineRun, in_time: bool, in_space: bool) -> SplineRun:
         """The same steps with a scheme of higher order, and the same meshes with more intervals."""
         resolution, log, is_given = run.resolution, run.log, run.resolution.meshes.is_given
-        refined: dict[int, Mesh] = {}
+        refined, has_edges = dict[int, Mesh](), self.problem.breakpoints.has_edges
         mesh_rules = self.problem.at(run.inputs).breakpoints.mesh_rules
         for mesh in log.meshes if in_space else ():
             if id(mesh) not in refined:
-                factor = 1.3 if len(mesh) > 1 else 2.0 if is_given else 1.4
+                factor = (
+                    (_FINER_AT_EDGES[len(mesh)] if has_edges else 1.3) if len(mesh) > 1 else 2.0 if is_given else 1.4
+                )
                 pairs = zip(mesh_rules, mesh, strict=True)
                 refined[id(mesh)] = tuple(rules.refined(axis, factor) for rules, axis in pairs)
-                if not is_given and self._is_singular(run):
+                if not (is_given or has_edges) and self._is_singular(log.meshes[-1]):
                     refined[id(mesh)] = tuple(map(_toward_corners, refined[id(mesh)], mesh_rules))
         meshes = tuple(refined.get(id(mesh), mesh) for mesh in log.meshes)
         finer = SplineResolution(
@@ -186,7 +207,7 @@ class Accuracy:
 
 def _toward_corners(axis: Axis, rules: MeshRules) -> Axis:
     """The error of a corner falls only as its width does, so the measure of it needs far narrower intervals."""
-    for widest in (3 * rules.narrowest, rules.narrowest):
+    for widest in (1.2 * rules.narrowest, 0.55 * rules.narrowest):
         middles = (axis.edges[:-1] + axis.widths / 2)[axis.widths < widest]
         axis = replace(axis, breaks=np.sort(np.append(axis.breaks, middles)))
     return axis

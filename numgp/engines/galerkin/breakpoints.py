@@ -20,19 +20,24 @@ from numgp.splines import DEGREE
 _MOST_LAYERS = 200
 # A jump inside the narrowest interval then misplaces less than the default rtol of the narrowest feature's mass.
 _FINER_THAN_FEATURES = 1e-5
+# A curved edge would draw the narrowest intervals across all of its width. So those are this share of two or of three
+# axes, which a run of a minute can afford; but a small shape gets so many.
+_ACROSS_EDGES, _WITHIN_EDGES = {2: 1 / 128, 3: 1 / 32}, 16
 
 
 @dataclass(frozen=True)
 class Breakpoints:
     """The rules of each axis, and surveys of the initial state along each axis and of all else in time.
 
-    They `move` with the latents if an uncertain scalar may set the place of a jump or of a narrow feature.
+    They `move` with the latents if an uncertain scalar may set the place of a jump or of a narrow feature. On
+    several axes, a problem `has_edges` if something jumps along a curve that no mesh can follow.
     """
 
     mesh_rules: tuple[MeshRules, ...]
     at_start: tuple[Survey, ...]
     in_time: Survey
     move: bool
+    has_edges: bool
 
     def are_passed_over(self, step: float | None, meshes: Iterable[Mesh]) -> bool:
         """Whether a step or meshes that the user has fixed may not see a feature at all."""
@@ -56,11 +61,17 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules, repeats = [], 1 if system.is_monotone else DEGREE - system.continuity
+    has_edges = len(space) > 1 and any(found[name].has_edges for found in (inside, beside, at_start) for name in space)
     for name in space:
         (low, high), seen = inputs.box[name], merged([inside[name], Survey(np.empty(0), beside[name].breaks)])
         layers = seen.jumps[(seen.jumps - low > rounding(low, high)) & (high - seen.jumps > rounding(low, high))]
         finest = min(np.diff(item.breaks).min() for item in (seen, at_start[name])) * _FINER_THAN_FEATURES
         share = min(1e-6, finest / (high - low)) if len(space) == 1 else min(1e-4, 1e3 * finest / (high - low))
+        share = share ** (1 / (1 + (system.continuity > 1) / 2))
+        if has_edges:
+            share = max(
+                share, min(_ACROSS_EDGES[len(space)], finest / _FINER_THAN_FEATURES / (high - low) / _WITHIN_EDGES)
+            )
         mesh_rules.append(
             (BisectionRules if system.is_monotone else MeshRules)(
                 layers=np.concatenate([[low], layers if layers.size <= _MOST_LAYERS else [], [high]]),
@@ -71,7 +82,7 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
                 and any(_jumps_at_seam(part, inputs, name) for part in coefficients),
                 guides=seen.breaks,
                 fewest=fewest,
-                narrowest=max((high - low) * share ** (1 / (1 + (system.continuity > 1) / 2)), rounding(low, high)),
+                narrowest=max((high - low) * share, rounding(low, high)),
             )
         )
     surveys = [item for found in (inside, beside, at_start) for item in found.values()]
@@ -79,7 +90,9 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     functions |= {call for item in initial.values() for call in calls(item)}
     is_placed = any(names(call) & inputs.scalars.keys() and names(call) & inputs.box.keys() for call in functions)
     in_time = merged([inside[TIME], beside[TIME]])
-    return Breakpoints(tuple(mesh_rules), tuple(at_start[name] for name in space), in_time, has_features and is_placed)
+    return Breakpoints(
+        tuple(mesh_rules), tuple(at_start[name] for name in space), in_time, has_features and is_placed, has_edges
+    )
 
 
 def _known_parts(expressions: Iterable[Expr], system: System) -> Iterator[Expr]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from numgp import schemes
 from numgp.engines.base import (
+    DEFAULT_RTOL,
     Checked,
     Discontinuity,
     Engine,
@@ -86,7 +87,9 @@ class GalerkinEngine(Engine[SplineResolution]):
     def resolve(self, goal: Goal) -> SplineResolution:
         if self.intervals and len(self.intervals) > 1:
             self._refuse_too_large(goal)
-        return replace(self._rules, goal=goal, tolerance=Tolerance(goal.rtol))
+        # Across an edge the default aims lower. The splines' own estimate is too hopeful there by about a factor 3.
+        looser = ROUGH_RTOL / DEFAULT_RTOL / 3 if self.problem.breakpoints.has_edges and goal.rtol is None else 1.0
+        return replace(self._rules, goal=goal, tolerance=Tolerance(goal.rtol, looser, looser))
 
     def run(self, inputs: Inputs, resolution: SplineResolution) -> SplineRun:
         return march(self.problem, inputs, resolution, Derivative.WHOLE)
@@ -116,12 +119,13 @@ class GalerkinEngine(Engine[SplineResolution]):
             raise Inaccurate(pair.checked(), run.inputs.span[0])
         if options.dt or self.intervals:
             return self._with_shifts(pair.checked())
+        is_rough = pair.excess > 1
         if run.inputs.count or options.scheme:
-            return pair.checked()
+            return self._with_shifts(pair.checked()) if is_rough else pair.checked()
         # With no band to carry, the run that checks is the better answer, and the difference bounds its error.
         checked = Checked(pair.reference, Difference(pair.reference.trajectory, pair.run.trajectory), pair.size)
         # Beside a kink it is hardly better, and may err most where the two runs cross.
-        return self._with_shifts(checked) if system.has_kinks else checked
+        return self._with_shifts(checked) if system.has_kinks or is_rough else checked
 
     def pilot(self, inputs: Inputs, goal: Goal, about: Run | None) -> Pilot:
         """One member shows which scheme is cheapest, and how strict all must be.

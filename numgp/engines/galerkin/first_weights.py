@@ -15,6 +15,7 @@ from sympy import Expr
 from numgp.arrays import Array, Orders
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.modes import dense
+from numgp.engines.galerkin.grid.quadrature import divided, parts_within
 from numgp.engines.galerkin.grid.weak_form import WeakForm
 from numgp.engines.galerkin.resolution import WeakProblem
 from numgp.engines.galerkin.stepper import Stepper
@@ -22,6 +23,7 @@ from numgp.engines.galerkin.system import STREAM
 from numgp.errors import InputError
 from numgp.inputs.latents import Columns, Grid, Inputs, mapped
 from numgp.posterior.spline_trajectory import lagrange
+from numgp.posterior.trajectory import Mesh
 from numgp.problem.integrals import is_running
 from numgp.problem.program import Program, with_slopes
 from numgp.problem.survey import Survey
@@ -32,6 +34,8 @@ from numgp.splines.table import gauss_legendre
 
 # The points at which a start is evaluated together. On three axes, all of them would fill the memory.
 _AT_ONCE = 2**20
+# Those that a start with a curved edge gets in all, which takes about half a second.
+_ACROSS_EDGES = 4e7
 
 
 def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, columns: Columns | None) -> Array:
@@ -40,7 +44,7 @@ def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, colu
     The blocks that do not evolve hold a guess, or zero.
     """
     system, flow, mesh = problem.system, problem.system.evolution.flow, stepper.mesh
-    rules = [_split_rule(*pair) for pair in zip(mesh, problem.breakpoints.at_start, strict=True)]
+    rules = [_split_rule(*pair, mesh) for pair in zip(mesh, problem.breakpoints.at_start, strict=True)]
     weights, parts = np.zeros((stepper.size, 1 + (columns.count if columns else 0))), system.blocks.slices(mesh)
 
     def through(name: str, maps: Sequence[Any]) -> Array:
@@ -109,12 +113,13 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, wei
         )
 
 
-def _split_rule(axis: Axis, start: Survey) -> tuple[Array, Any]:
-    """Gauss points on each side of every jump, and the map to values at the axis's own that have the same moments."""
+def _split_rule(axis: Axis, start: Survey, mesh: Mesh) -> tuple[Array, Any]:
+    """Gauss points on each side of every jump, or many across a curved one, and the map to values at the axis's own that have the same moments."""
     points, weights = axis.quadrature
-    if not start.jumps.size:
+    parts = parts_within(_ACROSS_EDGES, mesh) if start.has_edges and len(mesh) > 1 else 1
+    if not start.jumps.size and parts == 1:
         return points, np.asarray
-    count, edges = axis.degree + 1, np.union1d(axis.edges, start.jumps)
+    count, edges = axis.degree + 1, np.union1d(divided(axis.edges, parts), start.jumps)
     fine, fine_weights = gauss_rule(edges, count)
     intervals = np.repeat(np.searchsorted(axis.edges, edges[:-1], side="right") - 1, count)
     rows = intervals[:, None] * count + np.arange(count)

@@ -106,9 +106,9 @@ def march_together(
     return outcomes
 
 
-def stepper_for(system: System, inputs: Inputs, allows_waves: bool = False) -> Stepper:
+def stepper_for(system: System, inputs: Inputs, allows_waves: bool = False, has_edges: bool = False) -> Stepper:
     if len(system.evolution.space) > 1:
-        return GridStepper(system, inputs, allows_waves)
+        return GridStepper(system, inputs, allows_waves, has_edges)
     terms = line_terms(system)
     return LineStepper(LineForm(terms, KnownJets(terms, inputs)))
 
@@ -133,7 +133,7 @@ class March:
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
         self.guide = resolution.guide
         self.stepper, self.jumps = (
-            stepper_for(system, inputs, resolution.allows_waves),
+            stepper_for(system, inputs, resolution.allows_waves, problem.breakpoints.has_edges),
             [*seen.jumps.tolist(), math.inf],
         )
         self.trials = Trials(
@@ -296,7 +296,7 @@ class March:
             return finer or mesh, "the mesh is too coarse" if finer else rough
         if self.system.evolution.bounds and not self.system.has_obstacles:
             check_bounds(self.system, polynomial, leeway * np.array(self.scale.allowed))
-        steps.advance(min(factor, self.stepper.longest / polynomial.step))
+        steps.advance(self.stepper.limit(factor * polynomial.step) / polynomial.step)
         self.scale.record(polynomial.step)
         self.accept(trials.history, polynomial, self.end)
         return meshes.next(mesh, errors, room), None

@@ -17,6 +17,8 @@ cdef double GRADING = 0.3
 cdef double LINEAR_GRADING = 0.1
 # An even mesh for linear waves is given up beyond so many intervals.
 cdef double MOST_EVEN = 2500
+# The square of the error that the narrowest intervals may claim together: too little to call for another mesh.
+cdef double MOST_CAPPED = 0.16
 # One change of mesh may quarter or double a width. The estimate is not true any further.
 cdef double LEAST_CHANGE = 0.25, MOST_CHANGE = 2
 
@@ -66,11 +68,13 @@ cdef class MeshRules:
         What those miss is left for the check of the whole run to judge.
         """
         cdef const double[::1] widths = axis.widths
-        cdef double total = 0
+        cdef double total = 0, narrow = 0
         cdef Py_ssize_t i
         for i in range(widths.shape[0]):
+            narrow += widths[i] < 2 * self.narrowest
+        for i in range(widths.shape[0]):
             if widths[i] < 2 * self.narrowest:
-                errors[i] = min(errors[i], 0.1 * sqrt(self.length / widths[i]))
+                errors[i] = min(errors[i], sqrt(min(0.01, MOST_CAPPED / narrow) * self.length / widths[i]))
             total += widths[i] * errors[i] * errors[i]
         return sqrt(total / self.length)
 

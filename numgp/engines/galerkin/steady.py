@@ -23,7 +23,7 @@ from numgp.engines.galerkin.accuracy import Accuracy
 from numgp.engines.galerkin.engine import GalerkinEngine
 from numgp.engines.galerkin.march import Derivative
 from numgp.engines.galerkin.monotone.engine import MonotoneEngine
-from numgp.engines.galerkin.resolution import ROUGH_RTOL, SplineResolution
+from numgp.engines.galerkin.resolution import SplineResolution
 from numgp.engines.galerkin.signs import find_signs
 from numgp.engines.galerkin.step_control import GivenStep
 from numgp.errors import InputError, SolverError
@@ -37,7 +37,8 @@ from numgp.problem.symbols import TIME, Jet, jets, names, partial, solved_for
 from numgp.splines import along
 
 # Relaxation lasts so many times as long as diffusion takes to cross the domain. Its steps grow with the time, so a
-# margin for a diffusivity that falls far below that of the guess is cheap.
+# margin for a diffusivity that falls far below that of the guess is cheap. A flow gets none, since convection
+# only hastens it.
 _RELAXATION = 1e6
 # Newton's method needs no better start than this.
 _ROUGH = 1e-2
@@ -103,13 +104,7 @@ def _by_newton(ivp: InitialValueProblem, options: Options) -> Engine:
     """Where there is no solution or many, a run and a finer one differ wholly."""
     engine = SteadyEngine(ivp, options)
     run = engine.values(ivp.inputs, engine.resolve(Goal(options.rtol)))
-    try:
-        pair = Accuracy(engine.problem, Derivative.NONE, engine.adaptive).measure(run)
-    except Inaccurate as miss:
-        # A corner may be singular.
-        if len(ivp.dynamics.space) == 1 or not miss.best.size <= ROUGH_RTOL:
-            raise
-        return SteadyEngine(_from_end(ivp, miss.best.run), options)
+    pair = Accuracy(engine.problem, Derivative.NONE, engine.adaptive).measure(run)
     sizes = np.array([np.abs(weights).max() for weights in pair.run.trajectory.last_columns()[1]])
     if not options.points and pair.difference[:, 0].max() > _UNSETTLED * sizes.max():
         raise Stopped(StepFailure("the solution changes wholly with the mesh"), 0.0, None)
@@ -154,7 +149,9 @@ def _relaxing(ivp: InitialValueProblem) -> InitialValueProblem:
             values = np.ravel(ivp.inputs.function_of(factor)(_inner_points(ivp)))
             if not (size := np.nan_to_num(values[np.abs(np.nan_to_num(values)).argmax()])):
                 raise Stopped(StepFailure(f"{name} does not diffuse at its guess"), 0.0, None)
-            speed = -((-1) ** (len(jet.by) // 2)) * _RELAXATION * length ** len(jet.by) / size
+            speed = (
+                -((-1) ** (len(jet.by) // 2)) * (1 if evolution.flow else _RELAXATION) * length ** len(jet.by) / size
+            )
             equations[name] = Equation(equations[name].text, Jet(name).symbol, speed * equations[name].rate)
     states = {name: Jet(name) for name, item in equations.items() if item.evolves}
     return replace(ivp, dynamics=replace(evolution, equations=equations, states=states))

@@ -72,10 +72,9 @@ cdef class Stepper:
         """
         raise NotImplementedError()
 
-    @property
-    def longest(self):
-        """The longest step that it expects to solve, from how the last ones went."""
-        return float("inf")
+    def limit(self, double wanted):
+        """The step that it expects to solve, if the tolerance would allow one of this length."""
+        return wanted
 
     def rounding(self):
         """How far rounding errors in its residual move each block in the last step."""

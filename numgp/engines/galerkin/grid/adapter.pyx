@@ -18,17 +18,18 @@ cdef class GridStepper(Stepper):
     """Even periodic axes take Fourier features if it `allows_waves`, until a step must be factorised."""
 
     cdef object system, inputs, accounts, parts, prepared
-    cdef bint allows_waves
+    cdef bint allows_waves, has_edges
 
-    def __init__(self, system, inputs, allows_waves):
-        self.system, self.inputs, self.allows_waves = system, inputs, allows_waves
+    def __init__(self, system, inputs, allows_waves, has_edges):
+        self.system, self.inputs, self.allows_waves, self.has_edges = system, inputs, allows_waves, has_edges
         self.accounts = {terms: Account() for terms in grid_terms(system)}
 
     cpdef use(self, mesh):
         self.mesh, self.space, self.parts = mesh, GridSpace(self.system, mesh), []
         for terms, account in self.accounts.items():
             density = terms.density if self.allows_waves else None
-            self.parts.append(GridStep(WeakForm(self.system, self.inputs, mesh, terms, density), account))
+            form = WeakForm(self.system, self.inputs, mesh, terms, density, self.has_edges)
+            self.parts.append(GridStep(form, account))
         self.size = self.space.size
 
     cdef prepare(self, formula, double time, double dt, columns):
@@ -68,9 +69,8 @@ cdef class GridStepper(Stepper):
         self.errors = self.space.interval_errors(factors * np.asarray(columns), np.asarray(allowed))
         return 0
 
-    @property
-    def longest(self):
-        return self.parts[0].preconditioners.account.longest
+    def limit(self, double wanted):
+        return self.parts[0].preconditioners.account.limit(wanted)
 
     def rounding(self):
         return self.space.norms(self.parts[0].rounding())[:, 0]

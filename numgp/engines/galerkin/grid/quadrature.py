@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,12 +13,29 @@ from numgp.arrays import Array
 from numgp.engines.galerkin.grid.kronecker import Tiles
 from numgp.splines import DEGREE, Axis, gauss_rule
 
+# With so many, the area under an edge is known better than the splines hold its effect.
+_MOST_PARTS = 8
+
 
 class Density(NamedTuple):
-    """The Gauss points of an interval; and the points for each of the `waves` of an axis, or 0 if none may serve."""
+    """The Gauss points of an interval; and the points for each of the `waves` of an axis, or 0 if none may serve.
+
+    Each interval is first divided into so many `parts`.
+    """
 
     gauss: int = DEGREE + 1
     waves: float = 0.0
+    parts: int = 1
+
+
+def parts_within(points: float, mesh: Sequence[Axis]) -> int:
+    """For a function that jumps within the intervals: the most parts whose Gauss points are no more than these."""
+    whole = math.prod((DEGREE + 1) * axis.widths.size for axis in mesh)
+    return int(np.clip((points / whole) ** (1 / len(mesh)), 1, _MOST_PARTS))
+
+
+def divided(edges: Array, parts: int) -> Array:
+    return np.interp(np.arange((edges.size - 1) * parts + 1) / parts, np.arange(edges.size), edges)
 
 
 class Quadrature:
@@ -30,7 +49,9 @@ class Quadrature:
         else:
             # Short stretches between ends and layers have more splines than intervals.
             is_enough = density.gauss * widths.size >= 2 * mesh_axis.size
-            self.points, self.weights = gauss_rule(mesh_axis.edges, density.gauss if is_enough else DEGREE + 1)
+            self.points, self.weights = gauss_rule(
+                divided(mesh_axis.edges, density.parts), density.gauss if is_enough else DEGREE + 1
+            )
         self.indices, self.count = self.axis.indices(self.points), max(1, self.points.size // widths.size)
         self._values: dict[int, Array] = {}
         self._matrices: dict[Any, Tiles] = {}

@@ -36,6 +36,10 @@ _STRETCH = 1.7
 # After a step whose iteration has failed, the next keep to this share of it. That limit recovers by a factor with each
 # step, and faster while they take fewer iterations than the last figure.
 _SHORT_OF_FAILURE, _RECOVERY, _EASY = 0.6, 1.03, 12
+# By less, longer steps would not repay their factors.
+_HELD_BACK = 5
+# In factorisations.
+_DEBT = 2
 
 
 _TOO_MIXED = (
@@ -53,19 +57,26 @@ class Account:
     """What a run carries from mesh to mesh: the `credit` that factors would have saved, or have saved.
 
     `pace` is the work of the modes for a unit of time, and `unpaid` their work on the trials since the last step.
-    The next step should not be above the `longest`.
+    The next step should not be above the `longest`. If that `holds_back` the run, all work of the modes is waste.
     """
 
     credit: float = 0.0
     pace: float = 0.0
     unpaid: float = 0.0
     longest: float = math.inf
+    holds_back: bool = False
+    is_factorising: bool = False
+
+    def limit(self, wanted: float) -> float:
+        self.holds_back = wanted > _HELD_BACK * self.longest
+        return min(wanted, self.longest)
 
     def refuse(self, dt: float) -> None:
         self.longest = _SHORT_OF_FAILURE * dt
 
     def accept(self, dt: float, iterations: int) -> None:
-        self.longest = max(_RECOVERY * self.longest, dt * _EASY / max(iterations, 1))
+        easy = _EASY + _WITH_FACTORS[False] * self.is_factorising
+        self.longest = max(_RECOVERY * self.longest, dt * easy / max(iterations, 1))
 
 
 class Preconditioners:
@@ -126,13 +137,20 @@ class Preconditioners:
 
     @property
     def _can_afford(self) -> bool:
-        return self._can_factorise and self.account.credit >= self.price
+        """Steps take a few factorisations to grow, so those that are under way may run into debt."""
+        return self._can_factorise and self.account.credit >= self.price * (
+            -_DEBT if self.account.is_factorising else 1
+        )
 
     def _book(self, stages: Stages, with_factors: int) -> None:
         """Enter the work of the modes on a task that would have cost so much with factors."""
+        self.account.is_factorising = isinstance(stages, DirectStages)
         if isinstance(stages, ModalStages):
             account, work = self.account, sum(stages.work)
-            account.credit, account.unpaid = max(0.0, account.credit + work - with_factors), account.unpaid + work
+            account.credit, account.unpaid = (
+                max(min(account.credit, 0.0), account.credit + work - with_factors * (not account.holds_back)),
+                account.unpaid + work,
+            )
             account.pace = max(account.pace, work / (np.abs(self._a).sum() or np.inf))
             stages.work.clear()
 
@@ -151,7 +169,7 @@ class Preconditioners:
             raise NeedsSplines
         if self._can_factorise:
             self._pattern = self._pattern or Pattern(form.space, [*form.mass.couplings, *linear.rate])
-            self._factorised, self.account.credit = None, max(0.0, self.account.credit - self.price)
+            self._factorised, self.account.credit = None, max(self.account.credit, -_DEBT * self.price) - self.price
             self._factorised = a, DirectStages(form, self._pattern, linear, a, self._scales(sample.weights))
             yield self._factorised[1]
 

@@ -11,13 +11,16 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.operators import Coupling, Operator, Sides
-from numgp.engines.galerkin.grid.quadrature import Density
+from numgp.engines.galerkin.grid.quadrature import Density, parts_within
 from numgp.engines.galerkin.grid.terms import GridTerms, grid_terms
 from numgp.engines.galerkin.system import Expressions, Region, System, WeakTerm
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.trajectory import Mesh
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet
+
+# The points of a source with a curved edge, if it is integrated once for a mesh, and if at every stage.
+_ACROSS_EDGES = {True: 2e7, False: 2e6}
 
 
 class Values(dict[Jet, Any]):
@@ -76,12 +79,21 @@ class Linearisation(NamedTuple):
 
 
 class WeakForm:
-    """Evaluates the `terms` of a system on a mesh; by default all but those of a pressure, and in the splines."""
+    """Evaluates the `terms` of a system on a mesh; by default all but those of a pressure, and in the splines.
+
+    If the problem `has_edges`, its sources get many more points.
+    """
 
     def __init__(
-        self, system: System, inputs: Inputs, mesh: Mesh, terms: GridTerms | None = None, density: Density | None = None
+        self,
+        system: System,
+        inputs: Inputs,
+        mesh: Mesh,
+        terms: GridTerms | None = None,
+        density: Density | None = None,
+        has_edges: bool = False,
     ) -> None:
-        self.system, self.inputs, self._terms = system, inputs, terms
+        self.system, self.inputs, self._terms, self.has_edges = system, inputs, terms, has_edges
         self.space = GridSpace(system, mesh, density or (Density(self.terms.density.gauss) if len(mesh) > 1 else None))
         self.steady: dict[Any, Any] = {}
 
@@ -105,7 +117,12 @@ class WeakForm:
             plain["plain"] = Operator(self.space, self._couplings(self.terms.plain, sample))
         if "source" not in source:
             times = 1 if source is self.steady else len(sample.times)
-            source["source"] = self._integrated(self.terms.source, sample, np.zeros((times, self.space.size)))
+            fine = (
+                self._across_edges(source is self.steady).sample(sample.times, sample.weights)
+                if self.has_edges
+                else sample
+            )
+            source["source"] = fine.form._integrated(self.terms.source, fine, np.zeros((times, self.space.size)))
         total = np.empty(sample.weights.shape)
         total[...] = source["source"]
         return self._integrated(self.terms.rest, sample, plain["plain"](sample.weights, total))
@@ -156,6 +173,15 @@ class WeakForm:
                 for jet, slope in zip(held, sample[term.region].of(part.by_input[number]), strict=True):
                     if jet.name in self.inputs.random:
                         yield number, term, jet, self._on_grid(slope)
+
+    def _across_edges(self, is_steady: bool) -> WeakForm:
+        """For a source that may jump within the intervals."""
+        if not self.terms.source.items or self.space.waves:
+            return self
+        if (fine := self.steady.get("fine")) is None:
+            density = Density(parts=parts_within(_ACROSS_EDGES[is_steady], self.space.mesh))
+            fine = WeakForm(self.system, self.inputs, self.space.mesh, self.terms, density)
+        return fine if is_steady else self.steady.setdefault("fine", fine)
 
     def _kept(self, part: Expressions, sample: Sample) -> dict[Any, Any]:
         """Where the known factors of a part keep: for the mesh, or for these times."""
