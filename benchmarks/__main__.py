@@ -16,6 +16,7 @@ NAMES = [
     "speed",
     "burgers",
     "planar",
+    "grids",
     "scale",
     "calibration",
     "simulation",

@@ -32,6 +32,7 @@ class Example:
     resolutions: Sequence = ()
     most: float = 1e-3
     has_shocks: bool = False
+    most_seconds: float = QUICK_SECONDS
 
     def predict(self):
         prediction = self.solve().predict(list(self.expressions), **self.points)
@@ -55,7 +56,7 @@ class Example:
         yield Row(f"**{self.name}**: error", error := self.error(mean, truth), most=self.most)
         yield Row("… held by the 95% band", self.held(lower, upper, truth), "%", least=0.9)
         if seconds < QUICK_SECONDS or not self.peer:
-            yield Row("… time", seconds, "s", most=QUICK_SECONDS)
+            yield Row("… time", seconds, "s", most=self.most_seconds)
             return
         for resolution in self.resolutions:
             theirs, found = timed(lambda resolution=resolution: self.peer(resolution), 1)

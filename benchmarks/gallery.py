@@ -1,9 +1,9 @@
-"""Problems on one axis from the galleries of other solvers, and for each kind one from another field."""
+"""Problems from the galleries of other solvers, and for each kind one from another field."""
 
 import numpy as np
 from scipy import integrate, optimize, special
 
-from benchmarks import gallery_rough, gallery_shocks
+from benchmarks import gallery_grids, gallery_rough, gallery_shocks
 from benchmarks.example import Example, solver
 from benchmarks.harness import main
 
@@ -214,7 +214,8 @@ def consolidation():
 def examples():
     published = (parabolic_elliptic, breather, robertson, steady_layer, lane_emden)
     own = (algae, frozen_ground, spill, kiln_wall, coherent_state, relaxation, double_layer, consolidation)
-    return [*gallery_shocks.examples(), *gallery_rough.examples(), *(make() for make in (*published, *own))]
+    on_a_line = [*gallery_shocks.examples(), *gallery_rough.examples(), *(make() for make in (*published, *own))]
+    return on_a_line + gallery_grids.examples()
 
 
 def run(quick):

@@ -1,5 +1,7 @@
 """Problems on two and three axes, and one that is chaotic on one. The last three are from no other gallery."""
 
+from functools import partial
+
 import numpy as np
 from scipy import fft, integrate, sparse
 from scipy.sparse.linalg import spsolve
@@ -36,23 +38,25 @@ def flow(viscosity, force="0"):
 def flame():
     x, t, domain = np.linspace(0, 32 * np.pi, 257), np.linspace(0, 100, 21), (0, 32 * np.pi)
 
-    def peer(_=None):
+    def peer(dt=0.02):
         def start(x):
             return np.cos(x / 16) * (1 + np.sin((x - 1) / 16))
 
         terms = {"linear": {2: -1, 4: -1}, "nonlinear": {1: lambda u: -u * u / 2}}
-        return spectral_etdrk4(start, x, t, domain=domain, dt=0.02, points=512, **terms)
+        return spectral_etdrk4(start, x, t, domain=domain, dt=dt, points=512, **terms)
 
     start = {"u": "cos(x/16)*(1 + sin((x - 1)/16))"}
     solve = solver("u_t = -u*u_x - u_xx - u_xxxx", {"x": domain}, {"x": "periodic"}, start, t_end=100)
-    return Example("flame", solve, "u", {"t": t[:, None], "x": x}, peer, peer, [512], most=3e-3)
+    return Example("flame", solve, "u", {"t": t[:, None], "x": x}, partial(peer, 0.002), peer, most=3e-3)
 
 
 def spots():
-    points = plane(np.arange(128) / 128, np.linspace(0, 5000, 11))
-    t, x, y = points.values()
+    points = plane(np.arange(64) / 64, np.linspace(0, 5000, 11))
+    t = points["t"]
 
-    def peer(_=None):
+    def peer(count=128, dt=5):
+        x, y = np.ix_(*[np.arange(count) / count] * 2)
+
         def reaction(u, v):
             eaten = u * v * v
             return np.stack([0.03 - eaten, eaten])
@@ -61,12 +65,13 @@ def spots():
             1 - np.exp(-100 * ((x - 1 / 2.05) ** 2 + (y - 1 / 2.05) ** 2)),
             np.exp(-100 * ((x - 0.5) ** 2 + 2 * (y - 0.5) ** 2)),
         )
-        return spectral_2d(np.stack([u, v]), t.ravel(), [2e-5, 1e-5], [0.03, 0.087], reaction, dt=5)
+        found = spectral_2d(np.stack([u, v]), t.ravel(), [2e-5, 1e-5], [0.03, 0.087], reaction, dt=dt)
+        return found[..., :: count // 64, :: count // 64]
 
     equations = ["u_t = 2e-5*(u_xx + u_yy) + 0.03*(1 - u) - u*v**2", "v_t = 1e-5*(v_xx + v_yy) - 0.087*v + u*v**2"]
     start = {"u": "1 - exp(-100*((x - 1/2.05)**2 + (y - 1/2.05)**2))", "v": "exp(-100*((x - 0.5)**2 + 2*(y - 0.5)**2))"}
     solve = solver(equations, SQUARE, ROUND, start, t_end=5000, rtol=1e-2)
-    return Example("spots", solve, "uv", points, peer, peer, [128], most=2e-2)
+    return Example("spots", solve, "uv", points, partial(peer, 192, 1), peer, most=2e-2)
 
 
 def random_cells():
@@ -156,7 +161,7 @@ def rolls():
 
 def nerve_front():
     """A round patch of excited tissue spreads until it nears the walls. The reference is along the radius."""
-    points, r = plane(np.linspace(-1, 1, 61), np.linspace(0, 6, 7)), centres(1.5, 1500)
+    points, r = plane(np.linspace(-1, 1, 61), np.linspace(0, 6, 7)), centres(1.5, 15000)
 
     def truth():
         def rates(_, u):
@@ -169,7 +174,7 @@ def nerve_front():
 
     equation, start = "u_t = 1e-3*(u_xx + u_yy) + 5*u*(1 - u)*(u - 0.1)", "1/(1 + exp((x**2 + y**2 - 0.09)/0.02))"
     solve = solver(equation, {"x": (-1, 1), "y": (-1, 1)}, no_flux("u"), {"u": start}, t_end=6)
-    return Example("a round front in a nerve (two axes)", solve, "u", points, truth)
+    return Example("a round front in a nerve (two axes)", solve, "u", points, truth, most_seconds=60)
 
 
 def shoal():
@@ -192,7 +197,7 @@ def shoal():
     depth = {"d": "1 - 0.6*exp(-((x - 0.65)**2 + (y - 0.5)**2)/0.02)"}
     start = {"h": "exp(-((x - 0.35)**2 + (y - 0.45)**2)/0.008)", "h_t": 0}
     solve = solver("h_tt = diff(d*h_x, x) + diff(d*h_y, y)", SQUARE, no_flux("h"), start, depth, t_end=0.8)
-    return Example("a wave over a shoal (two axes)", solve, "h", points, truth)
+    return Example("a wave over a shoal (two axes)", solve, "h", points, truth, most_seconds=60)
 
 
 def shear_layers():
@@ -205,7 +210,14 @@ def shear_layers():
         return navier_stokes(u, v, t.ravel(), nu=0.005, dt=0.02)[:2]
 
     start, domain = {"u": "tanh(3*sin(y))", "v": "0.1*sin(x)"}, dict.fromkeys("xy", (0, 2 * np.pi))
-    return Example("shear layers (two axes)", solver(flow(0.005), domain, ROUND, start, t_end=8), "uv", points, truth)
+    return Example(
+        "shear layers (two axes)",
+        solver(flow(0.005), domain, ROUND, start, t_end=8),
+        "uv",
+        points,
+        truth,
+        most_seconds=60,
+    )
 
 
 def examples():

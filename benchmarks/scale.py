@@ -73,7 +73,7 @@ def run(quick):
     ]:
         yield from growth(label, function, [size // shrink for size in sizes], most=12)
     side = 128 // shrink * (2 if quick else 1)
-    cost = yield from growth("unknowns in 2D", unknowns, [side**2 // 10, side**2], most=40)
+    cost = yield from growth("unknowns in 2D", unknowns, [side**2 // 10, side**2], most=15)
     yield Row(f"{side} × {side} with its band: peak memory", getattr(cost, "peak", cost), "MB", most=4000)
 
     tries = 1 if quick else 3

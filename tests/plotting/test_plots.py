@@ -260,3 +260,10 @@ def test_a_bad_movie_is_refused(clean, tmp_path, monkeypatch, name, options, mes
     with pytest.raises(ng.InputError, match=message):
         clean.animate(tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_three_axes_are_shown_as_three_planes():
+    block = ng.Problem("u_t = u_xx", domain={"x": (0, 1), "y": (0, 2), "z": (0, 4)}, boundary={"x": "u_x = 0"})
+    axes = ng.solve(block, {"u": "y + 10*z"}, t_end=1).plot()
+    assert [ax.get_title("left") for ax in axes[:, 0]] == [f"mean of u at {at}" for at in ("z = 2", "y = 1", "x = 0.5")]
+    assert [(ax.get_xlabel(), ax.get_ylim()) for ax in axes[:, 0]] == [("x", (0, 2)), ("x", (0, 4)), ("y", (0, 4))]

@@ -6,12 +6,13 @@ all cuts so far, as the equation has damped or amplified them.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.resolution import Tolerance
-from numgp.engines.galerkin.stepper import Stepper
 
 # Of the band: what one merger may cut off by default, and what all may have become. That share adds in squares, so it
 # costs the standard deviation 0.05% at most.
@@ -32,16 +33,14 @@ class Cut:
     def merge(self, ids: Array, link: Array) -> None:
         self.mixture, self._has_begun = self._mixture(ids) @ link, True
 
-    def check(self, stepper: Stepper, state: Array, ids: Array) -> None:
+    def check(self, space: Any, state: Array, ids: Array) -> None:
         """Of a state (size, columns) with the mean, the test direction, and a column for each of the ids."""
         if not self._has_begun:
             return
         # One mixture may be small by chance, so some others help to measure the band.
         others = np.random.default_rng(0).choice([-1.0, 1.0], (ids.size, 3))
         mixtures = state[:, 2:] @ np.column_stack([self._mixture(ids), others])
-        lost, *bands = stepper.space.norms(
-            np.column_stack([state[:, 1] - mixtures[:, 0], state[:, 1], mixtures[:, 1:]])
-        ).T
+        lost, *bands = space.norms(np.column_stack([state[:, 1] - mixtures[:, 0], state[:, 1], mixtures[:, 1:]])).T
         band = np.sqrt(np.mean(np.square(bands), axis=0))
         self.largest = max(self.largest, float(np.max(lost / np.where(band > 0, band, np.inf))))
         if self.largest > _ALL:

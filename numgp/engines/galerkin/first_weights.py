@@ -67,7 +67,7 @@ def initial_weights(problem: WeakProblem, inputs: Inputs, stepper: Stepper, colu
             loads += sign * through(name, tests(stream, orders))
             for _, block, zero in means:
                 weights[parts[block]] = through(name, tests(block, zero)).ravel()
-        weights[parts[system.index[STREAM]]] = _poisson(stepper.space, loads).reshape(-1, weights.shape[1])
+        weights[parts[system.index[STREAM]]] = _poisson(GridSpace(system, mesh), loads).reshape(-1, weights.shape[1])
     if system.evolution.integrals:
         _guess_integrals(WeakForm(system, inputs, mesh), weights[:, :1])
     return weights
@@ -114,7 +114,10 @@ def check_divergence(problem: WeakProblem, inputs: Inputs, space: GridSpace, wei
 
 
 def _split_rule(axis: Axis, start: Survey, mesh: Mesh) -> tuple[Array, Any]:
-    """Gauss points on each side of every jump, or many across a curved one, and the map to values at the axis's own that have the same moments."""
+    """Gauss points on each side of every jump, or many across a curved one.
+
+    With them comes the map to values at the axis's own points that have the same moments.
+    """
     points, weights = axis.quadrature
     parts = parts_within(_ACROSS_EDGES, mesh) if start.has_edges and len(mesh) > 1 else 1
     if not start.jumps.size and parts == 1:

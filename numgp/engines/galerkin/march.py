@@ -317,7 +317,7 @@ class March:
         if gap < 1e-11 * self.inputs.duration + 8 * math.ulp(end):
             self.history, self.calm_since = self.history.newest_only(), end
         self.time, self.tried, self.refinements, ids = end, None, 0, self.latents.ids
-        self.cut.check(self.stepper, polynomial.values[:, -1], ids)
+        self.cut.check(self.stepper.space, polynomial.values[:, -1], ids)
         factors, oldest = partial(self.history.factors, self.system), end - self.history.lags[-1]
         if end < self.inputs.span[1] and (link := self.latents.shrink(factors, oldest)) is not None:
             self.history = self.history.linked(link)

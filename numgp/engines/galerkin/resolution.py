@@ -50,8 +50,9 @@ class WeakProblem:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it. `in_rank` scales the cuts of the band.
+    """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it.
 
+    `in_rank` scales the cuts of the band.
     With `rtol` None they follow the band. A run that carries none takes that of an earlier run, from its `bands`.
     """
 

@@ -24,10 +24,9 @@ def check_room(system: System, mesh: Mesh, formula: StepFormula, rank: int, kept
     if not system.has_fixed_operator:
         numbers += stages * (2 * DEPTH + _ARRAYS * _POINTS ** len(mesh))
     if (needed := 8 * weights * numbers) > MAX_STORED_BYTES:
-        sizes = " × ".join(str(axis.size) for axis in mesh)
+        what = " × ".join(str(axis.size) for axis in mesh) + " points"
+        what += f" with a band of rank {rank}" * bool(rank) + f" in {kept:,} steps" * bool(kept)
         raise StepFailure(
-            f"{sizes} points{f' with a band of rank {rank}' * bool(rank)}{f' in {kept:,} steps' * bool(kept)} would fill "
-            f"{needed / 1e9:.3g} GB, and the limit is {MAX_STORED_BYTES / 1e9:g} GB. Give fewer points or a looser rtol"
-            + ", or name the times to keep with keep="
-            * bool(kept)
+            f"{what} would fill {needed / 1e9:.3g} GB, and the limit is {MAX_STORED_BYTES / 1e9:g} GB. Give fewer "
+            "points or a looser rtol" + ", or name the times to keep with keep=" * bool(kept)
         )

@@ -77,7 +77,7 @@ def dense(tiles: Tiles) -> Array:
 
 
 def free_weights(conditions: Array, sizes: Array) -> Array:
-    """A basis of the weights that meet the conditions. It is scaled by their `sizes`, so that no digits go to grading."""
+    """A basis of the weights that meet the conditions. Scaled by their `sizes`, it loses no digits to grading."""
     scale = 1 / np.sqrt(sizes)
     if not len(conditions):
         return np.diag(scale)

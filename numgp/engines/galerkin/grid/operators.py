@@ -66,8 +66,9 @@ class Operator:
             else:
                 weights = [item.slope.ravel() if axis in item.varying else None for axis in range(len(space.mesh))]
                 factors = [item.factor(space, axis, weight) for axis, weight in enumerate(weights)]
-                scale, diagonals = 1.0 if item.varying else item.slope, [factor.diagonal for factor in factors]
-                if any(diagonal is None for diagonal in diagonals):
+                scale = np.ones(()) if item.varying else item.slope
+                diagonals = [factor.diagonal for factor in factors if factor.diagonal is not None]
+                if len(diagonals) < len(factors):
                     self._products.append((item, factors, scale))
                 else:
                     pair, whole = (item.row, item.column), scale * reduce(np.multiply.outer, diagonals)

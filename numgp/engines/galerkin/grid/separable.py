@@ -83,7 +83,7 @@ class Separation:
 
     def _across(self, block: int, axis: int, owned: Sequence[Coupling]) -> Across:
         """Of each condition, the terms with the fewest derivatives along its side, averaged over that side."""
-        space, numbers, rows, is_tangential = self.form.space, [], [], []
+        space, numbers, rows, is_tangential = self.form.space, list[int](), list[Array](), list[bool]()
         own = [item for item in owned if item.column == block and item.region[axis] is not None]
         size = space.rules(block, space.volume)[axis].axis.size
         for number in dict.fromkeys(item.row for item in own):

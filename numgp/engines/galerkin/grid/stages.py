@@ -27,7 +27,7 @@ Stages = ModalStages | DirectStages
 _MOST_FACTORISED = {2: 80_000, 3: 9_000}
 # A factorisation of 700 weights costs about 100 iterations, and that grows with this power of the weights.
 _GROWTH = {2: 1.3, 3: 1.7}
-# What a column costs with factors at hand, if they are exact and if they are not. Those that are exact serve many steps.
+# What a column costs with factors at hand, if they are exact and if not. Exact ones also serve several steps.
 _WITH_FACTORS, _REUSED = {True: 5, False: 25}, 3
 # An iteration that needs more than this is better off with a shorter step, whatever factors would cost.
 _MOST_PATIENCE = 1000
