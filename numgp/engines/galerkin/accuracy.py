@@ -31,12 +31,14 @@ _GROSS = {True: 0.03, False: 0.3}
 # The error of an obstacle falls with the root of its stiffness at least, so the check sees most of it.
 STIFFER = 8
 # Errors that only add up exceed the tolerance by no more than this factor.
-_ACCUMULATED = 4
+_ACCUMULATED = 10
 # The root mean square of a jump's error falls only with the root of the intervals. This is that of ROUGH_RTOL in the
 # mean absolute error.
 _AT_AN_EDGE = ROUGH_RTOL**0.5
 # The error of an edge falls only as the intervals do, so its check needs more of them, by the number of axes.
 _FINER_AT_EDGES = {2: 2.0, 3: 1.6}
+# With fewer along an axis, each interval needs two points to show its error.
+_FEW_INTERVALS = 16
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 
@@ -123,7 +125,9 @@ class Accuracy:
             if run.resolution.goal.rtol is None and self._is_as_good_as_it_gets(pair):
                 return pair
             if attempt + 1 < attempts:
-                run = march(self.problem, run.inputs, stricter(run.resolution, excess, not attempt), self.derivative)
+                is_amplified = in_time and in_space and not attempt and excess > _ACCUMULATED
+                of_steps = self.pair(system, run, self.finer(run, True, False)).excess if is_amplified else None
+                run = march(self.problem, run.inputs, stricter(run.resolution, excess, of_steps), self.derivative)
         raise Inaccurate(pair.checked(), pair.onset)
 
     @property
@@ -213,17 +217,18 @@ def _toward_corners(axis: Axis, rules: MeshRules) -> Axis:
     return axis
 
 
-def stricter(resolution: SplineResolution, excess: float, is_first: bool = False) -> SplineResolution:
+def stricter(resolution: SplineResolution, excess: float, of_steps: float | None = None) -> SplineResolution:
+    """For a run that errs so many times too much. If the equation has amplified that, the part `of_steps` is known."""
     # A step's error is controlled in the order of its polynomial, and adds up in the order of the scheme.
     formula, tolerance = formula_of(resolution.scheme), resolution.tolerance
     power = max(1.0, (formula.memory + formula.dense) / resolution.scheme.order)
-    factor, least = 0.5 / min(excess, 1e3), 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
-    # What the equation amplifies is not the error of the splines, of order 6, but that of the weak form, of order 10.
-    amplified = max(1.0, min(excess, 1e3) / _ACCUMULATED) ** 0.4 if is_first else 1.0
-    in_time, in_space = (
-        max(tolerance.in_time * factor**power, least),
-        max(tolerance.in_space * factor * amplified, least),
-    )
+    for_steps = for_meshes = factor = 0.5 / min(excess, 1e3)
+    if of_steps is not None:
+        # What is amplified is not the error of the splines, of order 6, but that of the weak form, of order 10.
+        # So a wide margin costs few splines.
+        for_steps, for_meshes = max(factor, 0.25 / max(of_steps, 0.25)), (0.1 / min(excess, 1e4)) ** 0.6
+    least = 1e-13 / (tolerance.rtol or DEFAULT_RTOL)
+    in_time, in_space = max(tolerance.in_time * for_steps**power, least), max(tolerance.in_space * for_meshes, least)
     tolerance = replace(tolerance, in_time=in_time, in_space=in_space)
     return replace(resolution, tolerance=tolerance, stiffness=resolution.stiffness / factor)
 
@@ -237,7 +242,12 @@ def _step_differences(system: System, run: SplineRun, reference: SplineRun) -> A
     @cache
     def rule(axis: Axis) -> tuple[Array, Array]:
         # On several axes the points multiply, and two in each interval of the finer mesh give a norm to a few percent.
-        return axis.quadrature if len(system.evolution.space) == 1 else gauss_rule(axis.edges, 2)
+        # On three, each interval takes one of them in turn.
+        if (axes := len(system.evolution.space)) == 1:
+            return axis.quadrature
+        (points, weights), intervals = gauss_rule(axis.edges, 2), np.arange(axis.widths.size)
+        picks = 2 * intervals + intervals % 2
+        return (points, weights) if axes == 2 or picks.size < _FEW_INTERVALS else (points[picks], 2 * weights[picks])
 
     def values(mesh: Mesh, on: Mesh, block: int, orders: Orders, columns: Array) -> Array:
         triples = zip(mesh, on, orders, strict=True)

@@ -11,13 +11,15 @@ from numgp.posterior.trajectory import Mesh
 
 # The check of a run has a stage more and a finer mesh, but no refused trials, and two columns at most.
 _CHECK = 1.8
+# The first steps say nothing of how fast the next will grow.
+_FEWEST = 5
 
 
 def outlook(
     taken: Sequence[tuple[float, float, Mesh, object]], end: float, resolution: SplineResolution, rank: int
 ) -> tuple[float, float]:
     """As `progress.Outlook`, from the end, the length and the mesh of each step so far."""
-    if not taken:
+    if len(taken) < _FEWEST:
         return 0.0, 0.0
     (time, step, mesh, _), done = taken[-1], sum(_size(item[2]) for item in taken)
     if isinstance(meshes := resolution.meshes, RepeatedMeshes):

@@ -187,28 +187,27 @@ def test_a_steady_cube():
     assert solution.predict("u", x=0.5, y=0.5, z=0.5).mean == pytest.approx(truth, rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("equation", "symbol"),
-    [
-        ("u_t = 0.02*(u_xx + u_yy)", (0, -0.02, 0)),
-        ("u_t = -0.06*(u_xx + u_yy) - 3e-5*(u_xxxx + 2*u_xxyy + u_yyyy)", (0, 0.06, -3e-5)),
-    ],
-)
-def test_a_band_of_low_rank_follows_the_exact_covariance(equation, symbol):
-    """In the second, short waves grow from far below the band."""
+def noisy_start(equation, boundary, t_end):
+    """The solution, and its predictions on a periodic grid at both ends."""
     rng, line = np.random.default_rng(0), np.arange(24) / 24
     x, y = rng.random((2, 50))
     readings = ng.Data(np.sin(2 * PI * x) * np.cos(2 * PI * y) + 0.1 * rng.normal(size=50), x=x, y=y, noise_std=0.1)
     kernel = ng.kernels.SquaredExponential(lengthscale=0.2, amplitude=1).fixed()
-    solution = solve(equation, ROUND, {"u": readings}, t_end=0.2, kernel=kernel)
+    solution = solve(equation, boundary, {"u": readings}, t_end=t_end, kernel=kernel)
+    return solution, *(solution.predict("u", t=t, x=line[:, None], y=line) for t in (0, t_end))
+
+
+def test_a_band_of_low_rank_follows_the_exact_covariance():
+    solution, first, last = noisy_start("u_t = u_xx + u_yy", ROUND, 0.03)
     squares = (2 * PI * 24) ** 2 * np.add.outer(fft.fftfreq(24) ** 2, fft.fftfreq(24) ** 2)
-    spread = fft.ifft2(fft.fft2(np.eye(576).reshape(-1, 24, 24)) * np.exp(0.2 * np.polyval(symbol[::-1], squares)))
-    spread, (first, last) = (
-        spread.real.reshape(576, -1),
-        (solution.predict("u", t=t, x=line[:, None], y=line) for t in (0, 0.2)),
-    )
-    assert last.std.ravel() == pytest.approx(np.sqrt(np.diag(spread @ first.cov @ spread)), rel=0.02)
-    assert "rank" in repr(solution) or symbol[2]
+    spread = fft.ifft2(fft.fft2(np.eye(576).reshape(-1, 24, 24)) * np.exp(-0.03 * squares)).real.reshape(576, -1)
+    assert last.std.ravel() == pytest.approx(np.sqrt(np.diag(spread @ first.cov @ spread)), rel=0.01)
+    assert "rank: " in repr(solution)
+
+
+def test_what_fades_from_the_band_and_grows_again_is_not_lost():
+    _, first, last = noisy_start("u_t = -25*x*sin(2*pi*t)*u + 1e-9*u_yy", {"y": "u_y = 0"}, 1)
+    assert last.std[:, 2:] == pytest.approx(first.std[:, 2:], rel=0.02)
 
 
 def test_a_lacking_source_is_within_the_band_of_the_model_error():

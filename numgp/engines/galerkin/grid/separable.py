@@ -194,7 +194,9 @@ class ModalStages:
             least = min(1.0, np.abs(item.slope).min() / (abs(item.profile(self.form.space, None)) or np.inf) + 1e-4)
             self.understates = max(self.understates, 1 / (1 - share * (1 - least)) if place[0] == place[1] else 1)
         mixing = np.array([a if unknowns[block].evolves else np.eye(stages) for block in family.blocks])
-        matrix = np.einsum("bcn,ij->bicjn", mass, np.eye(stages)) - np.einsum("bcn,bij->bicjn", rate, mixing)
+        matrix = -mixing[:, :, None, :, None] * rate[:, None, :, None]
+        for stage in range(stages):
+            matrix[:, stage, :, stage] += mass
         return _inverted(
             matrix.reshape(count * stages, count * stages, -1), family.idle.reshape(count, -1).repeat(stages, 0)
         )
@@ -217,7 +219,8 @@ def _inverted(matrix: Array, is_idle: Array) -> Array:
         matrix[:, index] = 0
         matrix[index, index], column[index] = 1, 0
         matrix[index] *= pivot
-        matrix -= column[:, None] * matrix[index]
+        for row, factor in zip(matrix, column, strict=True):
+            row -= factor * matrix[index]
     return matrix
 
 
