@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -27,6 +28,8 @@ from numgp.schemes import Scheme
 DEFAULT_RTOL = 1e-4
 MAX_STEPS = 1_000_000
 MAX_STORED_BYTES = 8e9
+# A move that makes a run so many times longer has gone too far. Any run may take that times the second.
+_DEARER, _FEW_STEPS = 8, 100
 MEMBERS = {1: 256, 2: 64, 3: 32}
 """The runs of an ensemble, by the number of axes. Each further axis makes a run far dearer."""
 
@@ -247,6 +250,19 @@ class Engine(ABC, Generic[R]):
 
     def check(self, inputs: Inputs) -> None:
         """Raise `InputError` if the problem is ill posed at these latents."""
+
+
+MOST_TRIALS: ContextVar[float] = ContextVar("most trials", default=math.inf)
+"""An engine with adaptive steps gives a run up after so many."""
+
+
+def unless_dearer(work: Callable[[Inputs, R], Run], inputs: Inputs, resolution: R, than: Run) -> Run | None:
+    """A trial run, or None if it cannot reach the end with a few times the steps of another."""
+    token = MOST_TRIALS.set(_DEARER * max(_FEW_STEPS, *(len(part.trajectory.times) for part in than.parts)))
+    try:
+        return unless_stopped(work, inputs, resolution)
+    finally:
+        MOST_TRIALS.reset(token)
 
 
 def unless_stopped(work: Callable[[Inputs, R], Run], inputs: Inputs, resolution: R) -> Run | None:

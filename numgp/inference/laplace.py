@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from numgp.arrays import Array
-from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_stopped
+from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_dearer
 from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.discount import Discount
@@ -333,7 +333,7 @@ class GaussNewton:
         share = _LONGEST_MOVE / np.abs(inputs.scalar_directions @ move).max(initial=_LONGEST_MOVE)
         for _ in range(6):
             moved = with_kernels(inputs, inputs.nominal + share * move, found.hyper.kernels)
-            if run := unless_stopped(self.engine.run, moved, resolution):
+            if run := unless_dearer(self.engine.run, moved, resolution, found.run):
                 trial = found.on(run)
                 if found.misfits(moved.nominal[None], trial.residuals[None])[0] < misfit - 0.1 * share * promise:
                     return trial.evidence

@@ -31,6 +31,8 @@ from numgp.threads import in_parallel
 _ERROR_DRAWS = 64
 # Members that stop are left out while they are fewer than this share. No end of a 95% interval is then among them.
 _RARE = 0.01
+# Where the readings rule out more than this share of the draws, those are no draws of the posterior.
+_IMPOSSIBLE = 0.25
 # The most typical of so many designs counts a rare event with under half the error of any one of them.
 _DESIGNS = 8
 
@@ -65,11 +67,15 @@ class Members:
             raise self.stop
         return runs
 
-    def without_rare_stops(self) -> tuple[Members, Array]:
-        """The members that reach the end, if nearly all do, and else all; and the mask of their rows."""
+    def without_rare_stops(self, read_until: float = -math.inf) -> tuple[Members, Array]:
+        """The members that reach the end, if nearly all do, and else all; and the mask of their rows.
+
+        One that stops before the time of the last readings cannot have given them, and counts against no forecast.
+        """
         widths = [1 if isinstance(item, Stopped) else item.trajectory.width for item in self.outcomes]
         is_whole = np.repeat([isinstance(item, Run) for item in self.outcomes], widths)
-        if is_whole.mean() <= 1 - _RARE:
+        late = sum(stop.time >= read_until for stop in self.stops)
+        if late >= _RARE * is_whole.size or is_whole.mean() <= 1 - _IMPOSSIBLE:
             return self, np.ones_like(is_whole)
         whole = [item for item in self.outcomes if isinstance(item, Run)]
         return Members(self.inputs.at(self.inputs.nominal[is_whole]), self.pilot, whole), is_whole

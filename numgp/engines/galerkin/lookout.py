@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from numgp.engines.base import Discontinuity, StepFailure
+from numgp.engines.base import MOST_TRIALS, Discontinuity, StepFailure
 from numgp.engines.galerkin.limits import Limits
 from numgp.engines.galerkin.obstacles import Crossing
 from numgp.engines.galerkin.pace import Pace
@@ -42,6 +42,8 @@ class Lookout:
         self.tried, self.accepted = polynomial or self.tried, self.accepted if refusal else polynomial
         pace, signs = self.pace, self.signs
         is_due = pace.note(time, refusal) and self.are_adaptive
+        if pace.trials > MOST_TRIALS.get():
+            raise StepFailure("it takes far more steps than the run before")
         if self.limits and self.accepted and pace.trials % _BETWEEN_TESTS == 0:
             self.limits.check(self.accepted)
         if is_due and signs and self.tried and (pace.chatters or pace.is_slow):
