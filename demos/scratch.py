@@ -35,7 +35,7 @@ def main(folder=Path("movies"), quick=False, path=None):
         rng = np.random.default_rng(0)
         plates = [simulated(rng, seeded) for seeded in ([1.3e-3] if quick else [6e-4, 9e-4, 1.3e-3])]
 
-    problem, experiments = assay(D=ng.Unknown("c"), r=uniform(0, 0.2), K=uniform(5e-4, 6.5e-3)), []
+    problem, experiments = assay(D="exp(f)", f=ng.Unknown("c"), r=uniform(0, 0.2), K=uniform(5e-4, 6.5e-3)), []
     for plate in plates:
         x, t, c = plate.columns.to_numpy(), plate.index.to_numpy(), plate.to_numpy()
         later = ng.Data(c[1:-1], x=x, t=t[1:-1, None])  # the last hour is withheld

@@ -13,7 +13,7 @@ from numgp.engines.base import Declined, Engine, Options
 from numgp.engines.finite_volume.engine import for_initial_shocks, for_roads, for_shocks
 from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.engines.galerkin.choosers import BY_DEGREE
-from numgp.engines.galerkin.engine import for_linear_jumps, for_small_jumps
+from numgp.engines.galerkin.engine import for_edges, for_linear_jumps, for_small_jumps
 from numgp.engines.galerkin.steady import for_steady
 from numgp.engines.joint import JointEngine
 from numgp.engines.kernel.engine import for_frozen
@@ -45,6 +45,7 @@ ENGINES: tuple[Callable[[InitialValueProblem, Options], Engine | None], ...] = (
     for_steady,
     for_initial_shocks,
     *BY_DEGREE,
+    for_edges,
     for_small_jumps,
     for_shocks,
     for_linear_jumps,

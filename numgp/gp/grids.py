@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from numgp.arrays import Array
+from numgp.errors import InputError
 from numgp.gp.compression import MOST_ROWS
 from numgp.gp.process import grid, through_values
 from numgp.gp.random_field import RandomField
@@ -20,6 +21,8 @@ from numgp.splines import DEGREE, along_axis
 _ROUGH_DEGREE = 9
 # Values that are added beyond each end. The interpolant forgets an end by a factor of 0.6 with each, or less.
 _GHOSTS = 24
+# On several axes. No mesh of a run is nearly as fine.
+_MOST_NODES = 8_000_000
 
 
 def is_exact_grid(readings: Readings, box: Array) -> bool:
@@ -54,6 +57,11 @@ def grid_process(readings: Readings, box: Array, periodic: Sequence[bool], sprea
     steps = np.ptp(box, axis=1) / [np.diff(line).mean() for line in lines]
     aligned = np.abs([line[0] for line in lines] - box[:, 0]) < 1e-6 * np.ptp(box, axis=1)
     intervals = np.round(steps * np.where(aligned, 1, 2)).astype(int)
+    if len(box) > 1 and math.prod(intervals.tolist()) > _MOST_NODES:
+        raise InputError(
+            f"A grid of {' × '.join(str(len(line)) for line in lines)} exact values is more than a run can hold. "
+            "Average it over blocks first."
+        )
     given = (readings.values / readings.terms[(0,) * len(box)]).reshape([len(line) for line in lines])
 
     def interpolant(cubic_axis: int | None) -> Array:

@@ -87,10 +87,11 @@ class Evolution(Dynamics):
             in_first_order = first_order(relation.residual, self.velocities)
             residuals = [without_rates(in_first_order, relation.text, self.equations, self.scope.arguments)]
             held = names(residuals[0]) & set(self.unknowns)
-            if self.pressure in held or not held - set(self.scope.lumped):
+            is_open = [jet for jet in jets(residuals[0]) if jet.name in held] == [Jet(self.pressure or "")]
+            if (self.pressure in held and not is_open) or not held - set(self.scope.lumped):
                 raise InputError(
                     f"The condition {relation.text!r} at {condition.side!r} must hold a field that varies in space, "
-                    "and not the pressure."
+                    "and may give the pressure only by itself."
                 )
             if held <= self.velocities.keys():
                 change = total_derivative(residuals[0], TIME, self.scope.arguments)

@@ -48,7 +48,7 @@ _ROUNDINGS, _IN_TIME = 1e6, 2**13
 # within a few times that, and each halving of it costs every axis several splines.
 _SOURCE = {2: 1e-4, 3: 2e-3}
 # That of a release at the start. It adds only its square to the variance of the cloud.
-_RELEASE = {2: 1e-3, 3: 4e-3}
+_RELEASE = {2: 3e-4, 3: 4e-3}
 
 
 def problem_with_impulses(problem: Problem, span: tuple[float, float]) -> Problem:

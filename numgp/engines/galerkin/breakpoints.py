@@ -47,8 +47,10 @@ class Breakpoints:
         return in_space or bool(step and (seen.jumps.size or step > np.diff(seen.breaks).min()))
 
 
-def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr], fewest: int) -> Breakpoints:
-    """No mesh has fewer than `fewest` intervals along an axis."""
+def find_breakpoints(
+    system: System, inputs: Inputs, initial: Mapping[str, Expr], fewest: int, has_edges: bool = False
+) -> Breakpoints:
+    """No mesh has fewer than `fewest` intervals along an axis. A run may have shown that the problem `has_edges`."""
     space, periodic = system.evolution.space, system.evolution.problem.periodic
     volume = [
         term.integrand for part in (system.stored, system.rate) for term in part.items if set(term.region) == {None}
@@ -61,9 +63,11 @@ def find_breakpoints(system: System, inputs: Inputs, initial: Mapping[str, Expr]
     inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules, repeats = [], 1 if system.is_monotone else DEGREE - system.continuity
-    has_edges = len(space) > 1 and any(found[name].has_edges for found in (inside, beside, at_start) for name in space)
+    has_edges |= len(space) > 1 and any(found[name].has_edges for found in (inside, beside, at_start) for name in space)
     for name in space:
-        (low, high), seen = inputs.box[name], merged([inside[name], Survey(np.empty(0), beside[name].breaks)])
+        # On several axes the data of a side may jump along it.
+        along_sides = beside[name] if len(space) > 1 else Survey(np.empty(0), beside[name].breaks)
+        (low, high), seen = inputs.box[name], merged([inside[name], along_sides])
         layers = seen.jumps[(seen.jumps - low > rounding(low, high)) & (high - seen.jumps > rounding(low, high))]
         finest = min(np.diff(item.breaks).min() for item in (seen, at_start[name])) * _FINER_THAN_FEATURES
         share = min(1e-6, finest / (high - low)) if len(space) == 1 else min(1e-4, 1e3 * finest / (high - low))

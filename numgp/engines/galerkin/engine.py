@@ -13,6 +13,7 @@ from numgp import schemes
 from numgp.engines.base import (
     DEFAULT_RTOL,
     Checked,
+    Declined,
     Discontinuity,
     Engine,
     Goal,
@@ -71,11 +72,13 @@ _EVEN_INTERVALS, _FEWER, _SMALL_JUMP = {1: 600, 2: 48, 3: 10}, 4, 0.15
 class GalerkinEngine(Engine[SplineResolution]):
     """Making one refuses a problem that is ill posed at its start."""
 
-    def __init__(self, ivp: InitialValueProblem, options: Options, signs: Signs | None = None) -> None:
+    def __init__(
+        self, ivp: InitialValueProblem, options: Options, signs: Signs | None = None, has_edges: bool = False
+    ) -> None:
         super().__init__(ivp, options)
         system, start, axes = self._system(), ivp.bounded_start, len(ivp.dynamics.space)
         self.scheme = options.scheme or self._default_scheme()
-        breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals())
+        breakpoints = find_breakpoints(system, ivp.inputs, start, self._fewest_intervals(), has_edges)
         self.problem = WeakProblem(system, start, breakpoints, signs)
         self.intervals = intervals_for(options.points, system, breakpoints.mesh_rules) if options.points else None
         self.is_hyperbolic = self._examine(ivp.inputs)
@@ -265,7 +268,8 @@ class GalerkinEngine(Engine[SplineResolution]):
         try:
             sample = March(self.problem, inputs, glance, Derivative.NONE).first_sample()
         except StepFailure as failure:
-            raise InputError(f"The initial state is too rough to be resolved: {failure}.") from None
+            kind = Declined if isinstance(failure, Discontinuity) and len(inputs.box) > 2 else InputError
+            raise kind(f"The initial state is too rough to be resolved: {failure}.") from None
         check_divergence(self.problem, inputs, sample.form.space, sample.weights)
         try:
             return self._is_hyperbolic(sample)
@@ -341,6 +345,14 @@ def for_small_jumps(ivp: InitialValueProblem, options: Options) -> Engine | None
 
 def for_linear_jumps(ivp: InitialValueProblem, options: Options) -> Engine | None:
     return LinearJumpEngine(ivp, options) if _is_linear_and_free(ivp, options) else None
+
+
+def for_edges(ivp: InitialValueProblem, options: Options) -> Engine | None:
+    """On several axes, what is too rough for the default tolerance may meet that of an edge."""
+    if not isinstance(ivp.dynamics, Evolution) or len(ivp.dynamics.space) == 1 or options.rtol or options.points:
+        return None
+    engine = GalerkinEngine(ivp, options, has_edges=True)
+    return None if engine.is_hyperbolic else engine
 
 
 def _is_linear_and_free(ivp: InitialValueProblem, options: Options) -> bool:

@@ -20,7 +20,7 @@ from numgp.posterior.trajectory import Mesh
 from numgp.splines import Axis
 
 MAX_POINTS = {1: 200_000, 2: 490_000, 3: 1_000_000}
-MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 160_000, 3: 250_000}
+MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 160_000, 3: 400_000}
 
 _MESH_TARGET = 0.25
 _JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
@@ -100,7 +100,10 @@ class AdaptiveMeshes(MeshControl):
                 "conserved quantity as a field, write u_t + diff(flux, x) = source, and give the rest as formulas"
             )
         if math.prod(axis.size for axis in mesh) > MAX_ADAPTIVE_SPLINES[len(mesh)]:
-            raise StepFailure(f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points")
+            cause = f"rtol would take more than {MAX_ADAPTIVE_SPLINES[len(mesh)]:,} points"
+            if len(mesh) == 1:
+                raise StepFailure(cause)
+            raise Discontinuity(f"{cause}. The solution may be rough along a curve; loosen rtol, or give points")
         return mesh
 
     def next(self, mesh: Mesh, errors: list[AxisError], leeway: float = 1.0) -> Mesh:

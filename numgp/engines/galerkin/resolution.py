@@ -45,7 +45,9 @@ class WeakProblem:
         if inputs.latents is None or not self.breakpoints.move:
             return self
         fewest = self.breakpoints.mesh_rules[0].fewest
-        return replace(self, breakpoints=find_breakpoints(self.system, inputs, self.start, fewest))
+        return replace(
+            self, breakpoints=find_breakpoints(self.system, inputs, self.start, fewest, self.breakpoints.has_edges)
+        )
 
 
 @dataclass(frozen=True)

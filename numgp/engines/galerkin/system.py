@@ -301,21 +301,35 @@ class Builder:
             # The divergence of the momentum equation: ∫ ∇q · u_t is what flows through the sides, which is known.
             self.add(False, row, self.raised(self.zero, axis), self.volume, strong / (density if evolves else push))
             for end in () if self.space[axis] in evolution.problem.periodic else (0, 1):
-                change = total_derivative(self.normal_velocity(axis, end), TIME, self.arguments) * int(evolves)
-                self.add(False, row, self.zero, self.side(self.volume, axis, end), (1 - 2 * end) * change)
+                side, sign = self.side(self.volume, axis, end), 1 - 2 * end
+                if (through := self.given_on(Jet(name), axis, end)) is not None:
+                    self.add(
+                        False,
+                        row,
+                        self.zero,
+                        side,
+                        sign * int(evolves) * total_derivative(through, TIME, self.arguments),
+                    )
+                elif (outside := self.given_on(Jet(pressure), axis, end)) is not None:
+                    # On an open side the pressure does work.
+                    for factor, block, test in self.outputs[name]:
+                        self.add(False, block, test, side, sign * int(factor) * outside)
+                else:
+                    along = evolution.flow[1 - axis]
+                    raise InputError(
+                        f"Too few boundary conditions at '{self.space[axis]}{'-+'[end]}': a flow needs 'periodic', or "
+                        f"the velocity through the side or the pressure, and one more condition. A wall is "
+                        f"['{name} = 0', '{along} = 0'], and an outlet ['{pressure} = 0', '{along} = 0']."
+                    )
 
-    def normal_velocity(self, axis: int, end: int) -> Expr:
-        normal = Jet(self.evolution.flow[axis])
+    def given_on(self, jet: Jet, axis: int, end: int) -> Expr | None:
+        """Its value on a side, if a condition there states that."""
         for condition in self.evolution.problem.conditions:
             residual = condition.relation.residual
-            held = [jet for jet in jets(residual) if jet.name in self.fields]
-            is_normal = (condition.axis, condition.end) == (self.space[axis], end) and held == [normal]
-            if is_normal and (value := solved_for(residual, normal)) is not None:
-                return value
-        raise InputError(
-            f"Too few boundary conditions at '{self.space[axis]}{'-+'[end]}': a flow needs 'periodic', or the velocity "
-            f"through the side and one more condition, as in ['{normal} = 0', '{self.evolution.flow[1 - axis]} = 0']."
-        )
+            held = [item for item in jets(residual) if item.name in self.fields]
+            if (condition.axis, condition.end) == (self.space[axis], end) and held == [jet]:
+                return solved_for(residual, jet)
+        return None
 
     def conservative(self, equation: Equation) -> Equation:
         """Divide by what multiplies the flux, so that u_t = diff(k u_x, x)/c conserves c u where c jumps.

@@ -158,6 +158,39 @@ def test_a_steady_channel_flow_and_its_pressure():
     assert error(solution, 3 * (0.5 - Y) + 0 * X, "p") < 1e-6
 
 
+def test_a_pressure_starts_a_flow_between_open_sides():
+    equations = [
+        "u_t + u*u_x + v*u_y = -p_x + u_xx + u_yy",
+        "v_t + u*v_x + v*v_y = -p_y + v_xx + v_yy",
+        "u_x + v_y = 0",
+    ]
+    sides, k = {"x-": ["p = 1", "v = 0"], "x+": ["p = 0", "v = 0"], "y": ["u = 0", "v = 0"]}, K[::2, None]
+    solution = solve(equations, sides, {"u": 0, "v": 0}, t_end=0.1)
+    assert error(solution, np.sum(-4 / k**3 * np.sin(k * Y) * np.expm1(-0.1 * k**2), axis=0) + 0 * X, t=0.1) < 1e-4
+    assert error(solution, 1 - X + 0 * Y, "p", t=0.1) < 1e-6
+
+
+def test_a_slender_beam_bends_as_timoshenko_has_it():
+    u, v = "y*((6 - 3*x)*x + 2.3*(y**2 - 0.0025))", "-(0.9*y**2*(1 - x) + 0.01375*x + (3 - x)*x**2)"
+    stresses = {"sxx": "(u_x + 0.3*v_y)/0.91", "syy": "(v_y + 0.3*u_x)/0.91", "sxy": "(u_y + v_x)/2.6"}
+    equations = [
+        text.format(**stresses)
+        for text in ("diff({sxx}, x) + diff({sxy}, y) = 0", "diff({sxy}, x) + diff({syy}, y) = 0")
+    ]
+    sides = {"x-": [f"u = {u}", f"v = {v}"], "x+": ["u_x + 0.3*v_y = 0", "(u_y + v_x)/2.6 = 3*(y**2 - 0.0025)"]}
+    solution = solve(
+        equations, sides | {"y": ["v_y + 0.3*u_x = 0", "u_y + v_x = 0"]}, domain={"x": (0, 1), "y": (-0.05, 0.05)}
+    )
+    assert solution.predict("v", x=1, y=0).mean == pytest.approx(-2.01375, rel=1e-6)
+
+
+def test_a_side_that_is_heated_in_part():
+    solution = solve("u_xx + u_yy = 0", {"x": "u_x = 0", "y-": "u = 0", "y+": "u_y = where(0.23 < x < 0.41, 1, 0)"})
+    shares = 2 * (np.sin(0.41 * K) - np.sin(0.23 * K)) / K**2
+    depths = np.exp(K[:, None] * (Y - 1)) * -np.expm1(-2 * K[:, None] * Y) / (1 + np.exp(-2 * K[:, None]))
+    assert error(solution, 0.18 * Y + shares * np.cos(K * X) @ depths) < 1e-5
+
+
 def test_the_steady_flow_of_kovasznay():
     decay = 20 - np.sqrt(400 + 4 * PI**2)
     exact = [f"u = 1 - exp({decay}*x)*cos(2*pi*y)", f"v = {decay}/(2*pi)*exp({decay}*x)*sin(2*pi*y)"]

@@ -39,6 +39,12 @@ class DirectStages:
     """
 
     understates = 1.0
+    is_exact: bool | None = None
+
+    @property
+    def origin(self) -> DirectStages:
+        """That of which it is known whether it `is_exact`. The penalty may cost too many digits for that."""
+        return self
 
     def __init__(self, form: WeakForm, pattern: Pattern, linear: Linearisation, a: Array, scale: Array) -> None:
         space, self.size = form.space, pattern.size

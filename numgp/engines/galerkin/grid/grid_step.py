@@ -15,7 +15,6 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.grid.anderson import Unsettled, fixed_point
-from numgp.engines.galerkin.grid.direct import DirectStages
 from numgp.engines.galerkin.grid.operators import Operator, Sides, side_values
 from numgp.engines.galerkin.grid.stages import Account, Preconditioners, Stages
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
@@ -87,7 +86,6 @@ class GridStep:
         # The error of a stream function is measured in its gradient.
         interval = min(np.median(axis.widths) for axis in form.space.mesh)
         self._lengths = np.array([interval if unknown.measured else 1.0 for unknown in unknowns])
-        self._separates_exactly: bool | None = None
         self._iterations = 0
         self._latest: tuple[StageEquations, Stages, Array]
 
@@ -194,12 +192,12 @@ class GridStep:
 
         def allowed(rows: Array) -> Array:
             limits = np.maximum(precision.absolute, precision.relative * space.largest(rows - old))
-            limits *= _LINEAR if form.terms.is_linear else 1
+            limits *= _LINEAR if form.terms.is_linear and not precision.patient else 1
             return self._for_all(limits + 50 * _EPSILON * space.largest(rows), a)
 
         def solve(stages: Stages) -> Array:
-            if form.terms.is_fixed and self._separates_exactly is None and not isinstance(stages, DirectStages):
-                self._separates_exactly = self._left_by(stages, self._linear(guess, a)) < _EXACT
+            if form.terms.is_fixed and stages.origin.is_exact is None:
+                stages.origin.is_exact = self._left_by(stages, self._linear(guess, a)) < _EXACT
             self._latest = equations, stages, self._solved(equations, stages, start, allowed)
             return self._latest[2]
 
@@ -244,7 +242,7 @@ class GridStep:
         allowed: Callable[[Array], Array],
     ) -> Array:
         space, correction = self.form.space, partial(equations.correction, stages)
-        if self.form.terms.is_fixed and (isinstance(stages, DirectStages) or self._separates_exactly):
+        if stages.origin.is_exact:
             return start + correction(start)
         patience = self.preconditioners.patience_with(stages)
         try:

@@ -49,7 +49,12 @@ class _Family:
 
 
 class Separation:
-    """The modes of a form, and the liftings of its boundary data. They serve all steps on its mesh."""
+    """The modes of a form, and the liftings of its boundary data. They serve all steps on its mesh.
+
+    Whether it `is_exact` for a fixed operator does not depend on the step.
+    """
+
+    is_exact: bool | None = None
 
     def __init__(self, form: WeakForm, linear: Linearisation) -> None:
         self.form, self.families, self.liftings = form, list[_Family](), list[AxisLifting | FrameLifting]()
@@ -135,7 +140,7 @@ class ModalStages:
     """
 
     def __init__(self, separation: Separation, linear: Linearisation, a: Array) -> None:
-        self.separation, self.form, self.understates = separation, separation.form, 1.0
+        self.origin, self.form, self.understates = separation, separation.form, 1.0
         self.work: list[int] = []
         self.inverses = [self._inverse(family, linear, a) for family in separation.families]
 
@@ -147,7 +152,7 @@ class ModalStages:
         change, system, pairs = (
             np.zeros(rows.shape),
             self.form.system,
-            zip(self.separation.families, self.inverses, strict=True),
+            zip(self.origin.families, self.inverses, strict=True),
         )
         later = []
         for family, inverse in pairs:
@@ -155,8 +160,8 @@ class ModalStages:
                 self._add(family, inverse, residual(rows + change), change)
             else:
                 later.append((family, inverse))
-        if len(later) < len(self.inverses) or self.separation.liftings:
-            self.separation.lift(missing(rows + change), change)
+        if len(later) < len(self.inverses) or self.origin.liftings:
+            self.origin.lift(missing(rows + change), change)
             rows = rows + change
         right = residual(rows)
         for family, inverse in later:

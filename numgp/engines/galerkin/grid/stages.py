@@ -86,7 +86,7 @@ class Preconditioners:
         self.form, self.account, axes = form, account, len(form.space.mesh)
         self.size = sum(form.space.slices[row].stop - form.space.slices[row].start for row in form.terms.rows)
         self.price = max(40.0, 100 * (self.size / 700) ** _GROWTH[axes] / (_REUSED if form.terms.is_fixed else 1))
-        # A pressure has no conditions, and always separates.
+        # A pressure always separates.
         self._can_factorise = self.size <= _MOST_FACTORISED[axes] and 0 in form.terms.rows
         self.current: Stages | None = None
         self._a, self._can_shorten, self._separates = np.empty((0, 0)), False, True
