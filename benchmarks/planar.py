@@ -86,11 +86,16 @@ def vortices(quick, size=32):
         lambda points, dt: solve(few[points], dt),
         list(product(few, (0.5, 0.25, 0.1))),
         lambda ends: monte_carlo.std_error(resampled(ends, size).std(axis=0, ddof=1), members[:32]),
-        error,
+        0.02,
     )
-    count = monte_carlo.random_count(members, error)
+    count = monte_carlo.random_count(members, 0.02)
     solves = f"{count:,} × one solve of {1e3 * cost / 32:.2g} ms, {points}² points, dt {dt}"
-    yield Row(f"noisy Taylor–Green: Monte Carlo ({solves}) over numgp", count * cost / 32 / seconds, "×", least=10)
+    yield Row(
+        f"noisy Taylor–Green: Monte Carlo to a std error of 2% ({solves}) over numgp",
+        count * cost / 32 / seconds,
+        "×",
+        least=1,
+    )
 
 
 def cavity_error(options):

@@ -6,9 +6,10 @@ from numgp.engines.galerkin.stepper cimport Precision, Stepper, Transfer
 
 import numpy as np
 
+from numgp.engines.galerkin.grid.account import Account
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.grid_step import GridStep, Tolerances
-from numgp.engines.galerkin.grid.stages import Account, NeedsSplines
+from numgp.engines.galerkin.grid.stages import NeedsSplines
 from numgp.engines.galerkin.grid.terms import grid_terms
 from numgp.engines.galerkin.grid.weak_form import WeakForm
 

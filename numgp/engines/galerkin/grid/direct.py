@@ -39,6 +39,8 @@ class DirectStages:
     """
 
     understates = 1.0
+    # An iteration that needs more is better off with new factors, or with a shorter step.
+    patience = 25
     is_exact: bool | None = None
 
     @property

@@ -6,7 +6,7 @@ The columns of the band ride the same iteration, a few at a time and on all core
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
-from numgp.engines.galerkin.grid.anderson import Unsettled, fixed_point
-from numgp.engines.galerkin.grid.operators import Operator, Sides, side_values
-from numgp.engines.galerkin.grid.stages import Account, Preconditioners, Stages
+from numgp.engines.galerkin.grid.account import Account
+from numgp.engines.galerkin.grid.equations import StageEquations, mixed
+from numgp.engines.galerkin.grid.operators import Operator
+from numgp.engines.galerkin.grid.stages import Preconditioners, Stages
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
 from numgp.engines.galerkin.step_formula import StepFormula
 from numgp.inputs.latents import Columns
@@ -44,37 +45,6 @@ class Tolerances(NamedTuple):
     patient: bool
 
 
-@dataclass(frozen=True)
-class StageEquations:
-    """M x_i - Σ_j a_ij rate(x_j) = right_i, where blocks that do not evolve have no sum; and violation(x) = 0."""
-
-    form: WeakForm
-    a: Array
-    right: Array | float
-    rate: Callable[[Array], Array]
-    violation: Callable[[Array], Sides]
-
-    def residual(self, rows: Array) -> Array:
-        return self.form.mass(-rows, mixed(self.form, self.a, self.rate(rows)) + self.right)
-
-    def missing(self, rows: Array) -> Sides:
-        space, items = self.form.space, self.form.terms.constraints.items
-        pairs = zip(self.violation(rows), items, strict=True)
-        return [np.broadcast_to(-each, rows.shape[:2] + space.shape(item.region)) for each, item in pairs]
-
-    def correction(self, stages: Stages, rows: Array) -> Array:
-        return stages.correction(rows, self.residual, self.missing)
-
-
-def mixed(form: WeakForm, a: Array, rates: Array) -> Array:
-    """dt Σ_j a_ij f_j on the blocks that evolve, and f_i on the others."""
-    result = a @ rates
-    for unknown, part in zip(form.system.unknowns, form.space.slices, strict=True):
-        if not unknown.evolves:
-            result[..., part] = rates[..., part]
-    return result
-
-
 class GridStep:
     """Takes the steps of some blocks on one mesh, and takes the stages of all others as they stand."""
 
@@ -87,7 +57,7 @@ class GridStep:
         interval = min(np.median(axis.widths) for axis in form.space.mesh)
         self._lengths = np.array([interval if unknown.measured else 1.0 for unknown in unknowns])
         self._iterations = 0
-        self._latest: tuple[StageEquations, Stages, Array]
+        self._noise: Callable[[], Array]
 
     def step(
         self,
@@ -119,7 +89,7 @@ class GridStep:
         stages[:, :, 0] = space.columns_of(sample.weights)
         if columns is None:
             return
-        linear = self._linear(sample, a)
+        linear = StageEquations.about(sample, a)
         earlier = Operator(form.space, form.linearise(before).rate) if formula.uses_rates else None
         stored = sample.moved_to(sample.weights - formula.p @ old)
 
@@ -134,11 +104,10 @@ class GridStep:
                 right += self._evolving(
                     dt * formula.q @ (earlier(carried) + form.forcing(form.terms.rate, before, some))
                 )
-            data = form.side_forcing(sample, some)
-            equations = StageEquations(form, a, right, linear.rate, partial(_shifted, linear.violation, data))
+            equations = linear.driven(right, form.side_forcing(sample, some))
             start = carried[:, :1].repeat(len(a), axis=1) if self._is_own[0] else space.rows_of(stages[:, :, own])
             allowed = partial(self._allowed_in_columns, start, a, precision)
-            stages[:, :, own] = space.columns_of(self._solved(equations, preconditioner, start, allowed))
+            stages[:, :, own] = space.columns_of(equations.solved(preconditioner, start, allowed))
 
         count = -(-columns.count * sample.weights.size // _TOGETHER)
         count = min(columns.count, count + count % 2 * (count > 1))
@@ -152,33 +121,25 @@ class GridStep:
 
     def rounding(self) -> Array:
         """How far rounding errors in its residual move the last step, shape (size, 1)."""
-        noise = self.form.space.columns_of(self._noise(*self._latest)[0])
+        noise = self.form.space.columns_of(self._noise()[0])
         return noise[:, [np.abs(noise).sum(axis=0).argmax()]]
 
     def rate_operator(self, formula: StepFormula, time: float, state: Array) -> Callable[[Array], Array]:
-        form, sample = self.form, self.form.sample(np.array([time]), state.T)
-        linear = self._linear(sample, formula.a)
+        sample = self.form.sample(np.array([time]), state.T)
+        linear = StageEquations.about(sample, formula.a)
         self.preconditioners.begin(sample, formula.a, can_shorten=False)
 
         def operator(columns: Array) -> Array:
             rows = np.ascontiguousarray(columns.T)[:, None]
-            equations = StageEquations(
-                form, formula.a, self._evolving(linear.rate(rows)), linear.rate, linear.violation
-            )
+            equations = replace(linear, right=self._evolving(linear.rate(rows)))
             allowed = partial(self._allowed_in_columns, 0 * rows, formula.a, Tolerances(np.zeros(1), 0.0, 1e-6, True))
-            solve = partial(self._solved, equations, start=0 * rows, allowed=allowed)
+            solve = partial(equations.solved, start=0 * rows, allowed=allowed)
             return self.preconditioners.attempt(solve)[:, 0].T
 
         return operator
 
     def _evolving(self, rates: Array) -> Array:
         return rates * self.form.space.spread_out([unknown.evolves for unknown in self.form.system.unknowns])
-
-    def _linear(self, sample: Sample, a: Array) -> StageEquations:
-        """The equations of a deviation from this state."""
-        rate, constraints = self.form.linearise(sample)
-        space = self.form.space
-        return StageEquations(self.form, a, 0.0, Operator(space, rate), partial(side_values, space, constraints))
 
     def _mean(self, guess: Sample, a: Array, right: Array, old: Array, precision: Tolerances) -> Array:
         """Shape (1, stages, size)."""
@@ -197,9 +158,10 @@ class GridStep:
 
         def solve(stages: Stages) -> Array:
             if form.terms.is_fixed and stages.origin.is_exact is None:
-                stages.origin.is_exact = self._left_by(stages, self._linear(guess, a)) < _EXACT
-            self._latest = equations, stages, self._solved(equations, stages, start, allowed)
-            return self._latest[2]
+                stages.origin.is_exact = StageEquations.about(guess, a).left_by(stages) < _EXACT
+            rows = equations.solved(stages, start, allowed)
+            self._noise = partial(equations.noise, stages, rows)
+            return rows
 
         if form.terms.is_linear or not (precision.patient or form.system.has_kinks):
             return self.preconditioners.attempt(solve)
@@ -214,14 +176,13 @@ class GridStep:
         for iteration in range(60 if is_patient else 25):
             if iteration:
                 self.preconditioners.renew(sample := sample.moved_to(rows[0]))
-            linear, data, zero = self._linear(sample, equations.a), equations.violation(rows), np.zeros(rows.shape)
             if not np.isfinite(right := equations.residual(rows)).all():
                 raise StepFailure("the equation or a boundary condition is not finite")
-            inner = StageEquations(form, equations.a, right, linear.rate, partial(_shifted, linear.violation, data))
+            inner = StageEquations.about(sample, equations.a).driven(right, equations.violation(rows))
             enough = partial(_enough, form, allowed(rows))
-            change = self.preconditioners.attempt(partial(self._solved, inner, start=zero, allowed=enough))
+            change = self.preconditioners.attempt(partial(inner.solved, start=np.zeros(rows.shape), allowed=enough))
             assert self.preconditioners.current is not None
-            self._latest = equations, self.preconditioners.current, rows + change
+            self._noise = partial(equations.noise, self.preconditioners.current, rows + change)
             moved, limits = form.space.largest(change), np.maximum(allowed(rows + change), 1e-300)
             size = float((moved / limits).max())
             ratio, previous = size / previous, size
@@ -229,31 +190,10 @@ class GridStep:
             left = (1.0 if ratio < 0.1 and iteration else np.inf) if kinked else min(1.0, 2 * ratio or 1.0)
             if not size or size * left <= 1:
                 return rows + change
-            if ratio > 0.25 and np.all(moved <= limits + form.space.largest(self._noise(*self._latest))):
+            if ratio > 0.25 and np.all(moved <= limits + form.space.largest(self._noise())):
                 return rows + change
             rows = rows + change / (2 * ratio if ratio > 1 and not kinked else 1)
         raise StepFailure("Newton's method does not converge")
-
-    def _solved(
-        self,
-        equations: StageEquations,
-        stages: Stages,
-        start: Array,
-        allowed: Callable[[Array], Array],
-    ) -> Array:
-        space, correction = self.form.space, partial(equations.correction, stages)
-        if stages.origin.is_exact:
-            return start + correction(start)
-        patience = self.preconditioners.patience_with(stages)
-        try:
-            return fixed_point(space, correction, start, lambda rows: allowed(rows) / stages.understates, patience)
-        except Unsettled as stall:
-            if stall.rows is None:
-                raise
-            noise = space.largest(self._noise(equations, stages, stall.rows))
-            if np.all(space.largest(correction(stall.rows)) <= allowed(stall.rows) / stages.understates + noise):
-                return stall.rows
-            raise
 
     def _allowed_in_columns(self, start: Array, a: Array, precision: Tolerances, rows: Array) -> Array:
         space, units = self.form.space, np.where(precision.absolute > 0, precision.absolute, 1.0)
@@ -269,23 +209,6 @@ class GridStep:
         for (_, stream, _), *means in map(system.blocks.outputs.__getitem__, system.evolution.flow):
             limits[:, [block for _, block, _ in means]] = limits[:, [stream]] / self._lengths[stream]
         return limits
-
-    def _left_by(self, stages: Stages, linear: StageEquations) -> float:
-        """The share of a random error that a correction leaves. A first one rids it of what is free or fixed anyway."""
-        space, shape = self.form.space, (1, len(linear.a), self.form.space.size)
-        error = linear.correction(
-            stages, np.random.default_rng(0).standard_normal(shape) * space.spread_out(self._is_own)
-        )
-        return float(np.linalg.norm(error + linear.correction(stages, error)) / np.linalg.norm(error))
-
-    def _noise(self, equations: StageEquations, stages: Stages, rows: Array) -> Array:
-        """Ten times what a correction changes by when the last digits of the rows do."""
-        moved = rows * (1 + 2 * _EPSILON * np.random.default_rng(0).choice([-1.0, 1.0], rows.shape))
-        return 10 * (equations.correction(stages, moved) - equations.correction(stages, rows))
-
-
-def _shifted(violation: Callable[[Array], Sides], data: Sides, rows: Array) -> Sides:
-    return list(map(np.add, violation(rows), data))
 
 
 def _enough(form: WeakForm, limits: Array, change: Array) -> Array:

@@ -136,10 +136,11 @@ class ModalStages:
     """Solves the stages of one step in the modes. `a` is the tableau times the step.
 
     Its corrections may understate an error by the factor `understates`, where a coefficient is far below its mean.
-    `work` lists the columns of each.
+    `work` lists the columns of each, and `patience` is how many one task may take.
     """
 
-    def __init__(self, separation: Separation, linear: Linearisation, a: Array) -> None:
+    def __init__(self, separation: Separation, linear: Linearisation, a: Array, patience: int) -> None:
+        self.patience = patience
         self.origin, self.form, self.understates = separation, separation.form, 1.0
         self.work: list[int] = []
         self.inverses = [self._inverse(family, linear, a) for family in separation.families]
