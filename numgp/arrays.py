@@ -1,11 +1,12 @@
 """Names for the array types in annotations, and points on a grid."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+T = TypeVar("T")
 Array = NDArray[Any]
 Orders = tuple[int, ...]
 """How often a function is differentiated along each axis."""
@@ -30,3 +31,15 @@ def groups(labels: Array) -> Iterator[tuple[Any, Array]]:
     order = np.argsort(labels, kind="stable")
     distinct, starts = np.unique(labels[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def last_of(function: Callable[[Array], T]) -> Callable[[Array], T]:
+    """The function, remembering its result for the last array, as several derivatives are asked for at the same points."""
+    last: list[tuple[Array, T]] = []
+
+    def remembering(x: Array) -> T:
+        if not (known := last[:]) or not np.array_equal(known[0][0], x):
+            last[:] = known = [(x.copy(), function(x))]
+        return known[0][1]
+
+    return remembering

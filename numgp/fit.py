@@ -11,10 +11,12 @@ from tqdm.auto import tqdm
 
 from numgp.collocation.agreement import marginals
 from numgp.collocation.constraints import impose, plan_constraints
+from numgp.collocation.field_regression import condensed, is_too_many
 from numgp.collocation.plain import plain_fit
+from numgp.collocation.refinement import Outcome
 from numgp.collocation.sampling import check_scalars, with_chains
 from numgp.collocation.search import failure, refuse_points, search
-from numgp.collocation.statement import fit_clock, read_statement, real_problem
+from numgp.collocation.statement import Statement, fit_clock, read_statement, real_problem
 from numgp.collocation.summary import collocation_result, plain_result
 from numgp.collocation.symmetry import Symmetry, read_generators
 from numgp.collocation.variational import variational
@@ -96,18 +98,23 @@ def fit(
             result = plain_result(plain_fit(plan), plan.statement, data)
             return finished(replace(result, summary={**result.summary, **plan.notes}))
 
-        outcome, wild = fit_sound_readings(
-            plan.statement, lambda sound: search(sound, generators, count, seed, report, model_error=model_error)
-        )
+        def collocated(sound: Statement) -> Outcome:
+            return search(sound, generators, count, seed, report, model_error=model_error)
+
+        if is_too_many(plan.statement):
+            rows, wild, noises = condensed(plan.statement)
+            outcome = collocated(rows)
+        else:
+            (outcome, wild), noises = fit_sound_readings(plan.statement, collocated), {}
         if cause := failure(outcome, plan):
-            result = collocation_result(outcome, data, wild, "laplace")
+            result = collocation_result(outcome, data, wild, "laplace", noises)
             raise SolverError(cause, finished(result))
         if inference == "variational":
             outcome = replace(outcome, estimate=variational(outcome.model, outcome.estimate))
         elif inference == "hmc":
             outcome = with_chains(outcome, seed, executor)
 
-        result = collocation_result(outcome, data, wild, inference)
+        result = collocation_result(outcome, data, wild, inference, noises)
         posterior = impose(result.posterior, plan, marginals(result.posterior))
         summary = {**result.summary, **plan.notes}
         # What is met by projection has no part in the likelihood.

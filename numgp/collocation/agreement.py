@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from numgp.arrays import Array, Points
 from numgp.collocation.design import interior
-from numgp.collocation.field_regression import independent_fields, quick_task
+from numgp.collocation.field_regression import Function, joint, quick_posterior
 from numgp.collocation.statement import Statement
 from numgp.collocation.symmetry import magnitude
 from numgp.errors import InputError
-from numgp.gp.gaussian_model import default_kernels
+from numgp.gp.family import Family
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.multi_output import MultiOutput
@@ -126,5 +127,5 @@ def read_places(statement: Statement, fields: Sequence[str]) -> Points:
 
 
 def _regression(statement: Statement, fields: Sequence[str]) -> Moments:
-    mixtures = {name: quick_task(statement, name, default_kernels()).posterior() for name in fields}
-    return marginals(independent_fields(statement.box, mixtures))
+    functions = [replace(Function.of_field(statement, name), family=Family()) for name in fields]
+    return marginals(joint(statement.box, functions, [quick_posterior(statement, each) for each in functions]))

@@ -104,7 +104,6 @@ class LinearConditions:
             functionals,
             self.targets,
             Noise(known, shares),
-            None,
             self.given,
             criterion,
             JITTER,

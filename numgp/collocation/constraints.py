@@ -11,19 +11,17 @@ import sympy
 from numgp.arrays import Array
 from numgp.collocation.agreement import Moments, check_agreement, check_exact_readings
 from numgp.collocation.design import interior
-from numgp.collocation.field_regression import as_readings
+from numgp.collocation.field_regression import Function
 from numgp.collocation.shape import check_linear, shape_constrained
-from numgp.collocation.statement import MAX_ROWS, Statement
+from numgp.collocation.statement import Statement
 from numgp.collocation.vectors import MAX_PLACES, vector_readings
 from numgp.errors import InputError
-from numgp.gp.gaussian_model import default_kernels
-from numgp.gp.regression import RobustTask
 from numgp.gp.shared import VectorReadings
 from numgp.posterior.ansatz import to_tree
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.projected import Constraints, Projected, square_factors
 from numgp.problem.parser import Relation
-from numgp.problem.potentials import potentials
+from numgp.problem.potentials import Potential, potentials
 from numgp.problem.symbols import TIME, Jet, Magnitude, is_affine, jets, names, partial, solved_for
 
 Group = tuple[Relation, ...]
@@ -34,7 +32,7 @@ Group = tuple[Relation, ...]
 class Plan:
     """The `statement` for the Gaussian fit, and the groups of constraints onto which its draws are then projected:
     as `whole` functions, or `pointwise`. `coupled` says that conditions on derivatives tie the values together.
-    In a plain `regression` nothing does: it holds each field's own task, or the readings of them all as one vector.
+    A plain `regression` needs no collocation: it holds independent functions, or all fields' readings as one vector.
     `warps` holds the bounds of the fields that are warped instead.
     """
 
@@ -42,7 +40,7 @@ class Plan:
     whole: tuple[Group, ...]
     pointwise: tuple[Group, ...]
     coupled: bool
-    regression: Mapping[str, RobustTask] | VectorReadings | None
+    regression: Sequence[Function] | VectorReadings | None
     warps: Mapping[str, tuple[float, float]]
 
     @property
@@ -89,8 +87,8 @@ def plan_constraints(statement: Statement, symmetric: bool, warped: bool) -> Pla
     if not coupled and all(_needs_no_points(statement, each) for each in curved):
         left = []
 
-    regression = None if coupled or left else _regression(statement, sums, curved, inequalities)
-    plain = regression is not None
+    regression = None if symmetric or left else _regression(statement, flows, sums, curved, inequalities)
+    plain = regression is not None and not flows
 
     warps, whole, pointwise = {}, [], []
     for group in linked(statement, [*inequalities, *sums, *curved]):
@@ -157,11 +155,18 @@ def _needs_no_points(statement: Statement, equation: Relation) -> bool:
 
 
 def _regression(
-    statement: Statement, sums: Sequence[Relation], curved: Sequence[Relation], limits: Sequence[Relation]
-) -> Mapping[str, RobustTask] | VectorReadings | None:
-    """What there is to regress, if every field and nothing else is read, with those of a sum at the same places."""
+    statement: Statement,
+    flows: Sequence[Potential],
+    sums: Sequence[Relation],
+    curved: Sequence[Relation],
+    limits: Sequence[Relation],
+) -> list[Function] | VectorReadings | None:
+    """What there is to regress, if every field and nothing else is read, with those of a sum at the same places, and if
+    each flow has a single potential."""
     readings = {name: each for name in statement.fields if (each := statement.readings_of(name))}
     if statement.sides or statement.periodic or statement.params:
+        return None
+    if flows and (sums or any(len(parts) > 1 for flow in flows for parts in flow.table.values())):
         return None
     if not len(statement.fields) == len(readings) == len(statement.readings):
         return None
@@ -169,21 +174,26 @@ def _regression(
         return None
     groups, given = linked(statement, [*limits, *sums, *curved]), list(statement.kernels.values())
     is_vector = curved and len(groups) == 1 and statement.fields_in(*groups[0]) == statement.fields
-    if is_vector and given == given[:1] * len(readings) and (vector := _at_common_places(statement, statement.fields)):
+    if (
+        is_vector
+        and given == given[:1] * len(readings)
+        and (vector := _at_common_places(statement, statement.fields))
+        and len(vector.x) <= MAX_PLACES
+    ):
         return vector
     order = max((len(jet.by) for each in limits for jet in jets(each.residual)), default=0)
-    box, tasks = np.array([*statement.box.values()]), {}
-    for name, each in readings.items():
-        kernels = [statement.kernels[name]] if name in statement.kernels else default_kernels(order)
-        tasks[name] = RobustTask([as_readings(each)], box, kernels, most_rows=MAX_ROWS)
-    return tasks
+    alone = [name for name in readings if not any(name in flow.table for flow in flows)]
+    return [
+        *(Function.of_field(statement, name, order) for name in alone),
+        *(Function.of_flow(statement, flow, order) for flow in flows),
+    ]
 
 
 def _at_common_places(statement: Statement, fields: Sequence[str]) -> VectorReadings | None:
     """The readings of fields at common places, if they can tell each field's level, amplitude and noise apart."""
     readings = vector_readings(statement, fields)
     trainable = all(each.roles.count("amplitude") == 1 for each in statement.kernels.values())
-    return readings if readings and trainable and 3 < len(readings.x) <= MAX_PLACES else None
+    return readings if readings and trainable and len(readings.x) > 3 else None
 
 
 def pointwise_constraints(statement: Statement, group: Group, scales: Array) -> Constraints:

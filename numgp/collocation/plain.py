@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,22 +10,20 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.collocation.agreement import marginals
 from numgp.collocation.constraints import Plan, impose, linked, pointwise_constraints
-from numgp.collocation.field_regression import as_readings, independent_fields
+from numgp.collocation.field_regression import Function, joint
 from numgp.collocation.vectors import on_one_kernel, vector_readings
 from numgp.collocation.warping import latent_readings, warp
-from numgp.gp.mixture import Mixture
 from numgp.gp.readings import tidy
-from numgp.gp.regression import RegressionTask, RobustTask
 from numgp.gp.shared import VectorReadings
+from numgp.gp.task import RegressionTask, noises, robust
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import coordinate_values, evaluate, to_tree
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.warped import Warped
 from numgp.problem.symbols import Jet, partial
 
-_MET = (
-    0.3  # of the noise across an equation. By chance a quarter of the readings come so close, and not three quarters.
-)
+# Of the noise across an equation. By chance a quarter of the readings come so close, and not three quarters.
+_MET = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +33,7 @@ class PlainFit:
 
     posterior: Posterior
     kernels: Mapping[str, Kernel]
-    noise_std: Mapping[str, float]
+    noise_std: Mapping[str, float | Array]
     wild: Mapping[str, Array]
     notes: Mapping[str, str] = field(default_factory=dict)
 
@@ -48,29 +46,35 @@ def plain_fit(plan: Plan) -> PlainFit:
             given = replace(plan.regression, noise=np.array([whole[name] for name in plan.statement.fields]))
             fit = replace(_fit_vector(plan, given), noise_std=fit.noise_std)
     else:
-        fit = _fit_fields(plan, plan.regression)
+        fit = _fit_functions(plan, plan.regression)
     return replace(fit, posterior=impose(fit.posterior, plan, marginals(fit.posterior)))
 
 
-def _fit_fields(plan: Plan, regressions: Mapping[str, RobustTask]) -> PlainFit:
-    statement, tasks, mixtures, wild, formulas = plan.statement, {}, {}, {}, {}
-    for name, robust in regressions.items():
-        tasks[name], model, mode, (wild[name],) = robust.train()
-        mixtures[name] = Mixture.of(model, mode, tasks[name].centre)
-    noise_std = {name: each.noise_std.item() for name, each in mixtures.items() if len(each.noise_std)}
-    sound = {
-        name: tidy(as_readings(each).select(~wild[name])) for name in tasks if (each := statement.readings_of(name))
-    }
+def _fit_functions(plan: Plan, functions: Sequence[Function]) -> PlainFit:
+    statement, box = plan.statement, np.array([*plan.statement.box.values()])
+    trained, sound, wild, noise_std, formulas = {}, {}, {}, {}, {}
+    for function in functions:
+        sets = function.readings(statement)
+        found = robust(sets, box, function.family, slopes=function.has_slopes)
+        trained[function.name] = found.model
+        for name, one, mask, noise in zip(function.fields, sets, found.wild, noises(sets, found), strict=True):
+            sound[name], wild[name], noise_std[name] = tidy(one.select(~mask)), mask, noise
+    families = {function.name: function.family for function in functions}
     for name, whole in _noise_before_normalising(plan, noise_std).items():
         given = replace(sound[name], noise_std=np.full(len(sound[name]), whole))
-        mixtures[name] = RegressionTask.of([given], tasks[name].box, tasks[name].kernels).posterior()
+        trained[name] = RegressionTask.of([given], box, families[name]).train()
     for name, bounds in plan.warps.items():
-        box, kernels, formula = tasks[name].box, tasks[name].kernels, warp(name, *bounds, sound[name].values)
-        latent, noise_std[name] = latent_readings(sound[name], name, formula, box, kernels)
-        mixtures[name], formulas[name] = RegressionTask.of([latent], box, kernels).posterior(), to_tree(formula)
-    posterior = independent_fields(statement.box, mixtures)
-    kernels_used = {name: each.kernel for name, each in mixtures.items()}
-    return PlainFit(Warped(posterior, formulas) if formulas else posterior, kernels_used, noise_std, wild)
+        formula = warp(name, *bounds, sound[name].values)
+        latent, noise_std[name] = latent_readings(sound[name], name, formula, box, families[name])
+        trained[name], formulas[name] = RegressionTask.of([latent], box, families[name]).train(), to_tree(formula)
+    posterior = joint(statement.box, functions, [each.posterior() for each in trained.values()])
+    notes = {
+        f"other kernels of {name}": "; ".join(f"{kernel!r} ({weight:.0%})" for kernel, weight in each.rivals)
+        for name, each in trained.items()
+        if each.rivals
+    }
+    kernels = {name: each.kernel for name, each in trained.items()}
+    return PlainFit(Warped(posterior, formulas) if formulas else posterior, kernels, noise_std, wild, notes)
 
 
 def _fit_vector(plan: Plan, readings: VectorReadings) -> PlainFit:
@@ -90,7 +94,7 @@ def _fit_vector(plan: Plan, readings: VectorReadings) -> PlainFit:
     )
 
 
-def _noise_before_normalising(plan: Plan, noise_std: Mapping[str, float]) -> dict[str, float]:
+def _noise_before_normalising(plan: Plan, noise_std: Mapping[str, float | Array]) -> dict[str, float]:
     """For readings that already meet m equations in k fields, the noise that they had before they were made to.
 
     That took away the noise across the equations, which the projection of the draws ignores anyway. The scatter that
@@ -105,11 +109,11 @@ def _noise_before_normalising(plan: Plan, noise_std: Mapping[str, float]) -> dic
             continue
         values = coordinate_values(dict(zip(statement.box, readings.x.T, strict=True)))
         values |= dict(zip(map(Jet, fields), readings.values.T, strict=True))
-        noises, met = np.array([noise_std[name] for name in fields]), 0
+        stds, met = np.sqrt([np.mean(np.square(noise_std[name])) for name in fields]), 0
         for each in group:
             formulas = [each.residual, *(partial(each.residual, Jet(name)) for name in fields)]
             miss, *slopes = evaluate(formulas, values, (len(readings.x),))
-            met += np.mean(np.abs(miss) < _MET * np.sqrt(noises**2 @ np.square(slopes))) > 0.75
+            met += np.mean(np.abs(miss) < _MET * np.sqrt(stds**2 @ np.square(slopes))) > 0.75
         if 0 < met < len(fields):
-            found |= dict(zip(fields, noises * np.sqrt(len(fields) / (len(fields) - met)), strict=True))
+            found |= dict(zip(fields, stds * np.sqrt(len(fields) / (len(fields) - met)), strict=True))
     return found

@@ -26,10 +26,11 @@ from numgp.collocation.learning import (
     readings_score,
     with_scalars,
 )
-from numgp.collocation.statement import MAX_ROWS, Statement, is_determined
+from numgp.collocation.statement import Statement, is_determined
 from numgp.collocation.symmetry import Generator, magnitude
 from numgp.errors import InputError
 from numgp.gp.dense import Criterion
+from numgp.gp.task import MOST_DENSE
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Rows
 from numgp.posterior.scalars import SampledScalars
@@ -232,7 +233,7 @@ class Collocation:
         noise = LearnedNoise(name) if rough else 0.0
         return Site(name, (side.relation.residual,), at, 0.0, noise, not self._is_reading(side))
 
-    def model(self, points: int, most_readings: int = MAX_ROWS) -> CollocationModel:
+    def model(self, points: int, most_readings: int = MOST_DENSE) -> CollocationModel:
         statement, sites = self.statement, self.constraints(points)
         sides = filter(self._is_reading, (*self.construction.exact, *self.construction.rough))
         sites += [self._side(side, points, self.seed) for side in sides]
@@ -269,9 +270,9 @@ class Collocation:
     def check_size(self, points: int | None) -> None:
         readings = sum(len(each.values) for each in self.statement.readings)
         conditions = self.rows(min(points or 2 * self.first_points, 10**6))
-        if readings + conditions > MAX_ROWS:
+        if readings + conditions > MOST_DENSE:
             raise InputError(
-                f"fit takes {MAX_ROWS} readings and conditions at most, since it holds their covariance in memory, but "
+                f"fit takes {MOST_DENSE} readings and conditions at most, since it holds their covariance in memory, but "
                 f"got {readings} readings and at least {conditions} conditions. Average readings, or lower points."
             )
 

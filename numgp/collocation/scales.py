@@ -14,7 +14,7 @@ from numgp.collocation.hyperparameters import HyperparameterSpace
 from numgp.errors import SolverError
 from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.regression import flat_spread
+from numgp.gp.task import flat_spread
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Prior, Process
 from numgp.problem.symbols import Jet

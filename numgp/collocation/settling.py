@@ -10,7 +10,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.collocation.learning import Difference
 from numgp.collocation.refinement import TRAINING_CONSTRAINTS, Collocation, Outcome, extend
-from numgp.collocation.statement import MAX_ROWS
+from numgp.gp.task import MOST_DENSE
 
 Report = Callable[[int], object]
 """Is told each number of points that is tried."""
@@ -124,7 +124,7 @@ def _doubled(collocation: Collocation, points: int) -> int | None:
     """
     statement = collocation.statement
     is_line = len(statement.box) == 1
-    most = min(_MOST_CHOSEN, MAX_ROWS - sum(len(each.values) for each in statement.readings))
+    most = min(_MOST_CHOSEN, MOST_DENSE - sum(len(each.values) for each in statement.readings))
     points = 2 * points + is_line
     return points if collocation.rows(points) <= most and not (is_line and points > _MOST_ON_A_LINE) else None
 

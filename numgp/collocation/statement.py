@@ -26,8 +26,8 @@ from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets, names
 
 MAX_COORDINATES = 4  # No affordable number of collocation points fills more.
 
-MAX_ROWS = 6000
-"""Readings and conditions that are conditioned on together. Their covariance matrix takes 290 MB."""
+MAX_READINGS = 2_000_000, 500_000
+"""In one `Data`, on one axis and on more. The search for outliers among so many takes a few GB."""
 
 
 @dataclass(frozen=True)
@@ -128,8 +128,11 @@ def real_problem(data: Any, problem: Any) -> tuple[dict[str, Data], Problem]:
     """The user's arguments as real readings and a `Problem`. Mere equations hold over the box of the readings."""
     if not isinstance(data, Mapping) or not all(isinstance(k, str) and isinstance(v, Data) for k, v in data.items()):
         raise InputError(f"Expected data such as {{'u': ng.Data(values, x=x)}}, or {{}}, but got {reprlib.repr(data)}.")
-    for text, count in ((text, each.values.size) for text, each in data.items() if each.values.size > MAX_ROWS):
-        raise InputError(f"fit takes {MAX_ROWS} readings at most, but {text!r} has {count}. Average neighbouring ones.")
+    for text, each in data.items():
+        if each.values.size > (most := MAX_READINGS[len(each.coordinates) > 1]):
+            raise InputError(
+                f"fit takes {most:,} readings at most, but {text!r} has {each.values.size:,}. Average neighbouring ones."
+            )
     if not isinstance(problem, Problem):
         if not data:
             raise InputError("With no data, fit needs a Problem that names the domain.")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from numgp.arrays import Array
+from numgp.collocation.field_regression import in_order
 from numgp.collocation.plain import PlainFit
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
@@ -20,17 +21,23 @@ from numgp.problem.symbols import Jet
 
 
 def plain_result(fit: PlainFit, statement: Statement, data: Mapping[str, Data]) -> Result:
-    learned = {each.text: fit.noise_std[each.expression.name] for each in statement.readings if each.noise_std is None}
+    learned = {
+        each.text: in_order(fit.noise_std[each.expression.name], each.rows.argsort()) for each in statement.readings
+    }
     wild = {each.text: fit.wild[each.expression.name][each.rows.argsort()] for each in statement.readings}
     return _result(statement, fit.posterior, data, learned, wild, {"kernel": _kernel_line(fit.kernels), **fit.notes})
 
 
-def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping[str, Array], inference: str) -> Result:
-    collocation, statement, learned = (
-        outcome.collocation,
-        outcome.collocation.statement,
-        outcome.estimate.setting.noise_std,
-    )
+def collocation_result(
+    outcome: Outcome,
+    data: Mapping[str, Data],
+    wild: Mapping[str, Array],
+    inference: str,
+    condensed: Mapping[str, float | Array] | None = None,
+) -> Result:
+    """Readings that were `condensed` to fewer rows have learned their noise by themselves, and give no evidence."""
+    collocation, statement = outcome.collocation, outcome.collocation.statement
+    learned = {**outcome.estimate.setting.noise_std, **(condensed or {})}
     fitted = outcome.posterior
     fitted = replace(fitted, prior=replace(fitted.prior, ansatz=collocation.construction.final))
     processes = {name: each for name, each in fitted.prior.processes.items() if name not in outcome.model.forcings}
@@ -51,7 +58,7 @@ def collocation_result(outcome: Outcome, data: Mapping[str, Data], wild: Mapping
     for text, error in collocation.offsets.items():
         # The posterior knows the error of any sensor, old or new.
         datasets[text] = replace(datasets[text], sensors=Sensors(Jet(error.name), {}, 0.0, 0.0))
-    if statement.has_noise:
+    if statement.has_noise and not condensed:
         evidence = outcome.log_evidence + sum(wild_evidence(data[text].values, mask) for text, mask in wild.items())
     return replace(
         solution,
@@ -67,7 +74,7 @@ def _result(
     statement: Statement,
     posterior: Posterior,
     data: Mapping[str, Data],
-    learned: Mapping[str, float],
+    learned: Mapping[str, float | Array],
     wild: Mapping[str, Array],
     summary: Mapping[str, str],
 ) -> Result:

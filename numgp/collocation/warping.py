@@ -5,7 +5,6 @@ The readings are not warped themselves, so those on or beyond a bound are ordina
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,11 @@ from scipy.special import logsumexp, softmax
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.gp.regression import Readings, RegressionTask
+from numgp.errors import InputError
+from numgp.gp.family import Family
+from numgp.gp.readings import Readings
+from numgp.gp.task import MOST_DENSE, RegressionTask
 from numgp.gp.training import cholesky, whiten
-from numgp.kernels import Kernel
 from numgp.posterior.ansatz import evaluate
 from numgp.problem.symbols import Erfc, Jet
 
@@ -34,14 +35,14 @@ def warp(name: str, low: float, high: float, values: Array) -> Expr:
     return limit + sign * (float(np.sqrt(np.mean((values - limit) ** 2))) or 1.0) / 2 * sympy.log(1 + sympy.exp(latent))
 
 
-def latent_readings(
-    readings: Readings, name: str, formula: Expr, box: Array, kernels: Sequence[Kernel]
-) -> tuple[Readings, float]:
+def latent_readings(readings: Readings, name: str, formula: Expr, box: Array, family: Family) -> tuple[Readings, float]:
     """Gaussian readings of g that act as the readings of its warp do, and the factor on the noise of those.
 
     Each is set so that, with what the others say of g at its place, it gives g the right mean and variance.
     """
     count, spread, values = len(readings), readings.values.std() or 1.0, readings.values[:, None]
+    if count > MOST_DENSE:
+        raise InputError(f"bounds='warp' takes {MOST_DENSE} readings at most, but {name!r} has {count}. Leave it out.")
     if readings.noise_std is None:
         pattern, noises, noise = np.ones(count), spread * np.logspace(-2.5, 0, 30), 0.2 * spread
     else:
@@ -62,9 +63,9 @@ def latent_readings(
         sites = (sites + update) / 2 if sweep else update
         latent = replace(readings, values=(sites[1] / sites[0])[:, 0], noise_std=sites[0, :, 0] ** -0.5)
         if sweep % _RETRAIN == 0:
-            task = RegressionTask.of([latent], box, kernels)
-            model, mode = task.train()
-            cov = model.kernels_at(mode.theta)[0](latent.points, latent.points) + model.functionals.trend_std[0] ** 2
+            task = RegressionTask.of([latent], box, family)
+            trained = task.train()
+            cov = trained.kernel(latent.points, latent.points) + trained.table.sites.trend_std[0] ** 2
         mean, variance = _left_out(cov, task.centre[0], latent.values, 1 / sites[0, :, 0])
     return latent, float(noise)
 

@@ -12,7 +12,17 @@ from numgp.gp.random_field import RandomField
 from numgp.inputs.forcings import Forcing
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, Sensors
-from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
+from numgp.kernels import (
+    Linear,
+    Logarithmic,
+    Matern,
+    NeuralNetwork,
+    Periodic,
+    Product,
+    RationalQuadratic,
+    SquaredExponential,
+    Sum,
+)
 from numgp.kernels.persistent import Persistent
 from numgp.posterior.cell_error import Displacement
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
@@ -67,7 +77,9 @@ _TYPES: dict[str, tuple[type, str]] = {
     **version_2_fits.TYPES,
     # Kernels
     "squared exponential": (SquaredExponential, "trainable lengthscale amplitude wrap"),
-    "matern": (Matern, "trainable lengthscale amplitude wrap nu"),
+    "matern": (Matern, "trainable lengthscale amplitude wrap nu rounding"),
+    "linear": (Linear, "trainable lengthscale amplitude centre"),
+    "logarithmic": (Logarithmic, "trainable kernel scale"),
     "rational quadratic": (RationalQuadratic, "trainable lengthscale amplitude wrap alpha"),
     "periodic": (Periodic, "trainable lengthscale amplitude wrap period"),
     "neural network": (NeuralNetwork, "trainable bias_variance weight_variance amplitude centre"),

@@ -1,8 +1,9 @@
 """The tags of format version 2 that only `fit` writes, each with its type and the fields that its node holds."""
 
 from numgp.files.version_1_widened import Widened
-from numgp.gp.function_model import Derivatives
+from numgp.gp.blends import Average, Patchwork
 from numgp.gp.mixture import Mixture
+from numgp.gp.sites import Sites
 from numgp.posterior.ansatz import Ansatz, Term
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs
@@ -19,8 +20,10 @@ TYPES: dict[str, tuple[type, str]] = {
     "kernel expansion": (KernelExpansion, "prior rows weights"),
     "prior": (Prior, "ansatz sources tables"),
     "process": (Process, "kernel box level level_std"),
-    "mixture": (Mixture, "kernel thetas weights functionals mix values noise_variances noise_std centre"),
-    "derivatives": (Derivatives, "box sites trend_std"),
+    "mixture": (Mixture, "kernel thetas weights sites values noise_variances centre mix"),
+    "sites": (Sites, "box points terms trend_std"),
+    "average": (Average, "members weights"),
+    "patchwork": (Patchwork, "whole edges seams rows starts levels"),
     "rows": (Rows, "count places forms"),
     "ansatz": (Ansatz, "formulas terms"),
     "term": (Term, "source inputs"),

@@ -12,18 +12,21 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.linalg import cho_solve_banded, cholesky_banded, lapack
+from scipy.linalg import cho_solve, cho_solve_banded, cholesky_banded, lapack
+from scipy.special import binom
 
 from numgp.arrays import Array
 from numgp.gp.gaussian_model import GaussianModel, preferred
 from numgp.gp.hyperprior import Hyperprior
+from numgp.gp.lasting import Lasting
 from numgp.gp.process import EXACT
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
-from numgp.gp.training import by_differences, checked
+from numgp.gp.training import by_differences, checked, cholesky, whiten
 from numgp.kernels import Kernel, Matern
-from numgp.splines import DEGREE
+from numgp.splines import DEGREE, Axis
 
 _ORDERS = (4, 2)  # the family: no chain is a squared exponential, so nu = 7/2 is the smooth member
 _WORTH = 3.0  # Log evidence that it takes to add knots.
@@ -41,8 +44,7 @@ class _Mesh:
         first = math.floor(min(times[0] - start, 0) / step + 1e-9)
         last = math.ceil((max(times[-1], end) - start) / step - 1e-9)
         self.step, self.knots = step, start + step * np.arange(first - DEGREE, last + DEGREE + 1)
-        # The chain's splines are all alike. They are the inner ones of those that are clamped at its outermost knots.
-        design = white.of_splines([np.pad(self.knots, DEGREE, mode="edge")])[:, DEGREE:-DEGREE]
+        design = self.design(white)
         self.count, self.size = design.shape
         self.normal = design.T @ design
         self.bands = np.array([np.pad(self.normal.diagonal(k), (k, 0)) for k in range(DEGREE, -1, -1)])
@@ -55,6 +57,10 @@ class _Mesh:
         self.least, self.slope = float(residual @ residual), design.T @ residual
         spare = self.count - 1.2 * np.count_nonzero(self.bands[-1] > ridge[-1])
         self.cross_validation = self.count * self.least / spare**2 if spare > 0 else math.inf
+
+    def design(self, white: Readings) -> sparse.csr_array:
+        """A. The chain's splines are all alike: the inner ones of those that are clamped at its outermost knots."""
+        return white.of_splines([np.pad(self.knots, DEGREE, mode="edge")])[:, DEGREE:-DEGREE]
 
     def solve(self, precision: Array) -> tuple[Array, Array]:
         """For the upper bands of Q: those of U with A^T A + Q = U^T U, and the mean w."""
@@ -150,8 +156,16 @@ class BandedModel(GaussianModel):
         return _Chain(mesh, kernel, noise, upper, weights, score)
 
 
-def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomField, Kernel, float]:
-    """For a sorted, centred record: the posterior on the (1, 2) box, the like Matérn kernel, and the learned noise."""
+def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting) -> tuple[RandomField, Kernel, float]:
+    """For a sorted, centred record: the posterior on the (1, 2) box, the like kernel, and the learned noise.
+
+    The chain is trained on what least squares leaves beside the `lasting` functions, and conditioned along with them.
+    """
+    functions = np.reshape(record.terms[(0,)], (-1, 1)) * lasting(record.points)
+    guess = np.linalg.lstsq(functions, record.values, rcond=1e-3)[0]
+    if len(guess):
+        record = replace(record, values=record.values - functions @ guess)
+        spread = max(np.std(record.values / record.gain(box)), EXACT * spread)
     sizes = spread * record.gain(box)
     learn, floor = record.noise_std is None, 0.1 * EXACT
     if record.noise_std is None:
@@ -195,15 +209,40 @@ def markov_process(record: Readings, box: Array, spread: float) -> tuple[RandomF
         rung -= 1
     chain = best_at(rung)
 
-    knots, restriction = _clamp(chain.mesh.knots, *box[0])
-    factor = sparse.csc_array(restriction @ _sparse_inverse(chain.upper)) * (spread * chain.noise)
-    factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
-    kernel = chain.kernel.with_parameters(chain.kernel.parameters + np.log([1, spread]))
-    return (
-        RandomField.on_knots((knots,), spread * (restriction @ chain.weights), factor),
-        kernel,
-        float(chain.noise * unit[0]),
+    knots, restriction = _clamp(*_halved(chain.mesh.knots, max(lasting.step, 2 * span / _MOST_KNOTS)), *box[0])
+    mean, factor = (
+        spread * (restriction @ chain.weights),
+        restriction @ _sparse_inverse(chain.upper) * (spread * chain.noise),
     )
+    if len(guess):
+        functions, design = functions / unit[:, None], chain.mesh.design(white)
+        followed = cho_solve_banded((chain.upper, False), design.T @ functions)
+        # By the Schur complement: the functions are judged by what the chain does not follow of them.
+        lower = cholesky(functions.T @ (functions - design @ followed) / chain.noise**2 + np.eye(len(guess)))
+        shift = cho_solve((lower, True), (white.values - design @ chain.weights) @ functions / chain.noise**2 - guess)
+        sites = Axis(knots[DEGREE:-DEGREE]).sites
+        own = scipy.interpolate.make_interp_spline(sites, lasting(sites[:, None]), DEGREE, knots).c
+        moves = own - spread * (restriction @ followed)
+        mean, factor = mean + own @ guess + moves @ shift, sparse.hstack([whiten(lower, moves.T).T, factor])
+    factor = sparse.csc_array(factor)
+    factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
+    kernel = sum(lasting.terms, chain.kernel.with_parameters(chain.kernel.parameters + np.log([1, spread])))
+    return RandomField.on_knots((knots,), mean, factor), kernel, float(chain.noise * unit[0])
+
+
+def _halved(knots: Array, step: float) -> tuple[Array, sparse.csr_array]:
+    """Uniform knots halved until they are no further apart than the step, and the matrix that takes weights to them."""
+    matrix, mask = (
+        sparse.eye_array(len(knots) - DEGREE - 1, format="csr"),
+        binom(DEGREE + 1, range(DEGREE + 2)) / 2**DEGREE,
+    )
+    while knots[1] - knots[0] > step:
+        knots, size = np.interp(np.arange(2 * len(knots) - 1) / 2, np.arange(len(knots)), knots), matrix.shape[0]
+        rows = 2 * np.arange(size)[:, None] + np.arange(DEGREE + 2)
+        matrix = (
+            sparse.csc_array((np.tile(mask, size), rows.ravel(), (DEGREE + 2) * np.arange(size + 1))).tocsr() @ matrix
+        )
+    return knots, matrix
 
 
 def _sparse_inverse(upper: Array) -> sparse.csc_array:
@@ -231,10 +270,9 @@ def _sparse_inverse(upper: Array) -> sparse.csc_array:
     return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), shape=(size, size))
 
 
-def _clamp(knots: Array, start: float, end: float) -> tuple[Array, sparse.csr_array]:
-    """The clamped knots on [start, end], and the matrix that takes a spline's weights to them, by knot insertion."""
+def _clamp(knots: Array, restriction: sparse.csr_array, start: float, end: float) -> tuple[Array, sparse.csr_array]:
+    """The clamped knots on [start, end], and the matrix that gives weights on the knots taken to them, by insertion."""
     knots = np.where(np.abs(knots - end) < 1e-6 * min(knots[1] - knots[0], end - start), end, knots)
-    restriction = sparse.eye_array(len(knots) - DEGREE - 1, format="csr")
     for side in (start, end):
         for _ in range(DEGREE + 1 - np.count_nonzero(knots == side)):
             size = len(knots) - DEGREE - 1

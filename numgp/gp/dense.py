@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,15 @@ from scipy.linalg import lapack
 
 from numgp.arrays import Array
 from numgp.gp.gaussian_model import GaussianModel, kernels_at
-from numgp.gp.training import JITTER, best_starts, checked, cholesky, factored_likelihood, negative_log_likelihood
+from numgp.gp.training import (
+    JITTER,
+    best_starts,
+    checked,
+    cholesky,
+    factored_likelihood,
+    jittered,
+    negative_log_likelihood,
+)
 from numgp.kernels import Kernel
 
 
@@ -33,22 +40,13 @@ class Functionals(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Independent noise of the variances `known` (n,) + `shares` (n, k) @ σ², with k standard deviations σ to learn.
-
-    Of each σ, `leftover` further values, whose squares sum to `misfit`, hold that noise and nothing else.
-    """
+    """Independent noise of the variances `known` (n,) + `shares` (n, k) @ σ², with k standard deviations σ to learn."""
 
     known: Array
     shares: Array
-    leftover: Array = field(default_factory=lambda: np.zeros(1))
-    misfit: Array = field(default_factory=lambda: np.zeros(1))
 
     def variance(self, log_std: Array) -> Array:
         return self.known + np.exp(2 * log_std) @ self.shares.T
-
-    def leftover_likelihood(self, log_std: Array) -> Any:
-        """-log p(the leftover values), for log σ (k,) or for each row of (s, k)."""
-        return _leftover_likelihood(log_std, self)
 
 
 class Criterion(Enum):
@@ -68,7 +66,7 @@ class Criterion(Enum):
 
 @dataclass(frozen=True, eq=False)
 class DenseModel(GaussianModel):
-    """values = mix @ functionals + noise, where no `mix` stands for the identity.
+    """values = functionals + noise.
 
     The first `given` rows are constraints. Each row has the share `jitter` of its prior variance as further noise.
     """
@@ -76,7 +74,6 @@ class DenseModel(GaussianModel):
     functionals: Functionals
     values: Array
     noise: Noise
-    mix: Any = None
     given: int = 0
     criterion: Criterion = Criterion.CONDITIONAL
     jitter: float = JITTER
@@ -90,24 +87,19 @@ class DenseModel(GaussianModel):
             return 0.0
         log_noise = theta[self.kernel_parameters :]
         cov = _value_covariance(self.functionals.covariance(self.kernels_at(theta)), log_noise, self)
-        score = negative_log_likelihood(cov, self.values, *self._left_out)
-        return score + self.noise.leftover_likelihood(log_noise) if self.noise.leftover.any() else score
+        return negative_log_likelihood(cov, self.values, *self._left_out)
 
     def likelihoods(self, thetas: Array) -> Array:
         if not self.rows:
             return np.zeros(len(thetas))
-        scores = [factored_likelihood(lower, self.values, *self._left_out) for lower, _ in self.factors(thetas)]
-        return scores + self.noise.leftover_likelihood(thetas[:, self.kernel_parameters :])
+        return np.array([factored_likelihood(lower, self.values, *self._left_out) for lower, _ in self.factors(thetas)])
 
     def scan(self) -> Array:
-        """Length scales down to the spacing of the rows, with much and little noise unless the leftover tell it."""
-        prior, noise = self.hyperprior, self.noise
+        """Length scales down to the spacing of the rows, with much and little noise."""
+        prior = self.hyperprior
         prior = prior.starting_at(best_starts(self.likelihoods, prior, prior.period_scan())[0])
         rungs = np.log2(self.rows) / max(np.count_nonzero(prior.roles == "lengthscale") // (len(self.kernels) or 1), 1)
-        if not (noise.shares.shape[1] and noise.leftover.all()):
-            return prior.scan(rungs)
-        log_noise = np.log(noise.misfit / noise.leftover + 1e-200) / 2
-        return prior.starting_at(np.append(prior.start[: self.kernel_parameters], log_noise)).scan(rungs, noises=[1])
+        return prior.scan(rungs)
 
     def factors(self, thetas: Array) -> Iterator[tuple[Array, Array]]:
         """For each row of thetas, the lower Cholesky factor of the values' covariance, and the noise's variance in it.
@@ -119,8 +111,8 @@ class DenseModel(GaussianModel):
         covariances = self.functionals.covariances(self.kernels, own[fresh])
         for log_noise, is_fresh in zip(log_noises, fresh, strict=True):
             if is_fresh:
-                signal, floor = self._signal(next(covariances))
-            variance = self._noise_variance(log_noise, floor)
+                signal = next(covariances)
+            variance = self._noise_variance(log_noise, signal)
             yield cholesky(_plus_diagonal(signal, variance)), variance
 
     def condition(self, theta: Array) -> Conditioning:
@@ -133,21 +125,8 @@ class DenseModel(GaussianModel):
         given = 0 if self.criterion is Criterion.JOINT else self.given
         return given, given if self.criterion is Criterion.CONDITIONAL else 0
 
-    @cached_property
-    def _mix_squared(self) -> Any:
-        return self.mix**2
-
-    def _signal(self, cov: Array) -> tuple[Array, Array]:
-        """The covariance of the values without noise, and the jitter, which follows the size of the terms summed."""
-        diagonal = cov.diagonal(axis1=-2, axis2=-1)
-        if self.mix is None:
-            return cov, self.jitter * diagonal
-        return self.mix @ (self.mix @ cov).swapaxes(-1, -2), self.jitter * (self._mix_squared @ diagonal.T).T
-
-    def _noise_variance(self, log_noise: Array, floor: Array) -> Array:
-        variance = self.noise.variance(log_noise) + floor
-        # A row that nothing can move, such as an exact reading on a known side, is left out in effect.
-        return np.where(variance > 0, variance, 1.0)
+    def _noise_variance(self, log_noise: Array, signal: Array) -> Array:
+        return jittered(self.noise.variance(log_noise), signal.diagonal(), self.jitter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,29 +146,11 @@ def _plus_diagonal(matrix: Array, diagonal: Array) -> Array:
 
 @primitive
 def _value_covariance(cov: Array, log_noise: Array, model: DenseModel) -> Array:
-    signal, floor = model._signal(cov)
-    return _plus_diagonal(signal, model._noise_variance(log_noise, floor))
-
-
-def _by_covariance(g: Array, model: DenseModel) -> Array:
-    if model.mix is None:
-        return _plus_diagonal(g, model.jitter * g.diagonal())
-    return _plus_diagonal(model.mix.T @ (model.mix.T @ g).T, model.jitter * (model._mix_squared.T @ g.diagonal()))
+    return _plus_diagonal(cov, model._noise_variance(log_noise, cov))
 
 
 defvjp(
     _value_covariance,
-    lambda _, __, ___, model: lambda g: _by_covariance(g, model),
+    lambda _, __, ___, model: lambda g: _plus_diagonal(g, model.jitter * g.diagonal()),
     lambda _, __, log_noise, model: lambda g: 2 * np.exp(2 * log_noise) * (g.diagonal() @ model.noise.shares),
-)
-
-
-@primitive
-def _leftover_likelihood(log_std: Array, noise: Noise) -> Any:
-    return (log_std * noise.leftover + np.exp(-2 * log_std) * noise.misfit / 2).sum(axis=-1)
-
-
-defvjp(
-    _leftover_likelihood,
-    lambda _, log_std, noise: lambda g: g * (noise.leftover - noise.misfit * np.exp(-2 * log_std)),
 )

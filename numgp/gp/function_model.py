@@ -1,181 +1,163 @@
-"""The dense model of one function that is read through its derivatives."""
+"""The model of one function that is read through its derivatives, and its training."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
-from scipy import sparse
 
-from numgp.arrays import Array, Orders
-from numgp.gp.compression import Statistics
-from numgp.gp.dense import Conditioning, DenseModel, Functionals, Noise
-from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.outliers import Forecast
-from numgp.gp.readings import Readings, trend
-from numgp.gp.training import WithSlope, central_differences, stacked_likelihoods, whiten
-from numgp.kernels import Kernel
+from numgp.arrays import Array
+from numgp.gp.blocks import Blocks, Level, Table, levels
+from numgp.gp.compression import Summary
+from numgp.gp.gaussian_model import FEW_ROWS, GaussianModel
+from numgp.gp.sites import Sites
+from numgp.gp.training import Mode, best_starts, by_scoring
+from numgp.threads import in_parallel
 
-_BATCH = 60_000  # entries of kernel matrices made at once: few enough to stay in the cache
-_JUDGED = 2200  # readings, those missed most, whose variance is computed. Among more, each has little leverage.
-_SMALL = 8_000  # entries times hyperparameters: up to here, autograd's overhead outweighs a stencil of kernel matrices
+_ENTRIES = 100_000  # of the covariances in one likelihood of the search, which then takes a few milliseconds
+_SMALLEST = {1: 64}, 100  # rows of a block, on one axis and on more: smaller ones would misjudge the long scales
+_KEPT = 6_000_000  # entries whose places are kept between likelihoods, in about 200 MB
 
 
-@dataclass(frozen=True, eq=False)
-class Derivatives(Functionals):
-    """D^orders f at `sites[orders]`, where f is a process plus the functions in `trend` on the box.
-
-    `trend_std` (1 + d,) is the prior standard deviation of their weights.
-    """
-
-    box: Array
-    sites: Mapping[Orders, Array]
-    trend_std: Array
-
-    @cached_property
-    def trends(self) -> Array:
-        """The functionals (m, 1 + d) of the trend."""
-        return np.vstack([self.trend_at(points, orders) for orders, points in self.sites.items()])
-
-    @cached_property
-    def _trend_covariance(self) -> Array:
-        return self.trends @ self.trends.T
-
-    def covariance(self, kernels: Sequence[Kernel]) -> Array:
-        return self._assemble(kernels[0])
-
-    def covariances(self, kernels: Sequence[Kernel], thetas: Array) -> Iterator[Array]:
-        for batch in batches(thetas, len(self.trends) ** 2):
-            yield from self.stacked(kernels[0], batch)
-
-    def stacked(self, kernel: Kernel, thetas: Array) -> Array:
-        """The covariances (s, m, m) for the rows of thetas, made at once."""
-        return self._assemble(partial(kernel.for_each, thetas))
-
-    def crosses(self, kernel: Kernel, thetas: Array, points: Array, by: Orders) -> Iterator[Array]:
-        """For each row of thetas, the covariance (m, p) with D^by f at the points."""
-        of_trend = self.trends @ self.trend_at(points, by).T
-        for batch in batches(thetas, of_trend.size):
-            parts = [kernel.for_each(batch, x, points, orders, by) for orders, x in self.sites.items()]
-            yield from np.hstack(parts) + of_trend
-
-    def trend_at(self, points: Array, by: Orders) -> Array:
-        """D^by of the trend (p, 1 + d), for standard normal weights."""
-        return trend(points, self.box, by) * self.trend_std
-
-    def _assemble(self, block: Callable[..., Array]) -> Array:
-        """The covariance for a kernel, or for a stack of them."""
-        groups = list(self.sites.items())
-        blocks: list[list[Array]] = [[] for _ in groups]
-        for (i, (orders, x)), (j, (orders2, x2)) in itertools.product(enumerate(groups), repeat=2):
-            blocks[i].append(anp.swapaxes(blocks[j][i], -1, -2) if j < i else block(x, x2, orders, orders2))
-        if len(groups) == 1:
-            return blocks[0][0] + self._trend_covariance
-        return anp.concatenate([anp.concatenate(row, axis=-1) for row in blocks], axis=-2) + self._trend_covariance
+def tabulated(conditions: Sequence[Summary], readings: Sequence[Summary], box: Array, trend_std: Array) -> Table:
+    parts = [*conditions, *readings]
+    kinds, learned = sorted({orders for part in parts for orders in part.terms}), [p for p in parts if p.learned]
+    terms = {by: np.concatenate([part.terms.get(by, np.zeros(len(part.values))) for part in parts]) for by in kinds}
+    values = np.concatenate([part.values for part in parts])
+    shares = [np.concatenate([part.variance * (part is owner) for part in parts]) for owner in learned]
+    return Table(
+        Sites(box, np.vstack([part.points for part in parts]), terms, trend_std),
+        values,
+        np.concatenate([part.variance * (not part.learned) for part in parts]),
+        np.reshape(shares, (len(learned), len(values))).T,
+        np.array([part.leftover for part in learned]),
+        np.array([part.misfit for part in learned]),
+        sum(len(part.values) for part in conditions),
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionModel(DenseModel):
-    """The dense model of one function, whose typical size is `spread`."""
+class Sample:
+    """Some of the blocks of a table. The blocks of each level stand for `weights` times as many."""
 
-    functionals: Derivatives
-    spread: float = 1.0
-
-    def with_slope(self) -> WithSlope | None:
-        return central_differences(self.likelihoods, self.hyperprior) if self._is_small else None
-
-    def likelihoods(self, thetas: Array) -> Array:
-        if not self._is_small:
-            return super().likelihoods(thetas)
-        own, log_noises = thetas[:, : self.kernel_parameters], thetas[:, self.kernel_parameters :]
-        signal, floor = self._signal(self.functionals.stacked(self.kernels[0], own))
-        signal[:, range(self.rows), range(self.rows)] += self._noise_variance(log_noises, floor)
-        try:
-            scores = stacked_likelihoods(signal, self.values, *self._left_out)
-        except np.linalg.LinAlgError:  # Rounding calls for a jitter in some.
-            return super().likelihoods(thetas)
-        return scores + self.noise.leftover_likelihood(log_noises)
-
-    @cached_property
-    def _is_small(self) -> bool:
-        return 0 < len(self.hyperprior) * len(self.functionals.trends) ** 2 <= _SMALL
-
-    def forecasts(self, theta: Array, sets: Sequence[Readings], wild: Sequence[Array]) -> list[Forecast]:
-        """Of the sets of readings that the model holds but for the `wild` ones, at the hyperparameters theta."""
-        (kernel,), fitted = self.kernels_at(theta), self.condition(theta)
-        learned = iter(np.exp(theta[self.kernel_parameters :]))
-        noises = [next(learned) if one.noise_std is None else one.noise_std for one in sets]
-        return [self._forecast(kernel, fitted, *each) for each in zip(sets, noises, wild, strict=True)]
-
-    def _forecast(
-        self, kernel: Kernel, fitted: Conditioning, readings: Readings, noise_std: Array, wild: Array
-    ) -> Forecast:
-        def crosses(rows: Array) -> Iterator[Array]:
-            for part in batches(rows, len(self.functionals.trends)):
-                each = (self.functionals.crosses(kernel, kernel.parameters[None], x[part], by) for by, _ in terms)
-                yield np.sum([c[part] * next(cross) for (_, c), cross in zip(terms, each, strict=True)], axis=0)
-
-        x, terms = readings.points, [(orders, np.asarray(c)) for orders, c in readings.terms.items()]
-        weights = fitted.weights if self.mix is None else fitted.weights @ self.mix
-        residual = readings.values - np.concatenate([weights @ q for q in crosses(np.arange(len(x)))])
-        prior = np.sum((readings.of_trend(self.functionals.box) * self.functionals.trend_std) ** 2, axis=1)
-        prior += sum(c * c2 * kernel.diagonal(x, orders, orders2) for orders, c in terms for orders2, c2 in terms)
-        noise_variance = noise_std**2 + self.jitter * prior
-        worst = np.argsort(np.log(noise_variance + 1e-300) / 2 - np.log(np.abs(residual) + 1e-300))[:_JUDGED]
-        white = (whiten(fitted.lower, q if self.mix is None else self.mix @ q) for q in crosses(worst))
-        known = prior[worst] - np.concatenate([np.sum(each**2, axis=0) for each in white])
-        variance = np.full(len(x), np.median(known))
-        variance[worst] = known
-        return Forecast.of_posterior(residual, variance, noise_variance, wild)
+    table: Table
+    levels: Sequence[Level]
+    weights: Sequence[float]
 
     @classmethod
-    def stack(
-        cls,
-        kernel: Kernel,
-        hyperprior: Hyperprior,
-        conditions: Sequence[Statistics],
-        readings: Sequence[Statistics],
-        box: Array,
-        trend_std: Array,
-        spread: float,
-    ) -> FunctionModel:
-        parts = [*conditions, *readings]
-        starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        sites, mix = _sites_and_mix(parts, starts)
-        learned = [part for part in parts if part.learned]
-        shares = [np.concatenate([part.variance * (part is owner) for part in parts]) for owner in learned]
-        noise = Noise(
-            np.concatenate([part.variance * (not part.learned) for part in parts]),
-            np.reshape(shares, (len(learned), starts[-1])).T,
-            np.array([part.leftover for part in learned]),
-            np.array([part.misfit for part in learned]),
+    def of(cls, table: Table) -> Sample:
+        """All blocks. They are as large as keeps the cost of a likelihood near that of `_ENTRIES`."""
+        count, (smallest, other) = len(table.values) - table.given, _SMALLEST
+        size = max(_ENTRIES // (2 * count + 1), smallest.get(len(table.sites.box), other))
+        found = levels(table, count if count**2 <= _ENTRIES / 1.5 else size)
+        return cls(table, found, [1.0] * len(found))
+
+    @property
+    def entries(self) -> int:
+        return sum(level.rows.size * level.rows.shape[1] for level in self.levels)
+
+    def thinned(self, entries: float, weighted: bool = False) -> Sample:
+        """With about so many entries, shared evenly among the levels."""
+        if self.entries <= 1.3 * entries:
+            return self
+        counts, size = np.array([len(level.rows) for level in self.levels]), self.levels[-1].rows.shape[1]
+        limits = np.arange(1, counts.max() + 1)
+        most = max(np.searchsorted(np.minimum(counts, limits[:, None]).sum(axis=1), entries / size**2), 1)
+        kept = [level.thinned(most) for level in self.levels]
+        return Sample(self.table, kept, np.maximum(counts / most, 1) if weighted else self.weights)
+
+    @cached_property
+    def parts(self) -> list[tuple[float, Blocks]]:
+        alike: dict[tuple[float, int], list[Level]] = {}
+        for weight, level in zip(self.weights, self.levels, strict=True):
+            alike.setdefault((weight, level.rows.shape[1]), []).append(level)
+        joined = {
+            key: Level(*map(np.vstack, zip(*((level.rows, level.own) for level in group), strict=True)))
+            for key, group in alike.items()
+        }
+        return [(weight, part) for (weight, _), level in joined.items() for part in level.parts(self.table)]
+
+    @cached_property
+    def for_search(self) -> Sample:
+        return self.thinned(_ENTRIES)
+
+    @cached_property
+    def for_glances(self) -> Sample:
+        return self.thinned(_ENTRIES / 5)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionModel(GaussianModel):
+    """One kernel for the rows of a table. The likelihood is that of the blocks in the search's part of the `sample`."""
+
+    sample: Sample
+
+    @property
+    def table(self) -> Table:
+        return self.sample.table
+
+    @property
+    def rows(self) -> int:
+        return len(self.table.values)
+
+    def likelihood(self, theta: Array) -> float:
+        return float(self.likelihoods(theta[None])[0])
+
+    def likelihoods(self, thetas: Array) -> Array:
+        return self._likelihoods(self.sample.for_search, thetas)
+
+    def scan(self) -> Array:
+        """Length scales down to the spacing of the rows, with much and little noise unless the leftover tell it."""
+        prior, table = self.hyperprior, self.table
+        prior = prior.starting_at(self.glance(prior.period_scan())[0])
+        rungs = np.log2(self.rows) / len(table.sites.box)
+        if not (len(table.leftover) and table.leftover.all()):
+            return prior.scan(rungs)
+        log_noise = np.log(table.misfit / table.leftover + 1e-200) / 2
+        return prior.starting_at(np.append(prior.start[: self.kernel_parameters], log_noise)).scan(rungs, noises=[1])
+
+    def glance(self, starts: Iterable[Array], count: int = 1) -> list[Array]:
+        """The likeliest of some hyperparameters, by a few blocks."""
+        return best_starts(partial(self._likelihoods, self.sample.for_glances), self.hyperprior, starts, count)
+
+    def train(self, starts: Iterable[Array] | None = None, bar: float = math.inf) -> Mode:
+        """The mode, or what has been reached when there is no prospect of a score below the `bar`."""
+        chosen = self.glance(*((starts,) if starts is not None else (self.scan(), 1 + (self.rows <= FEW_ROWS))))
+        evaluate = partial(self._information, self.sample.for_search)
+        modes = (
+            by_scoring(evaluate, self.hyperprior, start, 0.05 + min(self.rows, 2000) / 8000, bar) for start in chosen
         )
-        values, functionals = np.concatenate([part.values for part in parts]), Derivatives(box, sites, trend_std)
-        return cls((kernel,), hyperprior, functionals, values, noise, mix, starts[len(conditions)], spread=spread)
+        return min(modes, key=lambda mode: mode.score)
 
+    def polished(self, mode: Mode) -> Mode:
+        """The mode given all rows, from that of the search. A weighted sample leads the way, so that all rows are
+        seldom needed twice. The likelihood grows with the rows, and so does the gain that is worth another step."""
+        if self.sample.for_search is self.sample or not len(mode.theta):
+            return mode
+        for sample in dict.fromkeys([self.sample.thinned(10 * _ENTRIES, weighted=True), self.sample]):
+            mode = by_scoring(partial(self._information, sample), self.hyperprior, mode.theta, self.rows / 300)
+        return mode
 
-def _sites_and_mix(parts: Sequence[Statistics], starts: Array) -> tuple[dict[Orders, Array], Any]:
-    """The sites of all parts, and the matrix from them to the rows, which begin at `starts`. None is the identity."""
-    kinds = sorted({orders for part in parts for orders in part.sites})
-    sites = {orders: np.vstack([part.sites[orders] for part in parts if orders in part.sites]) for orders in kinds}
-    if len(kinds) == 1 and all(block.ndim == 1 and np.all(block == 1) for part in parts for block in part.mix.values()):
-        return sites, None
-    columns = []
-    for orders, (part, start) in itertools.product(kinds, zip(parts, starts, strict=False)):
-        if (block := part.mix.get(orders)) is not None:
-            columns.append(np.zeros((starts[-1], len(part.sites[orders]))))
-            columns[-1][start : start + len(part.values)] = np.diag(block) if block.ndim == 1 else block
-    mix = np.hstack(columns)
-    # Below this share, sparse products are the quicker.
-    return sites, sparse.csc_array(mix) if np.count_nonzero(mix) < mix.size / 200 else mix
+    def _likelihoods(self, sample: Sample, thetas: Array) -> Array:
+        log_noises, table = thetas[:, self.kernel_parameters :], self.table
+        leftover = log_noises @ table.leftover + np.exp(-2 * log_noises) @ table.misfit / 2
+        return leftover + sum(weight * part.likelihoods(self.kernels[0], thetas) for weight, part in sample.parts)
 
+    def _information(self, sample: Sample, theta: Array) -> tuple[float, Array, Array]:
+        is_free, is_large = np.ptp(self.hyperprior.bounds, axis=1) > 0, sample.entries > _KEPT
 
-def batches(rows: Array, entries_each: int) -> list[Array]:
-    """The rows in groups whose kernel matrices are made at once."""
-    size = max(_BATCH // max(entries_each, 1), 1)
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+        def of(weight: float, part: Blocks) -> list[Array]:
+            found = (replace(part) if is_large else part).information(self.kernels[0], theta, is_free)
+            return [weight * each for each in found]
+
+        tasks = [partial(of, *each) for each in sample.parts]
+        results = in_parallel(tasks) if is_large else (task() for task in tasks)
+        score, slope, information = (sum(each) for each in zip(*results, strict=True))
+        noises, table = np.arange(self.kernel_parameters, len(theta)), self.table
+        squares = np.exp(-2 * theta[noises]) * table.misfit
+        slope[noises] += table.leftover - squares
+        information[noises, noises] += table.leftover + squares
+        return score + theta[noises] @ table.leftover + squares.sum() / 2, slope, information

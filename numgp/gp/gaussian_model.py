@@ -12,8 +12,9 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.training import Mode, WithSlope, average, learn, one_by_one
+from numgp.gp.training import Mode, learn, one_by_one
 from numgp.kernels import Kernel, Matern, SquaredExponential
+from numgp.kernels.base import stretches
 
 OFFSET_STD = 3.0
 """The prior standard deviation of a field's unknown constant, in spreads: so wide that the readings decide."""
@@ -48,10 +49,6 @@ class GaussianModel(ABC):
         """`likelihood` at each row of thetas."""
         return one_by_one(self.likelihood)(thetas)
 
-    def with_slope(self) -> WithSlope | None:
-        """`likelihood` with its gradient, if there is a quicker way than autograd."""
-        return None
-
     def scan(self) -> Iterable[Array] | None:
         """Starts for training, or None for those of the hyperprior."""
         return None
@@ -74,18 +71,12 @@ class GaussianModel(ABC):
         # The likelihood grows with the rows, and so does the gain that is worth another step.
         tolerance = max(0.1, self.rows / 1000)
         runs = 2 if self.rows <= FEW_ROWS else 1
-        cheaper: dict[str, Any] = {"batch": self.likelihoods, "with_slope": self.with_slope()}
-        return learn(self.likelihood, self.hyperprior, starts, runs=runs, tolerance=tolerance, **cheaper)
-
-    def average(self, mode: Mode) -> tuple[Array, Array]:
-        """Hyperparameters (s, p) and weights (s,) that stand for their posterior, heaviest first."""
-        return average(self.likelihoods, self.hyperprior, mode.theta, self.rows)
+        return learn(self.likelihood, self.hyperprior, starts, runs=runs, tolerance=tolerance, batch=self.likelihoods)
 
 
 def kernels_at(kernels: Sequence[Kernel], theta: Array) -> list[Kernel]:
     """The kernels whose parameters, one after the other, begin theta."""
-    ends = np.cumsum([0, *(len(kernel.roles) for kernel in kernels)])
-    return [kernel.with_parameters(theta[a:b]) for kernel, a, b in zip(kernels, ends, ends[1:], strict=False)]
+    return [kernel.with_parameters(theta[part]) for kernel, part in stretches(kernels)]
 
 
 def default_kernels(derivatives: int = 0) -> list[Kernel]:

@@ -10,8 +10,7 @@ import scipy
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gp.compression import MOST_ROWS
-from numgp.gp.process import grid, through_values
+from numgp.gp.process import MOST_NODES, grid, through_values
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
 from numgp.splines import DEGREE, along_axis
@@ -22,7 +21,7 @@ _ROUGH_DEGREE = 9
 # Values that are added beyond each end. The interpolant forgets an end by a factor of 0.6 with each, or less.
 _GHOSTS = 24
 # On several axes. No mesh of a run is nearly as fine.
-_MOST_NODES = 8_000_000
+_MOST_VALUES = 8_000_000
 
 
 def is_exact_grid(readings: Readings, box: Array) -> bool:
@@ -40,7 +39,7 @@ def is_exact_grid(readings: Readings, box: Array) -> bool:
         and np.abs(line[[0, -1]] - side).max() < 1.1 * np.diff(line).min()
         for line, side in zip(lines, box, strict=True)
     )
-    if not is_even or len(readings) > MOST_ROWS / 2:
+    if not is_even or len(readings) > MOST_NODES[1] / 2:
         return bool(is_even)
     values = readings.values.reshape([len(line) for line in lines])
     return len(box) > 1 and any(
@@ -57,7 +56,7 @@ def grid_process(readings: Readings, box: Array, periodic: Sequence[bool], sprea
     steps = np.ptp(box, axis=1) / [np.diff(line).mean() for line in lines]
     aligned = np.abs([line[0] for line in lines] - box[:, 0]) < 1e-6 * np.ptp(box, axis=1)
     intervals = np.round(steps * np.where(aligned, 1, 2)).astype(int)
-    if len(box) > 1 and math.prod(intervals.tolist()) > _MOST_NODES:
+    if len(box) > 1 and math.prod(intervals.tolist()) > _MOST_VALUES:
         raise InputError(
             f"A grid of {' × '.join(str(len(line)) for line in lines)} exact values is more than a run can hold. "
             "Average it over blocks first."

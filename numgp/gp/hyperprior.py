@@ -13,7 +13,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.kernels import Kernel, RationalQuadratic
 
-SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 2.0, "shape": 2.0, "noise": 1.2}
+SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 2.0, "shape": 2.0, "rounding": 2.0, "noise": 1.2}
 """The scale of each role's logarithm. The box and the spread say more about the first two than about the others."""
 
 _TAILS = 4  # degrees of freedom: a value that is 100 times off costs only 5 in log probability
@@ -99,6 +99,11 @@ class Hyperprior:
     def penalty_slope(self, theta: Array) -> Array:
         offset = theta - self.centres
         return (_TAILS + 1) * offset / (_TAILS * self.scales**2 + offset**2) - 2 * np.exp(2 * (self.floors - theta))
+
+    def penalty_curvature(self, theta: Array) -> Array:
+        """Of the parabola about the centre that has the penalty's slope. Unlike the penalty's own, it is positive."""
+        student = (_TAILS + 1) / (_TAILS * self.scales**2 + (theta - self.centres) ** 2)
+        return student + 4 * np.exp(2 * (self.floors - theta))
 
     def select(self, mask: Array) -> Hyperprior:
         """The prior of some of the hyperparameters."""

@@ -1,9 +1,10 @@
-"""The posterior of one function, averaged over the hyperparameters."""
+"""The posterior of one function under one kernel, averaged over its hyperparameters."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,22 +12,68 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from numgp.arrays import Array, Orders
-from numgp.gp.function_model import Derivatives, FunctionModel, batches
 from numgp.gp.process import grid, node_steps
 from numgp.gp.readings import trend
-from numgp.gp.training import Mode, cholesky, whiten
-from numgp.kernels.base import Blocks, Kernel
+from numgp.gp.sites import Sites, batches
+from numgp.gp.training import cholesky, jittered, whiten
+from numgp.kernels import Kernel
+from numgp.kernels.base import Blocks, stretches
 from numgp.kernels.waves import WAVES, waves
 from numgp.splines import DEGREE
 
+Normal = Callable[[int], Array]
+"""m -> standard normal numbers (m, n), a column for each draw. Fewer are the first of more."""
+
+Sampler = Callable[[Array, Orders], Array]
+"""(points (p, d), orders) -> that derivative of n draws less the mean, (p, n)."""
+
+
+class Regressed(ABC):
+    """The posterior of a function, as a Gaussian process."""
+
+    @property
+    @abstractmethod
+    def box(self) -> Array:
+        """(d, 2), which holds the readings."""
+
+    @property
+    @abstractmethod
+    def places(self) -> Array | None:
+        """Where its band is narrowest, unless those are too many to be factorised together."""
+
+    @abstractmethod
+    def mean(self, x: Array, orders: Orders) -> Array:
+        """A derivative of the mean at points (p, d)."""
+
+    @abstractmethod
+    def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
+        """(orders, orders2) -> the covariance of those derivatives: (n, m), or (n,) point by point if `paired`."""
+
+    @abstractmethod
+    def prior_variance(self, x: Array) -> Array:
+        """Without the trend."""
+
+    @abstractmethod
+    def sampler(self, normal: Normal) -> Sampler:
+        """Of draws whose covariance is near the posterior's: random waves, conditioned by Matheron's rule."""
+
+    def marginals(self, x: Array, orders: Orders) -> tuple[Array, Array]:
+        """The mean and the variance of a derivative at each point."""
+        return self.mean(x, orders), self.blocks(x, x, paired=True)(orders, orders)
+
+    def moments(self, x: Array, intervals: Array | None = None) -> tuple[Array, Array, float]:
+        """The mean, the covariance and the prior's variance at points, which may be grid(box, intervals)."""
+        plain = (0,) * len(self.box)
+        return self.mean(x, plain), self.blocks(x, x, paired=False)(plain, plain), self.prior_variance(x).max()
+
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class Mixture(Regressed):
     """The Gaussian process with the mean and the covariance of a mixture of posteriors.
 
-    With the probability `weights[i]`, the kernel has the parameters `thetas[i]`, and `values` are `mix` times the
-    `functionals` plus noise of the variances `noise_variances[i]`. `kernel` is the likeliest, and `noise_std` the mean
-    of each learned noise. The weights `centre` of the functions in `trend` are added to the mean.
+    With the probability `weights[i]`, the kernel has the parameters `thetas[i]`, and `values` are the `sites`, or `mix`
+    times them, plus noise of the variances `noise_variances[i]`. The weights `centre` of the functions in `trend` are
+    added to the mean.
 
     With K the covariance of the values y, and q their covariance with the function, the mean is E[qᵀK⁻¹y], and the
     covariance is E[k - qᵀK⁻¹q] plus the scatter of the means.
@@ -35,41 +82,36 @@ class Mixture:
     kernel: Kernel
     thetas: Array
     weights: Array
-    functionals: Derivatives
-    mix: Any
+    sites: Sites
     values: Array
     noise_variances: Array
-    noise_std: Array
     centre: Array
-
-    @classmethod
-    def of(cls, model: FunctionModel, mode: Mode, centre: Array) -> Mixture:
-        thetas, weights = model.average(mode)
-        lowers, variances = zip(*model.factors(thetas), strict=True)
-        (kernel,), (own, log_noises) = model.kernels_at(mode.theta), np.split(thetas, [model.kernel_parameters], axis=1)
-        noises = np.array(variances), weights @ np.exp(log_noises)
-        mixture = cls(kernel, own, weights, model.functionals, model.mix, model.values, *noises, centre)
-        vars(mixture)["_lowers"] = lowers  # They are at hand here, but too large for a file.
-        return mixture
+    mix: Array | None = None
 
     @property
     def box(self) -> Array:
-        return self.functionals.box
+        return self.sites.box
+
+    @property
+    def places(self) -> Array:
+        return self.sites.points
+
+    def select(self, rows: Array) -> Mixture:
+        """The posterior given only some rows."""
+        noises = self.noise_variances[:, rows]
+        return replace(self, sites=self.sites.select(rows), values=self.values[rows], noise_variances=noises)
 
     def mean(self, x: Array, orders: Orders) -> Array:
-        """A derivative of the mean at points (p, d)."""
-        crosses = self.functionals.crosses(self.kernel, self.thetas, x, orders)
-        shift = sum(weights @ cross for weights, cross in zip(self._site_weights, crosses, strict=True))
+        shift = np.einsum("spn,sn->p", self.sites.crosses(self.kernel, self.thetas, x, orders), self._site_weights)
         return trend(x, self.box, orders) @ self.centre + shift
 
     def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
-        """(orders, orders2) -> the covariance of those derivatives: (n, m), or (n,) point by point if `paired`."""
         left = cache(lambda orders: self._factors(x, orders)[1:])
         right = left if x2 is x else cache(lambda orders: self._factors(x2, orders)[1:])
 
         def block(a: Orders, b: Orders) -> Array:
             gained, lost = (
-                np.sum(one * other, axis=0) if paired else one.T @ other
+                np.einsum("ip,ip->p", one, other) if paired else one.T @ other
                 for one, other in zip(left(a), right(b), strict=True)
             )
             if paired:
@@ -79,46 +121,61 @@ class Mixture:
         return block
 
     def prior_variance(self, x: Array, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
-        """The diagonal of E[k]."""
         return self.weights @ [self.kernel.with_parameters(theta).diagonal(x, orders, orders2) for theta in self.thetas]
 
-    def features(self, x: Array) -> Callable[[Orders], Array]:
-        """orders -> that derivative of features (n, m) whose inner products are near the covariance.
+    def marginals(self, x: Array, orders: Orders) -> tuple[Array, Array]:
+        mean, gained, lost = self._factors(x, orders)
+        return mean, self.prior_variance(x, orders, orders) + np.sum(gained**2, 0) - np.einsum("ip,ip->p", lost, lost)
 
-        They are random waves of all members, conditioned by Matheron's rule under the heaviest.
-        """
-        kernel, at_sites = self._waves
-        jet = waves(kernel, x)
-
-        def derivative(orders: Orders) -> Array:
-            (cross,) = self.functionals.crosses(self.kernel, self.thetas[:1], x, orders)
-            prior = np.hstack([jet(orders), self.functionals.trend_at(x, orders), np.zeros((len(x), len(self.values)))])
-            return prior - self._mixed(cross).T @ at_sites
-
-        return derivative
-
-    def moments(self, intervals: Array) -> tuple[Array, Array, float]:
-        """On a grid, the mean less the centre, the covariance, and the prior's variance."""
-        mean, gained, lost = self._factors(grid(self.box, intervals), (0,) * len(self.box))
+    def moments(self, x: Array, intervals: Array | None = None) -> tuple[Array, Array, float]:
+        if intervals is None:
+            return super().moments(x)
+        mean, gained, lost = self._factors(x, (0,) * len(self.box))
         prior = prior_cov(self.kernel, self.thetas, self.weights, self.box, intervals) + gained.T @ gained
         return mean, prior - lost.T @ lost, prior.diagonal().max()
 
-    def _factors(self, x: Array, orders: Orders) -> tuple[Array, Array, Array]:
-        """E[qᵀK⁻¹y] (p,), and G and L with p columns each, such that the covariance is E[k] + GᵀG - LᵀL."""
-        crosses, roots = self.functionals.crosses(self.kernel, self.thetas, x, orders), np.sqrt(self.weights)[:, None]
-        white = np.array([whiten(lower, self._mixed(q)) for lower, q in zip(self._lowers, crosses, strict=True)])
-        means = np.einsum("sr,srp->sp", self._white_values, white)
-        mean = self.weights @ means
-        gained = np.vstack([roots * (means - mean), self.functionals.trend_at(x, orders).T])
-        return mean, gained, (roots[:, None] * white).reshape(-1, len(x))
+    def sampler(self, normal: Normal) -> Sampler:
+        """The waves are those of all members, and are conditioned under the heaviest."""
+        width = self.features(self.sites.points[:1], (0,) * len(self.box)).shape[1]
+        return self.conditioned(*np.split(normal(width + len(self.values)), [width]))
 
-    def _mixed(self, of_functionals: Array) -> Array:
-        return of_functionals if self.mix is None else self.mix @ of_functionals
+    def conditioned(self, on_features: Array, on_noise: Array) -> Sampler:
+        """For these standard normal weights of the `features`, and of the noise of each row."""
+        seen = np.zeros((len(self.sites), on_noise.shape[1]))
+        for orders, rows, c in self.sites.kinds:
+            seen[rows] += c[:, None] * (self.features(self.sites.points[rows], orders) @ on_features)
+        seen = seen if self.mix is None else self.mix @ seen
+        solved = cho_solve((self._lowers[0], True), seen + np.sqrt(self.noise_variances[0])[:, None] * on_noise)
+        solved = solved if self.mix is None else self.mix.T @ solved
+
+        def draws(x: Array, orders: Orders) -> Array:
+            (cross,) = self.sites.crosses(self.kernel, self.thetas[:1], x, orders)
+            return self.features(x, orders) @ on_features - cross @ solved
+
+        return draws
+
+    def features(self, x: Array, orders: Orders) -> Array:
+        """A derivative of features (p, m) whose inner products are near the prior's covariance."""
+        return np.hstack([waves(self._for_waves, x)(orders), self.sites.trend_at(x, orders)])
+
+    def _factors(self, x: Array, orders: Orders) -> tuple[Array, Array, Array]:
+        """The mean (p,), and G and L with p columns each, such that the covariance is E[k] + GᵀG - LᵀL."""
+        crosses, roots = self.sites.crosses(self.kernel, self.thetas, x, orders), np.sqrt(self.weights)[:, None]
+        crosses = crosses if self.mix is None else crosses @ self.mix.T
+        white = [whiten(lower, q.T) for lower, q in zip(self._lowers, crosses, strict=True)]
+        means = np.array([values @ each for values, each in zip(self._white_values, white, strict=True)])
+        mean = self.weights @ means
+        gained = np.vstack([roots * (means - mean), self.sites.trend_at(x, orders).T])
+        lost = np.vstack([root * each for root, each in zip(roots, white, strict=True)]) if len(white) > 1 else white[0]
+        return mean + trend(x, self.box, orders) @ self.centre, gained, lost
 
     @cached_property
     def _lowers(self) -> list[Array]:
-        pairs = zip(self.functionals.covariances([self.kernel], self.thetas), self.noise_variances, strict=True)
-        return [cholesky(self._mixed(self._mixed(cov).T) + np.diag(variance)) for cov, variance in pairs]
+        covs = self.sites.covariances(self.kernel, self.thetas)
+        covs = covs if self.mix is None else self.mix @ covs @ self.mix.T
+        diagonals = np.einsum("sii->si", covs)
+        diagonals += jittered(self.noise_variances, diagonals)
+        return [cholesky(cov.T) for cov in covs]
 
     @cached_property
     def _white_values(self) -> Array:
@@ -127,29 +184,29 @@ class Mixture:
     @cached_property
     def _site_weights(self) -> Array:
         """Each member's probability times mixᵀK⁻¹y."""
-        solved = self.weights[:, None] * [cho_solve((lower, True), self.values) for lower in self._lowers]
+        pairs = zip(self._lowers, self._white_values, strict=True)
+        solved = self.weights[:, None] * [whiten(lower, white, transposed=True) for lower, white in pairs]
         return solved if self.mix is None else solved @ self.mix
 
     @cached_property
-    def _waves(self) -> tuple[Kernel, Array]:
-        """The kernel with one member's parameters for each wave, and K⁻¹ times the values of each feature."""
+    def _for_waves(self) -> Any:
+        """The kernel with one member's parameters for each wave."""
         members = np.searchsorted(np.cumsum(self.weights), (np.arange(WAVES) + 0.5) / WAVES)
-        kernel = self.kernel.with_parameters(self.thetas[members].T)
-        own = np.vstack([waves(kernel, x)(orders) for orders, x in self.functionals.sites.items()])
-        noise = np.diag(np.sqrt(self.noise_variances[0]))
-        values = np.hstack([self._mixed(np.hstack([own, self.functionals.trends])), noise])
-        return kernel, cho_solve((self._lowers[0], True), values)
+        return self.kernel.with_parameters(self.thetas[members].T if len(self.thetas) > 1 else self.thetas[0])
 
 
 def _average(kernel: Kernel, thetas: Array, weights: Array, x: Array, x2: Array, *orders: Orders) -> Array:
     total = np.zeros((len(x), len(x2)))
-    for batch in batches(np.arange(len(thetas)), total.size):
-        total += np.tensordot(weights[batch], kernel.for_each(thetas[batch], x, x2, *orders), 1)
+    for some in batches(len(x), len(x2)):
+        for each in batches(len(thetas), total[some].size):
+            total[some] += np.tensordot(weights[each], kernel.for_each(thetas[each], x[some], x2, *orders), 1)
     return total
 
 
 def prior_cov(kernel: Kernel, thetas: Array, weights: Array, box: Array, intervals: Array) -> Array:
-    """A kernel on grid(box, intervals), averaged over its parameters. A stationary one is evaluated once a lag."""
+    """A kernel on grid(box, intervals), averaged over its parameters. A stationary term is evaluated once a lag."""
+    if len(kernel.terms) > 1 and not kernel.stationary:
+        return sum(prior_cov(term, thetas[:, part], weights, box, intervals) for term, part in stretches(kernel.terms))
     if not kernel.stationary:
         return _average(kernel, thetas, weights, grid(box, intervals), grid(box, intervals))
     lags = grid(box - box[:, :1], intervals, lambda n: np.arange(DEGREE * n + 1))

@@ -73,6 +73,10 @@ class Forecast:
         rest = np.maximum(1 - leverage, 1e-6)
         return cls(np.clip(residual, -_HUGE, _HUGE) / rest, np.maximum(variance, 0) / rest, noise_variance)
 
+    def times(self, factor: Array | float) -> Forecast:
+        """Of the readings times a factor."""
+        return Forecast(factor * self.residual, factor**2 * self.variance, factor**2 * self.noise_variance)
+
     @cached_property
     def std(self) -> Array:
         return np.sqrt(self.variance + self.noise_variance) + 1e-150

@@ -26,7 +26,9 @@ _TOLERANCE = 2e-3  # of the band
 _DROPPED_VARIANCE = 1e-5  # of the total: its root is about the tolerance above
 _CLEARLY_COARSER = 0.85  # A mesh that is nearer to the finest agrees with it whether or not that has converged.
 _FIRST_INTERVALS = {1: 48, 2: 19, 3: 4}
-_MOST_NODES = {1: 1100, 2: 1700, 3: 2200}  # Their covariance is factorised in under a second.
+
+MOST_NODES = {1: 1100, 2: 1700, 3: 2200}
+"""By the number of axes. Their covariance is factorised in under a second."""
 
 
 def clamped_knots(box: Array, intervals: Iterable[int]) -> tuple[Array, ...]:
@@ -79,7 +81,7 @@ def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, 
 
     With `exact` the mean is held to `EXACT` of the spread. With `slopes` all errors are measured in the gradient.
     """
-    axes, most = len(box), _MOST_NODES[len(box)]
+    axes, most = len(box), MOST_NODES[len(box)]
     intervals = np.full(axes, _FIRST_INTERVALS[axes])
     norm = _SplineNorm(np.ptp(box, axis=1), slopes, EXACT * spread)
     while True:
@@ -96,6 +98,25 @@ def spline_process(moments: Moments, box: Array, spread: float, *, exact: bool, 
         if not np.any(unsure & (finer > 1.15 * intervals)):
             return _coarsened(weights, box, enough)
         intervals = np.where(unsure, finer, np.minimum(intervals, np.ceil(enough / 0.7).astype(int)))
+
+
+def on_other_axes(
+    process: RandomField, box: Array, to_own: Callable[[Array], Array], from_own: Callable[[Array], Array]
+) -> RandomField:
+    """A process of s = to_own(x), axis by axis, as one of x on the box. Its knots are evenly spaced in s."""
+    ends, knots = to_own(box.T), []
+    weights = np.column_stack([process.mean, process.factor]).reshape(*(axis.size for axis in process.axes), -1)
+    for number, own in enumerate(process.axes):
+        # A spline in x follows one in s if an interval is no longer than a half in s.
+        count = max(len(own.breaks) * 3 // 2, int(2 * np.ptp(ends[:, number])) * (ends[1, number] != box[number, 1]))
+        breaks = from_own(np.linspace(*ends, count))[:, number]
+        axis = Axis(np.r_[box[number, 0], breaks[1:-1], box[number, 1]])
+        places = np.clip(to_own(np.tile(axis.sites[:, None], len(box)))[:, number], *ends[:, number])
+        solver = splu(basis([axis.knots], axis.sites[:, None]).tocsc())
+        weights = along_axis(solver.solve, along_axis(basis([own.knots], places[:, None]).dot, weights, number), number)
+        knots.append(axis.knots)
+    columns = weights.reshape(-1, weights.shape[-1])
+    return RandomField.on_knots(knots, columns[:, 0].copy(), columns[:, 1:].copy())
 
 
 def through_values(values: Array, box: Array, spread: float) -> RandomField:

@@ -11,15 +11,18 @@ import numpy as np
 from autograd.tracer import getval, isbox
 
 from numgp.arrays import Array
-from numgp.gp.blocks import BlockModel
 from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast, Suspects
+from numgp.gp.sites import local_order
 from numgp.gp.training import best_starts
 from numgp.kernels import Kernel
 
 MOST_PLACES = 400
 """Of one eigendecomposition in training, which takes one at every step."""
+
+_BLOCK, _SCATTERED = 200, 100  # places: an eigendecomposition then takes about as long as making the matrix
+_SCANNED = 4  # blocks, which are enough to rank the starts, and starts that are then tried on all
 
 # Of the noise's variance to the kernel's: from the jitter of exact data to readings that are all noise.
 _RATIOS = np.exp(np.arange(-27.5, 6, 0.5))
@@ -76,7 +79,14 @@ class SharedModel(GaussianModel):
         """The model itself, or in blocks if it has many places. Each has its own levels, so they are independent."""
         if len(self.readings.x) <= MOST_PLACES:
             return self
-        return BlockModel.of(self, self.readings.x, lambda _, own: replace(self, readings=self.readings.select(own)))
+        order = local_order(self.readings.x)
+        scattered = np.random.default_rng(0).permutation(len(order))[:_SCATTERED]
+        near = np.array_split(order[~np.isin(order, scattered)], len(order) // _BLOCK + 1)
+        return _InBlocks(
+            self.kernels,
+            self.hyperprior,
+            [replace(self, readings=self.readings.select(rows)) for rows in (scattered, *near)],
+        )
 
     def scan(self) -> Array:
         prior = self.hyperprior
@@ -88,6 +98,27 @@ class SharedModel(GaussianModel):
         spectrum = Spectrum(self.readings, getval(cov))
         score = spectrum.scores.sum()
         return score + anp.sum(spectrum.slope() * (cov - getval(cov))) if isbox(cov) else score
+
+
+@dataclass(frozen=True, eq=False)
+class _InBlocks(GaussianModel):
+    """Scattered places, which see the longest scales, and blocks of neighbours, which see the finest."""
+
+    parts: list[SharedModel]
+
+    @property
+    def rows(self) -> int:
+        return sum(len(part.readings.x) for part in self.parts)
+
+    def likelihood(self, theta: Array) -> Any:
+        return sum(part.likelihood(theta) for part in self.parts)
+
+    def scan(self) -> list[Array]:
+        some, prior = replace(self, parts=self.parts[:: max(len(self.parts) // _SCANNED, 1)]), self.hyperprior
+        prior = prior.starting_at(best_starts(some.likelihoods, prior, prior.period_scan())[0])
+        return best_starts(
+            some.likelihoods, prior, prior.scan(np.log2(self.rows) / len(self.parts[0].readings.box)), _SCANNED
+        )
 
 
 class Spectrum:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,16 @@ Objectives = Callable[[Array], Array]
 WithSlope = Callable[[Array], tuple[float, Array]]
 """The same with its gradient."""
 
+WithInformation = Callable[[Array], tuple[float, Array, Array]]
+"""The same with its gradient, and a positive matrix that stands for its Hessian."""
+
 JITTER = 1e-12
 """The share of its own variance that is added to each value, so that exact data can be factorised."""
 
+_LONGEST_STEP = 1.5  # in logarithms: beyond, the information says little of the likelihood
+_MOST_STEPS = 40  # About six are usual.
+_DAMPINGS = np.append(0, 2.0 ** np.arange(-2, 60, 0.5))
+_HOPE = 6.0  # times what the next step promises. A term that is yet to find its use gains more than it first shows.
 _TAILS = 5  # Degrees of freedom of the Student distribution from which importance points come.
 
 
@@ -41,6 +48,13 @@ def cholesky(cov: Array) -> Array:
         if not failed and math.isfinite(lower[-1, -1]):
             return lower
     raise SolverError("A covariance matrix is not positive definite. Check that the kernel is a valid covariance.")
+
+
+def jittered(noise: Array, prior: Array, jitter: float = JITTER) -> Array:
+    """The noise's variance with the jitter, for rows of these prior variances. A row that nothing can move, such as an
+    exact reading on a known side, is left out in effect."""
+    variance = noise + jitter * prior
+    return np.where(variance > 0, variance, 1.0)
 
 
 def whiten(lower: Array, values: Array, transposed: bool = False) -> Array:
@@ -70,15 +84,6 @@ def factored_likelihood(lower: Array, residual: Array, given: int, unfitted: int
     return white @ white / 2 + np.log(math.sqrt(2 * math.pi) * lower.diagonal()[given:]).sum()
 
 
-def stacked_likelihoods(covs: Array, residual: Array, given: int, unfitted: int) -> Array:
-    """The same for small covariances (s, n, n) at once. Bordered by r, each has L^-1 r in its factor's last row."""
-    bordered = np.full((len(covs), len(residual) + 1, len(residual) + 1), 1e300)
-    bordered[:, :-1, :-1], bordered[:, -1, :-1], bordered[:, :-1, -1] = covs, residual, residual
-    lowers = np.linalg.cholesky(bordered)
-    diagonals = lowers.diagonal(axis1=1, axis2=2)[:, given:-1]
-    return (lowers[:, -1, unfitted:-1] ** 2).sum(axis=1) / 2 + np.log(math.sqrt(2 * math.pi) * diagonals).sum(axis=1)
-
-
 @primitive
 def _likelihood(cov: Array, residual: Array, lower: Array, given: int, unfitted: int) -> float:
     return factored_likelihood(lower, residual, given, unfitted)
@@ -101,10 +106,20 @@ defvjp_argnums(_likelihood, _likelihood_vjp)
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """The likeliest hyperparameters, and -log p(readings | theta) - log p(theta) there. A lower `score` is better."""
+    """The likeliest hyperparameters, and -log p(readings | theta) - log p(theta) there. A lower `score` is better.
+
+    `information` is the curvature of the first term, where training has measured it.
+    """
 
     theta: Array
     score: float
+    information: Array | None = None
+
+    def evidence_score(self, hyperprior: Hyperprior) -> float:
+        """-log p(readings), by Laplace's approximation. Each hyperparameter costs as much as the readings narrow it."""
+        assert self.information is not None
+        widths = hyperprior.scales
+        return self.score + np.linalg.slogdet(np.eye(len(widths)) + widths[:, None] * self.information * widths)[1] / 2
 
 
 def learn(
@@ -138,6 +153,42 @@ def learn(
 
     modes = (_settle(objective, objectives, start, hyperprior, tolerance) for start in chosen)
     return min(modes, key=lambda mode: mode.score)
+
+
+def by_scoring(
+    evaluate: WithInformation, hyperprior: Hyperprior, theta: Array, tolerance: float, bar: float = math.inf
+) -> Mode:
+    """The mode of the hyperparameters' posterior, by Fisher's scoring in a trust region.
+
+    It ends with a last, untried step when that promises less than `tolerance`, and gives up if the score has no
+    prospect of falling below the `bar`.
+    """
+
+    def at(theta: Array) -> tuple[Mode, Array]:
+        value, slope, information = evaluate(theta)
+        return Mode(theta, value + hyperprior.penalty(theta), information), slope + hyperprior.penalty_slope(theta)
+
+    (mode, slope), (low, high), radius = at(hyperprior.clip(theta)), hyperprior.bounds.T, _LONGEST_STEP
+    for _ in range(_MOST_STEPS):
+        theta = mode.theta
+        if not (free := np.where(slope > 0, theta > low + 1e-9, theta < high - 1e-9)).any():
+            break
+        hessian = mode.information + np.diag(hyperprior.penalty_curvature(theta))
+        curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
+        along, step = slope[free] @ directions, np.zeros(len(theta))
+        steps = -along / (np.abs(curvatures) + _DAMPINGS[:, None])
+        taken = steps[np.argmax((np.linalg.norm(steps, axis=1) <= radius) | (_DAMPINGS[-1] == _DAMPINGS))]
+        step[free] = directions @ taken
+        if mode.score + _HOPE * (along @ steps[0] / 2 - tolerance) > bar:
+            break
+        if -along @ taken / 2 < tolerance:
+            return replace(mode, theta=hyperprior.clip(theta + step * (radius == _LONGEST_STEP)))
+        trial, its_slope = at(hyperprior.clip(theta + step))
+        if trial.score < mode.score:
+            mode, slope, radius = trial, its_slope, min(2 * radius, _LONGEST_STEP)
+        else:
+            radius = float(np.linalg.norm(taken)) / 3
+    return mode
 
 
 def _units(hyperprior: Hyperprior) -> Array:
@@ -200,18 +251,24 @@ def _differenced_vjp(value: float, theta: Array, likelihood: Objective, step: fl
 defvjp(_differenced, _differenced_vjp)
 
 
-def average(batch: Objectives, hyperprior: Hyperprior, mode: Array, rows: int) -> tuple[Array, Array]:
-    """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first."""
+def average(
+    batch: Objectives, hyperprior: Hyperprior, mode: Mode, rows: int, share: float = 1.0
+) -> tuple[Array, Array]:
+    """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first. A model that has only a `share` in the result gets fewer."""
     # Many rows are dear to average over, and leave little doubt about the hyperparameters.
     count = 32 if rows <= 60 else 20 if rows <= 300 else 1
-    units = _units(hyperprior)
+    count = count if share > 0.5 else count // 2 if share > rows / 200 else 1
+    units, is_free = _units(hyperprior), np.ptp(hyperprior.bounds, axis=1) > 0
+    if mode.information is not None:
+        units = np.where(units < 1, np.minimum(units, 5 / np.sqrt(mode.information.diagonal() + 1)), units)
+    moves = np.diag(units)[is_free]
     points, weights = importance_points(
-        lambda z: batch(z * units) + hyperprior.penalty(z * units),
-        mode / units,
-        hyperprior.bounds / units[:, None],
+        lambda z: batch(mode.theta + z @ moves) + hyperprior.penalty(mode.theta + z @ moves),
+        np.zeros(len(moves)),
+        ((hyperprior.bounds - mode.theta[:, None]) / units[:, None])[is_free],
         count,
     )
-    return points * units, weights
+    return mode.theta + points @ moves, weights
 
 
 def _settle(evaluate: WithSlope, batch: Objectives, theta: Array, prior: Hyperprior, tolerance: float) -> Mode:

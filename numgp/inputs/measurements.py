@@ -89,7 +89,7 @@ def dataset(
 ) -> Dataset:
     """Readings for a solution to keep, with the noise as it was given or else learned, and the mask of outliers."""
     coordinates = {name: np.full(data.values.size, value) for name, value in (more or {}).items()} | data.coordinates
-    noise_std = float(noise_std) if data.noise_std is None else data.noise_std
+    noise_std = (noise_std if np.ndim(noise_std) else float(noise_std)) if data.noise_std is None else data.noise_std
     outliers = () if wild is None else tuple(np.flatnonzero(wild).tolist())
     return Dataset(expression, data.values, coordinates, noise_std, outliers, data.present)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import autograd.numpy as anp
@@ -26,7 +27,14 @@ Blocks = Callable[..., Array]
 """(orders=None, orders2=None) -> that derivative of a kernel, at points chosen before."""
 
 # How far training may take a hyperparameter from its typical value, as factors.
-_REACH = {"lengthscale": (2e-3, 1e2), "amplitude": (1e-4, 1e3), "period": (0.5, 2.0), "shape": (1e-3, 1e4)}
+_REACH = {
+    "lengthscale": (2e-3, 1e2),
+    "amplitude": (1e-4, 1e3),
+    "period": (0.5, 2.0),
+    "shape": (1e-3, 1e4),
+    "rounding": (1e-7, 1e2),
+}
+_PRECISE = ("period", "centre")  # An error in the one adds up over the cycles; the other may lie far from zero.
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,27 +70,39 @@ class Kernel:
         """Whether the kernel is known to depend only on the distance along each axis."""
         return False
 
+    @property
+    def terms(self) -> tuple[Kernel, ...]:
+        """The kernels whose sum it is, in the order of its `parameters`."""
+        return (self,)
+
+    @property
+    def factors(self) -> tuple[Kernel, ...]:
+        """The kernels whose product it is, in the order of its `parameters`."""
+        return (self,)
+
     def __call__(self, x: Any, x2: Any, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
         """The (n, m) matrix of D^orders_x D^orders2_x2 k(x, x2), for points of shape (n,) or (n, d)."""
         return self.blocks(x, x2)(orders, orders2)
 
     def blocks(self, x: Any, x2: Any) -> Blocks:
         """(orders, orders2) -> self(x, x2, orders, orders2), sharing work between calls. Do not write to a block."""
-        return self._checked(_points(x)[:, None], _points(x2)[None])
+        return self.between(_points(x)[:, None], _points(x2)[None])
 
     def for_each(
         self, thetas: Array, x: Any, x2: Any, orders: Orders | None = None, orders2: Orders | None = None
     ) -> Array:
         """The matrices (s, n, m) of this kernel with each row of thetas (s, p) as its `parameters`."""
-        if self.stationary and self.roles:
+        if self.stationary and self.roles and len(thetas) > 1:
             return self.with_parameters(thetas.T[:, :, None, None])(x, x2, orders, orders2)
-        return np.array([self.with_parameters(theta)(x, x2, orders, orders2) for theta in thetas])
+        each = [self.with_parameters(theta)(x, x2, orders, orders2) for theta in thetas]
+        return np.array(each) if len(each) > 1 else each[0][None]
 
     def diagonal(self, x: Any, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
         """The diagonal of self(x, x, orders, orders2), of shape (n,)."""
-        return self._checked(_points(x), _points(x))(orders, orders2)
+        return self.between(_points(x), _points(x))(orders, orders2)
 
-    def _checked(self, x: Array, x2: Array) -> Blocks:
+    def between(self, x: Array, x2: Array) -> Blocks:
+        """As `blocks`, for pairs of points (..., d) that broadcast against each other."""
         axes = x.shape[-1]
         if x2.shape[-1] != axes:
             raise InputError(f"Expected points with the same number of axes, received {axes} and {x2.shape[-1]}.")
@@ -144,7 +164,7 @@ class Kernel:
 
     @property
     def roles(self) -> tuple[str, ...]:
-        """What each of `parameters` is: "lengthscale", "amplitude", "period" or "shape"."""
+        """What each of `parameters` is: "lengthscale", "amplitude", "period", "shape" or "rounding"."""
         return tuple(self._roles[name] for name, size in self._free() for _ in range(size))
 
     def typical_parameters(self, box: Array, spread: float) -> Array:
@@ -183,7 +203,9 @@ class Kernel:
 
     def __repr__(self) -> str:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "trainable"}
-        shown = ", ".join(f"{name}={_short(value)}" for name, value in values.items() if value is not None)
+        shown = ", ".join(
+            f"{name}={short(value, name in _PRECISE)}" for name, value in values.items() if value is not None
+        )
         return f"{type(self).__name__}({shown})" + ("" if self.trainable else ".fixed()")
 
 
@@ -239,6 +261,17 @@ class Sum(_Pair):
         # Two like terms that started equal would stay equal in training.
         return spread / 3
 
+    @property
+    def terms(self) -> tuple[Kernel, ...]:
+        return self.first.terms + self.second.terms
+
+    def for_each(
+        self, thetas: Array, x: Any, x2: Any, orders: Orders | None = None, orders2: Orders | None = None
+    ) -> Array:
+        return reduce(
+            np.add, (term.for_each(thetas[:, part], x, x2, orders, orders2) for term, part in stretches(self.terms))
+        )
+
     def _jet(self, x: Array, x2: Array) -> Jet:
         first, second = self.first._jet(x, x2), self.second._jet(x, x2)
         return lambda orders: first(orders) + second(orders)
@@ -254,6 +287,10 @@ class Product(_Pair):
     def _second_spread(self, spread: float) -> float:
         # The first factor carries the field's unit.
         return 1.0
+
+    @property
+    def factors(self) -> tuple[Kernel, ...]:
+        return self.first.factors + self.second.factors
 
     def _jet(self, x: Array, x2: Array) -> Jet:
         first, second = cache(self.first._jet(x, x2)), cache(self.second._jet(x, x2))
@@ -318,10 +355,16 @@ class Custom(Kernel):
         return derivative
 
     def __repr__(self) -> str:
-        shown = "".join(f", {name}={_short(value)}" for name, value in zip(self.names, self.values, strict=True))
+        shown = "".join(f", {name}={short(value)}" for name, value in zip(self.names, self.values, strict=True))
         return f"Custom({getattr(self.function, '__name__', 'function')}{shown})" + (
             "" if self.trainable else ".fixed()"
         )
+
+
+def stretches(kernels: Sequence[Kernel], start: int = 0) -> list[tuple[Kernel, slice]]:
+    """Each kernel, with its stretch among their `parameters` one after the other."""
+    ends = list(itertools.accumulate((len(kernel.roles) for kernel in kernels), initial=start))
+    return list(zip(kernels, map(slice, ends, ends[1:]), strict=True))
 
 
 def as_kernel(kernel: Any) -> Kernel:
@@ -368,7 +411,8 @@ def _orders(orders: Any, axes: int) -> Orders:
     return tuple(map(int, entries))
 
 
-def _short(value: Any) -> str:
+def short(value: Any, is_precise: bool = False) -> str:
+    """A hyperparameter as a user would type it."""
     if isinstance(value, tuple):
-        return f"({', '.join(map(_short, value))})"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+        return f"({', '.join(short(entry, is_precise) for entry in value)})"
+    return f"{value:.{8 if is_precise else 4}g}" if isinstance(value, float) else str(value)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
+from autograd.tracer import getval
 from scipy.special import kve
 
 from numgp.arrays import Array, Orders
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from typing import Self
 
 _LARGEST_NU = 50
+_TYPICAL_ROUNDING = 0.1
+_LARGEST_ROUNDING = 20  # Far beyond, the Bessel function underflows.
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -85,7 +88,7 @@ def _straight(lag: Array, length: Any) -> Callable[[int], Any]:
 
     def derivative(order: int) -> Any:
         if order < 2:
-            return lag * curvature if order else lag**2 / 2 * curvature
+            return lag * curvature if order else lag**2 * (curvature / 2)
         return curvature if order == 2 else None
 
     return cache(derivative)
@@ -94,14 +97,19 @@ def _straight(lag: Array, length: Any) -> Callable[[int], Any]:
 def _bent(x: Array, x2: Array, length: Any, period: Any) -> Callable[[int], Any]:
     """order -> that derivative in x of (chord / length)^2 / 2, on a circle whose circumference is the period."""
     rate, curvature = np.pi / period, length**-2
-    # By the addition theorems, sines are taken of each point and not of each pair.
-    sin, cos, sin2, cos2 = (wave(rate * points) for points in (x, x2) for wave in (anp.sin, anp.cos))
-    sine = sin * cos2 - cos * sin2
+
+    def sine_at(shift: float) -> Array:
+        """Of a whole matrix by the addition theorem, which takes sines of each point and not of each pair."""
+        if anp.size(x) + anp.size(x2) > np.broadcast(getval(x), getval(x2)).size:
+            return anp.sin(rate * (x - x2) + shift)
+        return anp.sin(rate * x + shift) * anp.cos(rate * x2) - anp.cos(rate * x + shift) * anp.sin(rate * x2)
+
+    sine = sine_at(0.0)
 
     def derivative(order: int) -> Any:
         if order == 0:
             return sine**2 * (curvature / (2 * rate**2))
-        wave = 2 * sine * (cos * cos2 + sin * sin2) if order % 2 else 1 - 2 * sine**2
+        wave = 2 * sine * sine_at(np.pi / 2) if order % 2 else 1 - 2 * sine**2
         return wave * ((-1) ** ((order - 1) // 2) * (2 * rate) ** (order - 2) * curvature)
 
     return cache(derivative)
@@ -160,23 +168,39 @@ class Periodic(SquaredExponential):
 
 @dataclass(frozen=True, repr=False)
 class Matern(Stationary):
-    """k = amplitude^2 2^(1 - nu) / Gamma(nu) z^nu K_nu(z), with z = sqrt(2 nu) r. nu is not trained."""
+    """k = amplitude^2 2^(1 - nu) / Gamma(nu) z^nu K_nu(z), with z = sqrt(2 nu) r. nu is not trained.
+
+    With a `rounding`, r^2 gains its square, and k is scaled back to amplitude^2 at r = 0 (Shkarofsky's kernel). The
+    field is then as rough as before down to so many length scales, and smooth below.
+    """
 
     nu: float = 2.5
+    rounding: float | None = field(default=None, kw_only=True)
+    _roles: ClassVar[dict[str, str]] = {**Stationary._roles, "rounding": "rounding"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "nu", positive("nu", self.nu))
         if self.nu > _LARGEST_NU:
             raise InputError(f"Expected nu up to {_LARGEST_NU}, received {self.nu:g}. Use SquaredExponential.")
+        if self.rounding is not None and positive("rounding", self.rounding) > _LARGEST_ROUNDING:
+            raise InputError(f"Expected a rounding up to {_LARGEST_ROUNDING}. Use SquaredExponential.")
 
     @property
     def smoothness(self) -> float:
-        return math.ceil(self.nu) - 1
+        return math.ceil(self.nu) - 1 if self.rounding is None else math.inf
+
+    def _free(self) -> list[tuple[str, int]]:
+        return [(name, size) for name, size in super()._free() if name != "rounding" or self.rounding is not None]
+
+    def typical_parameters(self, box: Array, spread: float) -> Array:
+        return Stationary.typical_parameters(self._with(rounding=self.rounding and _TYPICAL_ROUNDING), box, spread)
 
     def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
         nu = self.nu
         w, scale = 2 * nu * s, variance * 2 ** (1 - nu) / math.gamma(nu)
+        if self.rounding is not None:
+            w, scale = w + nu * self.rounding**2, variance / _bessel_power(nu * self.rounding**2, nu)
         return lambda k: scale * (-2 * nu) ** k * _bessel_power(w, nu - k)
 
 
@@ -202,6 +226,7 @@ def _bessel_power(w: Array, mu: float) -> Array:
 defvjp(_bessel_power, lambda _, w, mu: lambda g: -g * _bessel_power(w, mu - 1))
 
 
-def _bessel_polynomial(z: Array, n: int) -> Array:
+def _bessel_polynomial(z: Array, n: int) -> Any:
     """exp(z) z^(n + 1/2) K_(n + 1/2)(z), a polynomial of degree n."""
-    return np.polyval([math.sqrt(math.pi / 2) * math.perm(n + j, j) * math.comb(n, j) / 2**j for j in range(n + 1)], z)
+    factors = (math.sqrt(math.pi / 2) * math.perm(n + j, j) * math.comb(n, j) / 2**j for j in range(n + 1))
+    return reduce(lambda total, factor: total * z + factor, factors)

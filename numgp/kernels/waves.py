@@ -10,6 +10,8 @@ from scipy.special import gammaincinv
 from numgp.arrays import Array, Orders
 from numgp.kernels.base import Kernel, Product, Sum
 from numgp.kernels.calculus import compose
+from numgp.kernels.linear import Linear
+from numgp.kernels.logarithmic import Logarithmic
 from numgp.kernels.persistent import Persistent
 from numgp.kernels.stationary import Matern, RationalQuadratic, Stationary
 
@@ -18,15 +20,23 @@ Phase = Callable[[Orders], Array]
 
 
 def waves(kernel: Kernel, x: Array) -> Callable[[Orders], Array]:
-    """orders -> that derivative of features (n, 2 WAVES) at x (n, d), whose inner products are near the kernel.
+    """orders -> that derivative of features (n, m) at x (n, d), whose inner products are near the kernel.
 
-    The waves are the same at every call. Parts of the kernel that are not stationary are left out. A
-    hyperparameter may have one value for each wave, and the features then stand for the average kernel.
+    The waves are the same at every call. Linear terms have features of their own, and other parts that are not
+    stationary are left out. A hyperparameter may have one value for each wave, and the features then stand for the
+    average kernel.
     """
+    if isinstance(kernel, Logarithmic):
+        return kernel.chained(waves(kernel.kernel, kernel.mapped(x)), x[:, None])
+    lines = [
+        (np.sqrt(np.mean(term._value("amplitude") ** 2)), term) for term in kernel.terms if isinstance(term, Linear)
+    ]
     variances, phase = _spectrum(kernel, x, np.random.default_rng(0))
     wave = np.sqrt(variances / WAVES) * np.exp(1j * phase((0,) * x.shape[1]))
     jet = compose(lambda k: 1j**k * wave, phase)
-    return lambda orders: np.hstack([jet(orders).real, jet(orders).imag])
+    return lambda orders: np.hstack(
+        [jet(orders).real, jet(orders).imag, *(size * term.features(x, orders) for size, term in lines)]
+    )
 
 
 def _variance(kernel: Kernel) -> Array | float:
@@ -57,7 +67,11 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
     level, weights, sharpness = (rng.permutation(WAVES) + 0.5) / WAVES, np.ones(WAVES), np.ones(WAVES)
     if isinstance(kernel, Matern):
         # The rare short waves are all that is left near data, so they are drawn more often and weigh less.
-        sharpness, weights = (gammaincinv(kernel.nu, level**3) / kernel.nu) ** -0.5, level**2 / np.mean(level**2)
+        power = np.clip(4 * kernel.nu, 3, 10)
+        sharpness, weights = (gammaincinv(kernel.nu, level**power) / kernel.nu) ** -0.5, level ** (power - 1)
+        if kernel.rounding is not None:
+            weights = weights * np.exp(-((sharpness * kernel.rounding) ** 2) / 2)
+        weights = weights / weights.mean()
     elif isinstance(kernel, RationalQuadratic):
         sharpness = np.sqrt(gammaincinv(kernel._value("alpha"), level) / kernel._value("alpha"))
     lengths, periods = kernel._geometry(x.shape[1])

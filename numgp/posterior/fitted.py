@@ -12,8 +12,9 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from numgp.arrays import Array, Points
-from numgp.gp.mixture import Mixture
+from numgp.gp.mixture import Regressed, Sampler
 from numgp.gp.random_field import RandomField
+from numgp.gp.sites import local_order
 from numgp.gp.training import cholesky
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Form, Posterior, standard_normal
@@ -64,12 +65,13 @@ class Fitted(Posterior):
         return certain and all(is_affine(expression, random) for expression in expressions)
 
     def moments(self, forms: Sequence[Form], points: Points) -> tuple[Array, Array]:
-        means, variances = [], []
-        for offset, rows in self._functionals(forms, points):
+        means, variances, order = [], [], _nearby(points)
+        forms = [{jet: factor[order] for jet, factor in form.items()} for form in forms]
+        for offset, rows in self._functionals(forms, {name: x[order] for name, x in points.items()}):
             cross = self.prior.covariance([rows], self.rows)
             means.append(offset + (cross @ self.weights).reshape(offset.shape))
             variances.append(self.variance(rows, cross).reshape(offset.shape))
-        return np.hstack(means), np.hstack(variances)
+        return np.hstack(means)[:, order.argsort()], np.hstack(variances)[:, order.argsort()]
 
     def covariance(self, forms: Sequence[Form], points: Points) -> Array:
         rows = [part for _, part in self._functionals(forms, points)]
@@ -109,8 +111,12 @@ class Fitted(Posterior):
             half = standard_normal((n + 1) // 2, size, stream)
             return np.vstack([half, -half])[:n].T
 
+        @cache
+        def sampler(source: str) -> Sampler:
+            return self.prior.sampler(source, lambda size: normal(source, size))
+
         def rough(rows: Sequence[Rows]) -> Array:
-            return np.vstack([np.zeros((0, n)), *(self.prior.rough_draws(part, normal, n) for part in rows)])
+            return np.vstack([np.zeros((0, n)), *(self.prior.rough_draws(part, sampler, n) for part in rows)])
 
         if random:
             noise = np.sqrt(self.noise_variance)[:, None] * normal("", len(self.weights))
@@ -120,8 +126,8 @@ class Fitted(Posterior):
             on_anchors[order] = _solve(factor, leading[count:] - missed, "T")
             on_rows = self.weights[:, None] - _solve(self._lower, seen + white @ on_anchors[order], "T")
 
-        parts = []
-        for _, part in chunks(points):
+        parts, nearby = [], _nearby(points)
+        for _, part in chunks({name: x[nearby] for name, x in points.items()}):
             places = ansatz.places(latent, part)
             values = {jet: self.prior.mean(jet, places) for jet in latent}
             if random:
@@ -133,7 +139,7 @@ class Fitted(Posterior):
                     values[jet] = values[jet] + each.T
             values |= coordinate_values(part) | self.scalars.values(scalars)
             parts.append(evaluate(expressions, values, (n, len(next(iter(part.values()))))))
-        return np.concatenate(parts, axis=2)
+        return np.concatenate(parts, axis=2).take(nearby.argsort(), axis=2)
 
     @cached_property
     def _lower(self) -> Array:
@@ -150,9 +156,8 @@ class Fitted(Posterior):
         names, places, sizes = [], [], []
         for name, source in self.prior.sources.items():
             term = next((key for key, term in self.prior.ansatz.terms.items() if term.source == name), None)
-            if term and not isinstance(source, RandomField):
+            if term and not isinstance(source, RandomField) and (x := _anchor_places(source)) is not None:
                 names.append(term)
-                x = _anchor_places(source)
                 places.append(x[:: math.ceil(len(x) / max(_MOST_ANCHORS // len(self.prior.sources), 1))])
                 sizes.append(source.prior_variance(places[-1]))
         if not names:
@@ -191,16 +196,24 @@ class Fitted(Posterior):
             yield offsets, Rows(shape[0], places, tuple(factors))
 
 
-def _anchor_places(source: Process | Mixture) -> Array:
+def _anchor_places(source: Process | Regressed) -> Array | None:
     """Points that fill the box, and thin out to some 25 widths around it. A regression's band is narrowest, and
     least like that of any one member, at its readings."""
     from scipy.stats.qmc import Halton
 
-    box, is_mixture = source.box, isinstance(source, Mixture)
+    box, is_mixture = source.box, isinstance(source, Regressed)
+    if (own := source.places if isinstance(source, Regressed) else box.T[:0]) is None:
+        return None
     unit = 2 * Halton(len(box), scramble=False).random(_ANCHORS + 1)[1:] - 1
     near = unit[: _MIXTURE_ANCHORS[len(box) - 1]] if is_mixture and len(box) < 3 else unit
     x = box.mean(axis=1) + 0.52 * np.ptp(box, axis=1) * np.vstack([near, np.tan(1.55 * unit[: _ANCHORS // 8])])
-    return np.vstack([x, *source.functionals.sites.values()]) if isinstance(source, Mixture) else x
+    return np.vstack([x, own])
+
+
+def _nearby(points: Points) -> Array:
+    """An order in which each chunk lies close together, and so meets few of a regression's patches."""
+    x = np.column_stack([*points.values()])
+    return local_order(x) if len(x) > CHUNK else np.arange(len(x))
 
 
 def chunks(points: Points) -> Iterator[tuple[slice, Points]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
-from numgp.arrays import Array, Orders
-from numgp.gp.mixture import Mixture
+from numgp.arrays import Array, Orders, last_of
+from numgp.gp.mixture import Normal, Regressed, Sampler
 from numgp.gp.random_field import RandomField
 from numgp.kernels.base import Blocks, Kernel
 from numgp.kernels.waves import waves
@@ -39,16 +40,21 @@ class Process:
 
     def blocks(self, x: Array, x2: Array, paired: bool) -> Blocks:
         """(orders, orders2) -> the covariance of those derivatives: (n, m), or (n,) point by point if `paired`."""
-        block = self.kernel._checked(x, x2) if paired else self.kernel.blocks(x, x2)
+        block = self.kernel.between(x, x2) if paired else self.kernel.blocks(x, x2)
         return lambda a, b: block(a, b) if any(a + b) else block(a, b) + self.level_std**2
 
-    def features(self, x: Array) -> Features:
-        """orders -> that derivative of features (n, m) whose inner products are near the covariance."""
-        jet = waves(self.kernel, x)
-        return lambda orders: np.column_stack([jet(orders), np.full(len(x), 0.0 if any(orders) else self.level_std)])
+    def sampler(self, normal: Normal) -> Sampler:
+        """Of random waves, whose covariance is near the kernel."""
+        jet = last_of(lambda x: waves(self.kernel, x))
+
+        def draws(x: Array, orders: Orders) -> Array:
+            features = np.column_stack([jet(x)(orders), np.full(len(x), 0.0 if any(orders) else self.level_std)])
+            return features @ normal(features.shape[1])
+
+        return draws
 
 
-Source = Process | Mixture | RandomField
+Source = Process | Regressed | RandomField
 """A latent function: a process that is yet to be conditioned, the posterior of a regression, or one on splines."""
 
 
@@ -139,17 +145,21 @@ class Prior:
 
         return between
 
-    def rough_draws(self, rows: Rows, normal: Callable[[str, int], Array], n: int) -> Array:
-        """The functionals (rows, n) of draws from the sources' features. normal(source, m) gives weights (m, n)."""
+    def sampler(self, name: str, normal: Normal) -> Sampler:
+        """Of a source's draws less its mean."""
+        if isinstance(source := self.sources[name], RandomField):
+            return lambda x, orders: _features(source, x)(orders) @ normal(source.factor.shape[1])
+        return source.sampler(normal)
+
+    def rough_draws(self, rows: Rows, samplers: Callable[[str], Sampler], n: int) -> Array:
+        """The functionals (rows, n) of draws from each source's sampler."""
         draws = np.zeros((len(rows.forms), rows.count, n))
         for name, x in rows.places.items():
             term = self.ansatz.terms[name]
             if term.source in self.sources:
-                features = _features(self.sources[term.source], x)
+                own = cache(partial(samplers(term.source), x))
                 for total, form in zip(draws, rows.forms, strict=True):
-                    parts = [c[:, None] * features(term.orders(jet)) for jet, c in form.items() if jet.name == name]
-                    if parts:
-                        total += sum(parts) @ normal(term.source, parts[0].shape[1])
+                    total += sum(c[:, None] * own(term.orders(jet)) for jet, c in form.items() if jet.name == name)
         return draws.reshape(-1, n)
 
 
@@ -157,10 +167,8 @@ def _basis(field: RandomField, x: Array, orders: Orders) -> Any:
     return sparse_design(field.axes, x.T, orders) if field.axes else np.ones((len(x), 1))
 
 
-def _features(source: Source, x: Array) -> Features:
-    if isinstance(source, RandomField):
-        return lambda orders: _basis(source, x, orders) @ source.factor
-    return source.features(x)
+def _features(source: RandomField, x: Array) -> Features:
+    return lambda orders: _basis(source, x, orders) @ source.factor
 
 
 def _blocks(source: Source, x: Array, x2: Array, paired: bool) -> Blocks:

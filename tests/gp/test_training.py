@@ -46,7 +46,7 @@ def test_the_average_over_a_noise_agrees_with_quadrature():
     def likelihood(theta):
         return 5 * theta[0] + np.sum(Y[:5] ** 2) * anp.exp(-2 * theta[0]) / 2
 
-    thetas, weights = average(one_by_one(likelihood), prior, learn(likelihood, prior).theta, 5)
+    thetas, weights = average(one_by_one(likelihood), prior, learn(likelihood, prior), 5)
     density = np.exp(-likelihood([logs])) * stats.t.pdf(logs, 4, np.log(0.3), 1.2)
     assert weights @ np.exp(thetas[:, 0]) == pytest.approx(density @ np.exp(logs) / density.sum(), rel=0.03)
 
