@@ -14,15 +14,15 @@ from scipy.special import ndtr
 
 from numgp.arrays import Array, Orders, last_of
 from numgp.gp.mixture import Mixture, Normal, Regressed, Sampler
-from numgp.gp.sites import local_order
+from numgp.gp.sites import Sites, local_order
 from numgp.kernels.base import Blocks
 from numgp.kernels.calculus import Jet, leibniz
 from numgp.threads import in_parallel
 
 _RISE = np.polynomial.Polynomial([0, 0, 0, 0, 35, -84, 70, -20])  # from 0 to 1, with three derivatives of 0 at each end
-_HELD = 60_000_000  # entries of the factors of patches that are kept, in 480 MB
+_HELD = 40_000_000  # entries of the factors of patches that are kept, in 320 MB
 _NOISES = 8192  # that the rows of a patchwork share in a draw: so many that two rows of a patch seldom have one
-_AT_ONCE = 4096  # points whose patches are looked up together
+_AT_ONCE = 16_384  # points whose patches are looked up together
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +94,9 @@ class Average(Blend):
     def places(self) -> Array | None:
         return None if any(member.places is None for member in self.members) else self.members[0].places
 
+    def at_once(self, count: int) -> int:
+        return min(member.at_once(count) for member in self.members)
+
     def prior_variance(self, x: Array) -> Array:
         return self.weights @ [member.prior_variance(x) for member in self.members]
 
@@ -153,16 +156,20 @@ class Patchwork(Blend):
     def patch(self, number: int) -> Mixture:
         return self.whole.select(self._rows_of(number))
 
-    def marginals(self, x: Array, orders: Orders) -> tuple[Array, Array]:
-        """Each point from the patch that it lies in, and not from the blend."""
-        order, found = local_order(x), np.empty((2, len(x)))
+    def at_once(self, count: int) -> int:
+        # A point may lie in two patches along each axis.
+        return max(count * self._held // len(self.edges) // 2 ** len(self.box), self._held // 2 ** len(self.box), 1)
+
+    def marginals(self, sites: Sites) -> Array:
+        """As `Mixture.marginals`, but each row from the patch that it lies in, and not from the blend."""
+        order, found = local_order(sites.points), np.empty((2, len(sites)))
 
         def fill(some: Array) -> None:
-            for number, rows in self._within(x[some], self.edges):
-                found[:, some[rows]] = self.patch(number).marginals(x[some[rows]], orders)
+            for number, rows in self._within(sites.points[some], self.edges):
+                found[:, np.sort(some[rows])] = self.patch(number).marginals(sites.select(np.sort(some[rows])))
 
-        list(in_parallel([partial(fill, order[start : start + _AT_ONCE]) for start in range(0, len(x), _AT_ONCE)]))
-        return found[0], found[1]
+        list(in_parallel([partial(fill, order[start : start + _AT_ONCE]) for start in range(0, len(sites), _AT_ONCE)]))
+        return found
 
     def sampler(self, normal: Normal) -> Sampler:
         """All patches condition the same waves and the same noise, so neighbours agree."""
@@ -195,7 +202,11 @@ class Patchwork(Blend):
 
     @cached_property
     def _patches(self) -> Callable[[int], Mixture]:
-        return lru_cache(maxsize=max(int(_HELD / np.mean(np.diff(self.starts) ** 2)), 16))(self.patch)
+        return lru_cache(maxsize=self._held)(self.patch)
+
+    @cached_property
+    def _held(self) -> int:
+        return max(int(_HELD / np.mean(np.diff(self.starts) ** 2)), 16)
 
     def _within(self, x: Array, boxes: Array) -> Iterator[tuple[int, Array]]:
         """Each of the boxes (patches, d, 2) that holds some of the points, with their rows."""
@@ -210,6 +221,8 @@ class Patchwork(Blend):
         for number, rows in self._within(x, self.edges + self.seams * [-1, 1]):
             weight = cache(partial(_window, x[rows], self.edges[number], self.seams[number]))
             found[number] = Share(self._patches(number), rows, x[rows], weight, levels[number])
+        if new := [partial(share.mean, (0,) * len(self.box)) for share in found.values()]:
+            list(in_parallel(new))  # This factorises them, on all cores.
         return found
 
 

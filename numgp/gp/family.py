@@ -18,10 +18,11 @@ from numgp.gp.gaussian_model import default_kernels, margin
 from numgp.gp.periods import Season
 from numgp.gp.training import Mode
 from numgp.kernels import Kernel, Linear, Logarithmic, Matern, Periodic, Product, SquaredExponential
-from numgp.kernels.base import plain
+from numgp.kernels.base import plain, stretches
 
 _WINDOW = math.log(10)  # A member that is so much less likely than the best changes the band by a few percent.
 _MOST_MEMBERS = 3
+_CERTAIN = 2.0  # times the height that a line needs to be tried: chance then gives it once in 100,000
 _CLEAR = 8.0  # a loss in log evidence that a change in another term seldom makes up
 _TERM = 2.0  # the prior log odds against each further term, and against a logarithmic axis
 _READINGS_EACH = 5  # for each hyperparameter of a member, or it is not tried
@@ -55,6 +56,25 @@ class Member:
     @property
     def terms(self) -> Terms:
         return (self.kernel.kernel if isinstance(self.kernel, Logarithmic) else self.kernel).terms
+
+    def with_drift(self, trained: Member) -> Kernel:
+        """The `trained` kernel averaged over the doubt in its periods, where no importance points stand for that.
+
+        A wave whose frequency has the variance 1 / l² has the covariance cos(ω τ) exp(-τ² / (2 l²)). The blocks of a search
+        share their errors in a period, so the doubt is that which one block leaves, and at most that of the periodogram.
+        """
+        sample, terms = self.model.sample.for_search, []
+        blocks, widths = sum(len(level.rows) for level in sample.levels), np.ptp(self.model.table.sites.points, axis=0)
+        if blocks == 1 or self.mode.information is None:
+            return trained.kernel
+        for term, part in stretches(trained.kernel.terms):
+            is_period = np.array(term.roles) == "period"
+            if is_period.any() and not any(getattr(factor, "wrap", None) for factor in term.factors):
+                cycles = np.sqrt(self.mode.information.diagonal()[part][is_period].min() / blocks) / (2 * np.pi)
+                lengths = np.maximum(cycles * np.exp(term.parameters[is_period].min()), widths / 2)
+                term = term * SquaredExponential(lengthscale=plain(lengths), amplitude=1).fixed()
+            terms.append(term)
+        return reduce(operator.add, terms)
 
     def on(self, sample: Sample) -> Member:
         """The same member, trained on other rows."""
@@ -126,7 +146,24 @@ class Search:
                 break
         forms = {(_form(each.terms), type(each.kernel) is Logarithmic): each for each in reversed(self.found)}
         likely = [each for each in forms.values() if each.score <= self.found[0].score + _WINDOW]
-        return sorted(likely, key=lambda each: each.score)[:_MOST_MEMBERS]
+        return [self._with_faint_seasons(each) for each in sorted(likely, key=lambda each: each.score)[:_MOST_MEMBERS]]
+
+    def _with_faint_seasons(self, member: Member) -> Member:
+        """With the seasons that the periodogram of all readings shows beyond doubt, but blocks of them are too small to."""
+        model, kernel = member.model, member.model.kernels[0]
+        if (
+            self.family.kernel
+            or any(self.family.periodic)
+            or len(model.sample.levels) == 1
+            or isinstance(kernel, Logarithmic)
+        ):
+            return member
+        noise = np.median(model.table.noise_variance(member.log_noise)[model.table.given :])
+        for season in _new(self.seasons, member.terms):
+            if season.height > _CERTAIN and season.size**2 * model.sample.levels[0].rows.size < _CLEAR * noise:
+                periodic = Periodic(period=season.period, lengthscale=1.2, amplitude=2 * season.size)
+                kernel += (periodic * Matern(lengthscale=2 * np.ptp(self.extent), amplitude=1)).fixed()
+        return replace(member, model=replace(model, kernels=(kernel,)))
 
     def _attempt(self, starts: Sequence[Terms], scale: Any) -> float:
         """Train a member from the best of some starts, unless it has no prospect, and return its score."""
@@ -162,9 +199,8 @@ class Search:
         # What a move is worth depends on the parts that stand beside it, but hardly on their kinds.
         beside = len(scales), len(periods), bool(scale)
 
-        for season in self.seasons if is_open and not scale else ():
-            if not any(abs(math.log(season.period / period)) < 0.05 for period in periods):
-                yield (season, len(periods)), list(self._with_season(scales, rest, season)), scale
+        for season in _new(self.seasons, terms) if is_open and not scale else ():
+            yield (season, len(periods)), list(self._with_season(scales, rest, season)), scale
         if is_open and len(terms) == 1 and not scale and (other := self._logarithmic_scale()):
             spans = np.ptp(Logarithmic(best.kernel, scale=other).mapped(self.extent.T), axis=0)
             lengths = (plain(spans / 2**rung) for rung in range(1, 6))
@@ -261,6 +297,11 @@ def _first_times(terms: Terms, length: float, amplitude: float) -> Terms:
     first = terms[0]
     factors = [{"lengthscale": length, "amplitude": amplitude}.get(role, 1.0) for role in first.roles]
     return (first.with_parameters(first.parameters + np.log(factors)), *terms[1:])
+
+
+def _new(seasons: Sequence[Season], terms: Terms) -> list[Season]:
+    periods = [_period(term) for term in terms if isinstance(term, (Periodic, Product))]
+    return [season for season in seasons if all(abs(math.log(season.period / period)) > 0.05 for period in periods)]
 
 
 def _period(season: Any) -> float:

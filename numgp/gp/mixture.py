@@ -57,9 +57,9 @@ class Regressed(ABC):
     def sampler(self, normal: Normal) -> Sampler:
         """Of draws whose covariance is near the posterior's: random waves, conditioned by Matheron's rule."""
 
-    def marginals(self, x: Array, orders: Orders) -> tuple[Array, Array]:
-        """The mean and the variance of a derivative at each point."""
-        return self.mean(x, orders), self.blocks(x, x, paired=True)(orders, orders)
+    def at_once(self, count: int) -> int:
+        """Of so many points in a local order, how many it had best be asked about at a time."""
+        return count
 
     def moments(self, x: Array, intervals: Array | None = None) -> tuple[Array, Array, float]:
         """The mean, the covariance and the prior's variance at points, which may be grid(box, intervals)."""
@@ -123,9 +123,14 @@ class Mixture(Regressed):
     def prior_variance(self, x: Array, orders: Orders | None = None, orders2: Orders | None = None) -> Array:
         return self.weights @ [self.kernel.with_parameters(theta).diagonal(x, orders, orders2) for theta in self.thetas]
 
-    def marginals(self, x: Array, orders: Orders) -> tuple[Array, Array]:
-        mean, gained, lost = self._factors(x, orders)
-        return mean, self.prior_variance(x, orders, orders) + np.sum(gained**2, 0) - np.einsum("ip,ip->p", lost, lost)
+    def marginals(self, sites: Sites) -> Array:
+        """The mean and the variance (2, p) of rows that are one derivative each."""
+        found = np.empty((2, len(sites)))
+        for orders, rows, c in sites.kinds:
+            (mean, gained, lost), x = self._factors(sites.points[rows], orders), sites.points[rows]
+            variance = self.prior_variance(x, orders, orders) + np.sum(gained**2, 0) - np.einsum("ip,ip->p", lost, lost)
+            found[:, rows] = c * mean, c**2 * variance
+        return found
 
     def moments(self, x: Array, intervals: Array | None = None) -> tuple[Array, Array, float]:
         if intervals is None:

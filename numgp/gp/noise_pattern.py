@@ -25,7 +25,8 @@ _SPARED = 0.02  # the share of the readings, and three at least, whose vote for 
 _PRIOR_STD = 2.0  # of each parameter: a standard deviation may well be three times as large in one place as in another
 _MOST = 20_000  # readings that a law is fitted to, which tell it to a few percent
 _ROUNDS = 4
-_SPOILT = 1.5  # times the mean square of the residuals. The right law lowers it, but for the luck of the loudest readings.
+# Times the mean square of the residuals. The right law lowers it, unless one noise had bent to a few loud readings.
+_SPOILT, _RUINED = 1.5, 30
 _SETTLED = 0.1  # the root mean square change in the logarithm of the noise that is not worth another fit
 _PATTERN = 4.0  # standard deviations of the correlation between neighbours: chance gives it once in 30,000
 
@@ -63,7 +64,7 @@ def screened(
             found: list[Array | float] = []
             for number, (one, forecast, mask) in enumerate(zip(sets, forecasts, wild, strict=True)):
                 # A law that spoils the forecasts, or that the fit under it does not bear out, took signal for noise.
-                is_barred[number] |= np.mean(forecast.residual[~mask] ** 2) > _SPOILT * first[number]
+                is_barred[number] |= _is_spoilt(forecast, one.points, ~mask, first[number])
                 found.append(1.0 if is_barred[number] else pattern(one, forecast, mask))
                 is_barred[number] |= np.ndim(found[-1]) < np.ndim(patterns[number])
             is_settled = all(np.std(np.log(new / old)) < _SETTLED for new, old in zip(found, patterns, strict=True))
@@ -80,6 +81,17 @@ def screened(
     masks = [np.isin(np.arange(len(one)), rows[mask]) for one, rows, mask in zip(readings, orders, wild, strict=True)]
     given = [each[rows.argsort()] if np.ndim(each) else each for each, rows in zip(found, orders, strict=True)]  # type: ignore[index]
     return Screened(model, masks, given)
+
+
+def _is_spoilt(forecast: Forecast, points: Array, sound: Array, before: float) -> bool:
+    """Whether the residuals have grown from that mean square, and by far or else more smoothly than noise."""
+    growth, left = (
+        np.mean(forecast.residual[sound] ** 2),
+        (forecast.residual * forecast.noise_variance / forecast.std**2)[sound],
+    )
+    return growth > _RUINED * before or (
+        growth > _SPOILT * before and _products(left, points[sound]).sum() > left @ left / 2
+    )
 
 
 def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | float:
@@ -169,9 +181,13 @@ def has_pattern(residual: Array, points: Array, limit: float = _PATTERN) -> bool
     """Whether the residuals of neighbouring readings agree in a way that independent noise does not."""
     if len(points) <= limit**2 * 2:  # So few cannot reach the limit.
         return False
+    products = _products(residual, points)
+    return bool(products.sum() > limit * np.sqrt(1.6 * products @ products))  # Three pairs in five are counted twice.
+
+
+def _products(residual: Array, points: Array) -> Array:
+    """Of each residual with that of its nearest reading."""
     unit = in_unit_box(points)
     pairs = KDTree(unit).query(unit, k=2)[1]
     # Among readings at one place, the nearest may be another and the second the reading itself.
-    neighbours = np.where(pairs[:, 0] == np.arange(len(points)), pairs[:, 1], pairs[:, 0])
-    products = residual * residual[neighbours]
-    return bool(products.sum() > limit * np.sqrt(1.6 * products @ products))  # Three pairs in five are counted twice.
+    return residual * residual[np.where(pairs[:, 0] == np.arange(len(points)), pairs[:, 1], pairs[:, 0])]

@@ -51,6 +51,7 @@ _FLANK = 2.5  # the least that a flank then falls again: by 4 if it is an invers
 _FEW = 12  # readings for each axis: of so few, a peak a tenth as wide as the record meets only one
 _ONE_SIDED = 5  # showers to each spike on the other side: chance does as much in a quarter of small sets, or fewer
 _ROUNDS = 3  # of finding suspects. Each unmasks those that the last ones hid.
+_SPARSE = 2e-3  # the share of the readings at which one in thirty has another among its neighbours
 _SUSPECT = 2.0  # standard deviations, at which a reading has half its weight in a local polynomial
 _HUGE = 1e100  # A logger may write the largest float, whose square overflows.
 _QUARTILE = 0.6745  # of the standard normal
@@ -384,10 +385,12 @@ class Suspects:
         linked = (heights <= sizes[own]) & (sizes[own] < fall[:, None] * heights)
         graph = sparse.coo_array((np.ones(linked.sum()), (own[linked], others[linked])), shape=(count, count))
         groups = connected_components(graph, directed=False)[1]
-        distinct, members = np.unique(np.column_stack([groups, values]), axis=0)[:, 0].astype(int), np.bincount(groups)
+        members = np.bincount(groups)
+        joined = np.unique(np.column_stack([groups, values])[members[groups] > 1], axis=0)[:, 0].astype(int)
+        distinct = np.maximum(np.bincount(joined, minlength=len(members)), 1)
         # Noise would part equal values, so they count once, unless they are many and the others show no noise either.
         has_noise = np.mean(values == values[self._neighbours[:, 0]]) < 0.9
-        return groups, np.where(has_noise | (members < _WITNESSES), np.bincount(distinct), members)[groups]
+        return groups, np.where(has_noise | (members < _WITNESSES), distinct, members)[groups]
 
 
 def without_outliers(
@@ -406,14 +409,23 @@ def without_outliers(
             break
         wild = [mask | further for mask, further in zip(wild, more, strict=True)]
         model, forecasts = fit(wild)
+        if _are_few(more):
+            break
     while True:
         fewer = [each.likeliest(forecast, mask) for each, forecast, mask in zip(sets, forecasts, wild, strict=True)]
         if all(map(np.array_equal, fewer, wild)):
             return model, wild
         if clean is not None and not any(mask.any() for mask in fewer):
             return clean, fewer
-        wild = fewer
+        returned, wild = [mask & ~left for mask, left in zip(wild, fewer, strict=True)], fewer
         model, forecasts = fit(wild)
+        if _are_few(returned):
+            return model, wild
+
+
+def _are_few(masks: Sequence[Array]) -> bool:
+    """Whether readings are so sparse that hardly any lies near another, and so changes the verdict on it."""
+    return all(mask.mean() < _SPARSE for mask in masks)
 
 
 def _log_prior(wild: Array, count: int) -> Array:

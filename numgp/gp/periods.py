@@ -20,10 +20,11 @@ _ODDS = 3.0  # the log odds against a chance peak anywhere. A false one only cos
 
 @dataclass(frozen=True)
 class Season:
-    """A period, and the root mean square of what repeats with it."""
+    """A period, and the root mean square of what repeats with it. The `height` of its line is 1 if it is barely seen."""
 
     period: float
     size: float
+    height: float
 
 
 def seasons(x: Array, values: Array) -> list[Season]:
@@ -65,7 +66,7 @@ def seasons(x: Array, values: Array) -> list[Season]:
         multiples = np.arange(1, max(min(_HARMONICS, int(cycles[is_open][-1] / frequency + 0.01)), 1) + 1)
         angles = 2 * np.pi * frequency * share[:, None] * multiples[: max(len(x) // _FEWEST, 2)]
         rest = _less_fit(left, np.hstack([basis, np.cos(angles), np.sin(angles)]))
-        found.append(Season(width / frequency, float((left - rest).std())))
+        found.append(Season(width / frequency, float((left - rest).std()), float(heights[strongest])))
         nearest = np.maximum(np.round(cycles / frequency), 1)
         left, is_open = rest, is_open & (np.abs(cycles - nearest * frequency) > min(2 + frequency / 50, frequency / 3))
         if not is_open.any():

@@ -23,8 +23,9 @@ DENSE_ROWS = 1500
 """So many are factorised in a tenth of a second."""
 
 _PROBES = 5  # rows at which the choices below are tried
-_MOST_RANK, _MOST_PRODUCTS = 2500, 3e11  # The rank, and the rows times its square: each then takes seconds.
-_UNSEEN = 1e-3  # of a row's noise: a variance that inducing rows may miss. The band's is about a tenth of that noise.
+_MOST_RANK, _MOST_PRODUCTS = 4000, 7e11  # The rank, and the rows times its square: each then takes seconds.
+_UNSEEN = 3e-3  # of a row's noise: a variance that inducing rows may miss. The band's is about a tenth of that noise.
+_FULL = 0.7  # If a sample needs more than this share of its rows, it may not tell the others.
 _NEAR = 2 ** np.arange(5, 11)  # numbers of neighbours to choose from
 _ENOUGH = 1.1  # the ratio of variances, or 5% in the band, that is not worth twice the neighbours
 _ENTRIES = 4e8  # of the covariances of all patches, which take seconds to make
@@ -39,7 +40,7 @@ def solved(whole: Mixture) -> Regressed:
     return _of_low_rank(whole) or _with_levels(patchwork(whole, _neighbours(whole)))
 
 
-def for_forecasts(whole: Mixture) -> Regressed:
+def for_forecasts(whole: Mixture) -> Mixture | Patchwork:
     """A solver for `marginals` at the readings. Beside their noise, it matters little if it leaves some out."""
     return whole if len(whole.values) <= DENSE_ROWS / 2 else patchwork(whole, _NEAR[0] * len(whole.sites.terms), False)
 
@@ -53,21 +54,21 @@ def _of_low_rank(whole: Mixture) -> Mixture | None:
     sites, (noise,), kernel = whole.sites, whole.noise_variances, whole.kernel.with_parameters(whole.thetas[0])
     count, prior = len(sites), sites.variances(kernel)
     most, tolerance = int(min(_MOST_RANK, count / 4, math.sqrt(_MOST_PRODUCTS / count))), _UNSEEN * np.median(noise)
-    order, size = np.random.default_rng(0).permutation(count), 256
+    order, size, pool = np.random.default_rng(0).permutation(count), 256, int(most / _FULL)
     if not noise.all() or tolerance < 1e-11 * prior.max():  # Rounding would hide it.
         return None
     # First, cheaply, whether as many rows as can be afforded could tell a few others at all.
-    exact = replace(whole, noise_variances=np.zeros((1, count))).select(order[: 2 * most])
+    exact = replace(whole, noise_variances=np.zeros((1, count))).select(order[:pool])
     if np.median([_variances(exact, probe, 96, 96)[-1] for probe in range(_PROBES)]) > tolerance:
         return None
     while True:
         (cov,) = sites.select(order[:size]).covariances(kernel, whole.thetas)
         lower, pivots, rank, _ = lapack.dpstrf(cov.T, tol=tolerance, lower=True, overwrite_a=True)
-        if rank > most or (rank > 0.6 * size and size >= 2 * most):
+        if rank > most or (rank > _FULL * size and size >= pool):
             return None
-        if rank <= 0.6 * size:
+        if rank <= _FULL * size:
             break
-        size = min(2 * size, 2 * most)
+        size = min(2 * size, pool)
     inducing, lower = sites.select(order[pivots[:rank] - 1]), np.asfortranarray(np.tril(lower[:rank, :rank]))
     inverse = np.asfortranarray(whiten(lower, np.eye(rank)))
 

@@ -52,6 +52,7 @@ class RegressionTask:
     spread: float
     on_splines: bool
     widest: Sequence[Array] = ()
+    periods: list[Season] | None = None
 
     @classmethod
     def of(
@@ -70,7 +71,11 @@ class RegressionTask:
 
     def train(self, earlier: Trained | None = None) -> Trained:
         """The members that the evidence supports, on rows that are close enough for them. `earlier` is a fit to much the same readings."""
-        task = self._resolving(earlier.members[0]) if earlier else self
+        task = self
+        if earlier:
+            # The periodogram of so many readings would hardly change.
+            is_same = abs(self._count - earlier.task._count) < self._count / 10_000
+            task = replace(self, periods=earlier.task.seasons if is_same else None)._resolving(earlier.members[0])
         fit = (earlier and task._warm(earlier)) or task._with_sides()
         while (finer := fit.task._resolving(fit.members[0])) is not fit.task:
             fit = finer._warm(fit) or finer._with_sides()
@@ -85,7 +90,7 @@ class RegressionTask:
         # A few such cells are not worth another training.
         if all(np.mean(np.isfinite(each)) < _FEW_CELLS for each in limits):
             return self
-        return replace(self, widest=[*map(np.minimum, limits, self.widest or limits)])
+        return replace(self, periods=self.seasons, widest=[*map(np.minimum, limits, self.widest or limits)])
 
     def _with_sides(self) -> Trained:
         """With the conditions that the evidence supports, preferring every one."""
@@ -140,7 +145,9 @@ class RegressionTask:
 
     @cached_property
     def seasons(self) -> list[Season]:
-        """Those that one series of values may have."""
+        """Those that one series of values may have, unless its `periods` are known."""
+        if self.periods is not None:
+            return self.periods
         (one, *others), c = self.sets, self.sets[0].terms.get((0,))
         return [] if others or c is None or len(one.terms) > 1 else seasons(one.points[:, 0], one.values / c)
 
@@ -226,7 +233,8 @@ class Trained:
 
     def posterior(self, centred: bool = False) -> Regressed:
         """Of the function, or of the function less the task's centre."""
-        mixtures = [self._mixture(member, *each) for member, each in zip(self._polished, self._averaged, strict=True)]
+        members = zip(self.members, self._polished, self._averaged, strict=False)
+        mixtures = [self._mixture(searched.with_drift(member), *each) for searched, member, each in members]
         mixtures = mixtures if centred else [replace(each, centre=self.task.centre) for each in mixtures]
         is_dense = self.task.on_splines or (self.task.family.is_fixed and len(self.table.values) <= MOST_DENSE)
         found = tuple(each if is_dense else solved(each) for each in mixtures)
@@ -234,33 +242,37 @@ class Trained:
 
     def forecasts(self, sets: Sequence[Readings], wild: Sequence[Array]) -> list[Forecast]:
         """Of the sets that the task holds but for the `wild` readings, under the likeliest member's mode."""
-        task, best, found = self.task, self.members[0], []
-        posterior = for_forecasts(self._mixture(best, best.mode.theta[None], np.ones(1)))
-        summaries, learned = iter(task.summaries), iter(np.exp(best.log_noise))
-        for whole, sound, mask in zip(sets, task.sets, wild, strict=True):
-            one = less_trend(whole, task.box, task.centre)
-            noise_std, (residual, variance) = (
-                next(learned) if one.noise_std is None else one.noise_std,
-                np.zeros((2, len(one))),
+        task, best = self.task, self.members[0]
+        sets, summaries = [less_trend(one, task.box, task.centre) for one in sets], iter(task.summaries)
+        last = [[next(summaries) for _ in by_exactness(sound)][-1] for sound in task.sets]
+        noisy = [number for number, one in enumerate(sets) if not one.is_exact]
+        # The rows of each set's noisy readings, and its wild readings.
+        asked = [each for number in noisy for each in (last[number], as_rows(sets[number].select(wild[number])))]
+        residuals, variances = ([np.zeros(len(one)) for one in sets] for _ in range(2))
+        if asked:
+            table = tabulated([], asked, task.box, self.table.sites.trend_std)
+            means, spreads = for_forecasts(
+                self._mixture(best.with_drift(best), best.mode.theta[None], np.ones(1))
+            ).marginals(table.sites)
+            parts = iter(
+                np.split(np.array([table.values - means, spreads]), np.cumsum([len(each.values) for each in asked]), 1)
             )
-            (_, summary), (orders, c) = (
-                [(rows, next(summaries)) for rows in by_exactness(sound)][-1],
-                next(iter(one.terms.items())),
-            )
-            if not one.is_exact:
-                noisy, count = np.flatnonzero(~mask)[by_exactness(sound)[-1]], len(summary.values)
-                means, variances = posterior.marginals(np.vstack([summary.points, one.points[mask]]), orders)
-                residual[noisy] = (summary.values - means[:count])[summary.rows] + summary.within
-                residual[mask] = (one.values / c)[mask] - means[count:]
-                variance[noisy], variance[mask] = variances[summary.rows], variances[count:]
-            floor = JITTER * (OFFSET_STD * task.spread * one.gain(task.box)) ** 2
-            found.append(Forecast.of_posterior(c * residual, c**2 * variance, noise_std**2 + floor, mask))
-        return found
+            for number in noisy:
+                mask, summary, (c,) = wild[number], last[number], sets[number].terms.values()
+                found, sound = np.zeros((2, len(mask))), np.flatnonzero(~mask)[by_exactness(task.sets[number])[-1]]
+                found[:, sound], found[:, mask] = next(parts)[:, summary.rows], next(parts)
+                found[0, sound] += summary.within
+                residuals[number], variances[number] = c * found[0], c**2 * found[1]
+        learned = iter(np.exp(best.log_noise))
+        noises = [next(learned) if one.noise_std is None else one.noise_std for one in sets]
+        floors = [JITTER * (OFFSET_STD * task.spread * one.gain(task.box)) ** 2 for one in sets]
+        each = zip(residuals, variances, noises, floors, wild, strict=True)
+        return [Forecast.of_posterior(r, variance, noise**2 + floor, mask) for r, variance, noise, floor, mask in each]
 
-    def _mixture(self, member: Member, thetas: Array, weights: Array) -> Mixture:
-        table, (own, log_noises) = self.table, np.split(thetas, [member.model.kernel_parameters], axis=1)
+    def _mixture(self, kernel: Kernel, thetas: Array, weights: Array) -> Mixture:
+        table, (own, log_noises) = self.table, np.split(thetas, [len(kernel.roles)], axis=1)
         variances = table.noise_variance(log_noises)
-        return Mixture(member.kernel, own, weights, table.sites, table.values, variances, 0 * self.task.centre)
+        return Mixture(kernel, own, weights, table.sites, table.values, variances, 0 * self.task.centre)
 
     @cached_property
     def _polished(self) -> list[Member]:

@@ -25,6 +25,7 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
 
+_FEW = 16  # points, which are not worth sorting
 _ANCHORS = 1024
 _MOST_ANCHORS = 6000  # of all sources together, whose covariance then takes 290 MB
 _MIXTURE_ANCHORS = (192, 600)  # on one and on two axes, where fewer serve: each costs a kernel for every member
@@ -127,7 +128,7 @@ class Fitted(Posterior):
             on_rows = self.weights[:, None] - _solve(self._lower, seen + white @ on_anchors[order], "T")
 
         parts, nearby = [], _nearby(points)
-        for _, part in chunks({name: x[nearby] for name, x in points.items()}):
+        for _, part in self._chunks({name: x[nearby] for name, x in points.items()}):
             places = ansatz.places(latent, part)
             values = {jet: self.prior.mean(jet, places) for jet in latent}
             if random:
@@ -176,12 +177,16 @@ class Fitted(Posterior):
         anchors = values_at([x[mask] for x, mask in zip(places, masks, strict=True)])
         return anchors, kept.argsort().argsort(), scale[kept, None] * np.tril(lower[:rank, :rank]), white[:, kept]
 
+    def _chunks(self, points: Points) -> Iterator[tuple[slice, Points]]:
+        count, sources = len(next(iter(points.values()))), self.prior.sources.values()
+        return chunks(points, min([CHUNK, *(each.at_once(count) for each in sources if isinstance(each, Regressed))]))
+
     def _functionals(self, forms: Sequence[Form], points: Points) -> Iterator[tuple[Array, Rows]]:
         """Gaussian forms in the fields as their prior mean (forms, p) and their latent part, chunk by chunk."""
         ansatz = self.prior.ansatz
         expressions = {jet: ansatz.expression(jet) for form in forms for jet in form}
         latent = ansatz.latent(list(expressions.values()))
-        for chunk, part in chunks(points):
+        for chunk, part in self._chunks(points):
             shape, places = next(iter(part.values())).shape, ansatz.places(latent, part)
             values = coordinate_values(part) | {jet: self.prior.mean(jet, places) for jet in latent}
             offsets, factors = np.zeros((len(forms), *shape)), [dict[Jet, Any]() for _ in forms]
@@ -213,12 +218,12 @@ def _anchor_places(source: Process | Regressed) -> Array | None:
 def _nearby(points: Points) -> Array:
     """An order in which each chunk lies close together, and so meets few of a regression's patches."""
     x = np.column_stack([*points.values()])
-    return local_order(x) if len(x) > CHUNK else np.arange(len(x))
+    return local_order(x) if len(x) > _FEW else np.arange(len(x))
 
 
-def chunks(points: Points) -> Iterator[tuple[slice, Points]]:
-    for start in range(0, len(next(iter(points.values()))), CHUNK):
-        chunk = slice(start, start + CHUNK)
+def chunks(points: Points, size: int = CHUNK) -> Iterator[tuple[slice, Points]]:
+    for start in range(0, len(next(iter(points.values()))), size):
+        chunk = slice(start, start + size)
         yield chunk, {name: values[chunk] for name, values in points.items()}
 
 
