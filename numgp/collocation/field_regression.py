@@ -45,8 +45,8 @@ class Function:
         kernel, *others = [statement.kernels[name] for name in potential.table if name in statement.kernels] or [None]
         if any(each != kernel for each in others):
             raise InputError(
-                f"The kernels of {' and '.join(potential.table)} cannot be honoured: those fields follow from one "
-                "potential. Give one kernel for them all."
+                f"The kernel of {list(potential.table)[-1]} cannot be honoured: {' and '.join(potential.table)} follow "
+                "from one potential. Give one kernel for them all."
             )
         fields = {
             name: (factor, tuple(int(axis == along) for axis in statement.box))

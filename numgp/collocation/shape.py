@@ -6,7 +6,7 @@ conditions make an inequality hold at every point of the box.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from sympy import Expr
@@ -26,6 +26,10 @@ from numgp.splines import Axis
 
 _INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}  # to about 1000 splines
 _MEMBERS = 512
+_PIECES, _CROWDED = (
+    10,
+    0.02,
+)  # stretches with equal numbers of readings, and a share of its due that one seldom has by chance
 _ROUGH = 3.0  # a weight's own move, in standard deviations of its posterior
 
 
@@ -66,7 +70,10 @@ def shape_constrained(
     splined = not (flowing or (coupled and plain))
     order = max(len(jet.by) for each in inequalities for jet in _unknowns(statement, each))
     degree = max(5 if coupled or len(statement.box) == 1 else 3, order + 1)
-    splines, weights, errors = _resolved(base, statement, fields, degree, coupled and (flowing or splined))
+    direct = all(each.expression.is_Symbol for each in statement.readings)
+    alone = not coupled and (direct or len(fields) == len(statement.fields))
+    draw = base.draw_once if alone else base.draw
+    splines, weights, errors = _resolved(draw, statement, fields, degree, coupled and (flowing or splined))
     mean = weights.mean(axis=1)
     anomalies = (weights - mean[:, None]) / np.sqrt(_MEMBERS)
     std = np.linalg.norm(anomalies, axis=1)
@@ -89,8 +96,6 @@ def shape_constrained(
     moves = anomalies @ (conditions @ anomalies).T + rough @ conditions.T
     sizes = np.sqrt(np.abs(np.einsum("ij,ji->i", conditions, moves))) + 1e-12 * np.abs(conditions) @ spreads
     conditions, limits, moves = conditions / sizes[:, None], limits / sizes, moves / sizes
-    direct = all(each.expression.is_Symbol for each in statement.readings)
-    alone = not coupled and (direct or len(fields) == len(statement.fields))
     carry = None if alone else (conditions @ anomalies).T / np.sqrt(_MEMBERS)
     result = ShapeConstrained(base, splines, fields, splined, conditions, limits, moves, carry, texts, ranges)
 
@@ -118,7 +123,7 @@ def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) 
 
 
 def _resolved(
-    base: Posterior, statement: Statement, fields: Sequence[str], degree: int, fine: bool
+    draw: Callable[..., Array], statement: Statement, fields: Sequence[str], degree: int, fine: bool
 ) -> tuple[SplineBasis, Array, Array]:
     """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
     pins = {}
@@ -129,23 +134,36 @@ def _resolved(
             and (exact := read.noise_std == 0).any()
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
-    probes, share = interior(statement.box, 127), 1e-3 if fine else 0.02 if pins else 0.1
+    spacings = {name: _spacing(statement, fields, name) for name in statement.box}
+    probes = {name: spacings[name](x) for name, x in interior(dict.fromkeys(spacings, (0, 1)), 127).items()}
+    share = 1e-3 if fine else 0.02 if pins else 0.1
     if len(statement.box) > 1 and not fine:
         # The cost of a projection grows with the cube of the number of splines.
         share *= 3
-    truth = base.draw([Jet(name) for name in fields], probes, _MEMBERS, None)
-    band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
     for count in _INTERVALS[len(statement.box)]:
-        breaks = {name: np.linspace(*ends, count + 1) for name, ends in statement.box.items()}
+        breaks = {name: spacing(np.linspace(0, 1, count + 1)) for name, spacing in spacings.items()}
         splines = SplineBasis(
             {name: Axis(each, name in statement.periodic, degree) for name, each in breaks.items()}, pins
         )
-        weights = splines.weights(base, fields, _MEMBERS, None)
+        places = {name: np.append(x, probes[name]) for name, x in splines.sites.items()}
+        at_sites, truth = np.split(draw([*map(Jet, fields)], places, _MEMBERS, None), [splines.size], axis=2)
+        band, spread = np.sqrt(truth.var(axis=1).mean(axis=1)), truth.std(axis=(1, 2))
+        weights = splines.weights(fields, at_sites)
         values = np.array([(splines.matrix(probes) @ each).T for each in np.split(weights, len(fields))])
         errors = np.sqrt(np.mean((values - truth) ** 2, axis=(1, 2)))
         if np.all(errors <= share * band + 1e-6 * spread):
             break
     return splines, weights, errors
+
+
+def _spacing(statement: Statement, fields: Sequence[str], axis: str) -> Callable[[Array], Array]:
+    """From [0, 1] onto an axis: evenly, or where the readings crowd into a part of it, two thirds as they do."""
+    ends, lines = statement.box[axis], [each.points[axis] for name in fields if (each := statement.readings_of(name))]
+    line = np.unique(np.concatenate([ends, *lines]))
+    places = line[np.unique(np.linspace(0, len(line) - 1, _PIECES + 1).round().astype(int))]
+    even, ranks = (places - ends[0]) / np.ptp(ends), np.searchsorted(line, places) / (len(line) - 1)
+    is_crowded = np.min(np.diff(even) / np.diff(ranks)) < _CROWDED and axis not in statement.periodic
+    return lambda share: np.interp(share, (even + 2 * ranks) / 3 if is_crowded else even, places)
 
 
 def _conditions(

@@ -10,7 +10,6 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from numgp.arrays import Array, Orders, last_of
 from numgp.gp.mixture import Mixture, Normal, Regressed, Sampler
@@ -107,17 +106,16 @@ class Average(Blend):
         return mean, np.tensordot(self.weights, covs, 1) + apart.T @ apart, max(variances)
 
     def sampler(self, normal: Normal) -> Sampler:
-        """Each draw is one member's."""
-        drawn = np.searchsorted(np.cumsum(self.weights)[:-1], ndtr(normal(1)[0]))
-        own = {k: self.members[k].sampler(lambda m, k=k: normal(m + 1)[1:, drawn == k]) for k in np.unique(drawn)}  # type: ignore[misc]
+        """A draw is the sum over the members of √w times its own draw less its mean, plus a normal multiple of d."""
+        count = len(self.members)
+        own = [member.sampler(partial(_dealt, normal, count, k)) for k, member in enumerate(self.members)]
 
         def draws(x: Array, orders: Orders) -> Array:
-            total = np.empty((len(x), len(drawn)))
-            for k, sampler in own.items():
-                total[:, drawn == k] = (
-                    sampler(x, orders) + (self._at(x)[k].mean(orders) - self.mean(x, orders))[:, None]
-                )
-            return total
+            apart = np.transpose([share.mean(orders) - self.mean(x, orders) for share in self._at(x).values()])
+            roots = np.sqrt(self.weights)
+            return (apart * roots) @ normal(count) + sum(
+                root * each(x, orders) for root, each in zip(roots, own, strict=True)
+            )
 
         return draws
 
@@ -224,6 +222,11 @@ class Patchwork(Blend):
         if new := [partial(share.mean, (0,) * len(self.box)) for share in found.values()]:
             list(in_parallel(new))  # This factorises them, on all cores.
         return found
+
+
+def _dealt(normal: Normal, count: int, member: int, size: int) -> Array:
+    """A member's own numbers, which follow the first `count`."""
+    return normal(count * (size + 1))[count + member :: count]
 
 
 def _window(x: Array, edges: Array, seams: Array, orders: Orders) -> Array | None:

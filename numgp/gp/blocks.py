@@ -144,7 +144,8 @@ class Blocks:
         traces[count:] = np.einsum("bii,bik->k", precision, noises)
         products[:, :, count:] = noises[..., None] * solved[:, :, None]
 
-        means, scatters = (own @ products.reshape(*self.rows.shape, -1)).reshape(-1, len(theta), 2).T * is_free[:, None]
+        moved = own @ products.reshape(*self.rows.shape, 2 * len(theta))
+        means, scatters = moved.reshape(own[..., 0].size, len(theta), 2).T * is_free[:, None]
         slope = is_free * traces / 2 - (means + scatters / 2) @ white[:, first:].ravel()
         score = self._score(1 / inverse.diagonal(axis1=1, axis2=2), white)
         return float(score), slope, means @ means.T + scatters @ scatters.T / 2

@@ -109,23 +109,25 @@ class Search:
     """From the smooth kernel, one term is changed, added or dropped at a time, for as long as that raises the evidence.
 
     `model_of` makes the model of a kernel, for `count` readings that are derivatives of this `order`, span the `extent`
-    (d, 2) and vary by `spread`.
+    (d, 2) of the `box` and vary by `spread`. No member may be rough below the lengths `finest` (d,).
     """
 
     family: Family
     model_of: Callable[[Kernel], FunctionModel]
+    box: Array
     extent: Array
     spread: float
     count: int
     order: int
     seasons: Sequence[Season]
+    finest: Array
 
     def members(self) -> list[Member]:
         """Those that the readings do not rule out, the likeliest first.
 
         A move that has failed is made again only from the member that no other move improves, and not if it failed clearly.
         """
-        self.first = self.model_of(self.family.first(self.extent))
+        self.first = self.model_of(self.family.first(self.box))
         self.found, self.losses, tried = [Member(self.first, self.first.train())], dict[Any, float](), set[Any]()
         losses = self.losses
         while self.family.kernel is None:
@@ -167,7 +169,7 @@ class Search:
 
     def _attempt(self, starts: Sequence[Terms], scale: Any) -> float:
         """Train a member from the best of some starts, unless it has no prospect, and return its score."""
-        box, best = self.first.table.sites.box, self.found[0]
+        box, best = self.box, self.found[0]
         kernels: list[Kernel] = [reduce(operator.add, terms) for terms in starts]
         kernels = [Logarithmic(each, scale=scale) if scale else each for each in kernels]
         model = self.model_of(kernels[0].periodic_on(box, self.family.periodic))
@@ -185,7 +187,8 @@ class Search:
         noises = [0.0] if model.table.leftover.all() else [0.0, -1.0]
         thetas = [np.append(each.parameters, best.log_noise + lower) for each in kernels for lower in noises]
         member = Member(model, model.train(thetas, best.score + _WINDOW - least_cost), cost)
-        if not _has_twins(member.terms):
+        inner = (np.multiply(each.lengthscale, each.rounding) for each in member.terms if getattr(each, "rounding", 0))
+        if not _has_twins(member.terms) and all(np.all(each >= self.finest) for each in inner):
             self.found = sorted([*self.found, member], key=lambda each: each.score)
         return member.score
 

@@ -133,8 +133,9 @@ def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | floa
 
 def _laws(readings: Readings, forecast: Forecast, rows: Array, level: float) -> Iterator[tuple[Law, Array]]:
     """Each law, with the centre of its prior: a² + b² |value|^(2c); then ever finer broken lines in the logarithm."""
-    sizes = np.log((readings.values - forecast.residual) ** 2 + forecast.variance + 1e-300)
-    sizes -= sizes[rows].mean()
+    sizes = 2 * np.log(np.hypot(readings.values - forecast.residual, np.sqrt(forecast.variance)) + 1e-150)
+    # The forecast of a logger's code is lost to rounding.
+    sizes = np.clip(sizes, sizes[rows].min(), sizes[rows].max()) - sizes[rows].mean()
 
     def by_value(theta: Array, rows: Array) -> tuple[Array, Array]:
         # The power's prior is narrower than the others'.

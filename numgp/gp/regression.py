@@ -125,7 +125,7 @@ def regress_record(readings: Readings, interval: tuple[float, float]) -> Regress
         (record,), task = sets, RegressionTask.of([sets[0].select(~wild[0])], box, Family(derivatives=2))
         if is_unread:
             fits[:] = [task.train(*fits)]
-        lasting = Lasting.of(fits[0].members[0].terms if fits else (), np.median(gaps))
+        lasting = Lasting.of([term for each in fits for term in each.drifting[0].terms], np.unique(record.points))
         process, kernel, learned = markov_process(task.sets[0], box, task.spread, lasting)
         process, design = replace(process, mean=process.mean + task.centre[0]), record.of_splines(process.knots)
         variance = np.concatenate([(design[part] @ process.factor).power(2).sum(axis=1) for part in _parts(record)])

@@ -35,6 +35,7 @@ _DISAGREEMENT = 6.0  # the log evidence that it takes to drop a boundary conditi
 _MOVED = 0.2  # in a logarithm: other readings that move no hyperparameter so far would not choose other members either
 _FEW_CELLS = 0.02  # the share of the readings that they hold
 _WEIGHED = 4  # times the entries of the search, up to which its weights stand for those of all rows
+_KNOTS = 4  # of the finest splines, which follow a bend of one length scale
 _ROWS_EACH = 2.5  # for each spline: rows of smooth readings are so many more than the splines that follow them
 
 
@@ -154,9 +155,18 @@ class RegressionTask:
     def _best(self, kept: Sequence[Readings]) -> Trained:
         size = max(self.spread, _root_mean_square([*self.sets, *kept], self.box))
         order = max(sum(orders) for one in self.sets for orders in one.terms)
+        finest = (
+            self.on_splines
+            * np.ptp(self.box, axis=1)
+            * _KNOTS
+            / MOST_NODES.get(len(self.box), 1) ** (1 / len(self.box))
+        )
         model_of = partial(self._model, self._sample(kept), size)
         return Trained(
-            self, Search(self.family, model_of, self._extent, size, self._count, order, self.seasons).members()
+            self,
+            Search(
+                self.family, model_of, self.box, self._extent, size, self._count, order, self.seasons, finest
+            ).members(),
         )
 
     def _sample(self, kept: Sequence[Readings]) -> Sample:
@@ -215,6 +225,11 @@ class Trained:
         return self._polished[0].kernel
 
     @property
+    def drifting(self) -> list[Kernel]:
+        """The kernels that the posterior holds, each with the doubt in its periods."""
+        return [searched.with_drift(member) for searched, member in zip(self.members, self._polished, strict=False)]
+
+    @property
     def rivals(self) -> list[tuple[Kernel, float]]:
         """The other kernels that the posterior holds, with their probabilities."""
         return [(member.kernel, weight) for member, weight in zip(self._polished, self.weights, strict=True)][1:]
@@ -233,8 +248,7 @@ class Trained:
 
     def posterior(self, centred: bool = False) -> Regressed:
         """Of the function, or of the function less the task's centre."""
-        members = zip(self.members, self._polished, self._averaged, strict=False)
-        mixtures = [self._mixture(searched.with_drift(member), *each) for searched, member, each in members]
+        mixtures = [self._mixture(kernel, *each) for kernel, each in zip(self.drifting, self._averaged, strict=True)]
         mixtures = mixtures if centred else [replace(each, centre=self.task.centre) for each in mixtures]
         is_dense = self.task.on_splines or (self.task.family.is_fixed and len(self.table.values) <= MOST_DENSE)
         found = tuple(each if is_dense else solved(each) for each in mixtures)

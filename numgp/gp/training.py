@@ -35,6 +35,7 @@ JITTER = 1e-12
 """The share of its own variance that is added to each value, so that exact data can be factorised."""
 
 _LONGEST_STEP = 1.5  # in logarithms: beyond, the information says little of the likelihood
+_FLATTEST = 0.01  # The hyperprior gives at least this curvature, but rounding may hide it beside a far larger one.
 _MOST_STEPS = 40  # About six are usual.
 _DAMPINGS = np.append(0, 2.0 ** np.arange(-2, 60, 0.5))
 _HOPE = 6.0  # times what the next step promises. A term that is yet to find its use gains more than it first shows.
@@ -176,7 +177,7 @@ def by_scoring(
         hessian = mode.information + np.diag(hyperprior.penalty_curvature(theta))
         curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
         along, step = slope[free] @ directions, np.zeros(len(theta))
-        steps = -along / (np.abs(curvatures) + _DAMPINGS[:, None])
+        steps = -along / (np.maximum(curvatures, _FLATTEST) + _DAMPINGS[:, None])
         taken = steps[np.argmax((np.linalg.norm(steps, axis=1) <= radius) | (_DAMPINGS[-1] == _DAMPINGS))]
         step[free] = directions @ taken
         if mode.score + _HOPE * (along @ steps[0] / 2 - tolerance) > bar:

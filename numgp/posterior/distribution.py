@@ -33,6 +33,14 @@ class Posterior(ABC):
         With `seed` None the draws are a fixed, balanced design, as `standard_normal` gives it.
         """
 
+    def draw_apart(self, jets: Sequence[Jet], points: Points, n: int) -> Array:
+        """Balanced draws that need to be right only at each point by itself, which may be far cheaper."""
+        return self.draw(jets, points, n, None)
+
+    def draw_once(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
+        """As `draw`, for fields that will be drawn at no other points, which may be cheaper."""
+        return self.draw(jets, points, n, seed)
+
     @property
     def members(self) -> int:
         """How many balanced draws stand for the distribution where it is not Gaussian."""

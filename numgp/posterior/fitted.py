@@ -25,6 +25,7 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 CHUNK = 512
 """Points in one `Rows`, which bounds the memory that the kernel's derivatives take."""
 
+_ONCE = 450  # values, whose covariance costs less than the anchors do
 _FEW = 16  # points, which are not worth sorting
 _ANCHORS = 1024
 _MOST_ANCHORS = 6000  # of all sources together, whose covariance then takes 290 MB
@@ -141,6 +142,43 @@ class Fitted(Posterior):
             values |= coordinate_values(part) | self.scalars.values(scalars)
             parts.append(evaluate(expressions, values, (n, len(next(iter(part.values()))))))
         return np.concatenate(parts, axis=2).take(nearby.argsort(), axis=2)
+
+    def draw_apart(self, wanted: Sequence[Jet], points: Points, n: int) -> Array:
+        """From the covariance of the jets at each point, which is found from the variances of their sums."""
+        if not self._is_regression(wanted):
+            return self.draw(wanted, points, n, None)
+        ones, size = np.ones(len(next(iter(points.values())))), len(wanted)
+        means, variances = self.moments([{jet: ones} for jet in wanted], points)
+        stds, correlations = np.sqrt(np.maximum(variances, 1e-300)), np.tile(np.eye(size), (len(ones), 1, 1))
+        sources = [{self.prior.source_of(each) for each in jets(self.prior.ansatz.expression(jet))} for jet in wanted]
+        if pairs := [(i, j) for j in range(size) for i in range(j) if sources[i] & sources[j]]:
+            units = 1 / np.where(variances > 0, stds, np.inf)
+            sums = self.moments([{wanted[i]: units[i], wanted[j]: units[j]} for i, j in pairs], points)[1]
+            below, beside = np.transpose(pairs)[::-1]
+            correlations[:, below, beside] = correlations[:, beside, below] = np.clip(sums.T / 2 - 1, -1, 1)
+        # The symmetric root changes smoothly from point to point.
+        values, vectors = np.linalg.eigh(correlations)
+        roots = vectors * np.sqrt(values.clip(0))[:, None] @ vectors.swapaxes(1, 2)
+        return means[:, None] + standard_normal(n, size, None) @ (roots.transpose(1, 2, 0) * stds[:, None])
+
+    def draw_once(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
+        """From the covariance, if that is small."""
+        ones = np.ones(len(next(iter(points.values()))))
+        if len(ones) * len(wanted) > _ONCE or not self._is_regression(wanted):
+            return self.draw(wanted, points, n, seed)
+        forms = [{jet: ones} for jet in wanted]
+        values, vectors = np.linalg.eigh(self.covariance(forms, points))
+        # The root is symmetric so that it has no signs to choose. Other fields have numbers of their own.
+        stream = [seed or 0, *"".join(map(str, wanted)).encode()]
+        half = standard_normal(n if seed is not None else (n + 1) // 2, len(values), stream)
+        scores = half if seed is not None else np.vstack([half, -half])[:n]
+        shifts = (scores @ (vectors * np.sqrt(values.clip(0))) @ vectors.T).reshape(n, len(wanted), -1)
+        return self.moments(forms, points)[0][:, None] + shifts.swapaxes(0, 1)
+
+    def _is_regression(self, wanted: Sequence[Jet]) -> bool:
+        """Whether the jets are Gaussian, and of functions that nothing ties to each other."""
+        is_plain = all(isinstance(source, Regressed) for source in self.prior.sources.values()) and not self.rows
+        return is_plain and all(jet.name in self.prior.ansatz.formulas for jet in wanted) and self.is_gaussian(wanted)
 
     @cached_property
     def _lower(self) -> Array:

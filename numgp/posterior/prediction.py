@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -94,7 +94,7 @@ class Prediction:
                 tail_quantiles(draws, scores, std[part].copy(), (1 - p) / 2)
                 for draws, std in zip(members, self._noise_std, strict=True)
             ]
-            for members, part in zip(self._members(), self._parts(len(scores)), strict=True)
+            for members, part in zip(self._members_apart(), self._parts(len(scores)), strict=True)
         ]
         lower, upper = np.concatenate(parts, axis=2).swapaxes(0, 1).reshape(2, *self._shape)
         return lower, upper
@@ -154,7 +154,7 @@ class Prediction:
         if self._is_gaussian:
             parts = [self._gaussian_moments(part) for part in self._parts(200)]
         else:
-            parts = [sample_moments(members) for members in self._members()]
+            parts = [sample_moments(members) for members in self._members_apart()]
         mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))
         if (plain := self._posterior.for_means()) is not self._posterior:
             mean = Prediction(plain, self._expressions, self._points, self._known, self._noise_std, mean.shape).mean
@@ -185,19 +185,28 @@ class Prediction:
 
     def _members(self) -> Iterator[Array]:
         """The balanced draws, part by part of the points, each of shape (expressions, members, points)."""
-        n = self._posterior.members
-        parts = self._parts(n)
-        return iter([self._all_members]) if len(parts) == 1 else (self._draw(part, n, None) for part in parts)
+        return (self._draw(part, self._posterior.members, None) for part in self._parts(self._posterior.members))
+
+    def _members_apart(self) -> Iterator[Array]:
+        """The same, as far as each point by itself can tell."""
+        parts = self._parts(self._posterior.members)
+        return iter([self._all_apart]) if len(parts) == 1 else map(self._apart, parts)
 
     @cached_property
-    def _all_members(self) -> Array:
-        return self._draw(slice(None), self._posterior.members, None)
+    def _all_apart(self) -> Array:
+        return self._apart(slice(None))
+
+    def _apart(self, part: slice) -> Array:
+        return self._evaluated(part, self._posterior.members, self._posterior.draw_apart)
 
     def _draw(self, part: slice, n: int, seed: int | None) -> Array:
+        return self._evaluated(part, n, lambda jets, points, n: self._posterior.draw(jets, points, n, seed))
+
+    def _evaluated(self, part: slice, n: int, draw: Callable[[Sequence[Jet], Points, int], Array]) -> Array:
         values = _take(self._known, part)
         if self._jets and self._count:
             with one_thread():
-                draws = self._posterior.draw(self._jets, _take(self._points, part), n, seed)
+                draws = draw(self._jets, _take(self._points, part), n)
             values.update(zip(self._jets, draws, strict=True))
         values = {jet: values.get(jet, 0.0) for jet in self._program.inputs}
         return self._defined(self._program(values), (n, len(range(self._count)[part])))

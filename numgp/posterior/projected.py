@@ -136,6 +136,11 @@ class Projected(Posterior):
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         return self._projected(wanted, points, lambda jets, points: self.base.draw(jets, points, n, seed))
 
+    def draw_apart(self, wanted: Sequence[Jet], points: Points, n: int) -> Array:
+        if len({jet.name in self.constraints.fields for jet in wanted}) > 1 or any(jet.by for jet in wanted):
+            return self.draw(wanted, points, n, None)
+        return self._projected(wanted, points, lambda jets, points: self.base.draw_apart(jets, points, n))
+
     def centre(self, wanted: Sequence[Jet], points: Points) -> Array | None:
         if not any(jet.name in self.constraints.fields for jet in wanted):
             return self.base.centre(wanted, points)

@@ -19,6 +19,7 @@ from numgp.splines import Axis, along, design_matrix
 _RIDGE = 1e-13
 _TOLERANCE = 1e-11  # of a condition's standard deviation
 _REMEMBERED = 3
+_FEW = 120  # conditions, onto which a thousand draws are projected in half a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,8 @@ class SplineBasis:
         inverses = [np.linalg.inv(axis.matrix(axis.sites) @ np.eye(axis.size)) for axis in axes]
         return along(inverses, values.reshape(*(axis.size for axis in axes), -1)).reshape(values.shape)
 
-    def weights(self, posterior: Posterior, fields: Sequence[str], n: int, seed: int | None) -> Array:
-        """Draws of the fields as splines, shape (fields * size, n)."""
-        draws = posterior.draw([Jet(name) for name in fields], self.sites, n, seed)
+    def weights(self, fields: Sequence[str], draws: Array) -> Array:
+        """Draws (fields, n, size) at the sites as splines, shape (fields * size, n)."""
         weights = {name: self.through(each.T) for name, each in zip(fields, draws, strict=True)}
         for name, (points, values) in self.pins.items():
             matrix = self.matrix(points) @ np.eye(self.size)
@@ -81,7 +81,8 @@ class ShapeConstrained(Posterior):
 
     @property
     def members(self) -> int:
-        return self.base.members if len(self.splines.axes) == 1 else 256
+        # The cost of a projection grows with the cube of the number of conditions.
+        return self.base.members if len(self.splines.axes) == 1 and len(self.limits) <= _FEW else 256
 
     def draw(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         own = [jet for jet in wanted if self.splined and jet.name in self.fields]
@@ -136,7 +137,8 @@ class ShapeConstrained(Posterior):
         """The moved weights (weights, n) and the multipliers (conditions, n). The last few are remembered."""
         found = self._memory.pop((n, seed), None)
         if found is None:
-            weights = self.splines.weights(self.base, self.fields, n, seed)
+            draw = self.base.draw_once if self.carry is None else self.base.draw
+            weights = self.splines.weights(self.fields, draw([*map(Jet, self.fields)], self.splines.sites, n, seed))
             multipliers = np.column_stack([self.multipliers(each) for each in weights.T])
             found = weights + self.moves @ multipliers, multipliers
         self._memory[n, seed] = found

@@ -193,7 +193,7 @@ DATA = {"u": ng.Data(U, x=X)}
         (DATA, None, {"inference": "exact"}, "inference"),
         (DATA, None, {"kernel": {"v": Matern()}}, "fields"),
         (DATA, "u_xx = 0", {"kernel": Matern(nu=1.5)}, "smoother"),
-        ({"u": ng.Data(np.zeros(7000), x=np.arange(7000))}, None, {}, "6000"),
+        ({"u": ng.Data(np.zeros((800, 800)), x=np.c_[:800], y=np.r_[:800])}, None, {}, "500,000"),
     ],
 )
 def test_bad_input_is_refused(data, problem, options, words):

@@ -133,7 +133,7 @@ FLOW = {"u": ng.Data(Y + 0.02 * NOISE[0], x=X, y=Y), "v": ng.Data(X + 0.02 * NOI
         (READ, "u <= 5", {"bounds": "warp", "inference": "variational"}, "Leave inference out"),
         (READ, "u_xx = -9*u", {"executor": ThreadPoolExecutor(1)}, "executor"),
         (FLOW, "u_x + v_y = 0", {"kernel": {"u": SquaredExponential(), "v": Matern(nu=3.5)}}, "kernel of v"),
-        ({"u": ng.Data(np.zeros(10**6), x=np.arange(10**6))}, "u_x >= 0", {}, "6000"),
+        ({"u": ng.Data(np.zeros(3 * 10**6), x=np.arange(3 * 10**6))}, "u_x >= 0", {}, "2,000,000"),
         ({}, on_a_line("u_x = diff(heaviside(x - 0.3), x)", "u = 0"), {}, "jump"),
         ({}, on_a_line("diff(where(x < 0.3, 1, 2)*u_x, x) = 0", "u = 0", "u = 1"), {}, "jump"),
     ],

@@ -245,7 +245,8 @@ def test_scattered_exact_values_beyond_the_finest_mesh_are_refused():
 
 
 def tide(t):
-    return 20 + np.sin(t) + 0.5 * np.sin(2.3 * t)
+    rng = np.random.default_rng(0)
+    return 20 + np.sin(np.outer(t, rng.normal(0, 0.9, 400)) + rng.uniform(0, 7, 400)).sum(axis=1) / 15
 
 
 def record(times, noise=None):
