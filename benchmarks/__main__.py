@@ -25,6 +25,8 @@ NAMES = [
     "inference",
     "learning",
     "measured",
+    "fitting",
+    "fitting_sizes",
     "time_schemes",
 ]
 

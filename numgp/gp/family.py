@@ -109,7 +109,7 @@ class Search:
     """From the smooth kernel, one term is changed, added or dropped at a time, for as long as that raises the evidence.
 
     `model_of` makes the model of a kernel, for `count` readings that are derivatives of this `order`, span the `extent`
-    (d, 2) of the `box` and vary by `spread`. No member may be rough below the lengths `finest` (d,).
+    (d, 2) of the `box` and vary by `spread`. No member may be rough below the length `finest`.
     """
 
     family: Family
@@ -120,7 +120,7 @@ class Search:
     count: int
     order: int
     seasons: Sequence[Season]
-    finest: Array
+    finest: float
 
     def members(self) -> list[Member]:
         """Those that the readings do not rule out, the likeliest first.
@@ -180,6 +180,9 @@ class Search:
             return best.score
         bounds = prior.bounds.copy()
         bounds[pinned] = 0
+        bounds[prior.roles == "rounding"] = np.maximum(
+            bounds[prior.roles == "rounding"], math.log(self.finest + 1e-300)
+        )
         model = replace(model, hyperprior=replace(prior, bounds=bounds))
         cost = _TERM * (len(sizes) - 1 + bool(scale)) + margin(len(box)) * any(isinstance(t, Matern) for t in starts[0])
         # Each hyperparameter that the best has and this lacks may give back its share of what they cost.
@@ -187,8 +190,7 @@ class Search:
         noises = [0.0] if model.table.leftover.all() else [0.0, -1.0]
         thetas = [np.append(each.parameters, best.log_noise + lower) for each in kernels for lower in noises]
         member = Member(model, model.train(thetas, best.score + _WINDOW - least_cost), cost)
-        inner = (np.multiply(each.lengthscale, each.rounding) for each in member.terms if getattr(each, "rounding", 0))
-        if not _has_twins(member.terms) and all(np.all(each >= self.finest) for each in inner):
+        if not _has_twins(member.terms):
             self.found = sorted([*self.found, member], key=lambda each: each.score)
         return member.score
 
@@ -227,6 +229,8 @@ class Search:
                 [(1, 1), (0.5, 0.3), (0.2, 0.05)][: 1 + 2 * len(scales)],
             )
             yield "trend", [(*_first_times(terms, *each), line) for each in factors], scale
+            if scales:
+                yield ("line", beside), [(*terms[1:], line)], scale
         for index, term in enumerate(terms):
             if isinstance(term, Product):
                 yield ("steady", _form([term]), beside), [(*terms[:index], term.first, *terms[index + 1 :])], scale
@@ -244,17 +248,21 @@ class Search:
             if length * scales[-1].lengthscale < 2 * width or length == 1:  # type: ignore[attr-defined]
                 yield (*scales[:-1], *_first_times(scales[-1:], length, amplitude), *own)
 
-    def _other_kinds(self, term: Kernel) -> Iterator[list[Kernel]]:
+    def _other_kinds(self, term: Any) -> Iterator[list[Kernel]]:
         """Starts for each other kind of scale. A rougher one that looks alike has a longer length scale."""
         smooth, matern = default_kernels(self.family.derivatives)
-        rounding, rough = getattr(term, "rounding", None), Matern(nu=self.order + 0.5, rounding=1)
+        rounding, rough = getattr(term, "rounding", None), Matern(nu=self.order + 0.5)
+        length = np.exp(np.log(term.lengthscale).mean())
         # Of the squared exponential that is as steep.
-        steep = rounding**0.5 if rounding and not self.order else 0.7 if isinstance(term, Matern) else 1.0
+        steep = (rounding / length) ** 0.5 if rounding and not self.order else 0.7 if isinstance(term, Matern) else 1.0
         if rounding or not isinstance(term, Matern):
             yield [self._like(matern, term, steep * factor, 1.2) for factor in (0.6, 1.3, 2.5, 6)]
         if not rounding:
-            pairs = [(1.5, 0.5), (3, 0.1), (3, 0.02), (10, 0.02), (10, 0.003)]
-            yield [self._like(replace(rough, rounding=each), term, steep * factor, 1.1) for factor, each in pairs]
+            pairs = [(1.5, 0.7), (3, 0.3), (3, 0.03), (10, 0.2), (10, 0.01)]
+            yield [
+                self._like(replace(rough, rounding=inner * steep * length), term, steep * factor, 1.1)
+                for factor, inner in pairs
+            ]
         if isinstance(term, Matern):
             yield [self._like(smooth, term, steep * factor, 0.9) for factor in (0.25, 0.5, 1)]
 

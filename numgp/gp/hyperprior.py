@@ -19,6 +19,7 @@ SCALES = {"lengthscale": 1.0, "amplitude": 1.0, "period": 2.0, "shape": 2.0, "ro
 _TAILS = 4  # degrees of freedom: a value that is 100 times off costs only 5 in log probability
 _TYPICAL_NOISE = 0.3  # of the readings' spread: few readings are rather taken to be noisy than exact
 _NOISE_REACH = (1e-7, 30.0)  # in spreads: from below the accuracy of exact data to readings that say nothing
+_ROUNDING = 0.2  # of the spacing of the readings
 _ALPHAS = np.log([0.5, 50])  # Below, a rational quadratic is a spike on a constant; above, nothing changes any more.
 _MOST_CYCLES = 20  # of a period that is not given, across the box
 _NEAR_PERIODS = np.arange(-15, 16) / 100  # a guess may be 15% off; a step slips by a third of a cycle in 30
@@ -58,6 +59,9 @@ class Hyperprior:
             spacing = min(4 * (count + 1) ** (-1 / len(box)), 0.5)
             floors = np.where(roles == "lengthscale", centres + np.log(spacing), floors)
             bounds[:, 0] = np.where(roles == "lengthscale", np.minimum(bounds[:, 0], floors), bounds[:, 0])
+            # The readings cannot tell finer roundings apart, which would only widen the band of a slope without end.
+            centres = centres + (roles == "rounding") * np.log(_ROUNDING * spacing)
+            bounds[roles == "rounding", 0] = centres[roles == "rounding"] - np.log(2)
         return cls(roles, centres, bounds, floors, start)
 
     @classmethod

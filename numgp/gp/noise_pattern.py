@@ -25,9 +25,9 @@ _SPARED = 0.02  # the share of the readings, and three at least, whose vote for 
 _PRIOR_STD = 2.0  # of each parameter: a standard deviation may well be three times as large in one place as in another
 _MOST = 20_000  # readings that a law is fitted to, which tell it to a few percent
 _ROUNDS = 4
-# Times the mean square of the residuals. The right law lowers it, unless one noise had bent to a few loud readings.
-_SPOILT, _RUINED = 1.5, 30
+_BORNE_OUT = 10.0  # a ratio of variances
 _SETTLED = 0.1  # the root mean square change in the logarithm of the noise that is not worth another fit
+_STEADY = 0.3  # standard deviations, within which noise puts a quarter of the readings
 _PATTERN = 4.0  # standard deviations of the correlation between neighbours: chance gives it once in 30,000
 
 
@@ -64,7 +64,7 @@ def screened(
             found: list[Array | float] = []
             for number, (one, forecast, mask) in enumerate(zip(sets, forecasts, wild, strict=True)):
                 # A law that spoils the forecasts, or that the fit under it does not bear out, took signal for noise.
-                is_barred[number] |= _is_spoilt(forecast, one.points, ~mask, first[number])
+                is_barred[number] |= np.ndim(patterns[number]) and _is_spoilt(forecast, ~mask, first[number])
                 found.append(1.0 if is_barred[number] else pattern(one, forecast, mask))
                 is_barred[number] |= np.ndim(found[-1]) < np.ndim(patterns[number])
             is_settled = all(np.std(np.log(new / old)) < _SETTLED for new, old in zip(found, patterns, strict=True))
@@ -83,15 +83,15 @@ def screened(
     return Screened(model, masks, given)
 
 
-def _is_spoilt(forecast: Forecast, points: Array, sound: Array, before: float) -> bool:
-    """Whether the residuals have grown from that mean square, and by far or else more smoothly than noise."""
-    growth, left = (
-        np.mean(forecast.residual[sound] ** 2),
-        (forecast.residual * forecast.noise_variance / forecast.std**2)[sound],
-    )
-    return growth > _RUINED * before or (
-        growth > _SPOILT * before and _products(left, points[sound]).sum() > left @ left / 2
-    )
+def _is_spoilt(forecast: Forecast, sound: Array, before: float) -> bool:
+    """Whether the residuals have grown from that mean square by more than the luck of the loud readings explains.
+
+    A law that the quiet readings bear out by themselves is no local feature, and one noise would bend to its loudest.
+    """
+    variances = forecast.noise_variance[sound]
+    quiet, middle = np.quantile(variances, [0.05, 0.75])
+    loud = variances.sum() ** 2 / np.sum(variances**2)
+    return middle < _BORNE_OUT * quiet and np.mean(forecast.residual[sound] ** 2) > (1.2 + 6 / loud) * before
 
 
 def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | float:
@@ -125,8 +125,12 @@ def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | floa
                 best, found = gain, law(theta, np.arange(len(readings)))[0]
     if found is None:
         return 1.0
-    loud = found[rows] > found[rows].mean()
-    if has_pattern(loud * forecast.residual[rows], readings.points[rows], _PATTERN / 2):
+    loud, residual = found[rows] > found[rows].mean(), forecast.residual[rows]
+    # Most readings, by their share in the law's variance, must differ from their neighbours as its noise would have it.
+    steps = np.abs(residual - residual[_nearest(readings.points[rows])]) / np.sqrt(2 * unit * np.exp(found[rows]))
+    if np.average(steps < _STEADY, weights=np.exp(found[rows])) > 0.5:
+        return 1.0
+    if has_pattern(loud * residual, readings.points[rows], _PATTERN / 2):
         return 1.0
     return np.exp((found - found[rows].mean()) / 2)
 
@@ -182,13 +186,13 @@ def has_pattern(residual: Array, points: Array, limit: float = _PATTERN) -> bool
     """Whether the residuals of neighbouring readings agree in a way that independent noise does not."""
     if len(points) <= limit**2 * 2:  # So few cannot reach the limit.
         return False
-    products = _products(residual, points)
+    products = residual * residual[_nearest(points)]
     return bool(products.sum() > limit * np.sqrt(1.6 * products @ products))  # Three pairs in five are counted twice.
 
 
-def _products(residual: Array, points: Array) -> Array:
-    """Of each residual with that of its nearest reading."""
+def _nearest(points: Array) -> Array:
+    """The nearest other reading to each."""
     unit = in_unit_box(points)
     pairs = KDTree(unit).query(unit, k=2)[1]
     # Among readings at one place, the nearest may be another and the second the reading itself.
-    return residual * residual[np.where(pairs[:, 0] == np.arange(len(points)), pairs[:, 1], pairs[:, 0])]
+    return np.where(pairs[:, 0] == np.arange(len(points)), pairs[:, 1], pairs[:, 0])

@@ -155,11 +155,8 @@ class RegressionTask:
     def _best(self, kept: Sequence[Readings]) -> Trained:
         size = max(self.spread, _root_mean_square([*self.sets, *kept], self.box))
         order = max(sum(orders) for one in self.sets for orders in one.terms)
-        finest = (
-            self.on_splines
-            * np.ptp(self.box, axis=1)
-            * _KNOTS
-            / MOST_NODES.get(len(self.box), 1) ** (1 / len(self.box))
+        finest = self.on_splines and _KNOTS * (np.ptp(self.box, axis=1).prod() / MOST_NODES[len(self.box)]) ** (
+            1 / len(self.box)
         )
         model_of = partial(self._model, self._sample(kept), size)
         return Trained(

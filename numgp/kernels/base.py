@@ -32,7 +32,7 @@ _REACH = {
     "amplitude": (1e-4, 1e3),
     "period": (0.5, 2.0),
     "shape": (1e-3, 1e4),
-    "rounding": (1e-7, 1e2),
+    "rounding": (1e-4, 1e2),
 }
 _PRECISE = ("period", "centre")  # An error in the one adds up over the cycles; the other may lie far from zero.
 

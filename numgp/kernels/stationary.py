@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from typing import Self
 
 _LARGEST_NU = 50
-_TYPICAL_ROUNDING = 0.1
-_LARGEST_ROUNDING = 20  # Far beyond, the Bessel function underflows.
+_LARGEST_ROUNDING = (
+    20  # length scales: the kernel is then as good as a squared exponential, and far beyond it underflows
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -170,8 +171,9 @@ class Periodic(SquaredExponential):
 class Matern(Stationary):
     """k = amplitude^2 2^(1 - nu) / Gamma(nu) z^nu K_nu(z), with z = sqrt(2 nu) r. nu is not trained.
 
-    With a `rounding`, r^2 gains its square, and k is scaled back to amplitude^2 at r = 0 (Shkarofsky's kernel). The
-    field is then as rough as before down to so many length scales, and smooth below.
+    With a `rounding`, which is a length, r^2 gains its square in length scales, and k is scaled back to amplitude^2 at
+    r = 0 (Shkarofsky's kernel). The field is then as rough as before down to that length, and smooth below. Of several
+    length scales, their geometric mean is the unit.
     """
 
     nu: float = 2.5
@@ -183,8 +185,8 @@ class Matern(Stationary):
         object.__setattr__(self, "nu", positive("nu", self.nu))
         if self.nu > _LARGEST_NU:
             raise InputError(f"Expected nu up to {_LARGEST_NU}, received {self.nu:g}. Use SquaredExponential.")
-        if self.rounding is not None and positive("rounding", self.rounding) > _LARGEST_ROUNDING:
-            raise InputError(f"Expected a rounding up to {_LARGEST_ROUNDING}. Use SquaredExponential.")
+        if self.rounding is not None:
+            positive("rounding", self.rounding)
 
     @property
     def smoothness(self) -> float:
@@ -193,14 +195,23 @@ class Matern(Stationary):
     def _free(self) -> list[tuple[str, int]]:
         return [(name, size) for name, size in super()._free() if name != "rounding" or self.rounding is not None]
 
-    def typical_parameters(self, box: Array, spread: float) -> Array:
-        return Stationary.typical_parameters(self._with(rounding=self.rounding and _TYPICAL_ROUNDING), box, spread)
+    def _typical(self, box: Array, spread: float) -> dict[str, Any]:
+        typical = super()._typical(box, spread)
+        return typical | ({"rounding": np.exp(np.log(typical["lengthscale"]).mean())} if self.rounding else {})
+
+    @property
+    def relative_rounding(self) -> Any:
+        """In length scales."""
+        lengths = self._value("lengthscale")
+        unit = math.prod(lengths) ** (1 / len(lengths)) if isinstance(lengths, tuple) else lengths
+        return anp.minimum(self.rounding / unit, _LARGEST_ROUNDING)
 
     def _profile(self, s: Array, variance: Any) -> Callable[[int], Array]:
         nu = self.nu
         w, scale = 2 * nu * s, variance * 2 ** (1 - nu) / math.gamma(nu)
         if self.rounding is not None:
-            w, scale = w + nu * self.rounding**2, variance / _bessel_power(nu * self.rounding**2, nu)
+            least = nu * self.relative_rounding**2
+            w, scale = w + least, variance / _bessel_power(least, nu)
         return lambda k: scale * (-2 * nu) ** k * _bessel_power(w, nu - k)
 
 

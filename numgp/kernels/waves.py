@@ -70,7 +70,7 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
         power = np.clip(4 * kernel.nu, 3, 10)
         sharpness, weights = (gammaincinv(kernel.nu, level**power) / kernel.nu) ** -0.5, level ** (power - 1)
         if kernel.rounding is not None:
-            weights = weights * np.exp(-((sharpness * kernel.rounding) ** 2) / 2)
+            weights = weights * np.exp(-((sharpness * kernel.relative_rounding) ** 2) / 2)
         weights = weights / weights.mean()
     elif isinstance(kernel, RationalQuadratic):
         sharpness = np.sqrt(gammaincinv(kernel._value("alpha"), level) / kernel._value("alpha"))
@@ -90,4 +90,5 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
         parts = (along(axis, order) for axis, order in enumerate(orders) if order == sum(orders))
         return sum(parts, np.zeros((len(x), WAVES)))
 
-    return kernel._value("amplitude") ** 2 * weights, phase
+    variances = kernel._value("amplitude") ** 2 * weights
+    return variances * np.mean(_variance(kernel)) / variances.mean(), phase

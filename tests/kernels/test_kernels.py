@@ -11,7 +11,17 @@ from hypothesis import strategies as st
 from sklearn.gaussian_process import kernels as reference
 
 from numgp.errors import InputError
-from numgp.kernels import Custom, Matern, NeuralNetwork, Periodic, RationalQuadratic, SquaredExponential, as_kernel
+from numgp.kernels import (
+    Custom,
+    Linear,
+    Logarithmic,
+    Matern,
+    NeuralNetwork,
+    Periodic,
+    RationalQuadratic,
+    SquaredExponential,
+    as_kernel,
+)
 
 BOX = np.array([[-1.0, 1.0], [0.0, 3.0]])
 POINTS = np.random.default_rng(0).uniform(-1, 1, (7, 2))
@@ -40,6 +50,8 @@ KERNELS = [
     Periodic(period=(1.3, 2.0)),
     NeuralNetwork(weight_variance=(2, 0.5)),
     Custom(bell, width=0.6),
+    Matern(nu=0.5, lengthscale=(0.7, 1.1), rounding=0.3),
+    Logarithmic(SquaredExponential() + Linear(), scale=(0.5, 0)),
     (Matern(nu=3.5) + NeuralNetwork()) * SquaredExponential(lengthscale=2).fixed(),
 ]
 
@@ -51,6 +63,7 @@ KERNELS = [
         *[(Matern(nu=nu, lengthscale=0.6), reference.Matern(0.6, nu=nu), 2) for nu in (0.5, 1.5, 2.1, 3, 4.5)],
         (RationalQuadratic(lengthscale=0.4, alpha=2), reference.RationalQuadratic(0.4, 2), 2),
         (Periodic(period=0.7, lengthscale=1.2), reference.ExpSineSquared(1.2, 0.7), 1),
+        (Linear(amplitude=2), 4 * reference.DotProduct(0), 2),
         (Matern() * Matern(nu=0.5) + bell, reference.Matern(nu=2.5) * reference.Matern(nu=0.5) + reference.RBF(), 2),
     ],
 )
@@ -65,6 +78,12 @@ def test_values_equal_scikit_learn(ours, theirs, axes):
         (RationalQuadratic(alpha=2), lambda x, y: (1 + (x - y) ** 2 / 4) ** -2),
         (Periodic(period=2), lambda x, y: mp.exp(-2 * mp.sin(mp.pi * (x - y) / 2) ** 2)),
         (NeuralNetwork(bias_variance=0.7, weight_variance=2), network),
+        (Matern(nu=0.5, lengthscale=2, rounding=0.6), lambda x, y: mp.exp(0.3 - mp.hypot(x - y, 0.6) / 2)),
+        (Linear(lengthscale=2, centre=1), lambda x, y: (x - 1) * (y - 1) / 4),
+        (
+            Logarithmic(SquaredExponential(), scale=0.5),
+            lambda x, y: mp.exp(-((mp.asinh(2 * x) - mp.asinh(2 * y)) ** 2) / 2),
+        ),
         (Matern(nu=4.5), lambda x, y: matern(4.5, x - y)),
         (Matern(nu=4.25).periodic_on(BOX[:1], [True]), lambda x, y: matern(4.25, mp.sinpi((x - y) / 2) * 2 / mp.pi)),
     ],

@@ -23,6 +23,7 @@ MAX_POINTS = {1: 200_000, 2: 490_000, 3: 1_000_000}
 MAX_ADAPTIVE_SPLINES = {1: 5_000, 2: 160_000, 3: 400_000}
 
 _MESH_TARGET = 0.25
+_TINY = 1e-8  # of an axis: across a narrower interval, rounding makes a long step gain or lose mass
 _JUMP_WIDTH = {1: 4e-5, 2: 2e-3, 3: 1e-2}
 
 
@@ -114,7 +115,8 @@ class AdaptiveMeshes(MeshControl):
                 axes.append(self._adapted(rules, axis, error, leeway))
             elif total < 0.4 * _MESH_TARGET and axis.edges.size > 2 * rules.fewest:
                 leaner = self._adapted(rules, axis, error, 1.0)
-                axes.append(leaner if leaner.size < 0.7 * axis.size else axis)
+                is_freed = 1.5 * axis.widths.min() < min(leaner.widths.min(), _TINY * rules.length)
+                axes.append(leaner if leaner.size < 0.7 * axis.size or is_freed else axis)
             else:
                 axes.append(axis)
         return mesh if tuple(axes) == mesh else tuple(axes)
