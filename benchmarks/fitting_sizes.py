@@ -99,7 +99,8 @@ def run(quick):
             timed(lambda s=signal: by_numgp(s, count)),
             timed(lambda s=signal: by_scikit_learn(s, count), 1),
         )
-        label = f"**{signal.__name__}**, {count:,} readings: scikit-learn ({theirs:.2g} s, error {other:.3g}) over numgp ({ours:.2g} s, {error:.3g})"
+        label = f"**{signal.__name__}**, {count:,} readings: scikit-learn ({theirs:.2g} s, error {other:.3g})"
+        label += f" over numgp ({ours:.2g} s, {error:.3g})"
         yield Row(label, theirs / ours, "×", least=10)
     if quick:
         return
@@ -107,7 +108,8 @@ def run(quick):
         count, most = (10**4, 20) if signal in (hills, terrain) else (10**5, 12)
         small, large = (isolated(by_numgp, signal, each, limit=300) for each in (count, 10 * count))
         error, held = large.result
-        label = f"**{signal.__name__}**, {10 * count:,} readings ({large.seconds:.2g} s, error {error:.3g}, {held:.0%} held)"
+        label = f"**{signal.__name__}**, {10 * count:,} readings"
+        label += f" ({large.seconds:.2g} s, error {error:.3g}, {held:.0%} held)"
         yield Row(f"{label}: time over a tenth of them", large.seconds / small.seconds, "×", most=most)
         yield Row(f"… memory ({large.peak:,.0f} MB) over that", large.growth / small.growth, "×", most=most)
     clean, cost = (isolated(vortices, 226, spurious, limit=300) for spurious in (0, 0.02))

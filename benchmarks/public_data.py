@@ -1,4 +1,4 @@
-"""Measured data that other packages ship. Each set is places (n, d) and values (n, fields), read when it is asked for."""
+"""Measured data that other packages ship. Each set reads as places (n, d) and values (n, fields)."""
 
 from dataclasses import dataclass
 from importlib.metadata import distribution

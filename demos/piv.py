@@ -1,4 +1,4 @@
-"""Vorticity and its band from 50,000 measured vectors, with a shadow and 2% spurious ones, as in particle image velocimetry."""
+"""Vorticity and its band from 50,000 vectors as particle images give them: with a shadow, and 2% of them spurious."""
 
 from pathlib import Path
 

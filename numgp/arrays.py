@@ -34,7 +34,7 @@ def groups(labels: Array) -> Iterator[tuple[Any, Array]]:
 
 
 def last_of(function: Callable[[Array], T]) -> Callable[[Array], T]:
-    """The function, remembering its result for the last array, as several derivatives are asked for at the same points."""
+    """The function, remembering its result for the last array."""
     last: list[tuple[Array, T]] = []
 
     def remembering(x: Array) -> T:

@@ -1,4 +1,4 @@
-"""Fields that are only read, each by the regression that `solve` applies to its start. A flow is read as its potential."""
+"""Fields that are only read, each by the regression that `solve` applies to its start."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from numgp.gp.family import Family
 from numgp.gp.mixture import Regressed
 from numgp.gp.outliers import Suspects
 from numgp.gp.readings import Readings, tidy
-from numgp.gp.task import MOST_DENSE, RegressionTask, by_exactness, noises, robust
+from numgp.gp.task import MOST_DENSE, RegressionTask, by_exactness
+from numgp.gp.trained import noises, robust, train
 from numgp.posterior.ansatz import Ansatz, Term, to_tree
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Prior
@@ -42,8 +43,8 @@ class Function:
     @classmethod
     def of_flow(cls, statement: Statement, potential: Potential, derivatives: int) -> Function:
         """For a flow that has a single potential."""
-        kernel, *others = [statement.kernels[name] for name in potential.table if name in statement.kernels] or [None]
-        if any(each != kernel for each in others):
+        given = [statement.kernels[name] for name in potential.table if name in statement.kernels]
+        if any(each != given[0] for each in given):
             raise InputError(
                 f"The kernel of {list(potential.table)[-1]} cannot be honoured: {' and '.join(potential.table)} follow "
                 "from one potential. Give one kernel for them all."
@@ -52,7 +53,9 @@ class Function:
             name: (factor, tuple(int(axis == along) for axis in statement.box))
             for name, ((factor, _, along),) in potential.table.items()
         }
-        return cls(f"potential of ({', '.join(fields)})", fields, Family(kernel, max(derivatives, 2) + 1))
+        return cls(
+            f"potential of ({', '.join(fields)})", fields, Family(next(iter(given), None), max(derivatives, 2) + 1)
+        )
 
     @property
     def has_slopes(self) -> bool:
@@ -75,7 +78,7 @@ def quick_posterior(statement: Statement, function: Function) -> Regressed:
     (readings,) = map(tidy, function.readings(statement))
     some = tidy(readings.select(np.random.default_rng(0).permutation(len(readings))[:_QUICK]))
     sound = some.select(~Suspects(some.values, some.points, some.noise_std).glaring)
-    return RegressionTask.of([sound], np.array([*statement.box.values()]), function.family).train().posterior()
+    return train(RegressionTask.of([sound], np.array([*statement.box.values()]), function.family)).posterior()
 
 
 def joint(box: Box, functions: Sequence[Function], posteriors: Sequence[Regressed]) -> Fitted:
@@ -102,7 +105,7 @@ def condensed(statement: Statement) -> tuple[Statement, dict[str, Array], dict[s
         readings, given = as_readings(each), each.rows.argsort()
         found = robust([readings], box, Family())
         (noise_std,), (mask,) = noises([readings], found), found.wild
-        sound = replace(readings, noise_std=noise_std).select(~mask)
+        sound = replace(readings, noise_std=np.asarray(noise_std)).select(~mask)
         most, spread = _CONDENSED / len(statement.readings), found.model.task.spread
         parts = [compress(sound.select(some), spread, most_rows=most) for some in by_exactness(sound)]
         x, values, variance = (

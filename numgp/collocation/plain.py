@@ -15,7 +15,8 @@ from numgp.collocation.vectors import on_one_kernel, vector_readings
 from numgp.collocation.warping import latent_readings, warp
 from numgp.gp.readings import tidy
 from numgp.gp.shared import VectorReadings
-from numgp.gp.task import RegressionTask, noises, robust
+from numgp.gp.task import RegressionTask
+from numgp.gp.trained import noises, robust, train
 from numgp.kernels import Kernel
 from numgp.posterior.ansatz import coordinate_values, evaluate, to_tree
 from numgp.posterior.distribution import Posterior
@@ -62,11 +63,11 @@ def _fit_functions(plan: Plan, functions: Sequence[Function]) -> PlainFit:
     families = {function.name: function.family for function in functions}
     for name, whole in _noise_before_normalising(plan, noise_std).items():
         given = replace(sound[name], noise_std=np.full(len(sound[name]), whole))
-        trained[name] = RegressionTask.of([given], box, families[name]).train()
+        trained[name] = train(RegressionTask.of([given], box, families[name]))
     for name, bounds in plan.warps.items():
         formula = warp(name, *bounds, sound[name].values)
         latent, noise_std[name] = latent_readings(sound[name], name, formula, box, families[name])
-        trained[name], formulas[name] = RegressionTask.of([latent], box, families[name]).train(), to_tree(formula)
+        trained[name], formulas[name] = train(RegressionTask.of([latent], box, families[name])), to_tree(formula)
     posterior = joint(statement.box, functions, [each.posterior() for each in trained.values()])
     notes = {
         f"other kernels of {name}": "; ".join(f"{kernel!r} ({weight:.0%})" for kernel, weight in each.rivals)

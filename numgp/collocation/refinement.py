@@ -272,8 +272,8 @@ class Collocation:
         conditions = self.rows(min(points or 2 * self.first_points, 10**6))
         if readings + conditions > MOST_DENSE:
             raise InputError(
-                f"fit takes {MOST_DENSE} readings and conditions at most, since it holds their covariance in memory, but "
-                f"got {readings} readings and at least {conditions} conditions. Average readings, or lower points."
+                f"fit takes {MOST_DENSE} readings and conditions at most, since it holds their covariance in memory, "
+                f"but got {readings} readings and at least {conditions} conditions. Average readings, or lower points."
             )
 
     def glance(self) -> Outcome:

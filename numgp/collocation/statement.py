@@ -131,7 +131,7 @@ def real_problem(data: Any, problem: Any) -> tuple[dict[str, Data], Problem]:
     for text, each in data.items():
         if each.values.size > (most := MAX_READINGS[len(each.coordinates) > 1]):
             raise InputError(
-                f"fit takes {most:,} readings at most, but {text!r} has {each.values.size:,}. Average neighbouring ones."
+                f"fit takes {most:,} readings at most, but {text!r} has {each.values.size:,}. Average neighbours."
             )
     if not isinstance(problem, Problem):
         if not data:

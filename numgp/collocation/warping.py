@@ -17,6 +17,7 @@ from numgp.errors import InputError
 from numgp.gp.family import Family
 from numgp.gp.readings import Readings
 from numgp.gp.task import MOST_DENSE, RegressionTask
+from numgp.gp.trained import train
 from numgp.gp.training import cholesky, whiten
 from numgp.posterior.ansatz import evaluate
 from numgp.problem.symbols import Erfc, Jet
@@ -64,7 +65,7 @@ def latent_readings(readings: Readings, name: str, formula: Expr, box: Array, fa
         latent = replace(readings, values=(sites[1] / sites[0])[:, 0], noise_std=sites[0, :, 0] ** -0.5)
         if sweep % _RETRAIN == 0:
             task = RegressionTask.of([latent], box, family)
-            trained = task.train()
+            trained = train(task)
             cov = trained.kernel(latent.points, latent.points) + trained.table.sites.trend_std[0] ** 2
         mean, variance = _left_out(cov, task.centre[0], latent.values, 1 / sites[0, :, 0])
     return latent, float(noise)

@@ -165,7 +165,7 @@ def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting
     guess = np.linalg.lstsq(functions, record.values, rcond=1e-3)[0]
     if len(guess):
         record = replace(record, values=record.values - functions @ guess)
-        spread = max(np.std(record.values / record.gain(box)), EXACT * spread)
+        spread = max(float(np.std(record.values / record.gain(box))), EXACT * spread)
     sizes = spread * record.gain(box)
     learn, floor = record.noise_std is None, 0.1 * EXACT
     if record.noise_std is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -41,7 +40,8 @@ class Share:
 
 class Blend(Regressed):
     """The mean is Σ w m, for weights w that sum to 1 at each point. The covariance is Σ √w √w' (k + d d'), where k is
-    the covariance of one posterior and d is how far its mean lies from the blend's: their disagreement is in the band."""
+    the covariance of one posterior and d is how far its mean lies from the blend's: their disagreement is in the
+    band."""
 
     @abstractmethod
     def _shares(self, x: Array) -> dict[int, Share]:
@@ -129,8 +129,9 @@ class Average(Blend):
 class Patchwork(Blend):
     """Patch i is the `whole` given only its `rows[starts[i]:starts[i + 1]]`, so what it leaves out widens its band.
 
-    Its weight is 1 within its `edges[i]` (d, 2), and passes to its neighbours' within `seams[i]` to either side of them.
-    Where only derivatives are read, each patch has a constant of its own, and `levels[i]` brings it to that of the others.
+    Its weight is 1 within its `edges[i]` (d, 2), and passes to its neighbours' within `seams[i]` to either side of
+    them. Where only derivatives are read, each patch has a constant of its own, and `levels[i]` brings it to that of
+    the others.
     """
 
     whole: Mixture
@@ -238,5 +239,5 @@ def _window(x: Array, edges: Array, seams: Array, orders: Orders) -> Array | Non
             if (inside := depth * abs(rate) < 1).any():
                 factor[inside] = _RISE.deriv(order)(depth[inside] * abs(rate)) * rate**order
         factors.append(factor if order else np.maximum(factor, 0))
-    total = math.prod(factors)
-    return total if not any(orders) or total.any() else None  # type: ignore[union-attr]
+    total = np.prod(factors, axis=0)
+    return total if not any(orders) or total.any() else None

@@ -1,7 +1,7 @@
 """The likelihood of any number of rows at a cost linear in it, in blocks as in Vecchia's method.
 
-The rows are shuffled, and taken in levels that grow fourfold. A block is a run of neighbours within one level, and it is
-conditioned on its nearest rows of the earlier levels and on the very first few. So every row counts once, the late
+The rows are shuffled, and taken in levels that grow fourfold. A block is a run of neighbours within one level, and it
+is conditioned on its nearest rows of the earlier levels and on the very first few. So every row counts once, the late
 levels see the finest scales and the early ones the longest. One block that holds all rows is the exact likelihood.
 """
 
@@ -34,8 +34,8 @@ _STEP = 1e-3  # of a difference in a logarithm: wide enough not to be upset by t
 class Table:
     """values = sites + independent noise of the variances `known` (n,) + `shares` (n, k) @ σ², with k σ to learn.
 
-    Of each σ, `leftover` (k,) further values, whose squares sum to `misfit`, hold that noise and nothing else. The first
-    `given` rows are conditions: the likelihood is that of the others, given them.
+    Of each σ, `leftover` (k,) further values, whose squares sum to `misfit`, hold that noise and nothing else. The
+    first `given` rows are conditions: the likelihood is that of the others, given them.
     """
 
     sites: Sites
@@ -121,9 +121,9 @@ class Blocks:
     def information(self, kernel: Kernel, theta: Array, is_free: Array) -> tuple[float, Array, Array]:
         """The likelihood, its gradient, and the average of its observed and its expected information.
 
-        With M the own rows of L⁻¹, z = M y, a = Mᵀ z and b = K⁻¹ y - a, a change D of the covariance K moves the whitened
-        mean by m = M D b, and the whitened scatter by v = M D a. The slope is tr(MᵀM D) / 2 - z (m + v / 2), and the
-        information m m' + v v' / 2.
+        With M the own rows of L⁻¹, z = M y, a = Mᵀ z and b = K⁻¹ y - a, a change D of the covariance K moves the
+        whitened mean by m = M D b, and the whitened scatter by v = M D a. The slope is tr(MᵀM D) / 2 - z (m + v / 2),
+        and the information m m' + v v' / 2.
         """
         count, parts = len(kernel.roles), stretches(kernel.terms)
         terms, changes = zip(
@@ -176,7 +176,7 @@ class Blocks:
 
         def changes() -> Iterator[tuple[int, Array]]:
             for number, (factor, part) in enumerate(factors):
-                for index in np.flatnonzero(is_free[part]):
+                for index in np.flatnonzero(is_free[part]).tolist():
                     slope = self._slope(pairs, factor, theta[part], index, entries[number])
                     whole = reduce(np.multiply, entries[:number] + entries[number + 1 :], slope)
                     yield part.start + index, pairs.matrices(whole)[0]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -149,13 +150,13 @@ class FunctionModel(GaussianModel):
     def _information(self, sample: Sample, theta: Array) -> tuple[float, Array, Array]:
         is_free, is_large = np.ptp(self.hyperprior.bounds, axis=1) > 0, sample.entries > _KEPT
 
-        def of(weight: float, part: Blocks) -> list[Array]:
+        def of(weight: float, part: Blocks) -> list[Any]:
             found = (replace(part) if is_large else part).information(self.kernels[0], theta, is_free)
             return [weight * each for each in found]
 
         tasks = [partial(of, *each) for each in sample.parts]
         results = in_parallel(tasks) if is_large else (task() for task in tasks)
-        score, slope, information = (sum(each) for each in zip(*results, strict=True))
+        score, slope, information = (np.sum(each, axis=0) for each in zip(*results, strict=True))
         noises, table = np.arange(self.kernel_parameters, len(theta)), self.table
         squares = np.exp(-2 * theta[noises]) * table.misfit
         slope[noises] += table.leftover - squares

@@ -19,8 +19,9 @@ _KNOTS = 10, 3  # in a period, and in one of its last harmonic. Quintics then mi
 
 @dataclass(frozen=True)
 class Lasting:
-    """The lines among the `terms`, and sines and cosines of some `frequencies` with the prior standard deviations `sizes`.
-    Those change at the `rates` from the `middle` of the record on. Knots that are a `step` apart follow them all."""
+    """The lines among the `terms`, and sines and cosines of some `frequencies` with the prior standard deviations
+    `sizes`. Those change at the `rates` from the `middle` of the record on. Knots that are a `step` apart follow them
+    all."""
 
     terms: Sequence[Kernel]
     frequencies: Array
@@ -41,7 +42,7 @@ class Lasting:
                     2 * ive(_HARMONICS, season.lengthscale**-2),
                     season.period / _HARMONICS > 1.99 * np.median(np.diff(times)),
                 )
-                count = max(np.count_nonzero((shares > _FAINT * shares[0]) & is_seen), 1)
+                count = max(int(np.sum((shares > _FAINT * shares[0]) & is_seen)), 1)
                 rate = min(
                     np.sqrt(sum(each.diagonal([0.0], (1,), (1,)).item() for each in term.factors[1:])),
                     2 / np.ptp(times),
@@ -51,7 +52,8 @@ class Lasting:
                     for k in _HARMONICS[:count]
                 ]
                 step = min(step, season.period / max(_KNOTS[0], _KNOTS[1] * count))
-        return cls([term.factors[0] for term in kept], *np.reshape(waves, (-1, 3)).T, times[[0, -1]].mean(), step)
+        frequencies, sizes, rates = np.reshape(waves, (-1, 3)).T
+        return cls([term.factors[0] for term in kept], frequencies, sizes, rates, times[[0, -1]].mean(), step)
 
     def __call__(self, times: Array) -> Array:
         """The functions (n, r) at times (n, 1), for standard normal weights."""

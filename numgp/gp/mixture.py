@@ -211,7 +211,8 @@ def _average(kernel: Kernel, thetas: Array, weights: Array, x: Array, x2: Array,
 def prior_cov(kernel: Kernel, thetas: Array, weights: Array, box: Array, intervals: Array) -> Array:
     """A kernel on grid(box, intervals), averaged over its parameters. A stationary term is evaluated once a lag."""
     if len(kernel.terms) > 1 and not kernel.stationary:
-        return sum(prior_cov(term, thetas[:, part], weights, box, intervals) for term, part in stretches(kernel.terms))
+        parts = stretches(kernel.terms)
+        return np.sum([prior_cov(term, thetas[:, part], weights, box, intervals) for term, part in parts], axis=0)
     if not kernel.stationary:
         return _average(kernel, thetas, weights, grid(box, intervals), grid(box, intervals))
     lags = grid(box - box[:, :1], intervals, lambda n: np.arange(DEGREE * n + 1))

@@ -25,6 +25,7 @@ _SPARED = 0.02  # the share of the readings, and three at least, whose vote for 
 _PRIOR_STD = 2.0  # of each parameter: a standard deviation may well be three times as large in one place as in another
 _MOST = 20_000  # readings that a law is fitted to, which tell it to a few percent
 _ROUNDS = 4
+_MANY = 30  # loud readings, whose sums are about normal
 _BORNE_OUT = 10.0  # a ratio of variances
 _SETTLED = 0.1  # the root mean square change in the logarithm of the noise that is not worth another fit
 _STEADY = 0.3  # standard deviations, within which noise puts a quarter of the readings
@@ -59,7 +60,7 @@ def screened(
 
     def with_patterns(wild: list[Array]) -> tuple[tuple[Model, list[Array | float]], list[Forecast]]:
         model, forecasts = under(patterns, wild)
-        first = [np.mean(forecast.residual[~mask] ** 2) for forecast, mask in zip(forecasts, wild, strict=True)]
+        first = [forecast.residual[~mask] ** 2 for forecast, mask in zip(forecasts, wild, strict=True)]
         for left in reversed(range(_ROUNDS)):
             found: list[Array | float] = []
             for number, (one, forecast, mask) in enumerate(zip(sets, forecasts, wild, strict=True)):
@@ -83,23 +84,24 @@ def screened(
     return Screened(model, masks, given)
 
 
-def _is_spoilt(forecast: Forecast, sound: Array, before: float) -> bool:
-    """Whether the residuals have grown from that mean square by more than the luck of the loud readings explains.
+def _is_spoilt(forecast: Forecast, sound: Array, before: Array) -> bool:
+    """Whether the squares of the residuals have grown from these by more than the luck of the loud readings explains.
 
-    A law that the quiet readings bear out by themselves is no local feature, and one noise would bend to its loudest.
+    Few loud readings cannot show that, and one noise would bend to them. Then the quiet ones may bear the law out.
     """
-    variances = forecast.noise_variance[sound]
-    quiet, middle = np.quantile(variances, [0.05, 0.75])
-    loud = variances.sum() ** 2 / np.sum(variances**2)
-    return middle < _BORNE_OUT * quiet and np.mean(forecast.residual[sound] ** 2) > (1.2 + 6 / loud) * before
+    variances, growth = forecast.noise_variance[sound], forecast.residual[sound] ** 2 - before
+    (quiet, middle), loud = np.quantile(variances, [0.05, 0.75]), variances.sum() ** 2 / np.sum(variances**2)
+    if loud > _MANY:
+        return bool(growth.sum() > max(2 * np.linalg.norm(growth), before.sum() / 50))
+    return middle < _BORNE_OUT * quiet and growth.sum() > (0.2 + 6 / loud) * before.sum()
 
 
 def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | float:
     """The noise of each reading over their geometric mean, under the likeliest law; or 1 if that is a constant noise.
 
-    Each residual is normal, with the variance of its forecast plus that of the law. A kernel that misses a peak or a step
-    leaves large residuals too. So a law's evidence must not rest on a few readings, and where it makes the noise large,
-    neighbours must not agree.
+    Each residual is normal, with the variance of its forecast plus that of the law. A kernel that misses a peak or a
+    step leaves large residuals too. So a law's evidence must not rest on a few readings, and where it makes the noise
+    large, neighbours must not agree.
     """
     sound = np.flatnonzero(~wild)
     if readings.noise_std is not None or len(sound) < 3 * _READINGS_EACH:
@@ -107,7 +109,7 @@ def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | floa
     rows = sound if len(sound) <= _MOST else np.sort(np.random.default_rng(0).choice(sound, _MOST, replace=False))
     unit = np.exp(np.mean(np.log(forecast.noise_variance[rows])))
     squares, variance = forecast.residual[rows] ** 2 / unit, forecast.variance[rows] / unit
-    if np.median(variance) > 2:  # The noise hardly shows.
+    if np.median(variance) > 1:  # Most of a residual is then the field's, which may be rougher in places too.
         return 1.0
 
     def constant(theta: Array, rows: Array) -> tuple[Array, Array]:

@@ -20,7 +20,8 @@ _ODDS = 3.0  # the log odds against a chance peak anywhere. A false one only cos
 
 @dataclass(frozen=True)
 class Season:
-    """A period, and the root mean square of what repeats with it. The `height` of its line is 1 if it is barely seen."""
+    """A period, and the root mean square of what repeats with it. The `height` of its line is 1 if it is barely
+    seen."""
 
     period: float
     size: float
@@ -52,21 +53,18 @@ def seasons(x: Array, values: Array) -> list[Season]:
         if heights.max() < 1:
             break
         # Among the lines that are about as clear, the one that matters most.
-        peak = strongest = int(np.argmax(power * (heights >= max(heights.max() ** 0.5, 1))))
+        peak = int(np.argmax(power * (heights >= max(heights.max() ** 0.5, 1))))
         # Taking out the trend leaves a hump just above the lowest frequencies, which is no line.
         if power[peak] < 3 * np.median(power[peak // 2 : max(peak - 3 * _PADDING // 2, peak // 2 + 1)]):
             is_open &= np.abs(cycles - cycles[peak]) > 1
             continue
         before, at, after = np.log(padded[peak : peak + 3])
         frequency = cycles[1] * (peak + (before - after) / (2 * (before + after - 2 * at) - 1e-300))
-        for overtone in range(2, _OVERTONES + 1):
-            if heights[max(round(strongest / overtone) - 1, 0) :][:3].max() > 1:
-                peak = strongest / overtone
-        frequency *= peak / strongest
+        frequency /= max(n for n in range(1, _OVERTONES + 1) if heights[max(round(peak / n) - 1, 0) :][:3].max() >= 1)
         multiples = np.arange(1, max(min(_HARMONICS, int(cycles[is_open][-1] / frequency + 0.01)), 1) + 1)
         angles = 2 * np.pi * frequency * share[:, None] * multiples[: max(len(x) // _FEWEST, 2)]
         rest = _less_fit(left, np.hstack([basis, np.cos(angles), np.sin(angles)]))
-        found.append(Season(width / frequency, float((left - rest).std()), float(heights[strongest])))
+        found.append(Season(width / frequency, float((left - rest).std()), float(heights[peak])))
         nearest = np.maximum(np.round(cycles / frequency), 1)
         left, is_open = rest, is_open & (np.abs(cycles - nearest * frequency) > min(2 + frequency / 50, frequency / 3))
         if not is_open.any():
@@ -79,8 +77,8 @@ def _less_fit(values: Array, basis: Array) -> Array:
 
 
 def _background(power: Array) -> Array:
-    """The mean power without the lines: from medians over bands, which are about even in the logarithm of the frequency.
-    Each reaches as far to either side of its middle, so that a slope does not move its median."""
+    """The mean power without the lines: from medians over bands, which are about even in the logarithm of the
+    frequency. Each reaches as far to either side of its middle, so that a slope does not move its median."""
     middles = np.unique(
         np.geomspace(_PADDING * _FEWEST_CYCLES, len(power) - 1, int(4 * np.log(len(power)))).astype(int)
     )

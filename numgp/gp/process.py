@@ -109,7 +109,7 @@ def on_other_axes(
     for number, own in enumerate(process.axes):
         # A spline in x follows one in s if an interval is no longer than a half in s.
         count = max(len(own.breaks) * 3 // 2, int(2 * np.ptp(ends[:, number])) * (ends[1, number] != box[number, 1]))
-        breaks = from_own(np.linspace(*ends, count))[:, number]
+        breaks = from_own(np.linspace(ends[0], ends[1], count))[:, number]
         axis = Axis(np.r_[box[number, 0], breaks[1:-1], box[number, 1]])
         places = np.clip(to_own(np.tile(axis.sites[:, None], len(box)))[:, number], *ends[:, number])
         solver = splu(basis([axis.knots], axis.sites[:, None]).tocsc())

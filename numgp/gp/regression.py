@@ -21,7 +21,8 @@ from numgp.gp.outliers import Forecast
 from numgp.gp.process import EXACT, Moments, grid, on_other_axes, spline_process
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings, tidy, trend
-from numgp.gp.task import RegressionTask, Trained, noises, robust
+from numgp.gp.task import RegressionTask
+from numgp.gp.trained import Trained, noises, robust, train
 from numgp.kernels import Kernel, Logarithmic, Matern, as_kernel
 from numgp.splines import DEGREE
 
@@ -112,19 +113,19 @@ def _moments(posterior: Regressed, box: Array, axes: Logarithmic | None = None) 
 def regress_record(readings: Readings, interval: tuple[float, float]) -> Regression:
     """The posterior of a function of time over the interval, at a cost linear in the length of the record.
 
-    For a long record the factor is sparse, and but for those of seasons and a trend, each of its columns lives on a short
-    window of rows.
+    For a long record the factor is sparse, and but for those of seasons and a trend, each of its columns lives on a
+    short window of rows.
     """
     box = np.array([interval], float)
     if len(readings) <= FEW:
         return regress([readings], box, smoothness=2)
     gaps = np.diff(np.unique(np.append(readings.points, box)))
-    is_unread, fits = gaps.max() > _UNREAD * np.quantile(gaps, 0.95), []
+    is_unread, fits = gaps.max() > _UNREAD * np.quantile(gaps, 0.95), list[Trained]()
 
     def fit(sets: list[Readings], wild: list[Array]) -> tuple[Regression, list[Forecast]]:
         (record,), task = sets, RegressionTask.of([sets[0].select(~wild[0])], box, Family(derivatives=2))
         if is_unread:
-            fits[:] = [task.train(*fits)]
+            fits[:] = [train(task, *fits)]
         lasting = Lasting.of([term for each in fits for term in each.drifting[0].terms], np.unique(record.points))
         process, kernel, learned = markov_process(task.sets[0], box, task.spread, lasting)
         process, design = replace(process, mean=process.mean + task.centre[0]), record.of_splines(process.knots)

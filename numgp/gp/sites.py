@@ -62,7 +62,8 @@ class Sites:
         return total
 
     def covariances(self, kernel: Kernel, thetas: Array, others: Sites | None = None) -> Array:
-        """For each row of thetas, the covariance of the rows of the `others`, or of its own, with its own: (s, m, n)."""
+        """For each row of thetas, the covariance of the rows of the `others`, or of its own, with its own: (s, m,
+        n)."""
         others = self if others is None else others
         if len(others.kinds) == 1 and np.all(others.kinds[0][2] == 1):
             return self.crosses(kernel, thetas, others.points, others.kinds[0][0])

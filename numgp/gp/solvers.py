@@ -80,7 +80,7 @@ def _of_low_rank(whole: Mixture) -> Mixture | None:
         features /= (std := np.sqrt(noise[rows] + missed))
         return features @ features.T, features @ (whole.values[rows] / std), missed > noise[rows]
 
-    normal, moment, missed = np.zeros((rank, rank)), np.zeros(rank), []
+    normal, moment, missed = np.zeros((rank, rank)), np.zeros(rank), list[Array]()
     for part in in_parallel(
         [partial(sums, rows) for rows in np.array_split(np.arange(count), count * rank // 4e6 + 1)]
     ):
@@ -136,7 +136,8 @@ def _metric(whole: Mixture) -> Array:
 def patchwork(whole: Mixture, near: int, blended: bool = True) -> Patchwork:
     """Patches in which each place has about so many of its nearest rows, as far as `_ENTRIES` allow.
 
-    A patch with places that are far from any reading, as in a gap or beyond an end, gets as many rows as a dense solver.
+    A patch with places that are far from any reading, as in a gap or beyond an end, gets as many rows as a dense
+    solver.
     """
     unit, (count, axes) = _metric(whole), whole.sites.points.shape
     x, widen = whole.sites.points / unit, 1 + 2 * _SEAM * blended
@@ -152,7 +153,7 @@ def patchwork(whole: Mixture, near: int, blended: bool = True) -> Patchwork:
     middles, halves = reach.mean(axis=2), np.ptp(reach, axis=2) / 2
     shuffled, tree = np.random.default_rng(0).permutation(count), KDTree(x)
     samples = [
-        (rows := shuffled[: count // 4**k], KDTree(x[rows])) for k in range(1, int(math.log(count / _FAR, 4)) + 1)
+        (some := shuffled[: count // 4**k], KDTree(x[some])) for k in range(1, int(math.log(count / _FAR, 4)) + 1)
     ]
 
     def rows_of(numbers: Array, size: int, far: int) -> list[Array]:

@@ -116,12 +116,6 @@ class Mode:
     score: float
     information: Array | None = None
 
-    def evidence_score(self, hyperprior: Hyperprior) -> float:
-        """-log p(readings), by Laplace's approximation. Each hyperparameter costs as much as the readings narrow it."""
-        assert self.information is not None
-        widths = hyperprior.scales
-        return self.score + np.linalg.slogdet(np.eye(len(widths)) + widths[:, None] * self.information * widths)[1] / 2
-
 
 def learn(
     likelihood: Objective,
@@ -255,7 +249,8 @@ defvjp(_differenced, _differenced_vjp)
 def average(
     batch: Objectives, hyperprior: Hyperprior, mode: Mode, rows: int, share: float = 1.0
 ) -> tuple[Array, Array]:
-    """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first. A model that has only a `share` in the result gets fewer."""
+    """Hyperparameters (s, p) and weights (s,) that stand for their posterior given so many rows, heaviest first. A
+    model that has only a `share` in the result gets fewer."""
     # Many rows are dear to average over, and leave little doubt about the hyperparameters.
     count = 32 if rows <= 60 else 20 if rows <= 300 else 1
     count = count if share > 0.5 else count // 2 if share > rows / 200 else 1

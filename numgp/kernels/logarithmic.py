@@ -55,7 +55,7 @@ class Logarithmic(Kernel):
         scales = self._by_axis("scale", points[0].shape[-1])
         factors = [_bell(x[..., axis], scale) for x in points for axis, scale in enumerate(scales)]
 
-        def derivative(orders: Orders) -> Array:
+        def derivative(orders: Orders) -> Any:
             lower = itertools.product(*(range(min(n, 1), n + 1) for n in orders))
             return sum(
                 by_s(ks) * math.prod(b(n, k) for b, n, k in zip(factors, orders, ks, strict=True)) for ks in lower
@@ -106,9 +106,8 @@ def _bell(x: Array, scale: float) -> Callable[[int, int], Any]:
     """(n, k) -> the factor of d^k/ds^k in d^n/dx^n, which is Bell's polynomial in the derivatives of s."""
     if not scale:
         return lambda n, k: float(n == k)
-    slope = compose(
-        lambda k: math.prod(-0.5 - j for j in range(k)) * (x**2 + scale**2) ** (-0.5 - k), {(1,): 2 * x, (2,): 2.0}.get
-    )
+    square: dict[Orders, Any] = {(1,): 2 * x, (2,): 2.0}
+    slope = compose(lambda k: math.prod(-0.5 - j for j in range(k)) * (x**2 + scale**2) ** (-0.5 - k), square.get)
 
     def polynomial(memo: remembered, n: int, k: int) -> Any:
         if not (n and k):
