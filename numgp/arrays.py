@@ -43,3 +43,11 @@ def last_of(function: Callable[[Array], T]) -> Callable[[Array], T]:
         return known[0][1]
 
     return remembering
+
+
+def lattice(count: int, axes: int) -> Array:
+    """A Latin hypercube (count, axes) ordered like Roberts' Kronecker sequence. Importing scipy.stats.qmc costs ten
+    regressions."""
+    ratio = np.abs(np.roots([1, *[0] * (axes - 1), -1, -1])).max()
+    sequence = (0.5 + np.arange(1, count + 1)[:, None] * ratio ** -np.arange(1.0, axes + 1)) % 1
+    return (sequence.argsort(axis=0).argsort(axis=0) + 0.25) / count

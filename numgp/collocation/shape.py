@@ -18,6 +18,7 @@ from numgp.collocation.statement import Statement
 from numgp.errors import InputError
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Posterior
+from numgp.posterior.monotone import Monotone, through
 from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.problem.known import PythonFunction
 from numgp.problem.parser import Relation
@@ -25,6 +26,9 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.splines import Axis
 
 _INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}  # to about 1000 splines
+_LONG = 2 ** np.arange(9, 17)  # intervals of a monotone line, whose draws then take up to 130 MB
+_MISSED = 0.3  # of the band: an error of the splines that adds a twentieth to it
+_FAR, _ALLOWED = 2.5, 0.02  # A move of so many times the band plus this share of the spread contradicts the readings.
 _MEMBERS = 512
 _PIECES, _CROWDED = (
     10,
@@ -55,7 +59,7 @@ def shape_constrained(
     relations: Sequence[Relation],
     ranges: dict[Jet, tuple[float, float]],
     coupled: bool,
-) -> ShapeConstrained:
+) -> ShapeConstrained | Monotone:
     """The posterior whose draws meet the inequalities among `relations`, and keep the linear equations among them.
 
     Draws move in the metric of the posterior covariance, which keeps whatever linear conditions the posterior meets.
@@ -79,7 +83,11 @@ def shape_constrained(
     std = np.linalg.norm(anomalies, axis=1)
     spreads = np.repeat(weights.reshape(len(fields), -1).std(axis=1), splines.size)
 
-    if splined and np.any(errors > std.reshape(len(fields), -1).mean(axis=1) + 3e-3 * spreads[:: splines.size]):
+    bands = std.reshape(len(fields), -1).mean(axis=1)
+    if alone and errors.max() > _MISSED * bands.max() and (fine := _monotone(base, statement, relations, ranges)):
+        return fine
+    # Exact values and equations leave next to no band.
+    if splined and np.any(errors > bands + (3e-3 if coupled or splines.pins else 1e-4) * spreads[:: splines.size]):
         raise InputError(
             f"fit cannot make {inequalities[0].text!r} hold everywhere: the fit has finer detail than {splines.size} "
             "splines can follow. Fit a smaller domain."
@@ -103,6 +111,47 @@ def shape_constrained(
     return result
 
 
+def _monotone(
+    base: Posterior, statement: Statement, relations: Sequence[Relation], ranges: dict[Jet, tuple[float, float]]
+) -> Monotone | None:
+    """On as many knots as follow the mean, if all that is asked of one noisy field on a line is to rise or to fall."""
+    (name, *others), (axis, *more) = statement.fields_in(*relations), statement.box
+    jet, read, free = Jet(name), statement.readings_of(name), (-np.inf, np.inf)
+    slopes, values = ranges.get(Jet(name, (axis,)), free), ranges.get(jet, free)
+    is_plain = all(
+        len(held := jets(each.residual)) == 1 and held[0] in ranges and len(held[0].by) < 2 for each in relations
+    )
+    if others or more or statement.periodic or not (is_plain and read and base.is_gaussian([jet])):
+        return None
+    # A bound would flatten a slope that must not be 0.
+    if np.isfinite(slopes).sum() != 1 or (values != free and 0 not in slopes) or not np.all(read.noise_std != 0):
+        return None
+
+    def moments(x: Array) -> tuple[Array, Array]:
+        (mean,), (variance,) = base.moments([{jet: np.ones(len(x))}], {axis: x})
+        return mean, np.sqrt(np.abs(variance)) + 1e-9 * np.ptp(read.values)
+
+    spacing = _spacing(statement, [name], axis)
+    truth, band = moments(probes := spacing(np.random.default_rng(0).random(4000)))
+    for count in _LONG:
+        line = Axis(spacing(np.linspace(0, 1, count + 1)), False, 3)
+        mean, std = moments(line.sites)
+        weights = through(line, mean[:, None])
+        if np.mean(((line.evaluate(weights, probes)[:, 0] - truth) / band) ** 2) < _MISSED**2:
+            result = Monotone(base, name, axis, line, std, slopes, values)
+            if np.mean(((result.nearest(weights) - weights)[:, 0] / (std + _ALLOWED * mean.std())) ** 2) > _FAR**2:
+                raise _contradiction(next(each.text for each in relations if jets(each.residual)[0].by))
+            return result
+    return None
+
+
+def _contradiction(text: str) -> InputError:
+    return InputError(
+        f"The data contradict {text!r}: no function that meets it comes near the fit without it. Check its sign and its "
+        "units, or leave it out."
+    )
+
+
 def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) -> None:
     """Refuse if the mean has to move far out of its band where there are readings."""
     mean = weights.mean(axis=1)
@@ -112,14 +161,11 @@ def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) 
     ):
         matrix = result.splines.matrix(read_places(statement, [name]))
         values = matrix @ draws
-        floor = max(hidden_noise(statement, name), 0.02) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
+        floor = max(hidden_noise(statement, name), _ALLOWED) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
         pinned = result.splines.matrix(result.splines.pins[name][0]) @ move if name in result.splines.pins else 0.0
-        if np.sqrt(np.mean((matrix @ move / (values.std(axis=1) + floor)) ** 2)) > 2.5 or np.abs(pinned).max() > floor:
+        if np.sqrt(np.mean((matrix @ move / (values.std(axis=1) + floor)) ** 2)) > _FAR or np.abs(pinned).max() > floor:
             text = result.texts[np.argmax(multipliers * (result.limits - result.conditions @ mean))]
-            raise InputError(
-                f"The data contradict {text!r}: no function that meets it comes near the fit without it. Check its "
-                "sign and its units, or leave it out."
-            )
+            raise _contradiction(text)
 
 
 def _resolved(
@@ -135,7 +181,8 @@ def _resolved(
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
     spacings = {name: _spacing(statement, fields, name) for name in statement.box}
-    probes = {name: spacings[name](x) for name, x in interior(dict.fromkeys(spacings, (0, 1)), 127).items()}
+    # Sobol's points lie on the knots, where a spline hides its error. Their powers do not.
+    probes = {name: spacings[name](x**1.05) for name, x in interior(dict.fromkeys(spacings, (0, 1)), 127).items()}
     share = 1e-3 if fine else 0.02 if pins else 0.1
     if len(statement.box) > 1 and not fine:
         # The cost of a projection grows with the cube of the number of splines.

@@ -20,6 +20,7 @@ from numgp.posterior.cell_trajectory import CellTrajectory, Partition
 from numgp.posterior.discrepancy import latent_count
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
+from numgp.posterior.monotone import Monotone
 from numgp.posterior.multi_output import Component, Outputs
 from numgp.posterior.result import Result
 from numgp.posterior.shape_constrained import ShapeConstrained
@@ -119,6 +120,8 @@ def _is_consistent(part: Any) -> bool:
             return members > 0 and extras >= needed and 0 < runs <= sum(batch.width for batch in part.batches)
         case ShapeConstrained():
             return part.conditions.shape[::-1] == part.moves.shape == (len(part.moves), *part.limits.shape)
+        case Monotone():
+            return part.std.shape == (part.axis.size,) and not part.axis.periodic
         case Outputs():
             (places, _), (outputs,) = part.x.shape, part.levels.shape
             found = part.weights.shape, part.pattern.shape, part.amplitudes.shape, part.ratios.shape

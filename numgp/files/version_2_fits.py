@@ -6,6 +6,7 @@ from numgp.gp.mixture import Mixture
 from numgp.gp.sites import Sites
 from numgp.posterior.ansatz import Ansatz, Term
 from numgp.posterior.fitted import Fitted
+from numgp.posterior.monotone import Monotone
 from numgp.posterior.multi_output import Component, MultiOutput, Outputs
 from numgp.posterior.prior import Prior, Process, Rows
 from numgp.posterior.projected import Constraints, Projected
@@ -35,5 +36,6 @@ TYPES: dict[str, tuple[type, str]] = {
     "warped": (Warped, "base formulas"),
     "widened": (Widened, "base factors"),
     "shape constrained": (ShapeConstrained, "base splines fields splined conditions limits moves carry texts ranges"),
+    "monotone": (Monotone, "base field coordinate axis std slopes values"),
     "multi output": (MultiOutput, "widths mixtures products units"),
 }

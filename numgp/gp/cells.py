@@ -14,6 +14,7 @@ from numgp.arrays import Array
 # By the number of axes. A cell has two to three times as many bins as its polynomial has coefficients.
 _DEGREES, BINS = {1: 5, 2: 5, 3: 4, 4: 2}, {1: 16, 2: 6, 3: 4, 4: 3}
 _FIRST_LEVEL = 2  # Four cells are the fewest: their rows are cheap, and keep what a test on the whole would overlook.
+_EVEN = 0.4  # the least std of the places, in half widths. Even ones have 0.58; crowded ones would share few bins.
 _BITS = 48  # halvings in all, which floats can tell apart
 _CHANCE = 2.0  # standard deviations. A cell that fails by chance is only split.
 
@@ -29,9 +30,8 @@ def smooth_cells(
     levels = _levels(codes[order], points[order].T.copy(), values[order], weights[order])
     if not levels:
         return order[:0], order[:0], order[:0]
-    depths, is_forced = _depths(
-        levels, BINS[points.shape[1]] ** points.shape[1], floor, exact, widest[order], most_rows
-    )
+    bins = BINS[points.shape[1]] ** points.shape[1]
+    depths, is_forced = _depths(levels, bins, floor, exact, widest[order], most_rows)
     inside, below = order[depths >= 0], _BITS - depths[depths >= 0]
     return inside, _starts(codes[inside] >> below << below), is_forced[depths >= 0]
 
@@ -108,6 +108,9 @@ class Polynomials:
             sums = np.add.reduceat(monomials[:size] * self.residual, starts, axis=1).T
             self.coefficients += (self.inverses @ sums[..., None])[..., 0]
             self.residual = y - np.einsum("mn,mn->n", self.monomials, np.repeat(self.coefficients.T, self.counts, 1))
+        squares = moments[:, products.diagonal()[1 : len(x) + 1]]
+        scatters = squares / moments[:, :1] - (moments[:, 1 : len(x) + 1] / moments[:, :1]) ** 2
+        self.is_even = np.all((scatters > _EVEN**2) | (scatters == 0), axis=1)
         self.misfits = np.add.reduceat(w * self.residual**2, starts)
         self.freedom = self.counts - size + np.round(ridge * np.trace(self.inverses, axis1=1, axis2=2))
         self.variances = self.misfits / np.maximum(self.freedom, 1)
@@ -135,7 +138,8 @@ class Polynomials:
 @dataclass(frozen=True, eq=False)
 class _Level:
     """The cells after so many halvings that have more readings than coefficients: where each starts among the sorted
-    readings, how many it has, its polynomial's misfit and degrees of freedom, and its relative width."""
+    readings, how many it has, its polynomial's misfit and degrees of freedom, its relative width, and whether its
+    readings are evenly spread."""
 
     depth: int
     total: int
@@ -144,6 +148,7 @@ class _Level:
     misfits: Array
     freedom: Array
     widths: Array
+    is_even: Array
 
     def covers(self, cells: Array) -> Array:
         """Which readings lie in some of the cells."""
@@ -163,7 +168,16 @@ def _levels(codes: Array, x: Array, y: Array, w: Array) -> list[_Level]:
         starts = np.cumsum(counts) - counts
         cell = Polynomials(x.take(active, axis=1), y[active], w[active], starts)
         levels.append(
-            _Level(depth, len(y), active[starts], counts, cell.misfits, cell.freedom, relative(cell.widths, x))
+            _Level(
+                depth,
+                len(y),
+                active[starts],
+                counts,
+                cell.misfits,
+                cell.freedom,
+                relative(cell.widths, x),
+                cell.is_even,
+            )
         )
         if not len(active := active[np.repeat(cell.widths.any(axis=0), counts)]):
             break
@@ -182,7 +196,7 @@ def _depths(
         passes = level.misfits <= floor * level.counts
         if not exact:
             passes |= np.all([_agrees(level, finer) for finer in levels[number + 1 :]], axis=0)
-        passes &= is_open & (level.widths <= widest[level.starts])
+        passes &= is_open & level.is_even & (level.widths <= widest[level.starts])
         taken = np.where(level.covers(is_open), level.depth, depths)
         if forced is None or rows + bins * is_open.sum() + np.sum(taken < 0) <= most_rows:
             forced = taken, level.covers(is_open & ~passes)

@@ -18,7 +18,7 @@ from numgp.gp.function_model import FunctionModel
 from numgp.gp.gaussian_model import default_kernels, margin
 from numgp.gp.periods import Season
 from numgp.kernels import Kernel, Linear, Logarithmic, Matern, Periodic, Product, SquaredExponential
-from numgp.kernels.base import plain
+from numgp.kernels.base import plain, stretches
 
 _WINDOW = math.log(10)  # A member that is so much less likely than the best changes the band by a few percent.
 _MOST_MEMBERS = 3
@@ -27,6 +27,8 @@ _CLEAR = 8.0  # a loss in log evidence that a change in another term seldom make
 _CERTAIN = 2.0  # times the height that a line needs to be tried: chance then gives it once in 100,000
 _READINGS_EACH = 5  # for each hyperparameter of a member, or it is not tried
 _DECADES = 2  # that an axis must span to be tried as a logarithmic one
+_SLOW = 60  # readings in a period, between which a season's peaks could pass for a fine scale that has yet to come
+_SHARPEST = 0.08  # the least angle of a season: a peak that lasts a fortieth of it
 _SHAPE = 1.2  # the angle with which a season starts: a sine, and a third as much of its next harmonic
 
 Terms = tuple[Any, ...]
@@ -103,6 +105,8 @@ class Search:
             return best.score
         bounds[pinned], is_rounding = 0, prior.roles == "rounding"
         bounds[is_rounding] = np.maximum(bounds[is_rounding], math.log(self.finest + 1e-300))
+        angles = [part.start for term, part in stretches(terms) if _periods([term])]
+        bounds[angles, 0] = np.maximum(bounds[angles, 0], math.log(_SHARPEST))
         model = replace(model, hyperprior=replace(prior, bounds=bounds))
 
         is_rough = any(isinstance(term, Matern) for term in terms)
@@ -125,8 +129,12 @@ class Search:
         # What a move is worth depends on the parts that stand beside it, but hardly on their kinds.
         beside = len(scales), len(_periods(terms)), bool(scale)
 
-        for season in _new(self.seasons, terms) if is_open and not scale else ():
-            yield _Move((season, beside[1]), list(self._with_season(scales, rest, season)), scale)
+        def with_seasons(is_slow: bool) -> Iterator[_Move]:
+            for season in _new(self.seasons, terms) if is_open and not scale else ():
+                if (season.period * self.count > _SLOW * np.ptp(box)) == is_slow:
+                    yield _Move((season, beside[1]), list(self._with_season(scales, rest, season)), scale)
+
+        yield from with_seasons(is_slow=False)
         if is_open and len(terms) == 1 and not scale and (other := self._logarithmic_scale):
             spans = np.ptp(Logarithmic(best.kernel, scale=other).mapped(self.extent.T), axis=0)
             lengths = (plain(spans / 2**rung) for rung in range(1, 6))
@@ -143,6 +151,8 @@ class Search:
                         break
         if len(scales) == 1:
             yield _Move("finer", [(*scales, fine, *rest) for fine in self._finer(best, box)], scale)
+        yield from with_seasons(is_slow=True)
+        if len(scales) == 1:
             longer = [self._sized(SquaredExponential(), scales[0], factor, 1) for factor in (3, 12)]
             shorter = [_first_times(terms, *each) for each in [(1, 0.7), (0.4, 0.2)]]
             yield _Move("longer", [(long, *others) for long in longer for others in shorter], scale)
@@ -162,14 +172,16 @@ class Search:
                 yield _Move(("drop", _form([term]), index, beside, type(terms[-1])), [(*before, *after)], scale)
 
     def _with_season(self, scales: Terms, rest: Terms, season: Season) -> Iterator[Terms]:
-        """The finest scale may have stood in for the season, so it is tried longer and fainter too."""
+        """A scale may have stood in for the season, so it is tried longer and fainter too."""
         width = np.ptp(self.extent).item()
         periodic = Periodic(period=season.period, lengthscale=_SHAPE, amplitude=1.5 * season.size)
         own = (periodic * Matern(lengthscale=2 * math.sqrt(season.period * width), amplitude=1), *rest)
         yield (*scales, *own)
-        for length, amplitude in itertools.product(3.0 ** np.arange(6), (1, 0.2)) if scales else ():
-            if length * scales[-1].lengthscale < 2 * width or length == 1:
-                yield (*scales[:-1], *_first_times(scales[-1:], length, amplitude), *own)
+        if scales:
+            index = int(np.argmin([abs(math.log(6 * each.lengthscale / season.period)) for each in scales]))
+            for length, amplitude in itertools.product(3.0 ** np.arange(6), (1, 0.2)):
+                if length * scales[index].lengthscale < 2 * width or length == 1:
+                    yield (*scales[:index], *_first_times(scales[index:], length, amplitude), *own)
 
     def _with_faint_seasons(self, member: Member) -> Member:
         """With those that the periodogram of all readings shows beyond doubt, but that blocks are too small to show."""

@@ -86,7 +86,7 @@ def default_kernels(derivatives: int = 0) -> list[Kernel]:
 
 def margin(axes: int) -> float:
     """The log evidence that it takes to leave the smooth kernel. A rough field needs many more knots on more axes."""
-    return _ROUGHER * axes**2
+    return _ROUGHER * axes
 
 
 def preferred(scores: Sequence[float], axes: int) -> int:

@@ -65,7 +65,8 @@ def screened(
             found: list[Array | float] = []
             for number, (one, forecast, mask) in enumerate(zip(sets, forecasts, wild, strict=True)):
                 # A law that spoils the forecasts, or that the fit under it does not bear out, took signal for noise.
-                is_barred[number] |= np.ndim(patterns[number]) and _is_spoilt(forecast, ~mask, first[number])
+                if np.ndim(patterns[number]) and _is_local(np.square(patterns[number])):
+                    is_barred[number] |= _is_spoilt(forecast, ~mask, first[number])
                 found.append(1.0 if is_barred[number] else pattern(one, forecast, mask))
                 is_barred[number] |= np.ndim(found[-1]) < np.ndim(patterns[number])
             is_settled = all(np.std(np.log(new / old)) < _SETTLED for new, old in zip(found, patterns, strict=True))
@@ -85,15 +86,19 @@ def screened(
 
 
 def _is_spoilt(forecast: Forecast, sound: Array, before: Array) -> bool:
-    """Whether the squares of the residuals have grown from these by more than the luck of the loud readings explains.
-
-    Few loud readings cannot show that, and one noise would bend to them. Then the quiet ones may bear the law out.
-    """
+    """Whether the squares of the residuals have grown from these by more than the luck of the loud readings
+    explains."""
     variances, growth = forecast.noise_variance[sound], forecast.residual[sound] ** 2 - before
-    (quiet, middle), loud = np.quantile(variances, [0.05, 0.75]), variances.sum() ** 2 / np.sum(variances**2)
-    if loud > _MANY:
-        return bool(growth.sum() > max(2 * np.linalg.norm(growth), before.sum() / 50))
-    return middle < _BORNE_OUT * quiet and growth.sum() > (0.2 + 6 / loud) * before.sum()
+    loud = variances.sum() ** 2 / np.sum(variances**2)
+    is_sure = loud > _MANY and growth.sum() > max(2 * np.linalg.norm(growth), before.sum() / 50)
+    return is_sure or growth.sum() > (0.2 + 6 / loud) * before.sum()
+
+
+def _is_local(variances: Array) -> bool:
+    """Whether a law is a bump on a level floor, as a feature of the signal would give, or the quiet readings bear it
+    out."""
+    quiet, middle = np.quantile(variances, [0.05, 0.75])
+    return middle < _BORNE_OUT * quiet
 
 
 def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | float:
@@ -127,13 +132,13 @@ def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | floa
                 best, found = gain, law(theta, np.arange(len(readings)))[0]
     if found is None:
         return 1.0
-    loud, residual = found[rows] > found[rows].mean(), forecast.residual[rows]
-    # Most readings, by their share in the law's variance, must differ from their neighbours as its noise would have it.
-    steps = np.abs(residual - residual[_nearest(readings.points[rows])]) / np.sqrt(2 * unit * np.exp(found[rows]))
-    if np.average(steps < _STEADY, weights=np.exp(found[rows])) > 0.5:
-        return 1.0
-    if has_pattern(loud * residual, readings.points[rows], _PATTERN / 2):
-        return 1.0
+    loud, residual, variances = found[rows] > found[rows].mean(), forecast.residual[rows], unit * np.exp(found[rows])
+    if _is_local(variances):
+        # Most readings, by their share in the law's variance, must differ from their neighbours as noise would.
+        steps = np.abs(residual - residual[_nearest(readings.points[rows])]) / np.sqrt(2 * variances)
+        is_steady = np.average(steps < _STEADY, weights=variances) > 0.5
+        if is_steady or has_pattern(loud * residual, readings.points[rows], _PATTERN / 2):
+            return 1.0
     return np.exp((found - found[rows].mean()) / 2)
 
 

@@ -12,6 +12,7 @@ from numgp.arrays import Array
 _FEWEST = 14  # places: three cycles of four readings, and the trend
 _FEWEST_CYCLES = 2.4  # Any bump is one cycle, and two bumps are little more.
 _MOST = 3
+_CHEAP = 30_000  # cells, whose transform takes a millisecond or two
 _PADDING = 4  # The peak then lies within a hundredth of a cycle over the whole series.
 _HARMONICS = 8  # that are taken out with a period
 _OVERTONES = 4  # The strongest line may be one of these, and not the fundamental.
@@ -36,14 +37,18 @@ def seasons(x: Array, values: Array) -> list[Season]:
     # Scattered places resolve waves shorter than their spacing, and crowded ones would ask for too fine a grid.
     step, width = np.median(gaps[gaps > 0]), x[-1] - x[0]
     is_even = np.abs(gaps / step - np.round(gaps / step)).max() < 0.1
-    cells = int(min(round(width / step) * (1 if is_even else 4), 4 * len(x)))
+    cells = int(min(round(width / step) * (1 if is_even else 32), 4 * len(x) + _CHEAP))
     share, size = (x - x[0]) / width, scipy.fft.next_fast_len(_PADDING * cells, real=True)
     places, cycles = np.round(share * cells).astype(int), np.arange(size // 2 + 1) * cells / size
     taper, basis = (
         np.sin(np.pi * np.minimum(np.minimum(share, 1 - share) + 0.5 / len(x), 0.2) / 0.4) ** 2,
         np.vander(share, 3),
     )
-    is_open, found = (cycles >= _FEWEST_CYCLES) & (cycles <= min(cells / 2, width / step / 2)), list[Season]()
+    is_open, found = (
+        (cycles >= _FEWEST_CYCLES)
+        & (cycles <= (cells / 2 if is_even else max(cells / 8, min(cells, width / step) / 2))),
+        list[Season](),
+    )
     left = _less_fit(values, basis)
     while len(found) < _MOST and left.std() > 1e-9 * np.abs(values).max():
         power = np.abs(scipy.fft.rfft(np.bincount(places, taper * left), size)) ** 2 + 1e-300

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.special import softmax, stdtrit
 
-from numgp.arrays import Array
+from numgp.arrays import Array, lattice
 from numgp.errors import SolverError
 from numgp.gp.hyperprior import Hyperprior
 
@@ -339,7 +339,7 @@ def importance_points(
     shift = root @ (below - above)[1 : size + 1] / (2 * step)
     shift = shift / max(1.0, float(np.linalg.norm(shift)))
 
-    half = stdtrit(_TAILS, _lattice(count // 2, len(mode)))
+    half = stdtrit(_TAILS, lattice(count // 2, len(mode)))
     standard = np.vstack([np.zeros(len(mode)), half, -half])
     points = np.clip(mode + (shift + 1.1 * standard) @ root, *np.transpose(bounds))
     log_proposal = -(_TAILS + 1) / 2 * np.log1p(standard**2 / _TAILS).sum(axis=1)
@@ -347,10 +347,3 @@ def importance_points(
     order = np.argsort(-weights)
     kept = order[: np.searchsorted(np.cumsum(weights[order]), 0.99) + 1]
     return points[kept], weights[kept] / weights[kept].sum()
-
-
-def _lattice(count: int, axes: int) -> Array:
-    """A Latin hypercube ordered like Roberts' Kronecker sequence. Importing scipy.stats.qmc costs ten regressions."""
-    ratio = np.abs(np.roots([1, *[0] * (axes - 1), -1, -1])).max()
-    sequence = (0.5 + np.arange(1, count + 1)[:, None] * ratio ** -np.arange(1.0, axes + 1)) % 1
-    return (sequence.argsort(axis=0).argsort(axis=0) + 0.25) / count

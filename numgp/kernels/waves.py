@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
-from scipy.special import gammaincinv
+from scipy.special import chdtri, gammaincinv, ndtri
 
-from numgp.arrays import Array, Orders
+from numgp.arrays import Array, Orders, lattice
 from numgp.kernels.base import Kernel, Product, Sum
 from numgp.kernels.calculus import compose
 from numgp.kernels.linear import Linear
@@ -28,15 +29,23 @@ def waves(kernel: Kernel, x: Array) -> Callable[[Orders], Array]:
     """
     if isinstance(kernel, Logarithmic):
         return kernel.chained(waves(kernel.kernel, kernel.mapped(x)), x[:, None])
-    lines = [
-        (np.sqrt(np.mean(term._value("amplitude") ** 2)), term) for term in kernel.terms if isinstance(term, Linear)
-    ]
-    variances, phase = _spectrum(kernel, x, np.random.default_rng(0))
+    jets = [_of_term(term, x, np.random.default_rng(number)) for number, term in enumerate(kernel.terms)]
+    return lambda orders: np.hstack([jet(orders) for jet in jets])
+
+
+def _of_term(term: Kernel, x: Array, rng: np.random.Generator) -> Callable[[Orders], Array]:
+    if isinstance(term, Linear):
+        return lambda orders: np.sqrt(np.mean(term._value("amplitude") ** 2)) * term.features(x, orders)
+    variances, phase = _spectrum(term, x, rng)
     wave = np.sqrt(variances / WAVES) * np.exp(1j * phase((0,) * x.shape[1]))
     jet = compose(lambda k: 1j**k * wave, phase)
-    return lambda orders: np.hstack(
-        [jet(orders).real, jet(orders).imag, *(size * term.features(x, orders) for size, term in lines)]
-    )
+    return lambda orders: np.hstack([jet(orders).real, jet(orders).imag])
+
+
+@cache
+def _even(count: int) -> Array:
+    """Points (count, WAVES) that fill the unit cube evenly, each coordinate with the middles of equal steps."""
+    return (lattice(WAVES, count).T * WAVES + 0.25) / WAVES
 
 
 def _variance(kernel: Kernel) -> Array | float:
@@ -63,20 +72,23 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
     if not isinstance(kernel, Stationary):
         return np.zeros(WAVES), lambda orders: np.zeros((len(x), WAVES))
 
+    lengths, periods = kernel._geometry(x.shape[1])
+    is_used = np.array([[True, period is not None] for period in periods])
+    level, radius, *angles = _even(2 + is_used.sum())[:, rng.permutation(WAVES)]
     # Each radial kernel is a mixture of squared exponentials of many widths.
-    level, weights, sharpness = (rng.permutation(WAVES) + 0.5) / WAVES, np.ones(WAVES), np.ones(WAVES)
+    weights, sharpness = np.ones(WAVES), np.ones(WAVES)
     if isinstance(kernel, Matern):
         # The rare short waves are all that is left near data, so they are drawn more often and weigh less.
         power = np.clip(4 * kernel.nu, 3, 10)
         sharpness, weights = (gammaincinv(kernel.nu, level**power) / kernel.nu) ** -0.5, level ** (power - 1)
         if kernel.rounding is not None:
             weights = weights * np.exp(-((sharpness * kernel.relative_rounding) ** 2) / 2)
-        weights = weights / weights.mean()
     elif isinstance(kernel, RationalQuadratic):
         sharpness = np.sqrt(gammaincinv(kernel._value("alpha"), level) / kernel._value("alpha"))
-    lengths, periods = kernel._geometry(x.shape[1])
-    normal = rng.standard_normal((x.shape[1], 2, WAVES))
-    frequencies = sharpness * normal / np.sqrt(np.mean(normal**2, axis=2, keepdims=True))
+    # So is the tail of each squared exponential.
+    normal, shares = np.zeros((x.shape[1], 2, WAVES)), radius**2
+    normal[is_used] = (directions := ndtri(angles)) / np.linalg.norm(directions, axis=0)
+    frequencies = sharpness * normal * np.sqrt(chdtri(len(angles), radius**3))
 
     def along(axis: int, order: int) -> Array:
         (a, b), at = frequencies[axis] / lengths[axis], x[:, axis, None]
@@ -90,5 +102,5 @@ def _spectrum(kernel: Kernel, x: Array, rng: np.random.Generator) -> tuple[Array
         parts = (along(axis, order) for axis, order in enumerate(orders) if order == sum(orders))
         return sum(parts, np.zeros((len(x), WAVES)))
 
-    variances = kernel._value("amplitude") ** 2 * weights
+    variances = kernel._value("amplitude") ** 2 * weights * shares
     return variances * np.mean(_variance(kernel)) / variances.mean(), phase

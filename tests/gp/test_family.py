@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -55,10 +56,24 @@ def test_two_seasons_are_found_among_scattered_readings():
     def tide(t):
         return np.sin(2 * np.pi * t / 12.42) + 0.5 * np.cos(2 * np.pi * t / 31.7)
 
-    t, later = np.random.default_rng(1).uniform(0, 400, 240), np.linspace(400, 500, 200)
-    forecast = ng.fit({"h": ng.Data(noisy(tide(t), 0.1), t=t)}).predict("h", t=later)
-    assert rms(forecast.mean - tide(later)) < 0.08
-    assert held(forecast, tide(later)) > 0.8
+    times, later = np.random.default_rng(1).uniform(0, 400, (5, 100)), np.linspace(400, 500, 200)
+    fits = [ng.fit({"h": ng.Data(noisy(tide(t), 0.1, seed), t=t)}) for seed, t in enumerate(times)]
+    forecasts = [each.predict("h", t=later) for each in fits]
+    assert max(rms(each.mean - tide(later)) for each in forecasts) < 0.12
+    assert np.mean([held(each, tide(later)) for each in forecasts]) > 0.85
+
+
+def test_a_period_below_the_spacing_of_scattered_readings_is_found():
+    t = np.random.default_rng(0).uniform(0, 900, 120)
+    found = ng.fit({"m": ng.Data(noisy(np.sin(2 * np.pi * t / 5.366), 0.1), t=t)}).predict("m", t=t + 2)
+    assert rms(found.mean - np.sin(2 * np.pi * (t + 2) / 5.366)) < 0.05
+
+
+def test_a_yearly_season_is_told_from_the_weather():
+    days, shocks = np.arange(1460.0), np.random.default_rng(0).normal(0, 2.3, 1460)
+    season, weather = 15 - 9 * np.cos(2 * np.pi * days / 365.25), scipy.signal.lfilter([1], [1, -0.7], shocks)
+    found = ng.fit({"T": ng.Data((season + weather)[:1095], t=days[:1095])}).predict("T", t=days[1095:])
+    assert rms(found.mean - season[1095:]) < 1.5
 
 
 def test_a_random_walk_is_interpolated_as_by_its_own_kernel():

@@ -147,3 +147,14 @@ def test_an_equation_holds_on_many_readings():
     assert np.abs(laplacian).max() < 0.01
     assert solution.noise_std["u"] == pytest.approx(0.2, rel=0.02)
     assert solution.datasets["u"].outliers == tuple(range(0, 20_000, 500))
+
+
+def test_a_monotone_record_keeps_its_detail(tmp_path):
+    def total(t):
+        return t + 0.1 * np.sin(2 * np.pi * t)
+
+    t, times = np.linspace(0, 150, 3000), np.linspace(70, 73, 200)
+    ng.fit({"u": ng.Data(np.random.default_rng(0).normal(total(t), 0.02), t=t)}, "u_t >= 0.4").save(tmp_path / "u.npz")
+    found, slope = (ng.load(tmp_path / "u.npz").predict(each, t=times) for each in ("u", "u_t"))
+    assert rms(found.mean - total(times)) < 0.005
+    assert slope.sample(5).min() >= 0.4 - 1e-9
