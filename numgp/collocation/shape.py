@@ -14,11 +14,12 @@ from sympy import Expr
 from numgp.arrays import Array, Points
 from numgp.collocation.agreement import hidden_noise, read_places
 from numgp.collocation.design import interior
+from numgp.collocation.long_shapes import ALLOWED, FAR, contradiction, monotone, spacing_of
 from numgp.collocation.statement import Statement
 from numgp.errors import InputError
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.distribution import Posterior
-from numgp.posterior.monotone import Monotone, through
+from numgp.posterior.monotone import Monotone
 from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.problem.known import PythonFunction
 from numgp.problem.parser import Relation
@@ -26,14 +27,7 @@ from numgp.problem.symbols import Jet, is_affine, jets, partial
 from numgp.splines import Axis
 
 _INTERVALS = {1: (32, 64, 128, 256), 2: (8, 11, 15, 20, 27), 3: (3, 5, 7)}  # to about 1000 splines
-_LONG = 2 ** np.arange(9, 17)  # intervals of a monotone line, whose draws then take up to 130 MB
-_MISSED = 0.3  # of the band: an error of the splines that adds a twentieth to it
-_FAR, _ALLOWED = 2.5, 0.02  # A move of so many times the band plus this share of the spread contradicts the readings.
 _MEMBERS = 512
-_PIECES, _CROWDED = (
-    10,
-    0.02,
-)  # stretches with equal numbers of readings, and a share of its due that one seldom has by chance
 _ROUGH = 3.0  # a weight's own move, in standard deviations of its posterior
 
 
@@ -84,7 +78,7 @@ def shape_constrained(
     spreads = np.repeat(weights.reshape(len(fields), -1).std(axis=1), splines.size)
 
     bands = std.reshape(len(fields), -1).mean(axis=1)
-    if alone and errors.max() > _MISSED * bands.max() and (fine := _monotone(base, statement, relations, ranges)):
+    if alone and (fine := monotone(base, statement, relations, ranges, next(iter(splines.axes.values())))):
         return fine
     # Exact values and equations leave next to no band.
     if splined and np.any(errors > bands + (3e-3 if coupled or splines.pins else 1e-4) * spreads[:: splines.size]):
@@ -111,47 +105,6 @@ def shape_constrained(
     return result
 
 
-def _monotone(
-    base: Posterior, statement: Statement, relations: Sequence[Relation], ranges: dict[Jet, tuple[float, float]]
-) -> Monotone | None:
-    """On as many knots as follow the mean, if all that is asked of one noisy field on a line is to rise or to fall."""
-    (name, *others), (axis, *more) = statement.fields_in(*relations), statement.box
-    jet, read, free = Jet(name), statement.readings_of(name), (-np.inf, np.inf)
-    slopes, values = ranges.get(Jet(name, (axis,)), free), ranges.get(jet, free)
-    is_plain = all(
-        len(held := jets(each.residual)) == 1 and held[0] in ranges and len(held[0].by) < 2 for each in relations
-    )
-    if others or more or statement.periodic or not (is_plain and read and base.is_gaussian([jet])):
-        return None
-    # A bound would flatten a slope that must not be 0.
-    if np.isfinite(slopes).sum() != 1 or (values != free and 0 not in slopes) or not np.all(read.noise_std != 0):
-        return None
-
-    def moments(x: Array) -> tuple[Array, Array]:
-        (mean,), (variance,) = base.moments([{jet: np.ones(len(x))}], {axis: x})
-        return mean, np.sqrt(np.abs(variance)) + 1e-9 * np.ptp(read.values)
-
-    spacing = _spacing(statement, [name], axis)
-    truth, band = moments(probes := spacing(np.random.default_rng(0).random(4000)))
-    for count in _LONG:
-        line = Axis(spacing(np.linspace(0, 1, count + 1)), False, 3)
-        mean, std = moments(line.sites)
-        weights = through(line, mean[:, None])
-        if np.mean(((line.evaluate(weights, probes)[:, 0] - truth) / band) ** 2) < _MISSED**2:
-            result = Monotone(base, name, axis, line, std, slopes, values)
-            if np.mean(((result.nearest(weights) - weights)[:, 0] / (std + _ALLOWED * mean.std())) ** 2) > _FAR**2:
-                raise _contradiction(next(each.text for each in relations if jets(each.residual)[0].by))
-            return result
-    return None
-
-
-def _contradiction(text: str) -> InputError:
-    return InputError(
-        f"The data contradict {text!r}: no function that meets it comes near the fit without it. Check its sign and its "
-        "units, or leave it out."
-    )
-
-
 def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) -> None:
     """Refuse if the mean has to move far out of its band where there are readings."""
     mean = weights.mean(axis=1)
@@ -161,11 +114,11 @@ def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) 
     ):
         matrix = result.splines.matrix(read_places(statement, [name]))
         values = matrix @ draws
-        floor = max(hidden_noise(statement, name), _ALLOWED) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
+        floor = max(hidden_noise(statement, name), ALLOWED) * values.std() + 1e-9 * np.abs(values).max() + 1e-300
         pinned = result.splines.matrix(result.splines.pins[name][0]) @ move if name in result.splines.pins else 0.0
-        if np.sqrt(np.mean((matrix @ move / (values.std(axis=1) + floor)) ** 2)) > _FAR or np.abs(pinned).max() > floor:
+        if np.sqrt(np.mean((matrix @ move / (values.std(axis=1) + floor)) ** 2)) > FAR or np.abs(pinned).max() > floor:
             text = result.texts[np.argmax(multipliers * (result.limits - result.conditions @ mean))]
-            raise _contradiction(text)
+            raise contradiction(text)
 
 
 def _resolved(
@@ -180,7 +133,7 @@ def _resolved(
             and (exact := read.noise_std == 0).any()
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
-    spacings = {name: _spacing(statement, fields, name) for name in statement.box}
+    spacings = {name: spacing_of(statement, fields, name) for name in statement.box}
     # Sobol's points lie on the knots, where a spline hides its error. Their powers do not.
     probes = {name: spacings[name](x**1.05) for name, x in interior(dict.fromkeys(spacings, (0, 1)), 127).items()}
     share = 1e-3 if fine else 0.02 if pins else 0.1
@@ -201,16 +154,6 @@ def _resolved(
         if np.all(errors <= share * band + 1e-6 * spread):
             break
     return splines, weights, errors
-
-
-def _spacing(statement: Statement, fields: Sequence[str], axis: str) -> Callable[[Array], Array]:
-    """From [0, 1] onto an axis: evenly, or where the readings crowd into a part of it, two thirds as they do."""
-    ends, lines = statement.box[axis], [each.points[axis] for name in fields if (each := statement.readings_of(name))]
-    line = np.unique(np.concatenate([ends, *lines]))
-    places = line[np.unique(np.linspace(0, len(line) - 1, _PIECES + 1).round().astype(int))]
-    even, ranks = (places - ends[0]) / np.ptp(ends), np.searchsorted(line, places) / (len(line) - 1)
-    is_crowded = np.min(np.diff(even) / np.diff(ranks)) < _CROWDED and axis not in statement.periodic
-    return lambda share: np.interp(share, (even + 2 * ranks) / 3 if is_crowded else even, places)
 
 
 def _conditions(

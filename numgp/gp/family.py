@@ -11,6 +11,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.gp.function_model import FunctionModel, Sample
+from numgp.gp.periods import Season
 from numgp.gp.training import Mode
 from numgp.kernels import Kernel, Logarithmic, SquaredExponential
 from numgp.kernels.base import plain, stretches
@@ -76,11 +77,12 @@ class Member:
         model = replace(self.model, sample=sample)
         return replace(self, model=model, mode=model.train([self.mode.theta]))
 
-    def with_drift(self, trained: Member) -> Kernel:
+    def with_drift(self, trained: Member, seasons: Sequence[Season]) -> Kernel:
         """The kernel as it was `trained` in the end, averaged over the doubt that blocks leave in its periods.
 
         A wave whose frequency has the variance 1 / l² has the covariance cos(ω τ) exp(-τ² / (2 l²)). Blocks share their
-        errors in a period, so the doubt is that which one of them leaves, and at most that of the periodogram.
+        errors in a period, so these may be far larger than their information says. They are at most those of one block,
+        and the distance from the periodogram's line shows how large.
         """
         sample, terms = self.model.sample.for_search, []
         blocks, widths = sum(len(level.rows) for level in sample.levels), np.ptp(self.model.table.sites.points, axis=0)
@@ -89,8 +91,11 @@ class Member:
         for term, part in stretches(trained.kernel.terms):
             is_period = np.array(term.roles) == "period"
             if is_period.any() and not any(getattr(factor, "wrap", None) for factor in term.factors):
-                cycles = np.sqrt(self.information.diagonal()[part][is_period].min() / blocks) / (2 * np.pi)
-                lengths = np.maximum(cycles * np.exp(term.parameters[is_period].min()), widths / 2)
+                period = np.exp(term.parameters[is_period].min())
+                variance = 1 / (self.information.diagonal()[part][is_period].min() + 1)
+                apart = min((np.log(each.period / period) ** 2 for each in seasons), default=np.inf)
+                doubt = np.sqrt(min(2 * (variance + apart), blocks * variance))
+                lengths = np.maximum(period / (2 * np.pi * doubt), widths / 2)
                 term = term * SquaredExponential(lengthscale=plain(lengths), amplitude=1).fixed()
             terms.append(term)
         return reduce(operator.add, terms)

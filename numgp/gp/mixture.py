@@ -140,7 +140,7 @@ class Mixture(Regressed):
         return mean, prior - lost.T @ lost, prior.diagonal().max()
 
     def sampler(self, normal: Normal) -> Sampler:
-        """The waves are those of all members, and are conditioned under the heaviest."""
+        """The waves are those of all members, and are conditioned under the one nearest to their mean."""
         width = self.features(self.sites.points[:1], (0,) * len(self.box)).shape[1]
         return self.conditioned(*np.split(normal(width + len(self.values)), [width]))
 
@@ -150,11 +150,13 @@ class Mixture(Regressed):
         for orders, rows, c in self.sites.kinds:
             seen[rows] += c[:, None] * (self.features(self.sites.points[rows], orders) @ on_features)
         seen = seen if self.mix is None else self.mix @ seen
-        solved = cho_solve((self._lowers[0], True), seen + np.sqrt(self.noise_variances[0])[:, None] * on_noise)
+        member = np.argmin(np.sum((self.thetas - self.weights @ self.thetas) ** 2, axis=1))
+        noise = np.sqrt(self.weights @ self.noise_variances)[:, None] * on_noise
+        solved = cho_solve((self._lowers[member], True), seen + noise)
         solved = solved if self.mix is None else self.mix.T @ solved
 
         def draws(x: Array, orders: Orders) -> Array:
-            (cross,) = self.sites.crosses(self.kernel, self.thetas[:1], x, orders)
+            (cross,) = self.sites.crosses(self.kernel, self.thetas[[member]], x, orders)
             return self.features(x, orders) @ on_features - cross @ solved
 
         return draws

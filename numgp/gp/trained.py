@@ -142,7 +142,10 @@ class Trained:
     @property
     def drifting(self) -> list[Kernel]:
         """The kernels that the posterior holds, each with the doubt in its periods."""
-        return [searched.with_drift(member) for searched, member in zip(self.members, self._polished, strict=False)]
+        return [
+            searched.with_drift(member, self.task.seasons)
+            for searched, member in zip(self.members, self._polished, strict=False)
+        ]
 
     @cached_property
     def noise_std(self) -> Array:
@@ -178,7 +181,7 @@ class Trained:
         left_out = [as_rows(less_trend(sets[n].select(wild[n]), task.box, task.centre)) for n in noisy]
         asked = [each for n, others in zip(noisy, left_out, strict=True) for each in (rows[n], others)]
         table = tabulated([], asked, task.box, self.table.sites.trend_std)
-        posterior = for_forecasts(self._mixture(best.with_drift(best), best.mode.theta[None], np.ones(1)))
+        posterior = for_forecasts(self._mixture(best.with_drift(best, task.seasons), best.mode.theta[None], np.ones(1)))
         means, variances = posterior.marginals(table.sites)
         parts = iter(np.split([table.values - means, variances], np.cumsum([len(each.values) for each in asked]), 1))
         for n in noisy:

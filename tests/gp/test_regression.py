@@ -7,7 +7,8 @@ from autograd import grad
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
-from scipy.interpolate import NdBSpline
+from scipy.interpolate import CubicSpline, NdBSpline
+from scipy.ndimage import gaussian_filter1d
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
 
@@ -245,8 +246,9 @@ def test_scattered_exact_values_beyond_the_finest_mesh_are_refused():
 
 
 def tide(t):
-    rng = np.random.default_rng(0)
-    return 20 + np.sin(np.outer(t, rng.uniform(0, 2, 900)) + rng.uniform(0, 7, 900)).sum(axis=1) / 22
+    """A smooth level that has no period."""
+    levels = gaussian_filter1d(np.random.default_rng(0).normal(size=3300), 10, truncate=8)
+    return 20 + 5 * CubicSpline(np.arange(3300) / 10, levels)(t)
 
 
 def record(times, noise=None):
@@ -263,7 +265,7 @@ def test_a_long_record_with_a_gap(noise):
     assert np.mean(found.noise_std[0]) == pytest.approx(0.05, rel=0.05)
     factor = found.process.factor
     first, last = factor.indices[factor.indptr[:-1]], factor.indices[factor.indptr[1:] - 1]
-    assert np.quantile(last - first, 0.95) < 40 < len(found.process.mean) / 5
+    assert (last - first).max() < 40 < len(found.process.mean) / 5
 
 
 @pytest.mark.parametrize("interval", [(20, 30), (20, 20.01)])
