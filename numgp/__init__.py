@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from numgp import kernels
     from numgp.collocation.symmetry import Symmetry
-    from numgp.engines.finite_volume.roads.network import Junction, RoadNetwork
+    from numgp.engines.finite_volume.roads.junction import Junction
+    from numgp.engines.finite_volume.roads.network import RoadNetwork
     from numgp.engines.kernel.step_kernel import StepKernel
     from numgp.errors import InputError, SolverError
     from numgp.experiment import Experiment
@@ -49,7 +50,7 @@ _HOMES = {
     "InputError": "numgp.errors",
     "Experiment": "numgp.experiment",
     "Unknown": "numgp.problem.known",
-    "Junction": "numgp.engines.finite_volume.roads.network",
+    "Junction": "numgp.engines.finite_volume.roads.junction",
     "Multistep": "numgp.schemes",
     "Prediction": "numgp.posterior.prediction",
     "Problem": "numgp.problem.problem",

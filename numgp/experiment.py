@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.errors import InputError
 from numgp.gp.random_field import SCORES
 from numgp.inference.continuation import is_same_curve, with_earlier
@@ -60,7 +61,10 @@ class Counted:
             )
         earlier, given = (initial, {}) if isinstance(initial, Result) else (None, initial or {})
         clock = run_clock(
-            problem.clock if isinstance(problem, Problem) else Clock(), experiment.t_start, given, earlier
+            problem.clock if isinstance(problem, (Problem, RoadNetwork)) else Clock(),
+            experiment.t_start,
+            given,
+            earlier,
         )
         times = clock.count(experiment.t_start, "t_start"), clock.count(experiment.t_end, "t_end")
         given, observations = clock.counted(given, "initial"), clock.counted(experiment.observations, "observations")

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from numgp.engines.finite_volume.roads.network import RoadNetwork, network_dynamics
+from numgp.engines.finite_volume.roads.network import RoadNetwork
+from numgp.engines.finite_volume.roads.road_dynamics import network_dynamics
 from numgp.errors import InputError
 from numgp.inputs.curves import with_curves
 from numgp.inputs.measurements import Dataset
@@ -45,9 +46,7 @@ def pose(
     t_start, t_end = times
     before = earlier.box.get(TIME) if earlier else None
     if isinstance(problem, RoadNetwork):
-        network = network_dynamics(problem, given)
-        network = replace(network, params=clock.counted(network.params, "inflow"))
-        return Posed(network, time_span(None, t_start, t_end, before), given)
+        return Posed(network_dynamics(problem, given, clock), time_span(None, t_start, t_end, before), given)
     if not isinstance(problem, Problem):
         raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
     problem, given = _in_real_parts(problem.on(clock), given, earlier)

@@ -110,7 +110,8 @@ def _cells(
         error and Ripple(partition, bounds, error.times, error.lag, error.values, error.extremes),
     )
     lengths = {name: high for name, (_, high) in partition.ranges.items()}
-    roads = None if junctions is None else RoadMap(lengths, junctions, next(iter(bounds.values()))[1])
+    jams = {name: high for name, (_, high) in bounds.items()}
+    roads = None if junctions is None else RoadMap(lengths, junctions, jams, {}, {})
     return SimpleNamespace(ensemble=ensemble, roads=roads)
 
 

@@ -56,7 +56,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "jet": (Jet, "name by"),
     "axis": (Axis, "breaks periodic degree"),
     "random field": (RandomField, "coordinates axes mean factor quantiles"),
-    "road map": (RoadMap, "lengths junctions jam"),
+    "road map": (RoadMap, "lengths junctions jams fluxes signals"),
     # Runs
     "inputs": (Inputs, "box random firsts count latents"),
     "linearised": (Linearised, "trajectory windows inputs bounds error discrepancies shifts bends"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -86,8 +86,7 @@ def with_start(ivp: InitialValueProblem, initial: Mapping[str, Any]) -> InitialV
             cause = "An equation of second order in time needs it too. " * bool(jet.by)
             raise InputError(f"The initial state of {name!r} is missing. {cause}Pass initial={{{name!r}: ...}}.")
     ivp = _without_integrals(replace(ivp, inputs=replace(ivp.inputs, functions=functions), start=start))
-    for name in dynamics.bounds.keys() & dynamics.states.keys() - measured.keys():
-        _check_bounds(ivp, name)
+    check_bounds(ivp, measured)
     for name in measured:
         if name not in dynamics.stream:
             ivp = _with_regression(ivp, {name: (1, (0,) * len(dynamics.domain))}, measured)
@@ -153,9 +152,14 @@ def _integrated(node: Expr, inputs: Inputs, /, **places: Array) -> Array:
     return unrolled.evaluate(lambda own, points: [inputs.at_points(jet, points) for jet in own])
 
 
+def check_bounds(ivp: InitialValueProblem, measured: Collection[str] = ()) -> None:
+    """Refuse an exact start that passes a bound."""
+    for name in ivp.dynamics.bounds.keys() & ivp.dynamics.states.keys() - set(measured):
+        if not names(ivp.start[name]) & ivp.inputs.random.keys():
+            _check_bounds(ivp, name)
+
+
 def _check_bounds(ivp: InitialValueProblem, name: str) -> None:
-    if names(ivp.start[name]) & ivp.inputs.random.keys():
-        return
     reach, (low, high) = ivp.dynamics.reach(name), ivp.dynamics.bounds[name]
     (values,) = ivp.inputs.evaluate(
         [ivp.start[name]], _grid(ivp.inputs, reach, round(_BOUND_POINTS ** (1 / len(reach))))

@@ -22,7 +22,6 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.plotting.pictures import PLAIN, Picture
 from numgp.plotting.views import view_of
-from numgp.posterior.distribution import Posterior
 from numgp.posterior.projected import mean_of
 from numgp.posterior.result import Result
 from numgp.problem.data import as_number
@@ -32,7 +31,9 @@ from numgp.problem.symbols import TIME, Jet, names
 MAX_PROFILES = 12
 _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
 _MIDDLES = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
-_INK = "#222222"
+_INK, _GREEN, _RED = "#222222", "#00e676", "#ff1744"
+# A signal stands so far along its road, where those of one junction do not cover each other.
+_LAMP = 0.9
 # How strongly the layout prefers traffic that runs from left to right.
 _DRIFT = 0.25
 
@@ -49,7 +50,7 @@ def plot_network(solution: Result, *, t: Any = None, truth: Any = None, p: Any =
     """Draw the network at a time, by default the last. Return the axes: the map first, then the roads."""
     import matplotlib.pyplot as plt
 
-    time = solution.times[-1] if t is None else as_number(t, TIME)
+    time = solution.times[-1] if t is None else as_number(solution.clock.count(t, TIME), TIME)
     frames = network_frames(solution, np.array([time]), truth, p, unknown, plt.figure, animated=False)
     return np.array(next(frames).axes)
 
@@ -82,12 +83,12 @@ def network_frames(
     rows = math.ceil(len(roads) / columns)
     figure = new_figure(figsize=(4.4 + 2.6 * columns, max(4.2, 1.6 * rows)), layout="constrained")
     grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
-    chart = _Map(figure.add_subplot(grid[:, 0]), network, solution.posterior)
+    chart = _Map(figure.add_subplot(grid[:, 0]), network, solution)
     pictures = []
-    for index, (view, taken) in enumerate(zip(views, snapshots, strict=True)):
+    for index, (road, view, taken) in enumerate(zip(roads, views, snapshots, strict=True)):
         ax = figure.add_subplot(grid[index % rows, 1 + index // rows])
         pictures.append(Picture(view, np.array([[ax]]), taken))
-        ax.set(xlim=ax.get_xlim(), ylim=np.array([-0.03, 1.03]) * network.jam)
+        ax.set(xlim=ax.get_xlim(), ylim=np.array([-0.03, 1.03]) * network.jams[road])
         if index == rows * (columns - 1):
             ax.get_legend().set_in_layout(False)
         else:
@@ -97,7 +98,7 @@ def network_frames(
 
     for frame, time in enumerate(times):
         caption.set_text(f"t = {time:.4g}")
-        artists = [chart.draw(time), caption]
+        artists = [*chart.draw(time), caption]
         artists += [
             item for picture, taken in zip(pictures, snapshots, strict=True) for item in picture.draw(taken[frame])
         ]
@@ -107,16 +108,15 @@ def network_frames(
 
 
 class _Map:
-    """The roads as lines, each with its name and an arrow beside it."""
+    """The roads as lines, each with its name and an arrow beside it, and its signal at its end."""
 
-    def __init__(self, ax: Any, network: RoadMap, posterior: Posterior) -> None:
-        self.network, self.posterior = network, posterior
+    def __init__(self, ax: Any, network: RoadMap, solution: Result) -> None:
+        self.network, self.solution = network, solution
         paths = road_paths(network)
         shares, small = np.linspace(0, 1, _SEGMENTS + 1), len(paths) > MAX_PROFILES
         lines = np.array([path(shares) for path in paths.values()])
         segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
-        jam = network.jam
-        self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, jam, 26), 256), "RdYlGn_r")
+        self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, 1, 26), 256), "RdYlGn_r")
         width = 4 if small else 9
         ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=width + 2, capstyle="round"))
         self.traffic: Any = LineCollection(list(segments), linewidths=width, capstyle="round")
@@ -129,24 +129,29 @@ class _Map:
             turned["rotation"] = (turned["rotation"] + 90) % 180 - 90 if len(road) > 2 else 0
             size = "x-small" if small else "large"
             ax.annotate(road, xytext=(width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
+        lamps = np.reshape([paths[road](_LAMP) for road in network.signals], (-1, 2))
+        self.lamps = ax.scatter(*lamps.T, s=(width + 3) ** 2, marker="s", edgecolors=_INK, linewidths=1.5, zorder=3)
         ax.margins(0.08)
         ax.autoscale_view()
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
-        ticks = np.linspace(0, jam, 6)
+        ticks = np.linspace(0, 1, 6)
         bar = ax.figure.colorbar(
             self.colours, cax=ax.inset_axes((0.15, -0.04, 0.7, 0.03)), ticks=ticks, orientation="horizontal"
         )
         bar.minorticks_off()
-        bar.set_label("mean density")
+        bar.set_label("mean density, as a share of a jam")
 
-    def draw(self, time: float) -> Any:
+    def draw(self, time: float) -> list[Any]:
+        posterior, times = self.solution.posterior, np.full(_SEGMENTS, time)
         density = [
-            mean_of(self.posterior, [Jet(road)], {PLACE: _MIDDLES * length, TIME: np.full(_SEGMENTS, time)})[0]
+            mean_of(posterior, [Jet(road)], {PLACE: _MIDDLES * length, TIME: times})[0] / self.network.jams[road]
             for road, length in self.network.lengths.items()
         ]
         self.traffic.set_color(self.colours.to_rgba(np.concatenate(density)))
-        return self.traffic
+        if conditions := [f"where({text}, 1, 0)" for text in self.network.signals.values()]:
+            self.lamps.set_facecolor(np.where(self.solution.predict(conditions, t=time).mean > 0.5, _GREEN, _RED))
+        return [self.traffic, self.lamps]
 
 
 def road_paths(network: RoadMap) -> dict[str, Any]:

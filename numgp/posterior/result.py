@@ -20,6 +20,7 @@ from numgp.inputs.measurements import Dataset
 from numgp.posterior.discrepancy import sensor_at
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.integrated import Integrated, quadrature_for
+from numgp.posterior.journeys import TRAVEL_TIME, Journeys, as_route
 from numgp.posterior.prediction import Prediction
 from numgp.posterior.suggestions import best_readings
 from numgp.problem.clock import Clock
@@ -90,6 +91,17 @@ class Result:
         known = {jet: self._exact(jet, points) for jet in used if jet.name in exact}
         shape = shape if isinstance(expression, str) else (len(texts), *shape)
         return Prediction(posterior, plain.args, points, known, noise_std, shape)
+
+    def travel_time(self, route: str | Sequence[str], *, t: Any) -> Prediction:
+        """How long a car takes that enters the first of these roads at `t`, until it leaves the last."""
+        legs, (start, end) = as_route(route, self.roads), self.box[TIME]
+        assert self.roads is not None
+        points, shape = self._points({TIME: t}, [], MAX_POINTS)
+        known, times = dict.fromkeys([*points, *self.tables], self._exact), np.union1d(self.times, (start, end))
+        journeys = Journeys(self.posterior, legs, self.roads, self.scope, times, known)
+        prediction = Prediction(journeys, [TRAVEL_TIME.symbol], points, {}, np.zeros((1, 1)), shape)
+        _ = prediction.std  # A car that does not arrive is an error of this call.
+        return prediction
 
     def suggest(
         self, expression: str, /, *, target: str | Prediction, noise_std: Any, n: int = 1, **coordinates: Any

@@ -16,6 +16,8 @@ from numgp.problem.symbols import TIME, Jet
 
 PLACE = "x"
 """The coordinate along a road."""
+DENSITY = Jet("rho")
+"""A road's own density, as its flux names it."""
 STEADY = (0.0, 1.0)
 """The times of a steady problem, in which nothing varies."""
 NOWHERE = "(space)"
@@ -24,11 +26,16 @@ NOWHERE = "(space)"
 
 @dataclass(frozen=True)
 class RoadMap:
-    """The length of each road, the incoming and outgoing roads of each junction, and the density of a jam."""
+    """The length of each road, and the incoming and outgoing roads of each junction.
+
+    By road, it has the greatest density of a jam, and the texts of the flux and of the condition for a green signal.
+    """
 
     lengths: Mapping[str, float]
     junctions: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...]
-    jam: float
+    jams: Mapping[str, float]
+    fluxes: Mapping[str, str]
+    signals: Mapping[str, str]
 
     def reach(self, road: str) -> Box:
         return {PLACE: (0.0, self.lengths[road])}

@@ -17,7 +17,7 @@ from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
 from numgp.engines.finite_volume.half_cells import AT_REST, BLURRED, displacement_of, repeated, with_lost_heights
 from numgp.engines.finite_volume.law_model import law_model
 from numgp.engines.finite_volume.refusal import refuse_shocks
-from numgp.engines.finite_volume.roads.network import Network
+from numgp.engines.finite_volume.roads.road_dynamics import Network
 from numgp.engines.finite_volume.roads.road_model import traffic_model
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem

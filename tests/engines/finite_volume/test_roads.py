@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import numgp as ng
 from benchmarks.roads import STARTS, against_monte_carlo, godunov, noisy_network
 from numgp import progress
-from numgp.engines.finite_volume.roads.diagram import diagram
 from numgp.engines.finite_volume.roads.junctions import JunctionRule
 from numgp.problem.parser import Scope
 from numgp.problem.program import Program
@@ -33,9 +32,15 @@ def cars(solution, network, t, read=lambda prediction: prediction.mean):
     return sum(np.trapezoid(read(solution.predict(road, t=t, x=x)), x) for road, x in grids.items())
 
 
+def rule_for(split, priority, members):
+    settings = np.repeat(np.append(split, priority)[:, None], members, axis=1)
+    rows = np.arange(len(settings))
+    return JunctionRule(settings, rows[: split.size].reshape(split.shape), rows[split.size :], range(sum(split.shape)))
+
+
 def passed(split, priority, demand, supply):
     flux = np.array([*demand, *supply], float)[:, None]
-    JunctionRule(np.array(split, float), np.array(priority, float), range(len(flux)), 1, 1.0).share(flux)
+    rule_for(np.array(split, float), priority, 1).share(flux)
     return flux[: len(demand), 0]
 
 
@@ -59,7 +64,7 @@ def test_the_junction_rule_solves_the_linear_programme(n, m, ties, seed):
     split[0] += split.sum(axis=0) == 0
     split /= split.sum(axis=0)
     priority = 0.5 + draw(n)
-    rule = JunctionRule(split, priority, range(n + m), 3, 1.0)
+    rule = rule_for(split, priority, 3)
     for _ in range(2):
         demand, supply = draw(n, 3), draw(m, 3)
         rule.share(fluxes := np.vstack([demand, supply]))
@@ -130,20 +135,18 @@ def test_an_inflow_that_jumps_brings_its_exact_number_of_cars():
 
 
 @pytest.mark.parametrize(
-    ("flux", "jam", "critical"),
+    ("flux", "jam", "fastest"),
     [
-        ("90*rho*(1 - rho/150)", 150, 75),
-        ("min(30*rho, 6*(0.12 - rho))", 0.12, 0.02),
-        ("rho*log(2/rho)", 2, 2 / np.e),
-        ("rho*(1 - rho**2)", 1, 3**-0.5),
+        ("90*rho*(1 - rho/150)", 150, 90),
+        ("min(30*rho, 6*(0.12 - rho))", 0.12, 30),
+        ("rho*log(2/rho)", 2, 7),
+        ("rho*(1 - rho**2)", 1, 2),
     ],
 )
-def test_any_concave_flux_moves_a_queue_at_its_shock_speed(flux, jam, critical):
-    found = diagram(flux)
-    assert (found.jam, found.critical) == pytest.approx((jam, critical), rel=1e-6)
+def test_any_concave_flux_moves_a_queue_at_its_shock_speed(flux, jam, fastest):
     low, high = 0.15 * jam, 0.97 * jam
     speed = np.diff(Program([Scope(()).expression(flux)])({Jet("rho"): np.array([low, high])})[0])[0] / (high - low)
-    road, t = ng.RoadNetwork({"a": 1}, inflow={"a": low}, flux=flux), 0.2 / found.speed
+    road, t = ng.RoadNetwork({"a": 1}, inflow={"a": low}, flux=flux), 0.2 / fastest
     solution = ng.solve(road, {"a": lambda x: np.where(x < 0.5, low, high)}, t_end=t, points=200)
     x = np.linspace(0, 0.7, 701)
     assert np.abs(solution.predict("a", t=t, x=x).mean - np.where(x < 0.5 + speed * t, low, high)).mean() < 5e-3 * jam

@@ -11,6 +11,7 @@ cdef class BindingSet:
     cdef int[::1] rows
     cdef double rounding
 
+    cdef void prioritise(self, const double* priority) noexcept nogil
     cdef void pivot(self, unsigned char* binds, int row) noexcept nogil
     cdef void tabulate(self, const unsigned char* binds, double* table) noexcept nogil
     cdef void _column(self, int limit, double* fluxes, double* conditions) noexcept nogil

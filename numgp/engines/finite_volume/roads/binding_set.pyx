@@ -32,14 +32,23 @@ cdef class BindingSet:
     in which q is free, and `reduced` is the Cholesky factor of the cost along them.
     """
 
-    def __init__(self, split, priority):
-        n = self.entries = split.shape[1]
-        costs = 1 / np.maximum(priority / priority.max(), LEAST_PRIORITY)
-        self.constraints, self.count = np.vstack([np.eye(n), split, -np.eye(n)]), 2 * n + len(split)
-        self.costs, self.rounding = costs, ZERO / 100 * costs.max()
+    def __init__(self, exits, n):
+        """The split is to be written into the `constraints`."""
+        self.entries, self.count = n, 2 * n + exits
+        self.constraints = np.vstack([np.eye(n), np.zeros((exits, n)), -np.eye(n)])
         self.basis, self.triangle, self.reduced = np.zeros((3, n, n))
-        self.pull, self.weights, self.work = np.empty((3, n))
+        self.costs, self.pull, self.weights, self.work = np.empty((4, n))
         self.rows = np.empty(n, np.intc)
+
+    cdef void prioritise(self, const double* priority) noexcept nogil:
+        cdef double greatest = 0
+        cdef int road
+        for road in range(self.entries):
+            greatest = max(greatest, priority[road])
+        self.rounding = 0
+        for road in range(self.entries):
+            self.costs[road] = 1 / max(priority[road] / greatest, LEAST_PRIORITY) if greatest else 1
+            self.rounding = max(self.rounding, ZERO / 100 * self.costs[road])
 
     cdef void pivot(self, unsigned char* binds, int row) noexcept nogil:
         """Mend a row's broken condition by the criss-cross rule, which ends for every convex quadratic programme."""

@@ -1,5 +1,5 @@
 from numgp.engines.finite_volume.flow import Flow
-from numgp.engines.finite_volume.roads.network import Network
+from numgp.engines.finite_volume.roads.road_dynamics import Network
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 

@@ -1,0 +1,3 @@
+from numgp.arrays import Array
+
+def drive(density: Array, flux: Array, times: Array, clocks: Array, places: Array) -> None: ...
