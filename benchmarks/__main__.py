@@ -27,6 +27,7 @@ NAMES = [
     "measured",
     "fitting",
     "fitting_sizes",
+    "corridors",
     "time_schemes",
 ]
 

@@ -30,6 +30,7 @@ from numgp.splines import DEGREE, Axis
 
 _ORDERS = (4, 2)  # the family: no chain is a squared exponential, so nu = 7/2 is the smooth member
 _WORTH = 3.0  # Log evidence that it takes to add knots.
+_BIAS = 0.3  # Of the band's variance. With more, a 95% band would hold under 92%.
 _MOST_KNOTS = 400_000  # which bounds the memory of the factor
 _TAIL = 1e-3  # A column of the factor ends where it falls below this share of the std.
 
@@ -207,7 +208,10 @@ def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting
     limit = enough(rung)
     while rung > 0 and best_at(rung - 1).score < limit:
         rung -= 1
+    # Few knots also cut off a spectrum that is too rich, and what the evidence gains by that can hide their bias.
     chain = best_at(rung)
+    if rung < last and _apart(chain, best_at(rung + 1), white) > _BIAS * chain.mesh.size:
+        chain = best_at(rung + 1)
 
     knots, restriction = _clamp(*_halved(chain.mesh.knots, max(lasting.step, 2 * span / _MOST_KNOTS)), *box[0])
     mean, factor = (
@@ -228,6 +232,12 @@ def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting
     factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
     kernel = sum(lasting.terms, chain.kernel.with_parameters(chain.kernel.parameters + np.log([1, spread])))
     return RandomField.on_knots((knots,), mean, factor), kernel, float(chain.noise * unit[0])
+
+
+def _apart(one: _Chain, other: _Chain, white: Readings) -> float:
+    """The squared distance of two means at the readings. In its unit, each knot adds about 1 to the band's."""
+    gaps = one.mesh.design(white) @ one.weights - other.mesh.design(white) @ other.weights
+    return float(gaps @ gaps) / other.noise**2
 
 
 def _halved(knots: Array, step: float) -> tuple[Array, sparse.csr_array]:

@@ -39,6 +39,10 @@ class Family:
         return (self.kernel or SquaredExponential()).periodic_on(box, self.periodic)
 
 
+# The readings that have fixed a period narrow its doubt once more. Of so many times its variance, they leave 0.9.
+_SEEN_AGAIN = 9
+
+
 @dataclass(frozen=True, eq=False)
 class Member:
     """A trained model, and its prior's `cost` in log odds."""
@@ -94,7 +98,7 @@ class Member:
                 period = np.exp(term.parameters[is_period].min())
                 variance = 1 / (self.information.diagonal()[part][is_period].min() + 1)
                 apart = min((np.log(each.period / period) ** 2 for each in seasons), default=np.inf)
-                doubt = np.sqrt(min(2 * (variance + apart), blocks * variance))
+                doubt = np.sqrt(_SEEN_AGAIN * variance + min(2 * apart, (blocks - 1) * variance))
                 lengths = np.maximum(period / (2 * np.pi * doubt), widths / 2)
                 term = term * SquaredExponential(lengthscale=plain(lengths), amplitude=1).fixed()
             terms.append(term)

@@ -140,7 +140,7 @@ class Mixture(Regressed):
         return mean, prior - lost.T @ lost, prior.diagonal().max()
 
     def sampler(self, normal: Normal) -> Sampler:
-        """The waves are those of all members, and are conditioned under the one nearest to their mean."""
+        """The waves are those of all members, and are conditioned under the average kernel, which is theirs."""
         width = self.features(self.sites.points[:1], (0,) * len(self.box)).shape[1]
         return self.conditioned(*np.split(normal(width + len(self.values)), [width]))
 
@@ -150,16 +150,22 @@ class Mixture(Regressed):
         for orders, rows, c in self.sites.kinds:
             seen[rows] += c[:, None] * (self.features(self.sites.points[rows], orders) @ on_features)
         seen = seen if self.mix is None else self.mix @ seen
-        member = np.argmin(np.sum((self.thetas - self.weights @ self.thetas) ** 2, axis=1))
         noise = np.sqrt(self.weights @ self.noise_variances)[:, None] * on_noise
-        solved = cho_solve((self._lowers[member], True), seen + noise)
+        solved = cho_solve((self._average_lower, True), seen + noise)
         solved = solved if self.mix is None else self.mix.T @ solved
 
         def draws(x: Array, orders: Orders) -> Array:
-            (cross,) = self.sites.crosses(self.kernel, self.thetas[[member]], x, orders)
+            cross = np.tensordot(self.weights, self.sites.crosses(self.kernel, self.thetas, x, orders), 1)
             return self.features(x, orders) @ on_features - cross @ solved
 
         return draws
+
+    @cached_property
+    def _average_lower(self) -> Array:
+        if len(self.weights) == 1:
+            return self._lowers[0]
+        roots = np.hstack([np.sqrt(weight) * lower for weight, lower in zip(self.weights, self._lowers, strict=True)])
+        return np.linalg.qr(roots.T, mode="r").T
 
     def features(self, x: Array, orders: Orders) -> Array:
         """A derivative of features (p, m) whose inner products are near the prior's covariance."""

@@ -42,6 +42,7 @@ class Monotone(Posterior):
                 self._last.clear()
                 self._last[n, seed] = self.nearest(through(self.axis, draws.T))
             found[jet] = self.axis.evaluate(self._last[n, seed], points[self.coordinate], len(jet.by)).T
+            found[jet] = found[jet] if jet.by else found[jet].clip(*self.values)
         return np.array([found[jet] for jet in wanted])
 
     def centre(self, wanted: Sequence[Jet], points: Points) -> Array | None:

@@ -131,6 +131,8 @@ class Program:
                 is_subtracted = term.is_Mul and term.args[0] == -1
                 operand = self._compile(sympy.Mul(*term.args[1:]) if is_subtracted else term, seen)
                 cell = self._call(np.subtract if is_subtracted else np.add, cell, operand)
+        elif node.is_Mul and node.args[0] == -1 and isinstance(larger := -node, symbols.Larger):
+            cell = self._call(np.minimum, *(self._compile(-argument, seen) for argument in larger.args))
         elif node.is_Mul:
             cell, *others = (self._compile(argument, seen) for argument in node.args)
             for other in others:

@@ -22,6 +22,8 @@ MAX_STORED = 24_000_000
 # Members go in batches whose arrays fit the processor's cache, and a usual ensemble has work for several cores.
 _BATCH, _MOST_MEMBERS = 8000, 32
 _CHECKS_PER_FRAME = 4
+# A large network stores more, so that its frames do not grow rare: up to 0.6 GB.
+_FIELDS_PER_SHARE, _MOST_SHARES = 8, 3
 # A flow that enters for less than a twentieth of the run brings in little.
 _SIDE_CHECKS = 20
 
@@ -38,7 +40,7 @@ class CellResolution(Resolution):
     checks: Array
     stored: Array
     dt: float | None
-    fewest: int = 2
+    fewest: int
 
     @property
     def batch(self) -> int:
@@ -62,10 +64,12 @@ def schedule(
 ) -> CellResolution:
     """A frame every second step and at the features of the forcing, or as often as memory allows."""
     start, end = span = model.ivp.inputs.span
+    # On roads nothing is faster than the waves, so the error in time is small beside that in space.
+    fewest = 1 if model.ivp.dynamics.roads else 2
     if goal.keep is not None:
         times = np.union1d(goal.keep, span)
-        return CellResolution(goal, partition, times, np.ones(times.size, bool), dt)
-    frames, most = _most_frames(partition, runs), most_checks(partition, runs)
+        return CellResolution(goal, partition, times, np.ones(times.size, bool), dt, fewest)
+    frames, most = most_frames(partition, runs), most_checks(partition, runs)
     count = min(max(math.ceil(steps / 2), 20), most)
     if dt:
         gap = dt * math.ceil((end - start) / dt / most)
@@ -80,16 +84,17 @@ def schedule(
     cuts = cuts[np.minimum(shares, 1 - shares) * np.diff(checks)[index] > rounding(start, end)]
     knots = np.append(checks[stored], cuts[:: math.ceil(cuts.size * _CHECKS_PER_FRAME / most) or 1])
     checks = np.union1d(checks, knots)
-    return CellResolution(goal, partition, checks, np.isin(checks, knots), dt)
+    return CellResolution(goal, partition, checks, np.isin(checks, knots), dt, fewest)
 
 
 def most_checks(partition: Partition, runs: int) -> int:
     """The probes and the measure of their error take as much room at a check as four runs."""
-    return _CHECKS_PER_FRAME * _most_frames(partition, max(runs, 4 * _CHECKS_PER_FRAME))
+    return _CHECKS_PER_FRAME * most_frames(partition, max(runs, 4 * _CHECKS_PER_FRAME))
 
 
-def _most_frames(partition: Partition, runs: int) -> int:
-    return max(8, MAX_STORED // (partition.widths.size * runs))
+def most_frames(partition: Partition, runs: int) -> int:
+    shares = min(max(1, len(partition.ranges) // _FIELDS_PER_SHARE), _MOST_SHARES)
+    return max(8, shares * MAX_STORED // (partition.widths.size * runs))
 
 
 def run_batch(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:

@@ -155,9 +155,13 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         return self._schedule(goal, partition, distance, runs)
 
     def _usual_cells(self, goal: Goal, distance: float, runs: int) -> int:
-        """For each field. There are fewer where the run is large, or a given dt needs wider ones."""
+        """For each field. There are fewer where the run is large, its frames are rare, or a given dt needs wider ones."""
         cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (1 + (len(self.model.ranges) == 1))
-        while cells > _FEWEST_CELLS and self._room(self.model.partition(cells), goal, distance, runs, _USUAL_WORK) < 1:
+        while cells > _FEWEST_CELLS:
+            partition = self.model.partition(cells)
+            is_framed = _steps(partition, distance) <= _MOST_TRAVEL * batches.most_frames(partition, runs)
+            if (is_framed or goal.keep is not None) and self._room(partition, goal, distance, runs, _USUAL_WORK) >= 1:
+                break
             cells = max(_FEWEST_CELLS, round(0.8 * cells))
         return cells
 
