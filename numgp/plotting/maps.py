@@ -33,7 +33,7 @@ _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
 _MIDDLES = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
 _INK, _GREEN, _RED = "#222222", "#00e676", "#ff1744"
 # A signal stands so far along its road, where those of one junction do not cover each other.
-_LAMP = 0.9
+_LAMP = 0.75
 # How strongly the layout prefers traffic that runs from left to right.
 _DRIFT = 0.25
 

@@ -155,7 +155,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         return self._schedule(goal, partition, distance, runs)
 
     def _usual_cells(self, goal: Goal, distance: float, runs: int) -> int:
-        """For each field. There are fewer where the run is large, its frames are rare, or a given dt needs wider ones."""
+        """For each field. There are fewer in a large run, where frames are rare, or if a given dt needs wider ones."""
         cells = (_ENSEMBLE_CELLS if runs > 1 else _SINGLE_CELLS) * (1 + (len(self.model.ranges) == 1))
         while cells > _FEWEST_CELLS:
             partition = self.model.partition(cells)
@@ -203,7 +203,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
         model, options, goal, run = self.model, self.options, resolution.goal, None
         is_promised = goal.rtol is not None and goal.rtol == options.rtol and not options.points
-        is_given, pilots = bool(options.points or options.dt), list[Pilot]()
+        # Each signal makes queues and platoons that begin at no length, so no number of cells would hold them all.
+        has_signals = bool((roads := model.ivp.dynamics.roads) and roads.signals)
+        may_blur, pilots = bool(options.points or options.dt) or has_signals, list[Pilot]()
         while True:
             partition = resolution.partition
             try:
@@ -217,7 +219,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
                     resolution = self._schedule(goal, partition, distance, runs)
                     continue
                 displacement, sizes, blur = displacement_of(model, run, probes)
-                if blur > BLURRED and is_given:
+                if blur > BLURRED and may_blur:
                     doublings = self._most_doublings(partition, distance, probes)
                     displacement = with_lost_heights(model, run, probes, displacement, doublings)
             except Stopped as stop:
@@ -229,7 +231,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             error, band = self._relative(run, sizes)
             visible = 0.0 if goal.rtol or self.is_network else self._relative(run, sizes, AT_REST)[0]
             excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
-            is_blurred = blur > BLURRED and not is_given
+            is_blurred = blur > BLURRED and not may_blur
             work = _MOST_WORK if is_promised or is_blurred else _SPARE_WORK
             room = self._room(partition, goal, distance, runs, work)
             if (coarseness := visible / max(_SHARE_OF_BAND * band, _COARSE_ERROR)) > 1:
