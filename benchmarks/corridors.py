@@ -10,7 +10,7 @@ LENGTH, JAM, WAVE, CYCLE, GREEN, START = 400.0, 0.15, 5.0, 90, 50, 0.016  # metr
 PRIORS = {"v": stats.norm(14, 0.5), "q": stats.norm(0.5, 0.02), "d": stats.norm(0.016, 0.002)}
 MEDIANS = {name: prior.median() for name, prior in PRIORS.items()}
 X = (np.arange(200) + 0.5) / 200 * LENGTH
-MEMBERS, BATCH = 128, 4
+MEMBERS, BATCH = 128, 8
 
 
 def offsets(roads):
@@ -40,7 +40,7 @@ def band(roads, seconds):
 
 
 def godunov(roads, cells, seconds, v, q, d):
-    """The densities at X, shape (members, roads, places), by Godunov's first-order scheme. Shares no code with numgp."""
+    """The densities at X, (members, roads, places), by Godunov's first-order scheme. Shares no code with numgp."""
     v, q, d = (np.reshape(value, (-1, 1)) for value in (v, q, d))
     per_second = int(np.ceil(v.max() * cells / LENGTH))
     density, flux = np.full((len(v), roads * cells), START), np.empty((len(v), roads * cells + 1))
@@ -57,25 +57,33 @@ def godunov(roads, cells, seconds, v, q, d):
     return density.reshape(len(v), roads, cells)[..., (X / LENGTH * cells).astype(int)]
 
 
+def equal_runs(solution, seconds, groups):
+    """So many random runs have the sampling error of the solution's own, in the mean and the std, on ten roads."""
+    own = solution.predict(list(PRIORS)).sample(MEMBERS).T
+    random = [prior.rvs(groups * MEMBERS, random_state=k) for k, prior in enumerate(PRIORS.values())]
+    runs = np.array([godunov(10, 16, seconds, *part) for part in np.split(np.hstack([own, random]), groups + 1, 1)])
+    moments = np.stack([runs.mean(axis=1), runs.std(axis=1)], axis=1)
+    scatter = moments[1:].var(axis=0, ddof=1).mean()
+    # The error of the reference counts against numgp.
+    return round(MEMBERS * scatter / np.mean((moments[0] - moments[1:].mean(axis=0)) ** 2))
+
+
 def signals(quick):
     roads, seconds = (10, 100) if quick else (50, 3600)
     taken, (solution, *_) = timed(lambda: band(roads, seconds), 1)
     cells = int(solution.summary["points"].split()[0])
     truth = at_end(roads, MEDIANS, seconds, points=(2 if quick else 8) * cells)[1].mean
     error, needed = np.abs(at_end(roads, MEDIANS, seconds, points=cells)[1].mean - truth).mean(), cells
-    while np.abs(godunov(roads, round(1.25 * needed), seconds, **MEDIANS)[0] - truth).mean() > error:
-        needed = round(1.25 * needed)
-    draws = {name: prior.rvs(BATCH, random_state=k) for k, (name, prior) in enumerate(PRIORS.items())}
-    peer = timed(lambda: godunov(roads, needed, seconds, **draws), 1)[0] * MEMBERS / BATCH
-    yield Row(
-        f"{roads} roads with signals for {seconds} s: {MEMBERS} Godunov runs on {needed} cells a road "
-        f"({MEMBERS // BATCH} times a batch of {BATCH}), over numgp's band ({taken:.2g} s) on {cells}",
-        peer / taken,
-        "×",
-        least=5,
-    )
-    yield Row("… the error of one run, which those do not reach, over the spread", error / truth.std())
-    few = timed(lambda: band(roads // 10 + quick, seconds), 1)[0]
+    while np.abs(godunov(roads, round(1.1 * needed), seconds, **MEDIANS)[0] - truth).mean() > error:
+        needed = round(1.1 * needed)
+    runs = BATCH if quick else equal_runs(solution, seconds, 24)
+    draws = np.array([prior.rvs(runs, random_state=k) for k, prior in enumerate(PRIORS.values())])
+    batches = np.array_split(draws, runs // BATCH, axis=1)
+    peer = timed(lambda: [godunov(roads, needed, seconds, *batch) for batch in batches], 1)[0]
+    label = f"{runs} Godunov runs on {needed} cells a road, over numgp's {MEMBERS} on {cells} ({taken:.2g} s)"
+    yield Row(f"**{roads} roads with signals for {seconds} s**: {label}", peer / taken, "×", least=5)
+    yield Row("… the error of one run, over the spread", error / truth.std())
+    few = timed(lambda: band(max(2, roads // 10), seconds), 1)[0]
     yield Row("… its time over that of a tenth of the roads", taken / few, "×", most=12)
 
 

@@ -64,7 +64,7 @@ def schedule(
 ) -> CellResolution:
     """A frame every second step and at the features of the forcing, or as often as memory allows."""
     start, end = span = model.ivp.inputs.span
-    # On roads nothing is faster than the waves, so the error in time is small beside that in space.
+    # On roads a longer step is no less exact, so the run on half the cells need not take one.
     fewest = 1 if model.ivp.dynamics.roads else 2
     if goal.keep is not None:
         times = np.union1d(goal.keep, span)

@@ -127,8 +127,9 @@ class FiniteVolumeEngine(Engine[CellResolution]):
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, CellRun)
         counts = list(run.resolution.partition.counts.values())
+        name = scheme.NAME_ON_ROADS if self.is_network else scheme.NAME
         return {
-            "scheme": f"{scheme.NAME}, {run.steps} steps of at most {run.longest_step:.3g}",
+            "scheme": f"{name}, {run.steps} steps of at most {run.longest_step:.3g}",
             "points": f"{value_range(counts, 'd')} cell averages for each field",
             "error measure": "the mean absolute error, from a run on half the cells",
         }

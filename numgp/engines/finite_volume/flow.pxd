@@ -8,7 +8,8 @@ cdef enum:
 
 cdef class Flow:
     cdef Py_ssize_t members
-    cdef double pace
+    cdef double pace, length
+    cdef bint spans_step
 
     cdef int rate(self, const double* averages, double time, double* out) except -1 nogil
     cdef void settle(self, double* averages) noexcept nogil

@@ -6,6 +6,8 @@ cdef class Flow:
 
     Arrays on cells or faces are flat, with the members of one place side by side. So a loop over all of a field's
     places and members is one loop, in which a neighbour lies `members` further on.
+
+    The rate of a flow that `spans_step` is the mean over a step of the `length` that is set, so it needs no stages.
     """
 
     cdef int rate(self, const double* averages, double time, double* out) except -1 nogil:

@@ -5,6 +5,7 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 
 NAME: str
+NAME_ON_ROADS: str
 MAX_STEPS: int
 
 class March:

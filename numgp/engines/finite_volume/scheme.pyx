@@ -16,6 +16,7 @@ from numgp.errors import InputError
 from numgp.inputs.formula_survey import rounding
 
 NAME = "SSP Runge–Kutta of order 3 in 4 stages"
+NAME_ON_ROADS = "Godunov's flux with a limited correction of order 3"
 MAX_STEPS = 2_000_000
 
 # A step is as long as this many safe Euler steps.
@@ -100,7 +101,8 @@ cdef class March:
         """One of as many equal steps as the pace asks for on the way to `stop`. One that meets more is taken again."""
         cdef double left = stop - self.time, pace, count, length, met
         cdef double longest = min(max((stop - self.last_stop) / self.fewest, self.shortest), self.longest)
-        self._rate(&self.averages[0], self.time + self._slack(min(left, self.duration / 1000)), &self.rate[0])
+        if not (self.flow.spans_step and self.taken):
+            self._rate(&self.averages[0], self.time + self._slack(min(left, self.duration / 1000)), &self.rate[0])
         pace = self.flow.pace
         while True:
             if not pace * self.shortest < 1:
@@ -109,7 +111,7 @@ cdef class March:
                 _refuse(self.dt, EULER_STEPS / pace)
             count = max(ceil(left * (1 / self.dt if self.dt else max(pace / EULER_STEPS, 1 / longest)) - ROUNDING), 1.0)
             length = left / count
-            met = self._stages(length)
+            met = self._whole(length) if self.flow.spans_step else self._stages(length)
             if met * length <= EULER_STEPS * (1 + ROUNDING):
                 break
             # A little more than was met, so that the next try holds; a wild pace only quarters the step.
@@ -137,6 +139,13 @@ cdef class March:
     cdef double _slack(self, double length) noexcept nogil:
         """A jump of the forcing lies at the very end of a step, to rounding, so the stages keep so far inside."""
         return min(max(SLACK * length, self.rounding), length / 4)
+
+    cdef double _whole(self, double length) except? -1 nogil:
+        """One Euler step under the forcing at its middle. Returns as `_stages` does."""
+        self.flow.length = length
+        self._rate(&self.averages[0], self.time + length / 2, &self.rate[0])
+        _euler(&self.averages[0], length, &self.rate[0], self.size, &self.stage[0])
+        return self.flow.pace if all_finite(&self.stage[0], self.size) else NAN
 
     cdef double _stages(self, double length) except? -1 nogil:
         """E(⅔ uⁿ⁻¹ + ⅓ E(E(E(uⁿ⁻¹)))) with Euler half steps E. It keeps every convex bound that they keep.

@@ -89,7 +89,9 @@ def _named(node: Expr, found: dict[Expr, Jet]) -> Expr:
     if not names(node) or node == DENSITY.symbol:
         return node
     if DENSITY.name not in names(node):
-        return found.setdefault(node, Jet(f"(c{len(found)})")).symbol
+        # A minimum is held as the maximum of negatives. With its sign outside the name, that costs no operation.
+        sign = -1 if node.could_extract_minus_sign() else 1
+        return sign * found.setdefault(sign * node, Jet(f"(c{len(found)})")).symbol
     parts = list(node.args)
     if node.is_Add or node.is_Mul:
         own = [item for item in parts if DENSITY.name in names(item)]

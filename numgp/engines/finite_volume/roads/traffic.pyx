@@ -6,7 +6,6 @@ from libc.string cimport memcpy
 
 from numgp.engines.finite_volume.cell_formulas cimport CellFormulas
 from numgp.engines.finite_volume.flow cimport Flow
-from numgp.engines.finite_volume.reconstruction cimport reconstruct
 from numgp.engines.finite_volume.roads.faces cimport Faces
 from numgp.engines.finite_volume.roads.junctions cimport JunctionRule
 
@@ -17,12 +16,11 @@ from numgp.problem.dynamics import PLACE
 
 @cython.final
 cdef class Traffic(Flow):
-    """Every face passes the lesser of the demand behind it and the supply ahead.
+    """A road has one face more than cells, so those of road r begin at `firsts[r] + r`.
 
-    A road has one face more than cells, so those of road r begin at `firsts[r] + r`. What holds at its ends stands in
-    some rows of the `settings`: the densities before and past it, and its signal. Where no density is given, a full road
-    stands before it and an empty one past it, which limit nothing. So a free end sends its whole demand, and a junction
-    finds the demands and supplies that it shares out.
+    What holds at its ends stands in some rows of the `settings`: the densities before and past it, and its signal.
+    Where no density is given, a full road stands before it and an empty one past it, which limit nothing. So a free end
+    sends its whole demand, and a junction finds the demands and supplies that it shares out.
     """
 
     cdef CellFormulas formulas
@@ -38,7 +36,7 @@ cdef class Traffic(Flow):
 
     def __init__(self, network, partition, inputs):
         parts, members, cells = partition.slices, len(inputs.nominal), partition.widths.size
-        rows, self.members = network.settings, members
+        rows, self.members, self.spans_step = network.settings, members, True
         self.formulas = CellFormulas(rows.program, (), inputs, PLACE, np.zeros(1))
         self.settings = settings = np.repeat(rows.values[:, None], members, axis=1)
         self.ends = rows.ends
@@ -48,8 +46,7 @@ cdef class Traffic(Flow):
         faces, diagrams = {}, []
         for diagram, roads in network.alike:
             longest = max(roads, key=partition.counts.get)
-            edges = np.linspace(*partition.ranges[longest], partition.counts[longest] + 1)
-            diagrams.append(Faces(diagram, inputs, edges, network.bounds[longest][1]))
+            diagrams.append(Faces(diagram, inputs, partition.centres(longest), network.bounds[longest][1]))
             faces |= dict.fromkeys(roads, diagrams[len(diagrams) - 1])
         starts = {road: part.start + number for number, (road, part) in enumerate(parts.items())}
         rules = []
@@ -84,15 +81,14 @@ cdef class Traffic(Flow):
     cdef void _transmit(self, Faces faces, Py_ssize_t road, const double* density) noexcept nogil:
         """The flux through each face of one road."""
         cdef Py_ssize_t members = self.members, cells = self.firsts[road + 1] - self.firsts[road], i
-        cdef Py_ssize_t count = (cells + 1) * members
-        cdef double* behind = &faces.table[0, 0]
+        cdef double* slots = &faces.table[0, 0]
         cdef double* flux = &self.flux[self.firsts[road] + road, 0]
         cdef const double* green = &self.settings[self.ends[road, 2], 0]
-        reconstruct(density, cells, members, False, behind + count, behind + members)
-        memcpy(behind, &self.settings[self.ends[road, 0], 0], members * sizeof(double))
-        memcpy(behind + 2 * count - members, &self.settings[self.ends[road, 1], 0], members * sizeof(double))
-        faces.transmit(count, flux)
+        memcpy(slots, &self.settings[self.ends[road, 0], 0], members * sizeof(double))
+        memcpy(slots + members, density, cells * members * sizeof(double))
+        memcpy(slots + (cells + 1) * members, &self.settings[self.ends[road, 1], 0], members * sizeof(double))
+        faces.transmit(cells, self.length / self.widths[road], flux)
         for i in range(members):
-            flux[count - members + i] *= green[i] != 0
-        # With limited slopes, an Euler step is safe while a wave crosses half a cell.
+            flux[cells * members + i] *= green[i] != 0
+        # A whole step is safe while a wave crosses one cell, and it counts as two Euler steps.
         self.pace = max(self.pace, 2 * faces.speed / self.widths[road])
