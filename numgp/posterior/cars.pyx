@@ -8,6 +8,8 @@ cdef enum:
 
 # Of a cell. The midpoint rule then follows a speed that is linear in each.
 cdef double STRIDE = 0.5
+# Of a jump. The states on either side of it are level to so much.
+cdef double SLACK = 0.1
 
 
 cdef struct Frames:
@@ -69,12 +71,17 @@ cdef inline double _speed(Frames frames, double share, double place) noexcept no
 cdef inline double _conserved(
     const double* density, const double* flux, Py_ssize_t cell, Py_ssize_t cells
 ) noexcept nogil:
-    """The states inside a smeared shock are mixtures of its two sides, so their flux lies on the chord between those.
+    """The states inside a smeared jump are mixtures of its two sides, so their flux lies on the chord between those.
 
-    Where the density rises smoothly, the chord differs from the flux in the second order.
+    Under one concave diagram, that makes a difference only where the density rises, and then of second order if it
+    rises smoothly. A flux below that of both sides belongs to a state that has been smeared onto another diagram.
     """
-    cdef Py_ssize_t behind = max(cell - SHOCK_CELLS, 0), ahead = min(cell + SHOCK_CELLS, cells - 1)
-    cdef double low = density[behind], high = density[ahead]
-    if not low < density[cell] < high:
+    cdef Py_ssize_t behind = max(cell - 2 * SHOCK_CELLS, 0), ahead = min(cell + 2 * SHOCK_CELLS, cells - 1)
+    cdef double share = (density[cell] - density[behind]) / (density[ahead] - density[behind])
+    if flux[cell] < min(flux[behind], flux[ahead]) and -SLACK <= share <= 1 + SLACK:
+        return flux[behind] + min(max(share, 0.0), 1.0) * (flux[ahead] - flux[behind])
+    behind, ahead = max(cell - SHOCK_CELLS, 0), min(cell + SHOCK_CELLS, cells - 1)
+    if not density[behind] < density[cell] < density[ahead]:
         return flux[cell]
-    return min(flux[cell], flux[behind] + (flux[ahead] - flux[behind]) * (density[cell] - low) / (high - low))
+    share = (density[cell] - density[behind]) / (density[ahead] - density[behind])
+    return min(flux[cell], flux[behind] + share * (flux[ahead] - flux[behind]))

@@ -153,7 +153,7 @@ def test_any_concave_flux_moves_a_queue_at_its_shock_speed(flux, jam, fastest):
 
 
 def test_the_band_agrees_with_monte_carlo(noisy):
-    errors, held, _ = against_monte_carlo(noisy, members=128, cells=250)
+    errors, held, _ = against_monte_carlo(noisy, members=128, cells=500)
     assert errors.max() < 0.25
     assert held.min() > 0.88
 

@@ -36,7 +36,8 @@ cdef class Faces:
     def __init__(self, diagram, inputs, centres, double most):
         coefficients, flux, sloped = diagram.programs
         varied = {axis for jet in coefficients.inputs for axis in inputs.coordinates(jet.name)}
-        x = np.pad(centres, 1, mode="edge")
+        inset = 1e-6 * centres[0]
+        x = np.hstack([inset, centres, centres.max() + centres[0] - inset])
         places, members = x if PLACE in varied else x[:1], len(inputs.nominal)
         self.members, self.stride, self.distinct = members, x.size * members, places.size * members
         self.most, self.moves = most, TIME in varied
