@@ -165,7 +165,7 @@ class Mixture(Regressed):
         if len(self.weights) == 1:
             return self._lowers[0]
         roots = np.hstack([np.sqrt(weight) * lower for weight, lower in zip(self.weights, self._lowers, strict=True)])
-        return np.linalg.qr(roots.T, mode="r").T
+        return cholesky(roots @ roots.T)
 
     def features(self, x: Array, orders: Orders) -> Array:
         """A derivative of features (p, m) whose inner products are near the prior's covariance."""

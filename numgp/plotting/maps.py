@@ -32,8 +32,8 @@ MAX_PROFILES = 12
 _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
 _MIDDLES = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
 _INK, _GREEN, _RED = "#222222", "#00e676", "#ff1744"
-# A signal stands so far along its road, where those of one junction do not cover each other.
-_LAMP = 0.75
+# Of a road of average length. A signal stands so far to the right of its stop line, and so far before it.
+_LAMP = np.array([[-0.17, -0.09], [0.09, -0.17]])
 # How strongly the layout prefers traffic that runs from left to right.
 _DRIFT = 0.25
 
@@ -97,7 +97,7 @@ def network_frames(
     caption = figure.text(0.02, 0.95, "", fontsize="large")
 
     for frame, time in enumerate(times):
-        caption.set_text(f"t = {time:.4g}")
+        caption.set_text(solution.clock.text(time) if solution.clock.origin else f"t = {time:.4g}")
         artists = [*chart.draw(time), caption]
         artists += [
             item for picture, taken in zip(pictures, snapshots, strict=True) for item in picture.draw(taken[frame])
@@ -129,8 +129,9 @@ class _Map:
             turned["rotation"] = (turned["rotation"] + 90) % 180 - 90 if len(road) > 2 else 0
             size = "x-small" if small else "large"
             ax.annotate(road, xytext=(width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
-        lamps = np.reshape([paths[road](_LAMP) for road in network.signals], (-1, 2))
-        self.lamps = ax.scatter(*lamps.T, s=(width + 3) ** 2, marker="s", edgecolors=_INK, linewidths=1.5, zorder=3)
+        ends = [(paths[road](1), paths[road](1, 1)) for road in network.signals]
+        lamps = np.reshape([end + _PIECES * along / np.hypot(*along) @ _LAMP for end, along in ends], (-1, 2))
+        self.lamps = ax.scatter(*lamps.T, s=(width + 1) ** 2, edgecolors=_INK, linewidths=1.2, zorder=3)
         ax.margins(0.08)
         ax.autoscale_view()
         ax.set_aspect("equal", adjustable="datalim")

@@ -10,6 +10,7 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array, Box, Points, stack
+from numgp.errors import InputError
 from numgp.posterior.distribution import Form, Posterior
 from numgp.posterior.linearised import Linearised
 from numgp.problem.dynamics import PLACE, RoadMap
@@ -121,7 +122,9 @@ def quadrature_for(
 
     def reach(integrand: Expr) -> Box:
         own = [roads.reach(name) for name in names(integrand) if name in roads.lengths] if roads else []
-        return {**box, **min(own, key=lambda item: item[PLACE], default={})}
+        if len({item[PLACE] for item in own}) > 1:
+            raise InputError(f"The roads in {integrand} differ in length. Integrate along each by itself.")
+        return {**box, **(own[0] if own else {})}
 
     is_one_run = isinstance(posterior, Linearised) and not posterior.shifts
     intervals = _FEWEST if is_one_run else max(_FEWEST, round(_EVEN ** (1 / max(len(box.keys() - {TIME}), 1))))

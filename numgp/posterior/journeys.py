@@ -17,6 +17,7 @@ from numgp.posterior.cell_trajectory import locate
 from numgp.posterior.distribution import Posterior
 from numgp.posterior.ensemble import Ensemble
 from numgp.posterior.linearised import Linearised
+from numgp.posterior.trajectory import Trajectory
 from numgp.problem.dynamics import DENSITY, PLACE, RoadMap
 from numgp.problem.parser import Scope, suggestion
 from numgp.problem.program import Program
@@ -31,6 +32,7 @@ Draws = Callable[[Sequence[Jet], Points], Array]
 _CHUNK = 1_000_000
 # Of a jam. On a road so empty, a car has its free speed.
 _EMPTY = 1e-7
+_INSET = 1e-6
 # A signal is looked at so many times at once, and its switch is then found to 1e-9 of the time between two looks.
 _LOOKS, _HALVINGS = 32, 30
 
@@ -57,7 +59,8 @@ class Journeys(Posterior):
         return self if (base := self.base.for_means()) is self.base else replace(self, base=base)
 
     def check(self, jets: Sequence[Jet], points: Points) -> None:
-        self.base.check([Jet(self.route[0])], {PLACE: np.zeros(1), TIME: self.times[:2].mean(keepdims=True)})
+        if self._run.kept_only:
+            raise InputError("A travel time needs the times that were not kept. Solve without keep=.")
 
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         clocks, draws = np.tile(points[TIME], (n, 1)), partial(self.base.draw, n=n, seed=seed)
@@ -72,32 +75,43 @@ class Journeys(Posterior):
                 )
         return (clocks - points[TIME])[None]
 
+    @property
+    def _run(self) -> Trajectory:
+        assert isinstance(self.base, (Ensemble, Linearised))
+        return self.base.batches[0] if isinstance(self.base, Ensemble) else self.base.trajectory
+
     def _driven(self, road: str, entries: Array, draws: Draws) -> Array:
         """When the cars leave a road, or infinity."""
-        assert isinstance(self.base, (Ensemble, Linearised))
-        run = self.base.batches[0] if isinstance(self.base, Ensemble) else self.base.trajectory
-        edges, flux = run.last_mesh(road)[0].edges, Program([self.scope.expression(self.roads.fluxes[road])])
+        edges, flux = self._run.last_mesh(road)[0].edges, Program([self.scope.expression(self.roads.fluxes[road])])
+        moves = any(TIME in self.scope.inputs.get(jet.name, (jet.name,)) for jet in flux.inputs)
         x, clocks, places = (edges[1:] + edges[:-1]) / 2, entries.copy(), np.zeros(entries.shape)
         count, most, fastest = 8, max(2, _CHUNK // (len(clocks) * x.size)), 0.0
         while (is_on_way := (places < x.size) & (clocks < self.times[-1])).any():
             first = locate(self.times, clocks[is_on_way].min(keepdims=True))[0][0]
             times, count = self.times[first : first + min(count, most)], 2 * count
+            if moves:
+                # A jump of the flux in time lies at a frame, so each side of that gets a frame of its own.
+                times = (times[:-1, None] + np.diff(times)[:, None] * [_INSET, 1 - _INSET]).ravel()
             grid = {PLACE: np.tile(x, times.size), TIME: times.repeat(x.size)}
             density = np.maximum(draws([Jet(road)], grid)[0], _EMPTY * self.roads.jams[road])
             values = {jet: density if jet == DENSITY else self._input(jet, grid, draws) for jet in flux.inputs}
             flows = np.fmax(flux(values)[0], 0) / (edges[1] - edges[0])
-            frames = (np.ascontiguousarray(item).reshape(len(clocks), times.size, x.size) for item in (density, flows))
-            drive(*frames, times, clocks, places)
+            shape = len(clocks), times.size, x.size
+            times = self.times[first : first + times.size // 2 + 1].repeat(2)[1:-1] if moves else times
+            drive(
+                np.ascontiguousarray(density).reshape(shape),
+                np.ascontiguousarray(flows).reshape(shape),
+                times,
+                clocks,
+                places,
+            )
             fastest = max(fastest, (flows / density).max())
         clocks[places < x.size] = np.inf
         return self._at_green(road, clocks, 1 / fastest, draws) if road in self.roads.signals and fastest else clocks
 
     def _at_green(self, road: str, arrivals: Array, gap: float, draws: Draws) -> Array:
         """A car that no queue holds back must wait too. It looks at the signal as often as it would cross a cell."""
-        program, (members, cars) = (
-            Program([self.scope.expression(self.roads.signals[road])]),
-            np.indices(arrivals.shape),
-        )
+        program = Program([self.scope.expression(self.roads.signals[road])])
         frames = {PLACE: np.zeros(self.times.size), TIME: self.times}
         drawn = {jet: draws([jet], frames)[0] for jet in program.inputs if jet.name not in self.known}
 
@@ -111,9 +125,9 @@ class Journeys(Posterior):
                 values[jet] = self.known[jet.name](jet, {TIME: times.ravel()}).reshape(times.shape)
             return np.broadcast_to(program(values)[0] != 0, times.shape)
 
-        departures = arrivals.copy()
+        departures, members = arrivals.copy(), np.arange(len(arrivals))[:, None]
         is_waiting = np.isfinite(arrivals) & ~is_green(members, arrivals.clip(max=self.times[-1]))
-        members, cars, red = members[is_waiting], cars[is_waiting], arrivals[is_waiting]
+        (members, cars), red = np.nonzero(is_waiting), arrivals[is_waiting]
         while members.size:
             looks = (red[:, None] + gap * np.arange(_LOOKS + 1)).clip(max=self.times[-1])
             seen = is_green(members[:, None], looks)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import scipy.stats
 
 import numgp as ng
+from numgp.files import version_2
 from numgp.files.archive import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
@@ -121,16 +123,65 @@ def uncertain_shock():
     return ng.solve(problem, {"u": "x < 0.5"}, t_end=0.1, points=20, keep=[0.1])
 
 
-MAKERS = (tangent, shifted, observed, ensemble, shock, network, fitted, rising, unit_vector)
+def signalled():
+    junction = ng.Junction("u", ["v", "w"], ["s", "1 - s"], green={"u": lambda t: t > 0.02})
+    flux = {"u": "min(40*rho, 10*(1 - rho))", "v": "30*rho*(1 - rho/(1 + x))", "w": "rho*(1 - rho)"}
+    roads = ng.RoadNetwork(dict.fromkeys("uvw", 1), [junction], {"u": 0.1}, flux, params={"s": 0.9})
+    return ng.solve(roads, {"u": 0.1, "v": 0, "w": 0}, t_end=0.1, points=6)
+
+
+def dated_curve():
+    curve = ng.Data([1, 1.5, 3], u=[0, 0.5, 1], noise_std=0)
+    problem = ng.Problem("u_t = -k*u", domain={"x": (0, 1)}, params={"k": curve}, time_unit="h")
+    return ng.solve(problem, {"u": "x"}, t_start=np.datetime64("2024-05-01"), t_end=0.1, dt=0.1, points=6)
+
+
+def forced():
+    t = np.linspace(0.02, 0.1, 5)[:, None]
+    wrong = ng.Data(X[::3] + 3 * t * np.sin(np.pi * X[::3]) + [0.2, -0.2, 0.2, -0.2], x=X[::3], t=t, noise_std=0.003)
+    problem = line("u_t = 0.01*u_xx", {"x": "u = x"})
+    return ng.solve(problem, {"u": "x"}, t_end=0.1, dt=0.05, points=8, observations={"u": wrong}, keep=[0.1])
+
+
+def forced_fit():
+    x = np.linspace(0, 1, 25)
+    data = ng.Data(x + 0.1 * np.sin(np.pi * x), x=x, noise_std=0.003)
+    return ng.fit({"u": data}, line("u_xx = 0", {"x": "u = x"}), points=12)
+
+
+def undecided():
+    return ng.fit({"u": ng.Data(X + 0.1 * np.cos(40 * X), x=X)})
+
+
+def doses():
+    x = np.geomspace(1e-3, 1, 16)
+    return ng.fit({"u": ng.Data(x / (x + 0.01) + 0.01 * np.cos(1e5 * x), x=x)})
+
+
+def many_scales():
+    return ng.fit({"u": READINGS}, kernel=ng.kernels.RationalQuadratic() + ng.kernels.Linear())
+
+
+def long_rise():
+    x = np.linspace(0, 1, 3000)
+    rough = np.cumsum(np.random.default_rng(0).exponential(size=x.size) ** 3) / 1e4
+    return ng.fit({"u": ng.Data(rough + 1e-4 * np.cos(1e6 * x**2), x=x, noise_std=1e-4)}, "u_x >= 0")
+
+
+MAKERS = (tangent, shifted, ensemble, shock, network, fitted, rising, unit_vector)
 MAKERS += (sampled_fit, fitted_parameter, warped, product_kernel, flow)
 MAKERS += (sampled_run, bent, long_record, frozen, uncertain_shock)
-KINDS = {make.__name__: make for make in MAKERS}
+KINDS = {
+    1: (*MAKERS, observed),
+    2: (*MAKERS, signalled, dated_curve, forced, forced_fit, undecided, doses, many_scales, long_rise),
+}
+FILES = [(version, make.__name__) for version, makers in KINDS.items() for make in makers]
 
 
 def predictions(solution):
     """Of u, and of each parameter that is no number."""
     places = {name: X if name == "x" else 0.1 for name in solution.box}
-    return [solution.predict(name, **places) for name in ("u", *solution.scope.inputs)]
+    return [solution.predict(name, **places) for name in ("u", *filter(str.isidentifier, solution.scope.inputs))]
 
 
 def answers(solution):
@@ -157,10 +208,27 @@ def test_a_fresh_process_answers_identically(saved):
     np.testing.assert_array_equal(np.load(result), draws(saved[0]))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_files_of_version_1_answer_as_when_they_were_saved(kind, tmp_path):
-    solution = ng.load(FOLDER / f"version_1_{kind}.npz")
-    np.testing.assert_allclose(answers(solution), np.load(FOLDER / "version_1_answers.npz")[kind], atol=1e-6)
+def test_the_files_hold_every_kind_of_node(tmp_path):
+    """Some kinds come only from a file of version 1 that is saved again."""
+    trees = []
+    for version, kind in FILES:
+        ng.load(FOLDER / f"version_{version}_{kind}.npz").save(tmp_path / "again")
+        with np.load(tmp_path / "again") as archive:
+            trees.append(archive["tree"].tobytes().decode())
+    assert set(re.findall(r'"kind": ?"([^"]+)"', "".join(trees))) == set(version_2.BUILDERS)
+
+
+def test_travel_times_of_a_file():
+    ahead_of_all = ng.load(FOLDER / "version_2_signalled.npz").travel_time("v", t=0)
+    assert ahead_of_all.mean == pytest.approx(1 / 30, rel=0.01)
+    with pytest.raises(ng.InputError, match="Solve again"):
+        ng.load(FOLDER / "version_1_network.npz").travel_time("u", t=0)
+
+
+@pytest.mark.parametrize(("version", "kind"), FILES)
+def test_files_answer_as_when_they_were_saved(version, kind, tmp_path):
+    solution = ng.load(FOLDER / f"version_{version}_{kind}.npz")
+    np.testing.assert_allclose(answers(solution), np.load(FOLDER / f"version_{version}_answers.npz")[kind], atol=1e-6)
     solution.save(tmp_path / "again")
     with np.load(tmp_path / "again") as archive:
         json.loads(archive["tree"].tobytes(), parse_constant=lambda text: pytest.fail(f"{text} is no JSON"))

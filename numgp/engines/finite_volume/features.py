@@ -22,6 +22,8 @@ from numgp.splines import gauss_rule
 _PARTS = 8
 # So many even cuts cost less than a survey of each member.
 _EVEN_CUTS = 1024
+# So do so many looks at a switch, and so many halvings then find it to rounding.
+_MOST_LOOKS, _HALVINGS = 50_000, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +51,34 @@ class Features:
         breaks, roots = self.survey.breaks, self._roots
         has_peaks = breaks.size > 2 and any(not isinstance(call, (Stepwise, Where)) for call in self._uncertain_calls)
         count = has_peaks * round(_PARTS * np.ptp(breaks) / np.diff(breaks).min())
+        if roots is None and not has_peaks and (switches := self._switches(members)) is not None:
+            return switches
         if roots is None or count > _EVEN_CUTS:
             return _graded(merged([self._survey_at(members.at(row)) for row in members.nominal]))
         jumps = roots({jet: members.at_points(jet, {self.axis: np.zeros(1)}) for jet in roots.inputs})
         return np.concatenate([np.linspace(breaks[0], breaks[-1], count + 1), *map(np.ravel, jumps)])
+
+    def _switches(self, members: Inputs) -> Array | None:
+        """Those that recur, as a signal's do, by bisection for all members at once. None if they lie too close."""
+        calls, gaps = [item for item in self._uncertain_calls if isinstance(item, Stepwise)], np.diff(self.survey.jumps)
+        low, high = self.box[self.axis]
+        if gaps.size < 2 or (count := round(_PARTS * (high - low) / gaps.min())) > _MOST_LOOKS:
+            return None
+        if any(names(item) - {self.axis, *self.inputs.scalars} for item in calls):
+            return None
+        found, line = [], np.linspace(low, high, count + 1)
+        for program in (Program([item]) for item in calls):
+            place = Jet(self.axis)
+            scalars = {jet: members.at_points(jet, {self.axis: line[:1]}) for jet in program.inputs if jet != place}
+            (values,) = program({**scalars, place: line})
+            rows, columns = np.nonzero(np.diff(values))
+            own, before = {jet: item[rows, 0] for jet, item in scalars.items()}, values[rows, columns]
+            left, right = line[columns], line[columns + 1]
+            for _ in range(_HALVINGS):
+                middle = (left + right) / 2
+                left, right = np.where(program({**own, place: middle})[0] == before, (middle, right), (left, middle))
+            found.append(right)
+        return merged([Survey(np.concatenate(found), np.array([low, high]))]).jumps
 
     def _survey_at(self, inputs: Inputs) -> Survey:
         varying = [item for item in self.formulas if self._varies(item)]

@@ -106,6 +106,21 @@ def test_a_closure_holds_back_all_that_comes():
     assert solution.predict("a", t=49, x=[280, 380]).mean == pytest.approx([0.15, 0], abs=1e-4)
 
 
+@pytest.mark.parametrize("density", [0, 10])
+def test_a_car_obeys_a_limit_and_a_closure_from_their_first_moment(density):
+    flux = "where(0.06 < t < 0.1, 0, min(where(t < 0.05, 100, 50)*rho, 20*(240 - rho)))"
+    solution = ng.solve(
+        ng.RoadNetwork({"a": 10}, inflow={"a": density}, flux=flux), {"a": density}, t_end=0.4, points=20
+    )
+    assert solution.travel_time("a", t=[0, 0.07]).mean == pytest.approx([0.19, 0.23], rel=1e-5)
+
+
+def test_each_run_switches_at_its_own_uncertain_offset():
+    network = street("mod(t - offset, 30) < 10", 0, params={"offset": stats.uniform(0, 30)})
+    solution = ng.solve(network, {"a": 0.15, "b": 0}, t_end=60, points=40)
+    assert 0.15 * 400 - cars(solution, "a", 60) == pytest.approx(20 * SATURATION, rel=1e-6)
+
+
 def test_a_speed_that_varies_along_the_road_and_in_time():
     """The flux over (1 + t) is steady, and a car has dx/dt = (1 + x)(1 + t)."""
     road = ng.RoadNetwork({"a": 1}, inflow={"a": 0.1}, flux="(1 + t)*min((1 + x)*rho, 1 - rho)")
@@ -191,6 +206,9 @@ def road(flux, **params):
         (lambda: solved(road("rho*(1 - rho)**(1 + 2*t)")), "concave.*some places or times"),
         (lambda: road("rho*(1 - rho)", a=1), "cannot be named 'a'"),
         (lambda: road("v*rho*(1 - rho)", v=ng.Unknown("x")), "mean="),
+        (lambda: road("a*(1 - a)"), "as rho"),
+        (lambda: solved(street("mod(t, 90)")), "condition"),
+        (lambda: solved(street("t > 0")).predict("integrate(a + b, x)", t=1), "differ in length"),
         (lambda: road({}), "flux of 'a'"),
         (lambda: ng.Junction("a", "b", green={"b": "t < 1"}), "incoming roads"),
         (lambda: ng.RoadNetwork({"a": 1}, [ng.Junction("a", "a")], outflow={"a": 0}), "no outflow"),

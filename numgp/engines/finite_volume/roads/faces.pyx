@@ -49,7 +49,7 @@ cdef class Faces:
         self.capacity, self.speed = np.empty(self.stride), -1
 
     cdef int move_to(self, double time) except -1 nogil:
-        """Bring the coefficients to a time, and with them the `roots`, the `capacity` and the greatest `speed` of a wave."""
+        """Bring the coefficients to a time, with the `roots`, the `capacity` and the greatest `speed` of a wave."""
         cdef Py_ssize_t size = self.distinct * sizeof(double), row
         cdef bint has_changed = self.speed < 0
         if not (self.moves or has_changed):

@@ -17,7 +17,7 @@ from numgp.problem.known import Unknown, as_known
 from numgp.problem.known_curves import arguments_of
 from numgp.problem.parser import Scope, suggestion
 from numgp.problem.problem import Problem, check_names
-from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets
+from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets, names
 
 MAX_ROADS = 10_000
 _BARE = Scope((PLACE, TIME))
@@ -78,6 +78,16 @@ class RoadNetwork:
         self._check_known(mapping, what)
         return dict(mapping)
 
+    def formula(self, text: str, scope: Scope, fields: Sequence[str] = ()) -> Expr:
+        """One of the inputs and of these fields, at one place and time."""
+        expression = scope.expression(text)
+        for road in sorted((names(expression) - set(fields)) & self.roads.keys()):
+            raise InputError(f"{text!r} holds the road {road!r}. Only a flux may hold a density: its road's, as rho.")
+        check_names(expression, text, scope, fields)
+        if calls(expression, (Nonlocal, Delta)):
+            raise InputError(f"A network's formula may hold no integral, delta or value elsewhere, but {text!r} does.")
+        return expression
+
     def __repr__(self) -> str:
         flux = repr(self.flux) if isinstance(self.flux, str) else "by road"
         return f"RoadNetwork({len(self.roads)} roads, {len(self.junctions)} junctions, flux={flux})"
@@ -99,7 +109,7 @@ class RoadNetwork:
                     f"Expected a formula such as 'rho*(1 - rho)' as the flux of {road!r}, but got {text!r}."
                 )
             if text not in made:
-                expression = formula(text, self.stated.scope, [DENSITY.name])
+                expression = self.formula(text, self.stated.scope, [DENSITY.name])
                 if [jet for jet in jets(expression) if jet.name == DENSITY.name] != [DENSITY]:
                     raise InputError(f"Expected the flux as a formula of rho, without its slopes, but got {text!r}.")
                 made[text] = Diagram.of(text, expression)
@@ -111,6 +121,8 @@ class RoadNetwork:
             if road in joined:
                 end = "begins" if what == "inflow" else "ends"
                 raise InputError(f"Road {road!r} {end} at a junction, so it takes no {what}.")
+            if hasattr(value, "rvs"):
+                raise InputError(f"Give the uncertain {what} of {road!r} a name, and its distribution in params.")
             found[road] = as_known(value, f"the {what} of {road}", [TIME])
             if isinstance(found[road], float) and self.diagrams[road] in jams:
                 check_density(np.array(found[road]), jams[self.diagrams[road]], f"The {what} of road {road!r}")
@@ -134,15 +146,6 @@ class RoadNetwork:
                 )
             seen.add(road)
         return seen
-
-
-def formula(text: str, scope: Scope, fields: Sequence[str] = ()) -> Expr:
-    """One of the inputs and of these fields, at one place and time."""
-    expression = scope.expression(text)
-    check_names(expression, text, scope, fields)
-    if calls(expression, (Nonlocal, Delta)):
-        raise InputError(f"A network's formula may hold no integral, delta or value elsewhere, but {text!r} does.")
-    return expression
 
 
 def _length(name: Any, length: Any) -> float:

@@ -14,7 +14,7 @@ from sympy import Expr
 from numgp.arrays import Array
 from numgp.engines.finite_volume.roads.diagram import Diagram
 from numgp.engines.finite_volume.roads.junction import Junction
-from numgp.engines.finite_volume.roads.network import RoadNetwork, formula
+from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.errors import InputError
 from numgp.problem.clock import Clock
 from numgp.problem.data import Data
@@ -75,7 +75,7 @@ def network_dynamics(network: RoadNetwork, initial: Mapping[str, Any], clock: Cl
     texts = {road: known if isinstance(known, str) else f"{road}_signal > 0.5" for road, known in signals.items()}
 
     def of_time(known: Any) -> Expr:
-        expression = formula(known, scope) if isinstance(known, str) else sympy.Float(known)
+        expression = network.formula(known, scope) if isinstance(known, str) else sympy.Float(known)
         if PLACE in scope.coordinates_of(expression):
             raise InputError(f"What holds at the end of a road may depend on t, but {known!r} depends on x.")
         return expression

@@ -33,7 +33,7 @@ _BETWEEN_SAMPLES = 1.05
 
 def traffic_model(ivp: InitialValueProblem) -> CellModel:
     """The model of a network, whose bounds are the most cars that each road can hold."""
-    network, jams, bounds = ivp.dynamics, {}, {}
+    network, jams, bounds = ivp.dynamics, dict[str, float](), dict[str, tuple[float, float]]()
     assert isinstance(network, Network)
     for diagram, roads in network.alike:
         jam, most = _jams(diagram, ivp.inputs, {**ivp.inputs.box, **network.reach(roads[0])})
@@ -92,7 +92,7 @@ def _check_densities(network: Network, ivp: InitialValueProblem) -> None:
 
 
 def _check_junctions(network: Network, inputs: Inputs) -> None:
-    """An uncertain share may leave its range now and then, as long as its road's shares still sum to one."""
+    """With their signals. An uncertain share may leave its range now and then, if the shares still sum to one."""
     settings = network.settings
     formulas = settings.program.expressions
 
@@ -107,6 +107,13 @@ def _check_junctions(network: Network, inputs: Inputs) -> None:
         is_random = _is_random(Program(formulas[row] for row in rows[rows < len(formulas)]), inputs)
         return values(rows, inputs).mean(axis=-1, keepdims=True) if is_random else values(rows, inputs)
 
+    times = {TIME: cell_rule(np.linspace(*inputs.span, _INTERVALS + 1), np.empty(0))[0]}
+    for road, row in zip(network.fields, settings.ends[:, 2], strict=True):
+        if np.any((inputs.evaluate([formulas[row]], times) if row < len(formulas) else settings.values[row]) % 1):
+            raise InputError(
+                f"Expected a condition such as 'mod(t, 90) < 40' as the signal of {road!r}, but got "
+                f"{network.roads.signals[road]!r}, which is a number."
+            )
     for junction, split, priority in zip(network.junctions, settings.splits, settings.priorities, strict=True):
         if junction.split.dtype == object:
             junction.check_split(usual(split))
