@@ -36,7 +36,7 @@ def row(name, sizes, seeds, fit, exact, unit):
 
 
 def by_collocation(points, seed):
-    statement = read_statement({}, fisher.PROBLEM, False, None)
+    statement = read_statement({}, fisher.PROBLEM, True, None)
     generators = read_generators([fisher.SYMMETRY], statement)
     return collocation_result(search(statement, generators, points, as_seed(seed), canonical=False), {}, {}, "laplace")
 
