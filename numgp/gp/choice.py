@@ -22,7 +22,7 @@ from numgp.kernels.base import plain, stretches
 
 _WINDOW = math.log(10)  # A member that is so much less likely than the best changes the band by a few percent.
 _MOST_MEMBERS = 3
-_TERM = 2.0  # the prior log odds against each further term, a line alone, and a logarithmic axis
+_TERM = 2.0  # the prior log odds against each further term, and against a logarithmic axis
 _CLEAR = 8.0  # a loss in log evidence that a change in another term seldom makes up
 _CERTAIN = 2.0  # times the height that a line needs to be tried: chance then gives it once in 100,000
 _READINGS_EACH = 5  # for each hyperparameter of a member, or it is not tried
@@ -101,7 +101,9 @@ class Search:
         prior, bounds = model.hyperprior, model.hyperprior.bounds.copy()
         # The first factor of a product carries its size.
         pinned = np.cumsum([len(term.roles) for term in terms])[[isinstance(term, Product) for term in terms]] - 1
-        if self.count < _READINGS_EACH * (len(prior) - len(pinned)) and len(prior) > len(self._first.hyperprior):
+        # A line alone denies all curvature, which a few readings cannot show.
+        is_bolder = len(prior) > len(self._first.hyperprior) or isinstance(terms[0], Linear)
+        if is_bolder and self.count < _READINGS_EACH * (len(prior) - len(pinned)):
             return best.score
         bounds[pinned], is_rounding = 0, prior.roles == "rounding"
         bounds[is_rounding] = np.maximum(bounds[is_rounding], math.log(self.finest + 1e-300))
@@ -110,8 +112,7 @@ class Search:
         model = replace(model, hyperprior=replace(prior, bounds=bounds))
 
         is_rough = any(isinstance(term, Matern) for term in terms)
-        further = max(len(terms) - 1, isinstance(terms[0], Linear))
-        cost = _TERM * (further + bool(scale)) + margin(len(self.box)) * is_rough
+        cost = _TERM * (len(terms) - 1 + bool(scale)) + margin(len(self.box)) * is_rough
         # Each hyperparameter that the best has and this lacks may give back its share of what they cost.
         narrowing = (best.score - best.cost - best.mode.score) * min(len(prior) / len(best.mode.theta), 1) ** 2
         quieter = [0.0] if model.table.leftover.all() else [0.0, 1.0]

@@ -39,8 +39,9 @@ class Family:
         return (self.kernel or SquaredExponential()).periodic_on(box, self.periodic)
 
 
-# The readings that have fixed a period narrow its doubt once more. Of so many times its variance, they leave 0.9.
-_SEEN_AGAIN = 9
+# The readings that have fixed a period narrow its doubt once more. Of so many times its variance they leave 0.8,
+# and more would let the wave wander within the record.
+_SEEN_AGAIN = 4
 
 
 @dataclass(frozen=True, eq=False)
