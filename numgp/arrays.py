@@ -45,6 +45,14 @@ def last_of(function: Callable[[Array], T]) -> Callable[[Array], T]:
     return remembering
 
 
+def bisected(is_before: Callable[[Array], Array], low: Array, high: Array, halvings: int) -> Array:
+    """For each pair of ends, a place just past that at which a condition, true at `low`, ceases to hold."""
+    for _ in range(halvings):
+        middle = (low + high) / 2
+        low, high = np.where(is_before(middle), (middle, high), (low, middle))
+    return high
+
+
 def lattice(count: int, axes: int) -> Array:
     """A Latin hypercube (count, axes) ordered like Roberts' Kronecker sequence. Importing scipy.stats.qmc costs ten
     regressions."""

@@ -1,4 +1,4 @@
-"""The priors among which a regression chooses, and one of them as it is trained. docs/kernels.md states them."""
+"""The priors among which a regression chooses, and one of them as it is trained. docs/regression.md states them."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, bisected
 from numgp.errors import InputError
 from numgp.posterior.cars import drive
 from numgp.posterior.cell_trajectory import locate
@@ -115,7 +115,7 @@ class Journeys(Posterior):
         frames = {PLACE: np.zeros(self.times.size), TIME: self.times}
         drawn = {jet: draws([jet], frames)[0] for jet in program.inputs if jet.name not in self.known}
 
-        def is_green(members: Array, times: Array) -> Array:
+        def is_red(members: Array, times: Array) -> Array:
             index, share = locate(self.times, times)
             values = {
                 jet: (1 - share) * item[members, index] + share * item[members, index + 1]
@@ -123,19 +123,17 @@ class Journeys(Posterior):
             }
             for jet in (jet for jet in program.inputs if jet not in drawn):
                 values[jet] = self.known[jet.name](jet, {TIME: times.ravel()}).reshape(times.shape)
-            return np.broadcast_to(program(values)[0] != 0, times.shape)
+            return np.broadcast_to(program(values)[0] == 0, times.shape)
 
         departures, members = arrivals.copy(), np.arange(len(arrivals))[:, None]
-        is_waiting = np.isfinite(arrivals) & ~is_green(members, arrivals.clip(max=self.times[-1]))
+        is_waiting = np.isfinite(arrivals) & is_red(members, arrivals.clip(max=self.times[-1]))
         (members, cars), red = np.nonzero(is_waiting), arrivals[is_waiting]
         while members.size:
             looks = (red[:, None] + gap * np.arange(_LOOKS + 1)).clip(max=self.times[-1])
-            seen = is_green(members[:, None], looks)
+            seen = ~is_red(members[:, None], looks)
             low, high = np.take_along_axis(looks, seen.argmax(axis=1)[:, None] + np.array([-1, 0]), axis=1).T
-            for _ in range(_HALVINGS if seen.any() else 0):
-                middle = (low + high) / 2
-                low, high = np.where(is_green(members, middle), (low, middle), (middle, high))
-            departures[members, cars] = np.where(seen.any(axis=1), high, np.inf)
+            switches = bisected(partial(is_red, members), low, high, _HALVINGS if seen.any() else 0)
+            departures[members, cars] = np.where(seen.any(axis=1), switches, np.inf)
             is_waiting = ~seen.any(axis=1) & (looks[:, -1] < self.times[-1])
             members, cars, red = members[is_waiting], cars[is_waiting], looks[is_waiting, -1]
         return departures

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Box
+from numgp.arrays import Array, Box, bisected
 from numgp.inputs.formula_survey import merged, survey_formulas
 from numgp.inputs.latents import Inputs
 from numgp.problem.program import Program
@@ -66,19 +66,19 @@ class Features:
             return None
         if any(names(item) - {self.axis, *self.inputs.scalars} for item in calls):
             return None
-        found, line = [], np.linspace(low, high, count + 1)
-        for program in (Program([item]) for item in calls):
-            place = Jet(self.axis)
+        place, line = Jet(self.axis), np.linspace(low, high, count + 1)
+
+        def changes(program: Program) -> Array:
             scalars = {jet: members.at_points(jet, {self.axis: line[:1]}) for jet in program.inputs if jet != place}
             (values,) = program({**scalars, place: line})
             rows, columns = np.nonzero(np.diff(values))
             own, before = {jet: item[rows, 0] for jet, item in scalars.items()}, values[rows, columns]
-            left, right = line[columns], line[columns + 1]
-            for _ in range(_HALVINGS):
-                middle = (left + right) / 2
-                left, right = np.where(program({**own, place: middle})[0] == before, (middle, right), (left, middle))
-            found.append(right)
-        return merged([Survey(np.concatenate(found), np.array([low, high]))]).jumps
+            return bisected(
+                lambda at: program({**own, place: at})[0] == before, line[columns], line[columns + 1], _HALVINGS
+            )
+
+        found = np.concatenate([changes(Program([item])) for item in calls])
+        return merged([Survey(found, np.array([low, high]))]).jumps
 
     def _survey_at(self, inputs: Inputs) -> Survey:
         varying = [item for item in self.formulas if self._varies(item)]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array
+from numgp.arrays import Array, bisected
 from numgp.errors import InputError
 from numgp.problem.dynamics import DENSITY
 from numgp.problem.program import Program, with_slopes
@@ -49,11 +49,8 @@ class Diagram:
         """The jam density for each column of `values` of the coefficients. It is infinite where there is none."""
         is_moving = self._at(_TRIALS, values) > 0
         first = is_moving.argmin(axis=0)
-        low, high = _TRIALS[first - 1, 0], _TRIALS[first, 0]
-        for _ in range(50):
-            middle = (low + high) / 2
-            low, high = np.where(self._at(middle, values) > 0, (middle, high), (low, middle))
-        return np.where(is_moving[0], np.where(first > 0, high, np.inf), 0.0)
+        ends = bisected(lambda density: self._at(density, values) > 0, _TRIALS[first - 1, 0], _TRIALS[first, 0], 50)
+        return np.where(is_moving[0], np.where(first > 0, ends, np.inf), 0.0)
 
     def checked_jams(self, values: Array) -> Array:
         """The same, or an error if some of these make no diagram."""
