@@ -6,11 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from numgp.engines.finite_volume.roads.network import RoadNetwork
 from numgp.errors import InputError
-from numgp.gp.random_field import SCORES
 from numgp.inference.continuation import is_same_curve, with_earlier
 from numgp.inference.observations import Observed, read_observations
 from numgp.inputs.initial_value_problem import InitialValueProblem, with_parameters, without_inputs
@@ -22,7 +19,8 @@ from numgp.posterior.result import Result
 from numgp.problem.clock import Clock
 from numgp.problem.curves import Curve
 from numgp.problem.dynamics import Dynamics
-from numgp.problem.known import Uncertain, Unknown
+from numgp.problem.known import Unknown
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import Problem
 
 MAX_EXPERIMENTS = 200
@@ -162,5 +160,5 @@ def _is_same(name: str, first: Dynamics, second: Dynamics) -> bool:
     if curve in first.scope.curves and not is_same_curve(first.scope.curves[curve], second.scope.curves.get(curve)):
         return False
     if isinstance(ours, Uncertain) and isinstance(theirs, Uncertain):
-        return ours is theirs or np.allclose(ours.value(SCORES[::100]), theirs.value(SCORES[::100]), rtol=1e-9, atol=0)
+        return ours.has_quantiles(theirs.quantiles)
     return isinstance(ours, Unknown) and ours == theirs

@@ -23,7 +23,8 @@ from numgp.inputs.unknown_functions import unknown_curve
 from numgp.posterior.trajectory import unit
 from numgp.problem.curves import Lookup
 from numgp.problem.data import Data
-from numgp.problem.known import Uncertain, Unknown
+from numgp.problem.known import Unknown
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import Problem
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, calls, jets, names, partial

@@ -19,7 +19,7 @@ from numgp.kernels import Kernel
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Prior, Rows
-from numgp.problem.known import Uncertain
+from numgp.problem.priors import Uncertain
 from numgp.problem.symbols import Jet, is_affine, jets, partial
 
 JITTER = 1e-11

@@ -26,7 +26,8 @@ from numgp.kernels import Kernel, as_kernel
 from numgp.posterior.ansatz import Ansatz, Term, coordinate_values, evaluate, to_tree
 from numgp.posterior.prior import Prior, Process, Source
 from numgp.problem.data import Data
-from numgp.problem.known import PythonFunction, Uncertain, Unknown
+from numgp.problem.known import PythonFunction, Unknown
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import Condition
 from numgp.problem.symbols import TIME, Jet, Stepwise, jets, names, partial, solved_for
 

@@ -16,10 +16,11 @@ from numgp.collocation.scales import hyperparameter_space
 from numgp.errors import SolverError
 from numgp.gp.dense import Criterion, DenseModel
 from numgp.gp.gaussian_model import FEW_ROWS
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.gp.training import learn, whiten
 from numgp.posterior.fitted import Fitted
 from numgp.posterior.scalars import KernelExpansion, LaplaceScalars
+from numgp.problem.priors import SCORES
 
 _ROUNDS = 8
 _TOLERANCE = 0.01  # in log probability

@@ -35,7 +35,7 @@ from numgp.posterior.fitted import Fitted
 from numgp.posterior.prior import Rows
 from numgp.posterior.scalars import SampledScalars
 from numgp.problem.data import Data
-from numgp.problem.known import Uncertain
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import Condition
 from numgp.problem.symbols import Jet, jets, partial
 

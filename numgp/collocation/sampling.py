@@ -29,7 +29,7 @@ from numgp.inference.hmc import Chains, sample_hmc
 from numgp.posterior.distribution import standard_normal
 from numgp.posterior.fitted import Fitted, unit_rows
 from numgp.posterior.scalars import KernelExpansion, SampledScalars
-from numgp.problem.known import Uncertain
+from numgp.problem.priors import Uncertain
 
 MAX_SCALARS = 12  # The emulator's first nodes, each a whole fit, grow with the square of their number.
 _ROUNDS = 16
@@ -81,7 +81,7 @@ class ScalarDensity:
         return node
 
     def emulator(self, nodes: Sequence[Node]) -> Emulator:
-        bounded = [np.isfinite(prior.distribution.support()).all() for prior in self.model.scalars.values()]
+        bounded = [prior.is_bounded for prior in self.model.scalars.values()]
         bounded += [False] * self.noises.sum()
         between = interpolation(np.array([node.x for node in nodes]), self.mode, np.array(bounded))
         # Only the norm of the residuals counts, so they are turned into as few as there are nodes.

@@ -18,9 +18,10 @@ from numgp.problem.clock import Clock, first_date
 from numgp.problem.curves import Lookup
 from numgp.problem.data import Data
 from numgp.problem.impulses import holds_impulse
-from numgp.problem.known import Parameter, Uncertain, Unknown, is_complex
+from numgp.problem.known import Parameter, Unknown, is_complex
 from numgp.problem.parser import Relation, Scope
 from numgp.problem.potentials import Potential
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import Condition, Problem, check_names, real_readings
 from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets, names
 

@@ -17,7 +17,7 @@ from numgp.errors import InputError
 from numgp.posterior.ansatz import coordinate_values, evaluate
 from numgp.posterior.prior import Prior
 from numgp.problem.data import as_number
-from numgp.problem.known import Uncertain
+from numgp.problem.priors import Uncertain
 from numgp.problem.problem import check_names
 from numgp.problem.symbols import Jet, Magnitude, jets, partial, total_derivative
 

@@ -13,7 +13,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.files import version_2
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.cell_error import CellError
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition
@@ -30,6 +30,7 @@ from numgp.posterior.windows import LatentWindow
 from numgp.problem.clock import Clock, clock_in
 from numgp.problem.curves import Curve, Pieces
 from numgp.problem.parser import MAX_DERIVATIVES, Scope
+from numgp.problem.priors import SCORES
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import Axis
 

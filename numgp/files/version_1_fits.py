@@ -10,7 +10,7 @@ import numpy as np
 
 from numgp.arrays import Array
 from numgp.files.version_1_widened import widen
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.kernels import Matern, NeuralNetwork, Periodic, Product, RationalQuadratic, SquaredExponential, Sum
 from numgp.posterior.ansatz import Ansatz, Term
 from numgp.posterior.distribution import Posterior
@@ -21,6 +21,7 @@ from numgp.posterior.projected import Constraints, Projected
 from numgp.posterior.scalars import KernelExpansion, LaplaceScalars, SampledScalars
 from numgp.posterior.shape_constrained import ShapeConstrained, SplineBasis
 from numgp.posterior.warped import Warped
+from numgp.problem.priors import SCORES
 
 _SCORES = np.linspace(-8, 8, 1601)  # at which a scalar's quantiles are stored
 

@@ -11,10 +11,8 @@ import numpy as np
 import scipy
 
 from numgp.arrays import Array, Points
+from numgp.problem.priors import IS_ACCURATE, SCORES
 from numgp.splines import DEGREE, Axis, design_matrix
-
-SCORES = np.linspace(-8, 8, 3201)
-"""The normal scores at which a scalar's quantiles are tabulated. Beyond 8, Φ is 1 to rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ class RandomField:
         """Whether the value is linear in the score, but for the rounding of Φ far out in the tails."""
         if self.quantiles is None:
             return True
-        inner = self.quantiles[np.abs(SCORES) < 5]
+        inner = self.quantiles[IS_ACCURATE]
         return bool(np.abs(inner - np.linspace(inner[0], inner[-1], inner.size)).max() <= 1e-6 * np.ptp(inner))
 
     def __call__(self, points: Points, by: Sequence[str] = (), latents: Array | None = None) -> Array:

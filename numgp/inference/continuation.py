@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from numgp.arrays import Array, Box, Points, flat_grid
 from numgp.engines.base import MEMBERS
 from numgp.errors import InputError
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.inputs.forcings import Forcing, forcing_jet
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
@@ -30,7 +30,7 @@ from numgp.posterior.windows import padded
 from numgp.problem.curves import Curve, Pieces
 from numgp.problem.data import Data
 from numgp.problem.dynamics import STEADY, Dynamics
-from numgp.problem.known import Uncertain
+from numgp.problem.priors import SCORES, Uncertain
 from numgp.problem.symbols import TIME, Jet
 from numgp.splines import DEGREE, Axis, along
 
@@ -168,9 +168,7 @@ def _shared_inputs(ivp: InitialValueProblem, earlier: Result, inputs: Inputs) ->
         new = ivp.dynamics.params.get(name)
         goes_on = TIME not in old.coordinates or _goes_on(old, earlier.datasets.get(name), new, ivp.inputs.span[1])
         if name in coordinates and name not in ivp.inputs and goes_on:
-            same_prior = old.quantiles is None or (
-                isinstance(new, Uncertain) and np.allclose(new.value(SCORES), old.quantiles, rtol=1e-9, atol=0)
-            )
+            same_prior = old.quantiles is None or (isinstance(new, Uncertain) and new.has_quantiles(old.quantiles))
             if same_prior and set(coordinates[name]) == set(old.coordinates):
                 shared[name] = old
     return shared

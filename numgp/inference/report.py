@@ -13,7 +13,6 @@ import scipy.special
 from numgp.arrays import Array
 from numgp.engines.base import Engine, Run, Stopped
 from numgp.gp.outliers import wild_evidence
-from numgp.gp.random_field import SCORES
 from numgp.inference.chains import chain_diagnostics, chain_summary
 from numgp.inference.error_prior import LENGTH, MEMORY, PASSING
 from numgp.inference.importance import Weighted
@@ -32,6 +31,7 @@ from numgp.posterior.linearised import Linearised
 from numgp.posterior.result import Result
 from numgp.posterior.tabulated import with_tabulated_curves
 from numgp.problem.dynamics import NOWHERE
+from numgp.problem.priors import SCORES
 from numgp.problem.symbols import TIME
 
 # As shares of a prior's width: at the first, the readings have told a third as much as the prior. A parameter that is

@@ -14,9 +14,9 @@ import numpy as np
 import scipy
 
 from numgp.arrays import Array
-from numgp.gp.random_field import SCORES
 from numgp.inference.residuals import QuadraticResiduals
 from numgp.inputs.latents import Inputs
+from numgp.problem.priors import SCORES
 
 Model = Callable[[Array], tuple[Array, Array]]
 """Latents to the residuals, and to the derivative of the predicted readings."""

@@ -15,7 +15,8 @@ from numgp.gp.regression import Readings, regress
 from numgp.inputs.measurements import Dataset, dataset
 from numgp.problem.curves import Curve, Pieces
 from numgp.problem.data import Data
-from numgp.problem.known import Uncertain, Unknown
+from numgp.problem.known import Unknown
+from numgp.problem.priors import SCORES, Uncertain
 from numgp.problem.problem import Problem
 
 # Of the readings' range, on each side. There the band has long reached its prior's, and the curve goes on level.
@@ -46,7 +47,7 @@ def with_curves(problem: Problem, unknown: Mapping[str, Curve] | None = None) ->
     inputs: Mapping[str, tuple[str, ...]] = {**problem.scope.inputs, **dict.fromkeys(latents, ())}
     problem = problem.in_scope(replace(problem.scope, curves=curves, inputs=inputs))
     for name, curve in curves.items():
-        scores = dict.fromkeys(curve.latents(name), Uncertain(scipy.stats.norm()))
+        scores = dict.fromkeys(curve.latents(name), Uncertain(SCORES))
         problem.params = problem.params | ({name: problem.of_fields[name]} if curve.is_unknown else scores)
     return problem, datasets
 

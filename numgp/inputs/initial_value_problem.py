@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from sympy import Expr
 
 from numgp.arrays import Array, Points
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.inputs.forcings import Forcing
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import Dataset, dataset, measured_field
@@ -16,7 +16,8 @@ from numgp.inputs.unknown_functions import Untrained, unknown_function
 from numgp.kernels import Kernel
 from numgp.problem.data import Data
 from numgp.problem.dynamics import Dynamics
-from numgp.problem.known import PythonFunction, Uncertain, Unknown
+from numgp.problem.known import PythonFunction, Unknown
+from numgp.problem.priors import Uncertain
 from numgp.problem.symbols import TIME, clip, is_affine, jets
 
 
@@ -74,7 +75,7 @@ def with_parameters(ivp: InitialValueProblem, only: Collection[str] | None = Non
         if isinstance(item, Unknown):
             ivp = with_unknown(ivp, name, item)
         elif isinstance(item, Uncertain):
-            ivp = replace(ivp, inputs=ivp.inputs.with_random({name: RandomField.scalar(item.value(SCORES))}))
+            ivp = replace(ivp, inputs=ivp.inputs.with_random({name: RandomField.scalar(item.quantiles)}))
         elif isinstance(item, Data):
             made, noise_std, wild = measured_field(name, item, ivp.inputs.box, dynamics.periodic)
             expression, place = dynamics.side_values.get(name, (name, {}))

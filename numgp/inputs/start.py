@@ -14,14 +14,15 @@ from sympy import Expr
 
 from numgp.arrays import Array, Box, Orders, Points, flat_grid
 from numgp.errors import InputError
-from numgp.gp.random_field import SCORES, RandomField
+from numgp.gp.random_field import RandomField
 from numgp.gp.regression import Readings, regress
 from numgp.inputs.initial_value_problem import InitialValueProblem, with_unknown
 from numgp.inputs.latents import Inputs
 from numgp.inputs.measurements import dataset
 from numgp.problem.data import Data
 from numgp.problem.impulses import with_impulses
-from numgp.problem.known import PythonFunction, Uncertain, Unknown, as_start
+from numgp.problem.known import PythonFunction, Unknown, as_start
+from numgp.problem.priors import SCORES, Uncertain, as_uncertain
 from numgp.problem.problem import check_names
 from numgp.problem.symbols import (
     TIME,
@@ -105,7 +106,7 @@ def _with_scalar(ivp: InitialValueProblem, name: str, known: Uncertain | Data) -
     Their mean has a flat prior, and a noise that is not given one that is flat in its logarithm.
     """
     if isinstance(known, Uncertain):
-        quantiles = known.value(SCORES)
+        quantiles = known.quantiles
     else:
         places = 0 * known.points({TIME: ivp.inputs.span[:1] * 2}, name)
         found = regress([Readings(places, {(0,): 1.0}, known.values, known.noise)], np.array([[-1.0, 1.0]]))
@@ -115,8 +116,8 @@ def _with_scalar(ivp: InitialValueProblem, name: str, known: Uncertain | Data) -
                 raise InputError(
                     f"Fewer than {_FEWEST_REPEATS} readings of {name!r} cannot show their noise. Give noise_std."
                 )
-            student = Uncertain(scipy.stats.t(values.size - 1))
-            quantiles = values.mean() + student.value(SCORES) * values.std(ddof=1) / np.sqrt(values.size)
+            student = as_uncertain(scipy.stats.t(values.size - 1), name)
+            quantiles = values.mean() + student.quantiles * values.std(ddof=1) / np.sqrt(values.size)
         else:
             weights = np.maximum(noise[~found.wild[0]], 1e-100) ** -2.0
             quantiles = np.average(values, weights=weights) + SCORES / np.sqrt(weights.sum())

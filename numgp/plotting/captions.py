@@ -13,7 +13,7 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation
 
-from numgp.plotting.pictures import PLAIN
+from numgp.plotting.styles import PLAIN
 from numgp.plotting.views import View
 from numgp.problem.clock import Clock
 from numgp.problem.symbols import TIME

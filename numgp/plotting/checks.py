@@ -13,10 +13,11 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.gp.random_field import SCORES
 from numgp.inputs.measurements import Dataset
-from numgp.plotting.pictures import BLUE, INK, PLAIN, label_time
+from numgp.plotting.pictures import label_time
+from numgp.plotting.styles import BLUE, INK, PLAIN
 from numgp.posterior.result import Result
+from numgp.problem.priors import SCORES
 from numgp.problem.symbols import TIME
 
 # The colours of the cycle tell so many sensors apart. More are shown as a map.

@@ -1,53 +1,100 @@
-"""A function of a field, drawn over the values of that field."""
+"""A mean with its band and its readings over one coordinate, alone or beside others on the same axes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Polygon
+from matplotlib.ticker import ScalarFormatter
 
 from numgp.arrays import Array
-from numgp.inputs.unknown_functions import curve_range
-from numgp.plotting.pictures import BAND, PLAIN, STYLES
-from numgp.posterior.result import Result
-from numgp.problem.curves import Lookup, Pieces
-from numgp.problem.known import as_function
-from numgp.problem.symbols import calls
-
-_POINTS = 201
+from numgp.plotting.styles import BAND, CYCLE, PLAIN, STYLES, dots, limits_of
+from numgp.plotting.views import Panel
 
 
-def over_a_field(solution: Result, text: str, coordinates: Mapping[str, Any]) -> tuple[str, Array] | None:
-    """The field over which to draw an expression, with its values: those given, or else those of an unknown curve."""
-    for curve in (item.args[0].curve for item in calls(solution.scope.expression(text), Lookup)):
-        name = curve.arguments[0]
-        if list(coordinates) == [name] and name in solution.fields:
-            return name, np.sort(solution.coordinate(name, coordinates[name]), axis=None)
-        if not coordinates and curve.is_unknown and name in solution.fields and isinstance(curve.columns[0], Pieces):
-            return name, np.linspace(*curve_range(curve), _POINTS)
-    return None
+class Curve(Polygon):
+    """The band of an expression, which keeps its `lines`. Moving them is several times quicker than making them anew.
+
+    The axes get labels and limits that suit all the panels. `where` says which slice is shown, such as "t = 1".
+    """
+
+    def __init__(self, ax: Any, text: str, grid: Mapping[str, Array], panels: Sequence[Panel]) -> None:
+        super().__init__(np.empty((0, 2)), **BAND)
+        ax.add_patch(self)
+        self.text, self.where, self.caption = text, "", None
+        self.lines = {label: ax.plot([], [], label=label, **STYLES[label])[0] for label in _labels(panels)}
+        ((name, places),) = grid.items()
+        shown = (each for panel in panels for each in (panel.mean, panel.band, panel.truth, panel.readings[1]))
+        heights = limits_of(np.array(each) for each in shown if each is not None)
+        ax.update_datalim(np.column_stack([places[[0, -1]], heights]))
+        # A logarithmic axis ends at the least value that is positive.
+        ax.update_datalim(np.column_stack([places, panels[0].mean]))
+        ax.margins(x=0.01, y=0.06)
+        ax.set_xlabel(name, **PLAIN)
+        ax.set_ylabel(text, **PLAIN)
+        if isinstance(formatter := ax.yaxis.get_major_formatter(), ScalarFormatter):
+            formatter.set_useOffset(False)
+        ax.spines[["top", "right"]].set_visible(False)
+
+    def show(self, places: Array, panel: Panel) -> list[Any]:
+        """Move to a panel, and return the artists."""
+        assert panel.band is not None
+        lower, upper = (np.column_stack([places, edge]) for edge in panel.band)
+        self.set_xy(np.vstack([lower, upper[::-1]]))
+        shown: dict[str, Any] = {"mean": (places, panel.mean), "truth": (places, panel.truth)}
+        shown |= {"data": panel.readings, "artificial data": panel.artificial}
+        for label, line in self.lines.items():
+            line.set_data(*shown[label])
+            line.set_visible(shown[label][0].size > 0)
+        if panel.readings.size:
+            self.lines["data"].set(**dots(panel.readings.shape[1], 6))
+        return [self, *self.lines.values()]
 
 
-def plot_curve(solution: Result, text: str, name: str, values: Array, truth: Any, ax: Any, p: Any) -> Axes:
-    given: dict[str, Any] = {name: values}
-    found, share = solution.predict(text, **given), 0.95 if p is None else p
-    lower, upper = found.interval(share)
-    if ax is None:
-        import matplotlib.pyplot as plt
+def add_legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
+    handles: list[Any] = [Line2D([], [], **STYLES[label]) for label in _labels(panels)]
+    handles.insert(1, Patch(**BAND))
+    _legend_above(ax, handles, ["mean", f"{100 * p:g}% band", *_labels(panels)[1:]])
 
-        ax = plt.figure(figsize=(7.2, 3.8), layout="constrained").subplots()
-    ax.plot(values, found.mean, label="mean", **STYLES["mean"])
-    ax.fill_between(values, lower, upper, label=f"{share:.0%} band", **BAND)
-    if truth is not None:
-        true = (
-            solution.predict(truth, **given).mean
-            if isinstance(truth, str)
-            else as_function(truth, "truth", [name])(given)
-        )
-        ax.plot(values, true, label="truth", **STYLES["truth"])
-    ax.set_xlabel(name, **PLAIN)
-    ax.set_ylabel(text, **PLAIN)
-    ax.legend(frameon=False)
-    return ax
+
+def tell_apart(ax: Any, where: str, caption: Any) -> None:
+    """Note the slice and caption of the newest curve. If there are several, each gets a colour and a legend entry."""
+    if not (curves := [patch for patch in ax.patches if isinstance(patch, Curve)]):
+        return
+    curves[-1].where, curves[-1].caption = where, caption
+    if len(curves) == 1:
+        return
+    for curve, colour in zip(curves, cycle(CYCLE)):
+        for artist in (curve, *(line for label, line in curve.lines.items() if label != "truth")):
+            artist.set_color(colour)
+        if curve.caption:
+            curve.caption = curve.caption.remove()
+    texts = list(dict.fromkeys(curve.text for curve in curves))
+    names = [" at ".join(filter(None, [curve.text * (len(texts) > 1), curve.where])) or curve.text for curve in curves]
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+    ax.set_ylabel(", ".join(texts), **PLAIN)
+    _legend_above(ax, [(curve, curve.lines["mean"]) for curve in curves], names)
+
+
+def _labels(panels: Sequence[Panel]) -> list[str]:
+    """The lines that any of these curves has."""
+    present = {
+        "mean": True,
+        "truth": any(panel.truth is not None for panel in panels),
+        "data": any(panel.readings.size for panel in panels),
+        "artificial data": any(panel.artificial.size for panel in panels),
+    }
+    return [label for label in present if present[label]]
+
+
+def _legend_above(ax: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Rows above the axes, where they can hide nothing."""
+    spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 5 if max(map(len, labels)) < 16 else 3}
+    for label in ax.legend(handles, labels, frameon=False, fontsize="small", **place, **spacing).get_texts():
+        label.set(**PLAIN)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import io
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.io import netcdf_file
 
 from numgp.errors import InputError
 from numgp.plotting.views import as_coordinates, even_grid
@@ -14,6 +17,7 @@ from numgp.posterior.result import Result
 from numgp.problem.symbols import TIME
 
 _DEFAULT_SIZE = 2_000_000
+_NETCDF_WORDS = "byte char short ushort int uint int64 uint64 float real double bool string coordinates".split()  # noqa: SIM905
 
 
 def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
@@ -24,7 +28,8 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
     a date, time holds dates, in UTC if they have a zone.
 
     The attributes hold the parameters (`nu`, and `nu_std` if it is uncertain) and the
-    noise of each data set (`noise_std_u`), all as numbers or text that NetCDF can store.
+    noise of each data set (`noise_std_u`), all as NetCDF can store them: `ν` is spelt `nu`, and a name that it
+    reserves, such as `mode`, gains an underscore.
     """
     xarray = _extra("xarray")
     grid = as_coordinates(solution, coordinates)
@@ -63,13 +68,32 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
         else:
             axes[TIME] = (over, axes[TIME], {"units": clock.unit})
 
-    attributes: dict[str, Any] = dict(solution.scope.definitions)
-    taken = {*attributes, *solution.params}
-    for name, parameter in solution.params.items():
-        attributes |= {name: float(parameter.mean), _unused(f"{name}_std", taken): float(parameter.std)}
-    for name, noise in solution.noise_std.items():
-        attributes[_unused(f"noise_std_{name.replace('/', ' over ')}", taken)] = noise
-    return xarray.Dataset(variables, axes, attributes)
+    return xarray.Dataset(variables, axes, _attributes(solution))
+
+
+def _attributes(solution: Result) -> dict[str, Any]:
+    """The user's own names come first, so that they keep their spelling wherever a file can hold it."""
+    items: list[tuple[str, Any]] = list(solution.scope.definitions.items())
+    items += [(name, float(parameter.mean)) for name, parameter in solution.params.items()]
+    items += [(f"{name}_std", float(parameter.std)) for name, parameter in solution.params.items()]
+    items += [
+        (f"noise_std_{name}", np.hstack(noise) if isinstance(noise, list) else noise)
+        for name, noise in solution.noise_std.items()
+    ]
+    # SciPy's writer keeps attributes among its own, and NetCDF 3 reserves the names of its types.
+    reserved, attributes = {*dir(netcdf_file(io.BytesIO(), "w")), *_NETCDF_WORDS}, dict[str, Any]()
+    for name, value in sorted(items, key=lambda item: not item[0].isascii()):
+        attributes[_unused("".join(map(_in_ascii, name)), {*reserved, *attributes})] = value
+    return attributes
+
+
+def _in_ascii(letter: str) -> str:
+    """A letter of a name as NetCDF can store it, as nu for ν."""
+    if letter.isascii():
+        return " over " if letter == "/" else letter if letter.isprintable() else " "
+    name = unicodedata.name(letter, "_").partition(" WITH ")[0].removesuffix(" SYMBOL").split()[-1]
+    name = name.replace("LAMDA", "LAMBDA")
+    return name.capitalize() if letter.isupper() else name.lower()
 
 
 def to_arviz(solution: Result) -> Any:
@@ -79,7 +103,9 @@ def to_arviz(solution: Result) -> Any:
             "This solution has no chains. They come from inference='hmc' with a parameter that is given as a "
             "distribution. For independent draws, use solution.params[name].sample(n)."
         )
-    return _extra("arviz").convert_to_inference_data({name: draws.copy() for name, draws in solution.chains.items()})
+    arviz = _extra("arviz")  # Its version 1 has other containers, and needs Python 3.12.
+    convert = arviz.convert_to_inference_data if arviz.__version__.startswith("0.") else arviz.convert_to_datatree
+    return convert({name: draws.copy() for name, draws in solution.chains.items()})
 
 
 def _unused(name: str, taken: set[str]) -> str:

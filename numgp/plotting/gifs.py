@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,12 +70,15 @@ def _blocks(frames: Iterator[Array], palette: bytes, opening: float, seconds: fl
     first = Image.fromarray(before)
     first.putpalette(palette + bytes(3))
     yield from getheader(first, info={"loop": 0})[0]
-    yield from getdata(first, duration=1000 * opening)
-    for frame in frames:
+    # A GIF counts in hundredths of a second. Rounding when each frame ends, not how long it lasts, keeps the pace.
+    ends = (10 * round(100 * (opening + number * seconds)) for number in count())
+    durations = (end - start for start, end in pairwise(chain([0], ends)))
+    yield from getdata(first, duration=next(durations))
+    for frame, duration in zip(frames, durations, strict=False):
         same = frame == before
         rows, columns = _span(~same.all(axis=1)), _span(~same.all(axis=0))
         changes = Image.fromarray(np.maximum(frame, same * clear)[rows, columns])
-        yield from getdata(changes, (columns.start, rows.start), duration=1000 * seconds, transparency=int(clear))
+        yield from getdata(changes, (columns.start, rows.start), duration=duration, transparency=int(clear))
         before = frame
     yield b";"
 

@@ -20,7 +20,8 @@ from scipy.spatial.distance import cdist
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.plotting.pictures import PLAIN, Picture
+from numgp.plotting.pictures import Picture
+from numgp.plotting.styles import INK, PLAIN
 from numgp.plotting.views import view_of
 from numgp.posterior.projected import mean_of
 from numgp.posterior.result import Result
@@ -31,7 +32,7 @@ from numgp.problem.symbols import TIME, Jet, names
 MAX_PROFILES = 12
 _PIECES, _SEGMENTS, _CURVE_POINTS = 4, 60, 301
 _MIDDLES = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS
-_INK, _GREEN, _RED = "#222222", "#00e676", "#ff1744"
+_GREEN, _RED = "#00e676", "#ff1744"
 # Of a road of average length. A signal stands so far to the right of its stop line, and so far before it.
 _LAMP = np.array([[-0.17, -0.09], [0.09, -0.17]])
 # How strongly the layout prefers traffic that runs from left to right.
@@ -118,20 +119,20 @@ class _Map:
         segments = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
         self.colours = ScalarMappable(BoundaryNorm(np.linspace(0, 1, 26), 256), "RdYlGn_r")
         width = 4 if small else 9
-        ax.add_collection(LineCollection(list(lines), colors=_INK, linewidths=width + 2, capstyle="round"))
+        ax.add_collection(LineCollection(list(lines), colors=INK, linewidths=width + 2, capstyle="round"))
         self.traffic: Any = LineCollection(list(segments), linewidths=width, capstyle="round")
         ax.add_collection(self.traffic, autolim=False)
         for road, path in paths.items():
             along = path(0.5, 1) / np.hypot(*path(0.5, 1))
             aside, place = np.array([-along[1], along[0]]), {"xy": path(0.5), "textcoords": "offset points"}
             turned = {"rotation": np.degrees(np.arctan2(along[1], along[0])), "ha": "center", "va": "center"}
-            ax.annotate("→", xytext=-(width / 2 + 7) * aside, color=_INK, **turned, **place)
+            ax.annotate("→", xytext=-(width / 2 + 7) * aside, color=INK, **turned, **place)
             turned["rotation"] = (turned["rotation"] + 90) % 180 - 90 if len(road) > 2 else 0
             size = "x-small" if small else "large"
             ax.annotate(road, xytext=(width + 5) * aside, fontsize=size, **turned, **place, **PLAIN)
         ends = [(paths[road](1), paths[road](1, 1)) for road in network.signals]
         lamps = np.reshape([end + _PIECES * along / np.hypot(*along) @ _LAMP for end, along in ends], (-1, 2))
-        self.lamps = ax.scatter(*lamps.T, s=(width + 1) ** 2, edgecolors=_INK, linewidths=1.2, zorder=3)
+        self.lamps = ax.scatter(*lamps.T, s=(width + 1) ** 2, edgecolors=INK, linewidths=1.2, zorder=3)
         ax.margins(0.08)
         ax.autoscale_view()
         ax.set_aspect("equal", adjustable="datalim")

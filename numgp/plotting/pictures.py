@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -12,26 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from numgp.arrays import Array
+from numgp.plotting.curves import Curve, add_legend
+from numgp.plotting.styles import INK, PLAIN, STYLES, dots, limits_of
 from numgp.plotting.views import Panel, Snapshot, View
 from numgp.problem.clock import Clock
 from numgp.problem.symbols import TIME
-
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-"""The text properties under which users' names stay as they were typed."""
-
-BLUE, RED, INK = "#1f5fa8", "#d1402f", "#222222"
-STYLES: dict[str, dict[str, Any]] = {
-    "mean": {"color": BLUE, "linewidth": 1.8, "zorder": 3},
-    "truth": {"color": INK, "linewidth": 1.1, "linestyle": (0, (4, 2.5)), "zorder": 4},
-    "data": {"color": RED, "linestyle": "", "marker": "o", "markeredgecolor": "white", "zorder": 6},
-    "artificial data": {"color": BLUE, "linestyle": "", "marker": "o", "ms": 3.5, "mfc": "white", "zorder": 5},
-}
-BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
 
 
 def layout(views: Sequence[View]) -> tuple[tuple[int, int], tuple[float, float]]:
@@ -50,32 +38,31 @@ class Picture:
         self.axes, self._clock = axes, view.solution.clock
         snapshots = [_with_dates(snapshot, self._clock) for snapshot in snapshots]
         self.colours: dict[Axes, Any] = {}
-        self._curves: dict[Axes, _Curve] = {}
+        self._curves: dict[Axes, Curve] = {}
         self._contours: list[Any] = []
         for row, text in zip(axes, view.expressions, strict=True):
             panels = [snapshot.panels[text] for snapshot in snapshots]
             if len(view.free) == 1:
-                _prepare_curve(row[0], text, snapshots[0].grid, panels)
-                self._curves[row[0]] = _Curve(row[0], panels)
+                self._curves[row[0]] = Curve(row[0], text, snapshots[0].grid, panels)
                 continue
             for ax, kind in zip(row, ("mean", "std", "error"), strict=False):
                 if kind == "error" and text not in view.truths:
                     ax.set_axis_off()
                     continue
                 maps = [_maps(panel)[kind] for panel in panels]
-                limits = _limits(maps)
-                bulk = _limits(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
+                limits = limits_of(maps)
+                bulk = limits_of(_bulk(each, snapshot.grid) for each, snapshot in zip(maps, snapshots, strict=True))
                 self.colours[ax] = _colours(kind, limits, bulk)
                 _prepare_map(ax, f"{kind} of {text}{plane}", snapshots[0].grid, self.colours[ax])
         if TIME in view.free and self._clock.unit:
             for ax in axes.flat:
                 label_time(ax.yaxis if list(view.free).index(TIME) else ax.xaxis, self._clock)
         if len(view.free) == 1:
-            _legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
+            add_legend(axes[0, 0], view.p, [panel for snapshot in snapshots for panel in snapshot.panels.values()])
         streams = [snapshot.stream for snapshot in snapshots if snapshot.stream is not None]
         # Cosine spacing keeps lines near the eye of a vortex and near the walls, where ψ changes slowly.
         shares = (1 - np.cos(np.pi * (np.arange(12) + 0.7) / 12.4)) / 2
-        self.stream_levels = np.interp(shares, (0, 1), _limits(streams)) if streams else np.empty(0)
+        self.stream_levels = np.interp(shares, (0, 1), limits_of(streams)) if streams else np.empty(0)
 
     def draw(self, snapshot: Snapshot) -> list[Any]:
         """Draw a snapshot in place of the last, and return the artists that show it."""
@@ -84,7 +71,7 @@ class Picture:
         artists, snapshot = [], _with_dates(snapshot, self._clock)
         for row, panel in zip(self.axes, snapshot.panels.values(), strict=True):
             if panel.band is not None:
-                artists += self._curves[row[0]].draw(next(iter(snapshot.grid.values())), panel)
+                artists += self._curves[row[0]].show(next(iter(snapshot.grid.values())), panel)
             else:
                 self._contours += self._draw_maps(row, snapshot, panel)
         return artists + self._contours
@@ -98,7 +85,7 @@ class Picture:
         if snapshot.stream is not None:
             artists += _draw_streamlines(row[0], x, y, snapshot.stream, self.stream_levels)
         if count := panel.readings.shape[1]:
-            style = STYLES["data"] | _dots(count, 4.5) | {"color": INK}
+            style = STYLES["data"] | dots(count, 4.5) | {"color": INK}
             artists += [ax.plot(*panel.readings[:2], label="data", **style)[0] for ax in row[:2]]
         return artists
 
@@ -121,27 +108,6 @@ class Sheet:
 
     def draw(self, snapshots: Sequence[Snapshot]) -> list[Any]:
         return [artist for picture, item in zip(self.pictures, snapshots, strict=True) for artist in picture.draw(item)]
-
-
-class _Curve:
-    """A band, and the lines that any of the panels has. Moving them is several times quicker than making them anew."""
-
-    def __init__(self, ax: Any, panels: Sequence[Panel]) -> None:
-        self.band = ax.add_patch(Polygon(np.empty((0, 2)), **BAND))
-        self.lines = {label: ax.plot([], [], label=label, **STYLES[label])[0] for label in _labels(panels)}
-
-    def draw(self, places: Array, panel: Panel) -> list[Any]:
-        assert panel.band is not None
-        lower, upper = (np.column_stack([places, edge]) for edge in panel.band)
-        self.band.set_xy(np.vstack([lower, upper[::-1]]))
-        shown: dict[str, Any] = {"mean": (places, panel.mean), "truth": (places, panel.truth)}
-        shown |= {"data": panel.readings, "artificial data": panel.artificial}
-        for label, line in self.lines.items():
-            line.set_data(*shown[label])
-            line.set_visible(shown[label][0].size > 0)
-        if panel.readings.size:
-            self.lines["data"].set(**_dots(panel.readings.shape[1], 6))
-        return [self.band, *self.lines.values()]
 
 
 def _with_dates(snapshot: Snapshot, clock: Clock) -> Snapshot:
@@ -167,54 +133,6 @@ def label_time(axis: Any, clock: Clock) -> None:
     axis.set_major_locator(locator := AutoDateLocator(clock.tzinfo))
     axis.set_major_formatter(ConciseDateFormatter(locator, clock.tzinfo))
     axis.set_label_text(f"{TIME} ({clock.tzinfo})" if clock.zone else TIME, **PLAIN)
-
-
-def _limits(arrays: Iterable[Array]) -> tuple[float, float]:
-    """The range of all finite values, widened if it is no more than rounding."""
-    values = np.concatenate([np.ravel(array) for array in arrays])
-    values = values[np.isfinite(values)]
-    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
-    slack = 0.0 if high - low > 1e-11 * abs(high) else 1e-3 * abs(high) or 1.0
-    return low - slack, high + slack
-
-
-def _prepare_curve(ax: Any, text: str, grid: Mapping[str, Array], panels: Sequence[Panel]) -> None:
-    ((name, places),) = grid.items()
-    shown = (each for panel in panels for each in (panel.mean, panel.band, panel.truth, panel.readings[1]))
-    ax.update_datalim(np.column_stack([places[[0, -1]], _limits(np.array(each) for each in shown if each is not None)]))
-    ax.margins(x=0.01, y=0.06)
-    ax.set_xlabel(name, **PLAIN)
-    ax.set_ylabel(text, **PLAIN)
-    ax.ticklabel_format(axis="y", useOffset=False)
-    ax.spines[["top", "right"]].set_visible(False)
-
-
-def _dots(count: int, size: float) -> dict[str, Any]:
-    """The style of readings: where they are so many that they would hide the picture, specks beneath its lines."""
-    if count > 200:
-        return {"markersize": 1.5, "markeredgewidth": 0, "zorder": 2}
-    return {"markersize": size, "markeredgewidth": 0.7, "zorder": STYLES["data"]["zorder"]}
-
-
-def _labels(panels: Sequence[Panel]) -> list[str]:
-    """The lines that any of these curves has."""
-    present = {
-        "mean": True,
-        "truth": any(panel.truth is not None for panel in panels),
-        "data": any(panel.readings.size for panel in panels),
-        "artificial data": any(panel.artificial.size for panel in panels),
-    }
-    return [label for label in present if present[label]]
-
-
-def _legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
-    """A row above the axes, where it can hide nothing."""
-    handles: list[Any] = [Line2D([], [], label=label, **STYLES[label]) for label in _labels(panels)]
-    handles.insert(1, Patch(label=f"{100 * p:g}% band", **BAND))
-    spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
-    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(handles)}
-    for label in ax.legend(handles=handles, frameon=False, fontsize="small", **place, **spacing).get_texts():
-        label.set(**PLAIN)
 
 
 def _maps(panel: Panel) -> dict[str, Array]:

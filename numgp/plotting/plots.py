@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 
 from numgp.errors import InputError
 from numgp.plotting.captions import caption, caption_style
-from numgp.plotting.curves import over_a_field, plot_curve
+from numgp.plotting.curves import tell_apart
+from numgp.plotting.functions import over_a_field, plot_function
 from numgp.plotting.pictures import Sheet, layout
 from numgp.plotting.views import views_of
 from numgp.posterior.result import Result
@@ -35,8 +36,9 @@ def plot(
     Three give those maps on the three planes through their middle.
 
     `truth` is a formula or a function of the coordinates, or a mapping of these by expression. `ax` holds the axes to
-    draw on, one for each panel. A road network, unless an expression is named, gives its map beside its roads. A
-    function of a field is drawn over the values of that field, unless a coordinate is given.
+    draw on, one for each panel; curves on the same axes get a colour each. A road network, unless an expression is
+    named, gives its map beside its roads. A function of a field is drawn over the values of that field, unless a
+    coordinate is given.
     """
     if solution.roads:
         from numgp.plotting import maps
@@ -45,7 +47,7 @@ def plot(
             return maps.plot_network(solution, truth=truth, p=p, **coordinates)
         solution = maps.on_roads(solution, expression or solution.fields)
     if isinstance(expression, str) and (curve := over_a_field(solution, expression, coordinates)):
-        return plot_curve(solution, expression, *curve, truth, ax, p)
+        return plot_function(solution, expression, *curve, truth, ax, p)
     views = views_of(solution, expression, coordinates, truth, p)
     shape, size = layout(views)
     if ax is not None and (np.size(ax) != np.prod(shape) or not all(isinstance(each, Axes) for each in np.ravel(ax))):
@@ -57,6 +59,8 @@ def plot(
         ax = plt.figure(figsize=size, layout="constrained").subplots(*shape)
     sheet = Sheet(views, np.reshape(ax, shape), [snapshots])
     sheet.draw(snapshots)
-    first = np.ravel(ax)[0]
-    first.text(s=caption(sheet.fixed(snapshots), solution.clock), **caption_style(first, views[0]))
+    (first, *others), where = np.ravel(ax), caption(sheet.fixed(snapshots), solution.clock)
+    tell_apart(first, where, first.text(s=where, **caption_style(first, views[0])))
+    for other in others:
+        tell_apart(other, where, None)
     return first if shape == (1, 1) else np.asarray(ax)

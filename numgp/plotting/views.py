@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from typing import Any
@@ -22,6 +22,8 @@ from numgp.problem.symbols import TIME, names
 Truth = Callable[[Mapping[str, Any]], Array]
 
 _CURVE_POINTS, _MAP_POINTS = 257, 65
+# Of the range of some readings: a few pixels.
+_SAME = 0.005
 
 
 def extent(solution: Result, name: str) -> tuple[float, float]:
@@ -43,7 +45,7 @@ def even_grid(solution: Result, name: str, count: int) -> Array:
         try:
             solution.predict(solution.fields[0], **points)
         except InputError:
-            return solution.times[np.unique(np.linspace(0, solution.times.size - 1, count).round().astype(int))]
+            return np.unique(_spread(solution.times, count))
     return grid
 
 
@@ -63,6 +65,37 @@ def as_coordinates(solution: Result, coordinates: Mapping[str, Any]) -> dict[str
             )
         arrays[name] = array.ravel() if array.ndim else array
     return arrays
+
+
+def side_readings(solution: Result, text: str, fixed: Mapping[str, float]) -> Iterator[Dataset]:
+    """The readings of each parameter that an expression equals on a side, placed on that side.
+
+    A solution does not keep its conditions, so the two means are compared.
+    """
+    if not names(solution.scope.expression(text)) & set(solution.fields):
+        return
+    box = {name: ends for name, ends in solution.box.items() if np.isfinite(ends).all()}
+    for name, dataset in solution.datasets.items():
+        if name != dataset.expression or name not in solution.scope.inputs or box.keys() != solution.box.keys():
+            continue
+        points: dict[str, Any] = {
+            axis: _spread(solution.times if axis == TIME and solution.times.size else np.linspace(*ends))
+            if axis in dataset.coordinates
+            else fixed.get(axis, ends[1] if axis == TIME else np.mean(ends))
+            for axis, ends in box.items()
+        }
+        for axis in box.keys() - dataset.coordinates.keys() - {TIME}:
+            for side in box[axis]:
+                on_side: dict[str, Any] = {**points, axis: side}
+                ours, theirs = solution.predict([text, name], **on_side).mean
+                # The median passes over a start that disagrees with the side.
+                if np.median(np.abs(ours - theirs)) <= _SAME * np.ptp(dataset.values):
+                    places = {**dataset.coordinates, axis: np.full(dataset.values.size, side)}
+                    yield replace(dataset, coordinates=places)
+
+
+def _spread(values: Array, count: int = 15) -> Array:
+    return values[np.linspace(0, values.size - 1, count).round().astype(int)]
 
 
 @dataclass(frozen=True)
@@ -154,7 +187,7 @@ class View:
 
     @cached_property
     def _datasets(self) -> dict[str, list[Dataset]]:
-        """The data that go with each expression: its own for a curve, and those of any of its fields for a map."""
+        """The data that go with each expression: its own and its sides', and for a map those of any of its fields."""
 
         def is_related(text: str, dataset: Dataset) -> bool:
             shown, measured = map(self.solution.scope.expression, (text, dataset.expression))
@@ -162,8 +195,12 @@ class View:
                 return measured == shown
             return bool((names(measured) & names(shown)) - {*self.solution.box})
 
-        placed = [each for each in self.solution.datasets.values() if self.free.keys() <= each.coordinates.keys()]
-        return {text: [dataset for dataset in placed if is_related(text, dataset)] for text in self.expressions}
+        found = {}
+        for text in self.expressions:
+            related = [dataset for dataset in self.solution.datasets.values() if is_related(text, dataset)]
+            related += side_readings(self.solution, text, self.fixed)
+            found[text] = [dataset for dataset in related if self.free.keys() <= dataset.coordinates.keys()]
+        return found
 
     def _stream(self, grid: Mapping[str, Array], points: Mapping[str, Any]) -> Array | None:
         """The mean flow's stream function, ψ(x, y) = ∫ u(x, y) dy - ∫ v(x, y₀) dx."""

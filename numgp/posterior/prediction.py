@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
@@ -13,19 +13,31 @@ from sympy import Expr
 from numgp.arrays import Array, Points, stack
 from numgp.errors import InputError
 from numgp.posterior.distribution import MAX_SAMPLE_SIZE, Form, Posterior
+from numgp.posterior.html_tables import table
 from numgp.posterior.summaries import sample_moments, tail_quantiles
+from numgp.problem.clock import Clock
 from numgp.problem.data import as_count, as_number, as_seed
 from numgp.problem.program import Program
-from numgp.problem.symbols import Jet, is_affine, partial
+from numgp.problem.symbols import TIME, Jet, is_affine, partial
 from numgp.threads import one_thread
 
 MAX_COVARIANCE_SIZE = 20_000
 MAX_DRAWS = 10_000_000
 _CHUNK = 4_000_000
-
-
+_TABLE_ROWS = 10
 # Entries whose covariance among themselves is worked out on the way to that with others.
 _BLOCK = 500
+
+
+class Labels(NamedTuple):
+    """What the user asked for: the `texts` of the expressions, and the names of the `coordinates`."""
+
+    texts: Sequence[str]
+    coordinates: Sequence[str]
+    clock: Clock
+
+    def place(self, name: str, value: Any) -> str:
+        return self.clock.text(value) if name == TIME and self.clock.origin else f"{value:.6g}"
 
 
 class Prediction:
@@ -43,9 +55,10 @@ class Prediction:
         known: Mapping[Jet, Array],
         noise_std: Array,
         shape: tuple[int, ...],
+        labels: Labels,
     ) -> None:
         self._posterior, self._expressions, self._points, self._known = posterior, expressions, points, known
-        self._count, self._shape = len(next(iter(points.values()))), shape
+        self._count, self._shape, self._labels = len(next(iter(points.values()))), shape, labels
         self._noise_std = np.broadcast_to(noise_std, (len(expressions), self._count))
         self._program = Program(expressions)
         self._jets = [jet for jet in self._program.inputs if jet not in known]
@@ -148,6 +161,28 @@ class Prediction:
             return f"Prediction(shape={self._shape})"
         return f"Prediction(mean={self.mean:.6g}, std={self.std:.3g})"
 
+    def _repr_html_(self) -> str:
+        """The first few entries. Only they are worked out, so a large prediction shows at once."""
+        count, size = max(1, _TABLE_ROWS // len(self._expressions)), len(self._expressions) * self._count
+        first, labels = self._part(self._posterior, slice(_TABLE_ROWS), slice(count)), self._labels
+        numbers = np.stack([first.mean, first.std, *first.interval()], axis=-1)
+        rows = [
+            [
+                labels.texts[row],
+                *(labels.place(name, self._points[name][point]) for name in labels.coordinates),
+                *map(str.format, ("{:.6g}", "{:.3g}", "{:.6g}", "{:.6g}"), numbers[row, point]),
+            ]
+            for row, point in np.ndindex(first.mean.shape)
+        ]
+        caption = f"Prediction of shape {self._shape}" if self._shape else "Prediction"
+        caption += f": {len(rows)} of {size:,} entries" if len(rows) < size else ""
+        return table(caption, rows, ["", *labels.coordinates, "mean", "std", "2.5%", "97.5%"])
+
+    def _part(self, posterior: Posterior, rows: slice, part: slice) -> Prediction:
+        """Some expressions at some points, in the shape (expressions, points)."""
+        noise_std, points, known = self._noise_std[rows, part], _take(self._points, part), _take(self._known, part)
+        return Prediction(posterior, self._expressions[rows], points, known, noise_std, noise_std.shape, self._labels)
+
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
         """Mean and variance without the noise, each of shape (expressions, points)."""
@@ -157,7 +192,7 @@ class Prediction:
             parts = [sample_moments(members) for members in self._members_apart()]
         mean, variance = (np.concatenate(pieces, axis=1) for pieces in zip(*parts, strict=True))
         if (plain := self._posterior.for_means()) is not self._posterior:
-            mean = Prediction(plain, self._expressions, self._points, self._known, self._noise_std, mean.shape).mean
+            mean = self._part(plain, slice(None), slice(None)).mean
         if self._jets and self._count and (centre := self._posterior.centre(self._jets, self._points)) is not None:
             for row, expression in enumerate(self._expressions):
                 if is_affine(expression, self._jets):

@@ -19,12 +19,13 @@ from numgp.inputs.forcings import Forcing
 from numgp.inputs.measurements import Dataset
 from numgp.posterior.discrepancy import sensor_at
 from numgp.posterior.distribution import Posterior
+from numgp.posterior.html_tables import table
 from numgp.posterior.integrated import Integrated, quadrature_for
 from numgp.posterior.journeys import TRAVEL_TIME, Journeys, as_route
-from numgp.posterior.prediction import Prediction
+from numgp.posterior.prediction import Labels, Prediction
 from numgp.posterior.suggestions import best_readings
 from numgp.problem.clock import Clock
-from numgp.problem.data import as_floats, clip_to
+from numgp.problem.data import as_floats, check_paired, clip_to
 from numgp.problem.dynamics import RoadMap
 from numgp.problem.parser import Scope
 from numgp.problem.problem import check_readable
@@ -90,7 +91,9 @@ class Result:
             self.roads.check(used, points, "The prediction")
         known = {jet: self._exact(jet, points) for jet in used if jet.name in exact}
         shape = shape if isinstance(expression, str) else (len(texts), *shape)
-        return Prediction(posterior, plain.args, points, known, noise_std, shape)
+        return Prediction(
+            posterior, plain.args, points, known, noise_std, shape, Labels(texts, list(coordinates), self.clock)
+        )
 
     def travel_time(self, route: str | Sequence[str], *, t: Any) -> Prediction:
         """How long a car takes that enters the first of these roads at `t`, until it leaves the last."""
@@ -99,7 +102,8 @@ class Result:
         points, shape = self._points({TIME: t}, [], MAX_POINTS)
         known, times = dict.fromkeys([*points, *self.tables], self._exact), np.union1d(self.times, (start, end))
         journeys = Journeys(self.posterior, legs, self.roads, self.scope, times, known)
-        prediction = Prediction(journeys, [TRAVEL_TIME.symbol], points, {}, np.zeros((1, 1)), shape)
+        labels = Labels(["travel time"], [TIME], self.clock)
+        prediction = Prediction(journeys, [TRAVEL_TIME.symbol], points, {}, np.zeros((1, 1)), shape, labels)
         _ = prediction.std  # A car that does not arrive is an error of this call.
         return prediction
 
@@ -166,6 +170,14 @@ class Result:
         return as_floats(self.clock.count(value, name) if name == TIME else value, name)
 
     def __repr__(self) -> str:
+        title, lines = self._report()
+        return "\n".join([title, *(f"  {name}: {text}" for name, text in lines.items())])
+
+    def _repr_html_(self) -> str:
+        title, lines = self._report()
+        return table(title, lines.items())
+
+    def _report(self) -> tuple[str, dict[str, str]]:
         ranges = ", ".join(f"{name} in [{low:.12g}, {high:.12g}]" for name, (low, high) in self.box.items())
         lines = dict(self.summary)
         if self.clock.unit:
@@ -178,9 +190,7 @@ class Result:
             lines["log evidence"] = f"{self.log_evidence:.2f}"
         if params := self.params:
             lines["parameters"] = ", ".join(f"{name} {p.mean:.6g} ± {p.std:.2g}" for name, p in params.items())
-        return "\n".join(
-            [f"Solution for {', '.join(self.fields)} on {ranges}", *(f"  {k}: {v}" for k, v in lines.items())]
-        )
+        return f"Solution for {', '.join(self.fields)} on {ranges}", lines
 
     def _parse(self, text: str) -> Expr:
         expression = self.scope.expression(text)
@@ -202,6 +212,7 @@ class Result:
         needed |= (named & set(self.scope.coordinates)) - self.box.keys()
         if not needed <= coordinates.keys() - values.keys() <= self.box.keys():
             raise InputError(f"Expected the coordinates {list(self.box)} as keywords, but got {list(coordinates)}.")
+        check_paired(coordinates)
         arrays = {name: self.coordinate(name, value) for name, value in coordinates.items()}
         try:
             shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))

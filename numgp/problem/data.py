@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import datetime
 import reprlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from numgp.arrays import Array
 from numgp.errors import InputError
-from numgp.problem.dates import Dates, check_size, read_dates
+from numgp.problem.dates import DATE_TYPES, Dates, check_size, is_missing, read_dates
 from numgp.problem.symbols import TIME
 
 # Positions that were stored as float32 may miss an end of the domain by this much of its length.
@@ -28,8 +28,10 @@ def as_floats(value: Any, name: str) -> Array:
         return value.copy()
     try:
         array = np.ma.asarray(value)
-        first = array.data.flat[0] if array.size else None
-        is_date = array.dtype.kind in "Mm" or isinstance(first, (datetime.date, datetime.timedelta))
+        if array.dtype == object:
+            array = np.ma.where(np.vectorize(is_missing, [bool])(array.data), np.nan, array)
+        objects = array.compressed() if array.dtype == object else ()
+        is_date = array.dtype.kind in "Mm" or any(isinstance(item, DATE_TYPES) for item in objects)
         if not is_date and array.dtype.kind != "c":
             return np.array(np.ma.filled(array.astype(float), np.nan))
     except (TypeError, ValueError, OverflowError):
@@ -73,6 +75,21 @@ def as_seed(rng: Any) -> int:
         raise InputError(f"Expected a seed or a numpy.random.Generator for rng, but got {rng!r}.") from None
 
 
+def check_paired(columns: Mapping[str, Any]) -> None:
+    """Refuse pandas columns that its labels would pair in one way, and their positions in another."""
+    indexes = {
+        name: column.index
+        for name, column in columns.items()
+        if hasattr(column, "iloc") and column.size == len(column) > 1
+    }
+    for (name, index), (other, others) in combinations(indexes.items(), 2):
+        if len(index) == len(others) and index.dtype.kind == others.dtype.kind and not index.equals(others):
+            raise InputError(
+                f"{name} and {other} have different pandas indexes, so it is unclear which entries belong together. "
+                "To pair them by label, take both from one table; to pair them by position, use .to_numpy()."
+            )
+
+
 def clip_to(values: Array, interval: Sequence[float], name: str, what: str, where: str = "the domain") -> Array:
     """Refuse coordinates that lie outside an interval by more than rounding, and move the others into it."""
     low, high = interval
@@ -99,6 +116,7 @@ class Data:
     """
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
+        check_paired({"values": values, "noise_std": noise_std, **coordinates})
         readings = as_complex(values, "values")
         self.present = ~np.isnan(readings)
         if not coordinates and readings.ndim:

@@ -14,7 +14,7 @@ from numgp.errors import InputError
 
 MAX_NUMBERS = 100_000_000
 
-_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+DATE_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 # How NumPy, pandas and a text file spell a missing entry.
 _MISSING = {"NaT", "nan", "None", "<NA>", ""}
 
@@ -70,19 +70,23 @@ def read_dates(value: Any, name: str) -> Dates | None:
     return dates
 
 
+def is_missing(item: Any) -> bool:
+    return str(item).strip() in _MISSING
+
+
 def _is_date(item: Any) -> bool:
     """Any text that is no number counts, so that a date in another form is refused with its cure."""
     if not isinstance(item, str):
-        return isinstance(item, _TYPES)
+        return isinstance(item, DATE_TYPES)
     try:
         float(item)
     except ValueError:
-        return True
+        return not is_missing(item)
     return False
 
 
 def _entry(item: Any, name: str) -> Dates | None:
-    if str(item).strip() in _MISSING:
+    if is_missing(item):
         return None
     if isinstance(item, str):
         try:
@@ -92,7 +96,7 @@ def _entry(item: Any, name: str) -> Dates | None:
                 f"Expected numbers, durations, or dates such as '2015-07-25 14:00' for {name}, but got "
                 f"{reprlib.repr(item)}. Read other text with pandas.to_datetime or pandas.to_timedelta."
             ) from None
-    if not isinstance(item, _TYPES):
+    if not isinstance(item, DATE_TYPES):
         raise InputError(f"{name} mixes dates or durations with {reprlib.repr(item)}. Give all in one form.")
     if isinstance(item, datetime.datetime) and (offset := item.utcoffset()) is not None:
         utc = np.datetime64(item.replace(tzinfo=None)) - np.timedelta64(offset)

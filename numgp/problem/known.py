@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.complexes import PARTS, part_names
 from numgp.problem.data import Data, as_complex, as_floats, as_number
+from numgp.problem.priors import SCORES, Uncertain, as_uncertain, is_distribution
 from numgp.problem.symbols import TIME
 
 
@@ -69,22 +69,6 @@ class PythonFunction:
         return np.diff(samples, n=order, axis=0)[0] / step**order
 
 
-@dataclass(frozen=True)
-class Uncertain:
-    """A scalar with a `scipy.stats` prior, seen as a function of one standard normal variable z."""
-
-    distribution: Any
-
-    def value(self, z: Any) -> Array:
-        """F⁻¹(Φ(z)), taken from the nearer tail so that it stays accurate and inside the support."""
-        tail = scipy.special.ndtr(-np.minimum(np.abs(z), 8.0))
-        return np.where(np.asarray(z) < 0, self.distribution.ppf(tail), self.distribution.isf(tail))
-
-    def slope(self, z: Any) -> Array:
-        """The derivative of `value`."""
-        return np.exp(-np.square(z) / 2 - self.distribution.logpdf(self.value(z))) / math.sqrt(2 * math.pi)
-
-
 class Unknown:
     """An unknown function of these coordinates, or of one field: `Unknown("t")`, `Unknown("x", "t")`, `Unknown("u")`.
 
@@ -97,7 +81,7 @@ class Unknown:
             raise InputError(f"Expected the names on which an Unknown depends, as in Unknown('t'), but got {names!r}.")
         if len(set(names)) < len(names):
             raise InputError(f"An Unknown names each of its arguments once, but got {names!r}.")
-        if isinstance(mean, Data) or hasattr(mean, "rvs"):
+        if isinstance(mean, Data) or is_distribution(mean):
             raise InputError(f"Expected the mean of an Unknown as a number, a formula or a function, but got {mean!r}.")
         self.coordinates, self.kernel, self.level = names, kernel, 0.0
         self.mean = None if mean is None else as_known(mean, "the mean", names)
@@ -169,16 +153,9 @@ def as_parameter(value: Any, name: str, coordinates: Sequence[str]) -> Parameter
         if value.noise_std is None:
             raise InputError(f"One reading of {name!r} cannot show its noise. Give noise_std.")
         reading = float(value.values.item())
-        return Uncertain(scipy.stats.norm(reading, value.noise_std)) if value.noise_std else reading
-    if hasattr(value, "rvs"):
-        frozen = hasattr(getattr(value, "dist", None), "pdf")
-        quartiles = value.ppf([[0.25], [0.75]]) if frozen else np.empty(0)
-        if quartiles.size != 2 or not np.isfinite(quartiles).all():
-            raise InputError(
-                f"The prior of {name!r} must be a frozen, continuous scipy.stats distribution of one variable with "
-                "valid arguments, such as scipy.stats.norm(1, 0.1)."
-            )
-        return Uncertain(value)
+        return Uncertain(reading + value.noise_std * SCORES) if value.noise_std else reading
+    if is_distribution(value):
+        return as_uncertain(value, name)
     return as_known(value, name, coordinates)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,18 @@ def check_shared(verb: str, known: Collection[str], unknown: Collection[str], mo
     for name in unknown:
         raise InputError(f"{verb} has no option {name!r}.{suggestion(name, known)} The options are {list(known)}.")
     _flag(model_error, "model_error")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"Expected a concurrent.futures.Executor for executor, but got {executor!r}.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"Expected a concurrent.futures.Executor for executor, but got {executor!r}. Of a Dask Client, give "
+            "client.get_executor()."
+        )
 
 
 def shows_progress(progress: Any) -> bool:
-    """By default, progress shows on a terminal or in a notebook."""
-    return sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else _flag(progress, "progress")
+    """By default, progress shows on a terminal or in a notebook. A windowed program has no stream for it."""
+    if progress is not None:
+        return _flag(progress, "progress") and sys.stderr is not None
+    return "ipykernel" in sys.modules or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
 
 
 def _flag(value: Any, name: str) -> bool:

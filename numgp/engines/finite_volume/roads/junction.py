@@ -11,6 +11,7 @@ from numgp.arrays import Array
 from numgp.errors import InputError
 from numgp.problem.data import Data, as_floats
 from numgp.problem.known import PythonFunction, as_function
+from numgp.problem.priors import is_distribution
 from numgp.problem.symbols import TIME
 
 MAX_ARMS = 24
@@ -88,7 +89,7 @@ def _entries(given: Any, name: str) -> Array:
     """Floats, or objects if there are formulas among them."""
     entries = np.array(given, object)
     is_text = np.vectorize(lambda entry: isinstance(entry, str), [bool])(entries)
-    if any(callable(entry) or hasattr(entry, "rvs") or isinstance(entry, Data) for entry in entries.flat):
+    if any(callable(entry) or is_distribution(entry) or isinstance(entry, Data) for entry in entries.flat):
         raise InputError(f"Expected numbers or formulas as {name}. Name anything else in the network's params.")
     numbers = as_floats(np.where(is_text, 0, entries).tolist(), name)
     return np.where(is_text, entries, numbers) if is_text.any() else numbers

@@ -16,6 +16,7 @@ from numgp.problem.dynamics import DENSITY, PLACE
 from numgp.problem.known import Unknown, as_known
 from numgp.problem.known_curves import arguments_of
 from numgp.problem.parser import Scope, suggestion
+from numgp.problem.priors import is_distribution
 from numgp.problem.problem import Problem, check_names
 from numgp.problem.symbols import TIME, Delta, Jet, Nonlocal, calls, jets, names
 
@@ -121,7 +122,7 @@ class RoadNetwork:
             if road in joined:
                 end = "begins" if what == "inflow" else "ends"
                 raise InputError(f"Road {road!r} {end} at a junction, so it takes no {what}.")
-            if hasattr(value, "rvs"):
+            if is_distribution(value):
                 raise InputError(f"Give the uncertain {what} of {road!r} a name, and its distribution in params.")
             found[road] = as_known(value, f"the {what} of {road}", [TIME])
             if isinstance(found[road], float) and self.diagrams[road] in jams:
