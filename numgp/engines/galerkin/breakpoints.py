@@ -48,10 +48,10 @@ class Breakpoints:
 
 
 def find_breakpoints(
-    system: System, inputs: Inputs, initial: Mapping[str, Expr], fewest: int, has_edges: bool = False
+    system: System, inputs: Inputs, initial: Mapping[str, Expr], fewest: int, has_edges: bool
 ) -> Breakpoints:
     """No mesh has fewer than `fewest` intervals along an axis. A run may have shown that the problem `has_edges`."""
-    space, periodic = system.evolution.space, system.evolution.problem.periodic
+    space, periodic = system.evolution.space, system.evolution.periodic
     volume = [
         term.integrand for part in (system.stored, system.rate) for term in part.items if set(term.region) == {None}
     ]
@@ -59,7 +59,7 @@ def find_breakpoints(
     others = set(_known_parts(system.integrands, system)) - coefficients
     functions = {call for item in system.integrands for call in calls(item)}
     # Where a field shares a function with a coordinate, an arbitrary value of it shows how narrow that function is.
-    others |= {call for call in functions if names(call) & system.index.keys() and names(call) & inputs.box.keys()}
+    others |= {call for call in functions if not system.is_known(call) and names(call) & inputs.box.keys()}
     inside, beside = (survey_formulas(parts, inputs, inputs.box) for parts in (coefficients, others))
     at_start = survey_formulas(initial.values(), inputs, {**inputs.box, TIME: (inputs.span[0],) * 2})
     mesh_rules, repeats = [], 1 if system.is_monotone else DEGREE - system.continuity
@@ -102,10 +102,10 @@ def find_breakpoints(
 def _known_parts(expressions: Iterable[Expr], system: System) -> Iterator[Expr]:
     """The largest subexpressions that hold no unknown."""
     for expression in expressions:
-        if not names(expression) & system.index.keys():
+        if system.is_known(expression):
             yield from [expression] if jets(expression) else []
         elif expression.is_Add or expression.is_Mul:
-            rest = [part for part in expression.args if names(part) & system.index.keys()]
+            rest = [part for part in expression.args if not system.is_known(part)]
             yield from _known_parts([expression.func(*(p for p in expression.args if p not in rest)), *rest], system)
         else:
             yield from _known_parts(expression.args, system)

@@ -6,7 +6,6 @@ zero, as s does in s/(K*b + s). So it is evaluated there, and where a part dips 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -16,24 +15,13 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
+from numgp.engines.galerkin.grid.grid_space import spline_integrals
 from numgp.engines.galerkin.system import Region, System
 from numgp.inputs.latents import Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial, lagrange
 from numgp.problem.features import SHOWN
 from numgp.problem.program import Program
-from numgp.problem.symbols import (
-    TIME,
-    Jet,
-    Larger,
-    Less,
-    Magnitude,
-    Sign,
-    calls,
-    curved_parts,
-    formulas_in,
-    jets,
-    names,
-)
+from numgp.problem.symbols import TIME, Jet, Larger, Less, Magnitude, Sign, calls, curved_parts, formulas_in, jets
 from numgp.splines import along
 
 # A formula may be 0/0 at the zero itself, so it is evaluated this share of the part's terms beside it.
@@ -62,7 +50,7 @@ class Crossings:
 
     def __init__(self, system: System, inputs: Inputs) -> None:
         self.system, self.inputs = system, inputs
-        known = frozenset(name for item in system.integrands for name in names(item) if name in inputs)
+        known = frozenset(name for name in system.used_names if name in inputs)
         self.formulas = _formulas(system, known, frozenset(inputs.scalars))
         self.sizes = [np.zeros(len(item.program.outputs)) for item in self.formulas]
 
@@ -77,8 +65,8 @@ class Crossings:
             place = tuple(slice(None) if end is None else -end for end in formula.region)
             values = np.array([at_sites[jet][place].reshape(-1, len(between)) for jet in formula.program.inputs])
             if (sites := _sites_passed(formula, values, between, sizes)).size:
-                shares = [axis.integrals for axis, end in zip(mesh, formula.region, strict=True) if end is None]
-                worst = max(worst, np.ravel(math.prod(np.ix_(*shares)))[np.unique(sites)].sum())
+                axes = [axis for axis, end in zip(mesh, formula.region, strict=True) if end is None]
+                worst = max(worst, spline_integrals(axes)[np.unique(sites)].sum())
         return worst
 
     def _values(self, polynomial: StepPolynomial, jet: Jet) -> Array:
@@ -163,13 +151,13 @@ def _formulas(system: System, known: frozenset[str], scalars: frozenset[str]) ->
         }
         pieces = formulas_in(item.integrand, allowed.__contains__)
         for term in (term for piece in pieces for term in sympy.Add.make_args(piece)):
-            curved = [part for part in curved_parts(term) if names(part) & system.index.keys()]
+            curved = [part for part in curved_parts(term) if not system.is_known(part)]
             held = [[jet for jet in jets(part) if jet.name not in scalars] for part in curved]
             is_inside, is_shared = set(item.region) == {None}, all(len(own) == 1 for own in held)
             # The survey of a field's values has these, unless a switch is only touched.
             is_surveyed = is_inside and is_shared and not any(own[0].by for own in held)
             if curved and (calls(term, _SWITCHES) or not is_surveyed):
-                parts = sorted((part for part in _parts(term, curved) if names(part) & system.index.keys()), key=str)
+                parts = sorted((part for part in _parts(term, curved) if not system.is_known(part)), key=str)
                 sizes = [sympy.Add(*map(Magnitude, sympy.Add.make_args(part))) for part in parts]
                 formulas.append(Formula(Program([term, *parts, *sizes]), item.region, is_shared))
     return formulas

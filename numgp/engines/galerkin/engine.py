@@ -59,7 +59,6 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.discretisation_error import Difference
 from numgp.posterior.trajectory import Trajectory
 from numgp.problem.evolution import Evolution
-from numgp.problem.symbols import names
 from numgp.schemes import Scheme
 
 # The fewest intervals along an axis, by the number of axes; and as many as cost little more than those.
@@ -118,10 +117,10 @@ class GalerkinEngine(Engine[SplineResolution]):
             if options.rtol or not miss.best.size <= ROUGH_RTOL:
                 raise
             return self._with_shifts(miss.best)
-        if options.rtol and not (options.dt or self.intervals) and pair.is_rounded_off:
-            raise Inaccurate(pair.checked(), run.inputs.span[0])
         if options.dt or self.intervals:
             return self._with_shifts(pair.checked())
+        if options.rtol and pair.is_rounded_off:
+            raise Inaccurate(pair.checked(), run.inputs.span[0])
         is_rough = pair.excess > 1
         if run.inputs.count or options.scheme:
             return self._with_shifts(pair.checked()) if is_rough else pair.checked()
@@ -207,9 +206,7 @@ class GalerkinEngine(Engine[SplineResolution]):
         inputs, dt = self.ivp.inputs, self.options.dt
         mesh = CountedMeshes(breakpoints=self.problem.breakpoints, intervals=self.intervals or ()).first
         kept = len(goal.keep) if goal.keep is not None else math.ceil(inputs.duration / dt) if dt else 0
-        rank = np.sum(
-            inputs.lifetimes(set().union(*map(names, self.problem.system.integrands)))[:, 0] <= inputs.span[0]
-        )
+        rank = np.sum(inputs.lifetimes(self.problem.system.used_names)[:, 0] <= inputs.span[0])
         try:
             check_room(self.problem.system, mesh, formula_of(self.scheme), int(rank), kept)
         except StepFailure as failure:

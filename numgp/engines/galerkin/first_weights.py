@@ -28,8 +28,7 @@ from numgp.problem.integrals import is_running
 from numgp.problem.program import Program, with_slopes
 from numgp.problem.survey import Survey
 from numgp.problem.symbols import TIME, At, jets
-from numgp.splines import Axis, along, along_axis
-from numgp.splines.axis import gauss_rule
+from numgp.splines import Axis, along, along_axis, gauss_rule
 from numgp.splines.table import gauss_legendre
 
 # The points at which a start is evaluated together. On three axes, all of them would fill the memory.
@@ -141,10 +140,8 @@ def _initial_values(
 ) -> Array:
     """One field and its tangent columns at these points of each axis, after a map along each: shape (..., columns)."""
     expression, axes = problem.start[name], problem.system.evolution.space
-    grid, then = (
-        {**dict(zip(axes, points, strict=True)), TIME: np.array(inputs.span[:1])},
-        dict(zip(axes, maps, strict=True)),
-    )
+    grid = {**dict(zip(axes, points, strict=True)), TIME: np.array(inputs.span[:1])}
+    then = dict(zip(axes, maps, strict=True))
     uncertain = tuple(jet for jet in jets(expression) if columns and jet.name in inputs.random)
 
     def evaluated(formula: Expr, grid: Grid) -> Array:

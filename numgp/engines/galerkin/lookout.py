@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from numgp.engines.base import MOST_TRIALS, Discontinuity, StepFailure
+from numgp.engines.galerkin.grid.grid_space import spline_integrals
 from numgp.engines.galerkin.limits import Limits
 from numgp.engines.galerkin.obstacles import Crossing
 from numgp.engines.galerkin.pace import Pace
@@ -76,7 +75,7 @@ class Lookout:
             return True
         mesh, values, rows = self.accepted.mesh, self.accepted.values[:, -1, 0], []
         for block, part in enumerate(self.system.blocks.slices(mesh)):
-            shares = np.ravel(math.prod(np.ix_(*(axis.integrals for axis in self.system.blocks.axes(block, mesh)))))
+            shares = spline_integrals(self.system.blocks.axes(block, mesh))
             rows.append((mean := shares @ values[part], np.sqrt(shares @ (values[part] - mean) ** 2)))
         before, self.moments = self.moments, np.array(rows)
         return bool(np.all(np.abs(self.moments - before) <= _STILL * self.moments[:, 1:] + 1e-9 * np.abs(self.moments)))

@@ -42,7 +42,6 @@ from numgp.engines.galerkin.value_features import ValueFeatures
 from numgp.inputs.latents import Columns, Inputs
 from numgp.posterior.spline_trajectory import StepPolynomial
 from numgp.posterior.trajectory import Mesh
-from numgp.problem.symbols import names
 
 # The share of a run in which a sudden start may settle.
 _SETTLING = 1e-3
@@ -132,10 +131,8 @@ class March:
         self.rings = not self.steps.is_rigid and lets_stiff_modes_ring(scheme)
         self.scale, self.recorder = ErrorScale(system, resolution), Recorder(system.blocks, inputs, resolution)
         self.guide = resolution.guide
-        self.stepper, self.jumps = (
-            stepper_for(system, inputs, resolution.allows_waves, problem.breakpoints.has_edges),
-            [*seen.jumps.tolist(), math.inf],
-        )
+        self.stepper = stepper_for(system, inputs, resolution.allows_waves, problem.breakpoints.has_edges)
+        self.jumps = [*seen.jumps.tolist(), math.inf]
         self.trials = Trials(
             self.stepper,
             self.scale,
@@ -158,7 +155,7 @@ class March:
         self.cause: BaseException | None = None
         self.refinements = 0
         self.has_columns = bool(inputs.count) and derivative is not Derivative.NONE
-        lifetimes = inputs.lifetimes(set().union(*map(names, system.integrands)))
+        lifetimes = inputs.lifetimes(system.used_names)
         lifetimes = lifetimes if derivative is Derivative.WHOLE else lifetimes[:0]
         self.cut = Cut(inputs.test_latents, resolution.tolerance)
         is_cut = len(system.evolution.space) > 1 and bool(self.cut.each)

@@ -25,7 +25,7 @@ def outlook(
     if isinstance(meshes := resolution.meshes, RepeatedMeshes):
         return done / (done + sum(map(_size, meshes.log.meshes[meshes.log.step_at(time) + 1 :]))), 0.0
     half = len(taken) // 2
-    growth = max(math.log(step / taken[-1 - half][1]) / max(half, 1), 1e-9)
+    growth = max(math.log(step / taken[-1 - half][1]) / half, 1e-9)
     steps = math.log1p((end - time) / step * -math.expm1(-growth)) / growth
     return done / (done + steps * _size(mesh)), _CHECK * 2 / (2 + rank)
 

@@ -89,7 +89,7 @@ def check_posedness(sample: Sample, duration: float) -> bool:
     rate = 100 * max(np.abs(long).max(initial=0), 1 / duration)
     for axis, name in enumerate(evolution.space):
         needs = {}
-        for end in () if name in evolution.problem.periodic else (0, 1):
+        for end in () if name in evolution.periodic else (0, 1):
             region = tuple(end if other == axis else None for other in range(len(lengths)))
             entries = list(_entries(sample, region, blocks))
             if all(np.isfinite(entry.values).all() for entry in entries):
@@ -125,13 +125,8 @@ def _entries(sample: Sample, region: Region, blocks: list[int]) -> Iterator[_Ent
                         if part is system.rate:
                             values = np.where(np.abs(values) < _VANISHING * np.abs(inside).max(), 0.0, values)
                         powers = tuple(map(sum, zip(term.test, jet.orders(system.blocks.coordinates), strict=True)))
-                        yield _Entry(
-                            part is system.stored,
-                            blocks.index(term.row),
-                            blocks.index(system.index[jet.name]),
-                            powers,
-                            values,
-                        )
+                        row, column = blocks.index(term.row), blocks.index(system.index[jet.name])
+                        yield _Entry(part is system.stored, row, column, powers, values)
 
 
 def _rates(entries: list[_Entry], evolves: Array, waves: Array) -> Array:

@@ -71,9 +71,7 @@ class Ranges:
             return np.linspace(least, most, count) if name in (None, jet.name) else np.float64((least + most) / 2)
 
         results = program({jet: values(jet) for jet in program.inputs})
-        return np.array([np.broadcast_to(item, (_PLACES.size, count)) for item in results]).reshape(
-            -1, _PLACES.size, count
-        )
+        return np.reshape([np.broadcast_to(item, (_PLACES.size, count)) for item in results], (-1, _PLACES.size, count))
 
 
 def starts_with_jump(ivp: InitialValueProblem) -> bool:

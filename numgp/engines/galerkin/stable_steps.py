@@ -56,11 +56,8 @@ def _spectrum(system: System, run: SplineRun, step: int) -> Array:
     polynomial = run.watched.polynomials[step]
     stepper = stepper_for(system, run.inputs)
     stepper.use(polynomial.mesh)
-    operator, size = (
-        stepper.rate_operator(CONSISTENCY, run.log.ends[step], polynomial.values[:, -1, :1]),
-        stepper.size,
-    )
-    if size <= _DENSE_SIZE:
+    operator = stepper.rate_operator(CONSISTENCY, run.log.ends[step], polynomial.values[:, -1, :1])
+    if (size := stepper.size) <= _DENSE_SIZE:
         return np.linalg.eigvals(operator(np.eye(size)))
     start = np.random.default_rng(0).standard_normal(size)
     wrapped = scipy.sparse.linalg.LinearOperator((size, size), lambda x: operator(x.reshape(size, 1)), dtype=float)

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol, type_check_only
 
 from numgp.arrays import Array
@@ -7,8 +7,6 @@ from numgp.posterior.trajectory import Mesh
 
 @type_check_only
 class Space(Protocol):
-    @property
-    def points(self) -> Sequence[Array]: ...
     def project(self, values: Array) -> Array: ...
 
 class Stepper:

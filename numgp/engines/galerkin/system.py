@@ -139,6 +139,14 @@ class System:
         return [item.integrand for part in (self.stored, self.rate, self.constraints) for item in part.items]
 
     @cached_property
+    def used_names(self) -> set[str]:
+        return set().union(*map(names, self.integrands))
+
+    def is_known(self, expression: Expr) -> bool:
+        """Whether it holds no unknown."""
+        return names(expression).isdisjoint(self.index)
+
+    @cached_property
     def is_linear(self) -> bool:
         return all(is_affine(item, [jet for jet in jets(item) if jet.name in self.index]) for item in self.integrands)
 
@@ -152,20 +160,20 @@ class System:
     @cached_property
     def is_polynomial(self) -> bool:
         """In the unknowns."""
-        return not any(names(item) & self.index.keys() for part in self.integrands for item in curved_parts(part))
+        return all(self.is_known(item) for part in self.integrands for item in curved_parts(part))
 
     @cached_property
     def has_kinks(self) -> bool:
         """Whether the Jacobian can jump with the unknowns, so that an old one may hide a large residual."""
         rates = (self.evolution.strong(item.rate) for item in self.evolution.equations.values())
         switches = (item for rate in rates for item in calls(rate, KINKS))
-        return self.has_obstacles or any(names(item) & self.index.keys() for item in switches)
+        return self.has_obstacles or not all(map(self.is_known, switches))
 
     @cached_property
     def has_jumps(self) -> bool:
         """Whether the rate itself can jump with the unknowns. In a monotone system every jump is spread."""
         switches = (item for part in self.integrands for item in calls(part, Stepwise))
-        return not self.is_monotone and any(names(item) & self.index.keys() for item in switches)
+        return not self.is_monotone and not all(map(self.is_known, switches))
 
     @cached_property
     def has_fixed_operator(self) -> bool:
@@ -224,13 +232,8 @@ class Builder:
         for name, equation in evolution.equations.items():
             if name in running:
                 # Its flux is zero on the sides too.
-                self.add(
-                    False,
-                    self.outputs[name][0][1],
-                    self.raised(self.zero, running[name]),
-                    self.volume,
-                    -evolution.strong(equation.rate.args[0]),
-                )
+                row, test = self.outputs[name][0][1], self.raised(self.zero, running[name])
+                self.add(False, row, test, self.volume, -evolution.strong(equation.rate.args[0]))
             elif name not in evolution.flow:
                 is_mean = name in evolution.integrals
                 self.add_equation(equation if is_mean else self.conservative(equation), self.outputs[name])
@@ -248,13 +251,12 @@ class Builder:
         present = {jet for items in (stored, rate, constraints) for item in items for jet in jets(item.integrand)}
         present |= {Jet(name) for name in (*running, *evolution.scope.lumped)}
         floating = tuple(block for name, block in index.items() if Jet(name) not in present)
-        zeros = {index[name]: self.side(self.volume, axis, 0) for name, axis in running.items()}
+        zeros = {index[name]: self.side(axis, 0) for name, axis in running.items()}
         for block, region in (zeros | dict.fromkeys(floating, self.zero)).items():
             constraints.append(WeakTerm(region, Jet(self.unknowns[block].name).symbol, leading=frozenset([block])))
         uniform = tuple(unknown.uniform and len(self.space) > 1 for unknown in self.unknowns)
         blocks = BlockLayout(self.space, uniform, {name: tuple(terms) for name, terms in self.outputs.items()})
-        inputs = evolution.problem.scope.inputs
-        parts = (Expressions(items, index, inputs) for items in (stored, rate, constraints))
+        parts = (Expressions(items, index, evolution.scope.inputs) for items in (stored, rate, constraints))
         return System(evolution, tuple(self.unknowns), blocks, next(parts), next(parts), next(parts), floating)
 
     def level_axes(self, name: str) -> tuple[int, ...]:
@@ -280,7 +282,7 @@ class Builder:
             self.add_equation(evolution.equations[u], [(1.0, stream, self.zero)])
             return
         for name, across in zip((u, v), reversed(self.space), strict=True):
-            if across in evolution.problem.periodic:
+            if across in evolution.periodic:
                 mean = self.block(Block(f"(mean {name})", evolves, None, uniform=True))
                 self.outputs[name].append((1.0, mean, self.zero))
         row = self.block(Block(pressure, False, None))
@@ -300,16 +302,11 @@ class Builder:
             self.add_equation(Equation(equation.text, equation.stored / push, rest / push), self.outputs[name])
             # The divergence of the momentum equation: ∫ ∇q · u_t is what flows through the sides, which is known.
             self.add(False, row, self.raised(self.zero, axis), self.volume, strong / (density if evolves else push))
-            for end in () if self.space[axis] in evolution.problem.periodic else (0, 1):
-                side, sign = self.side(self.volume, axis, end), 1 - 2 * end
+            for end in () if self.space[axis] in evolution.periodic else (0, 1):
+                side, sign = self.side(axis, end), 1 - 2 * end
                 if (through := self.given_on(Jet(name), axis, end)) is not None:
-                    self.add(
-                        False,
-                        row,
-                        self.zero,
-                        side,
-                        sign * int(evolves) * total_derivative(through, TIME, self.arguments),
-                    )
+                    acceleration = total_derivative(through, TIME, self.arguments)
+                    self.add(False, row, self.zero, side, sign * int(evolves) * acceleration)
                 elif (outside := self.given_on(Jet(pressure), axis, end)) is not None:
                     # On an open side the pressure does work.
                     for factor, block, test in self.outputs[name]:
@@ -368,8 +365,8 @@ class Builder:
             axis, whole = self.space.index(name), factor * self.evolution.strong(inner)
             rest -= total_derivative(factor, name, self.arguments) * self.evolution.strong(inner)
             yield from self.by_parts(-factor * inner, self.raised(test, axis))
-            for end in () if name in self.evolution.problem.periodic else (0, 1):
-                yield test, self.side(self.volume, axis, end), (2 * end - 1) * whole
+            for end in () if name in self.evolution.periodic else (0, 1):
+                yield test, self.side(axis, end), (2 * end - 1) * whole
         yield test, self.volume, rest
 
     def is_level(self, expression: Expr) -> bool:
@@ -420,7 +417,7 @@ class Builder:
         leading = {index[jet.name] for jet in rank if rank[jet] == max(rank.values())}
         if index.get(STREAM) in leading:
             leading |= {block for block, unknown in enumerate(self.unknowns) if unknown.uniform}
-        region = self.side(self.volume, self.space.index(condition.axis), condition.end)
+        region = self.side(self.space.index(condition.axis), condition.end)
         for name, ends in self.evolution.bounds.items():
             # A side value is held within the bounds, as the start is.
             if list(rank) == [Jet(name)] and (value := solved_for(residual, Jet(name))) is not None:
@@ -431,9 +428,8 @@ class Builder:
     def raised(orders: Orders, axis: int) -> Orders:
         return (*orders[:axis], orders[axis] + 1, *orders[axis + 1 :])
 
-    @staticmethod
-    def side(region: Region, axis: int, end: int) -> Region:
-        return (*region[:axis], end, *region[axis + 1 :])
+    def side(self, axis: int, end: int) -> Region:
+        return (*self.volume[:axis], end, *self.volume[axis + 1 :])
 
 
 def split_fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:

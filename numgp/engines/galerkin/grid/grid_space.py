@@ -18,7 +18,7 @@ from numgp.engines.galerkin.system import Region, System
 from numgp.posterior.trajectory import Mesh
 from numgp.posterior.windows import padded
 from numgp.problem.symbols import TIME
-from numgp.splines import along, along_axis
+from numgp.splines import Axis, along, along_axis
 
 
 class GridSpace:
@@ -100,8 +100,7 @@ class GridSpace:
 
     @cached_property
     def integrals(self) -> Array:
-        """The mean over the domain of each spline of the mesh."""
-        return reduce(np.multiply.outer, (axis.integrals for axis in self.mesh)).ravel()
+        return spline_integrals(self.mesh)
 
     def means(self, columns: Array) -> Array:
         """The mean over the domain of each block of columns (size, k), shape (blocks, k)."""
@@ -150,6 +149,11 @@ class GridSpace:
             )
             parts.append(moved.reshape(-1, *columns.shape[1:]))
         return np.concatenate(parts)
+
+
+def spline_integrals(axes: Sequence[Axis]) -> Array:
+    """The mean over these axes of each of their tensor-product splines."""
+    return reduce(np.multiply.outer, (axis.integrals for axis in axes), np.ones(())).ravel()
 
 
 def measured_orders(measured: int | None, axes: int) -> list[Orders]:

@@ -37,13 +37,13 @@ class Tiles:
             self.diagonal = matrix.diagonal().copy()
         elif count < 2 or matrix[len(matrix) // 2].all():
             self.tiles = [(slice(None), slice(None), np.ascontiguousarray(matrix))]
-            return
-        cuts = np.arange(count + 1) * len(matrix) // count if self.diagonal is None else ()
-        for rows in map(slice, cuts[:-1], cuts[1:]):
-            used: Any = np.flatnonzero(matrix[rows].any(axis=0))
-            if used.size and used[-1] - used[0] < 2 * used.size:
-                used = slice(used[0], used[-1] + 1)
-            self.tiles.append((rows, used, np.ascontiguousarray(matrix[rows][:, used])))
+        else:
+            cuts = np.arange(count + 1) * len(matrix) // count
+            for rows in map(slice, cuts[:-1], cuts[1:]):
+                used: Any = np.flatnonzero(matrix[rows].any(axis=0))
+                if used.size and used[-1] - used[0] < 2 * used.size:
+                    used = slice(used[0], used[-1] + 1)
+                self.tiles.append((rows, used, np.ascontiguousarray(matrix[rows][:, used])))
 
     def along(self, array: Array, axis: int) -> Array:
         """The product along an axis, which is counted from the end. One of length 1 stands for a constant."""

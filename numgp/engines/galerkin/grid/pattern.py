@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
@@ -13,6 +13,7 @@ from numgp.arrays import Array
 from numgp.engines.galerkin.grid.grid_space import GridSpace
 from numgp.engines.galerkin.grid.operators import Coupling
 from numgp.engines.galerkin.grid.quadrature import Quadrature
+from numgp.engines.galerkin.system import Region
 from numgp.splines import along
 
 
@@ -44,13 +45,13 @@ class Pattern:
     def matrix(self, entries: Array) -> Any:
         return scipy.sparse.csr_array((entries[self._order], *self._csr), shape=(self.size, self.size))
 
-    def _rules(self, item: Coupling) -> Sequence[tuple[Quadrature, Quadrature]]:
-        return list(zip(*(self.space.rules(block, item.region) for block in (item.row, item.column)), strict=True))
+    def _rules(self, row: int, column: int, region: Region) -> Iterable[tuple[Quadrature, Quadrature]]:
+        return zip(self.space.rules(row, region), self.space.rules(column, region), strict=True)
 
     def _places(self, row: int, column: int) -> tuple[Array, Array]:
         rows = columns = np.zeros(1, int)
         self._slots[row, column] = []
-        for test, trial in zip(*(self.space.rules(block, self.space.volume) for block in (row, column)), strict=True):
+        for test, trial in self._rules(row, column, self.space.volume):
             self._slots[row, column].append(slots := np.unique(_pair_keys(test, trial)))
             rows = np.add.outer(rows * test.axis.size, slots // trial.axis.size).ravel()
             columns = np.add.outer(columns * trial.axis.size, slots % trial.axis.size).ravel()
@@ -60,7 +61,8 @@ class Pattern:
         """∫ D^a φ_i c D^b φ_j for all overlapping tensor-product splines, one axis after another."""
         slope, slots, factors = item.slope.mean(axis=0), self._slots[item.row, item.column], []
         if len(item.varying) > 1:
-            factors = [self._by_point(item, axis, *rules) for axis, rules in enumerate(self._rules(item))]
+            rules = self._rules(item.row, item.column, item.region)
+            factors = [self._by_point(item, axis, *pair) for axis, pair in enumerate(rules)]
             return along(factors, np.broadcast_to(slope, self.space.shape(item.region))[..., None])
         for axis, own in enumerate(slots):
             matrix = item.factor(self.space, axis, slope.ravel() if axis in item.varying else None).matrix

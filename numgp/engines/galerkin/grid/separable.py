@@ -120,8 +120,8 @@ class Separation:
 
         def family(own: list[Modes], is_idle: Sequence[Array]) -> _Family:
             is_constant = reduce(np.logical_and.outer, (item.is_constant for item in own))
-            is_floating = np.isin(blocks, form.system.floating)
-            return _Family(blocks, own, np.logical_and.outer(is_floating, is_constant) | _on_any_axis(is_idle))
+            is_floating = np.logical_and.outer(np.isin(blocks, form.system.floating), is_constant)
+            return _Family(blocks, own, is_floating | reduce(np.logical_or.outer, is_idle))
 
         first = [modes(axis, item.rows) for axis, item in enumerate(across)]
         is_round = [sorted(walls) == [0, 2] and not count for count in walls]
@@ -150,13 +150,8 @@ class ModalStages:
 
         Integrals go first and one by one, so that all else sees them as they follow from the fields.
         """
-        change, system, pairs = (
-            np.zeros(rows.shape),
-            self.form.system,
-            zip(self.origin.families, self.inverses, strict=True),
-        )
-        later = []
-        for family, inverse in pairs:
+        change, system, later = np.zeros(rows.shape), self.form.system, []
+        for family, inverse in zip(self.origin.families, self.inverses, strict=True):
             if system.unknowns[family.blocks[0]].name in system.evolution.integrals:
                 self._add(family, inverse, residual(rows + change), change)
             else:
@@ -228,10 +223,6 @@ def _inverted(matrix: Array, is_idle: Array) -> Array:
         for row, factor in zip(matrix, column, strict=True):
             row -= factor * matrix[index]
     return matrix
-
-
-def _on_any_axis(flags: Sequence[Array]) -> Array:
-    return reduce(np.logical_or.outer, flags)
 
 
 def _signature(across: Sequence[Across]) -> bytes:

@@ -100,12 +100,8 @@ class Preconditioners:
         if not all(np.isfinite(item.slope).all() for part in linear for item in part):
             raise StepFailure("the equation or a boundary condition is not finite")
         if tries_modes and not self._can_afford and (separation := self._separated(linear)):
-            yield ModalStages(
-                separation,
-                linear,
-                a,
-                int(min(self.price, _MOST_PATIENCE)) + 1 if self._can_factorise else _MOST_PATIENCE,
-            )
+            patience = int(min(self.price, _MOST_PATIENCE)) + 1 if self._can_factorise else _MOST_PATIENCE
+            yield ModalStages(separation, linear, a, patience)
             if self._can_shorten and not self._can_afford:
                 return
         if self._factorised and not form.terms.is_fixed and self._is_near(self._factorised[0]):

@@ -42,12 +42,9 @@ class GridTerms:
         self.is_linear = all(is_affine(integrand, held) for integrand, held in own)
         self.is_fixed = self.is_linear and all(self.is_steady(partial(item, jet)) for item, held in own for jet in held)
 
-    def is_known(self, expression: Expr) -> bool:
-        return names(expression).isdisjoint(self.system.index)
-
     def is_steady(self, expression: Expr) -> bool:
         """Whether it is known, and the same at all times."""
-        return self.is_known(expression) and TIME not in self.coordinates(expression)
+        return self.system.is_known(expression) and TIME not in self.coordinates(expression)
 
     def coordinates(self, expression: Expr) -> set[str]:
         """Those on which its known parts depend."""
@@ -67,14 +64,14 @@ class GridTerms:
         return Density(DEGREE + 1 if order > 2 else 4 - (is_cube and order < 2), (1.5 if order else 1.0) * is_plain)
 
     def _compiled(self, items: Sequence[WeakTerm]) -> Expressions:
-        return Expressions(items, self.system.index, self.system.evolution.problem.scope.inputs)
+        return Expressions(items, self.system.index, self.system.evolution.scope.inputs)
 
     def _parts(self, term: WeakTerm, held: Sequence[Jet]) -> list[WeakTerm]:
-        whole = term.integrand
+        whole, is_known = term.integrand, self.system.is_known
         slopes = {jet: partial(whole, jet) for jet in held if is_affine(whole, [jet])}
-        slopes = {jet: item for jet, item in slopes.items() if self.is_known(item) and len(self.coordinates(item)) < 2}
+        slopes = {jet: item for jet, item in slopes.items() if is_known(item) and len(self.coordinates(item)) < 2}
         left = whole.xreplace({jet.symbol: sympy.S.Zero for jet in slopes})
-        source, rest = sympy.sift(sympy.Add.make_args(left), self.is_known, binary=True)
+        source, rest = sympy.sift(sympy.Add.make_args(left), is_known, binary=True)
         # A constant costs less beside the rest than alone.
         source, rest = ([], source + rest) if rest and not any(map(jets, source)) else (source, rest)
         sums = [slope * jet.symbol for jet, slope in slopes.items()], source, rest

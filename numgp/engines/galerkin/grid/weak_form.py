@@ -200,7 +200,7 @@ class WeakForm:
         for number, (term, held, program) in enumerate(zip(part.items, part.unknowns, part.by_unknown, strict=True)):
             row = number if part is self.terms.constraints else term.row
             for jet, formula, slope in zip(held, program.expressions, sample[term.region].of(program), strict=True):
-                column, is_known = index[jet.name], self.terms.is_known(formula)
+                column, is_known = index[jet.name], self.system.is_known(formula)
                 yield Coupling(row, term.test, term.region, column, jet.orders(axes), self._on_grid(slope), is_known)
 
     def _on_grid(self, value: Any) -> Array:

@@ -75,10 +75,8 @@ class LineTerms:
         self.constant = np.array([item.uniform for item in system.unknowns], np.uint8)
         self.ends = np.array([item.region[0] for item in constraints], np.intc)
         self.most_at_an_end = int(np.bincount(self.ends, minlength=1).max())
-        self.leading, self.coupled = (
-            np.zeros((len(constraints), blocks), np.uint8),
-            np.zeros((blocks, blocks), np.uint8),
-        )
+        self.leading = np.zeros((len(constraints), blocks), np.uint8)
+        self.coupled = np.zeros((blocks, blocks), np.uint8)
         for row, item in zip(self.leading, constraints, strict=True):
             row[list(item.leading)] = True
         self.struck = np.column_stack([self.leading[self.ends == end].max(axis=0, initial=0) for end in (0, 1)])

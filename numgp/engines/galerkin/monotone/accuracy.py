@@ -43,14 +43,8 @@ class AbsolutePair(RunPair):
             own, finer = (
                 step.mesh[0].evaluate(step.at(time)[:, 0].reshape(-1, step.mesh[0].size).T, points) for step in steps
             )
-            rows.append(
-                [
-                    shares @ np.abs(own - finer),
-                    mean := shares @ finer,
-                    shares @ (finer - mean) ** 2,
-                    shares @ (own - finer) ** 2,
-                ]
-            )
+            gap, mean = own - finer, shares @ finer
+            rows.append([shares @ np.abs(gap), mean, shares @ (finer - mean) ** 2, shares @ gap**2])
         return np.array(rows).transpose(1, 0, 2)
 
     @cached_property
