@@ -108,9 +108,9 @@ class Accuracy:
         # rtol governs what is adaptive. The meshes of a scheme that is not A-stable were checked in its pilot run.
         in_time, in_space = not isinstance(steps, GivenStep), isinstance(meshes, AdaptiveMeshes)
         for attempt in range(attempts):
-            pair = self.compared(run)
+            pair = self.compare(run)
             excess = pair.excess if in_time or in_space else 0.0
-            if excess > 1 and in_time != in_space and not self._is_still:
+            if excess > 1 and in_time != in_space and not self._is_steady:
                 excess = self.pair(system, run, self.finer(run, in_time, in_space)).excess
             if excess <= 1:
                 is_gross = not (in_time and in_space) and (
@@ -131,7 +131,7 @@ class Accuracy:
         raise Inaccurate(pair.checked(), pair.onset)
 
     @property
-    def _is_still(self) -> bool:
+    def _is_steady(self) -> bool:
         """Whether it is steady, so that no scheme has a part in the error."""
         return self.problem.system.evolution.is_steady and not any(
             item.evolves for item in self.problem.system.unknowns
@@ -149,9 +149,9 @@ class Accuracy:
             return pair.size <= ROUGH_RTOL and self._is_singular(meshes[-1])
         return pair.size <= (_AT_AN_EDGE if any(map(self._is_singular, meshes)) else ROUGH_RTOL)
 
-    def compared(self, run: SplineRun) -> RunPair:
+    def compare(self, run: SplineRun) -> RunPair:
         try:
-            return self.pair(self.problem.system, run, self.finer(run, not self._is_still, True))
+            return self.pair(self.problem.system, run, self.finer(run, not self._is_steady, True))
         except Stopped as stop:
             raise Stopped(stop.cause, stop.time, run) from None
 

@@ -54,7 +54,7 @@ class Crossings:
         self.formulas = _formulas(system, known, frozenset(inputs.scalars))
         self.sizes = [np.zeros(len(item.program.outputs)) for item in self.formulas]
 
-    def passed(self, polynomial: StepPolynomial) -> float:
+    def share_passed(self, polynomial: StepPolynomial) -> float:
         """The largest share of its region in which a step has passed over the feature of a formula."""
         if not self.formulas:
             return 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from numgp.engines.base import MOST_TRIALS, Discontinuity, StepFailure
 from numgp.engines.galerkin.grid.grid_space import spline_integrals
 from numgp.engines.galerkin.limits import Limits
-from numgp.engines.galerkin.obstacles import Crossing
+from numgp.engines.galerkin.obstacles import BoundPassed
 from numgp.engines.galerkin.pace import Pace
 from numgp.engines.galerkin.ranges import Ranges
 from numgp.engines.galerkin.resolution import WeakProblem
@@ -52,12 +52,12 @@ class Lookout:
         if is_due and pace.trials >= _FIRST_MOMENTS and pace.has_stalled(self._is_still()):
             raise StepFailure(pace.verdict() + self._whereabouts() + _ON_A_JUMP * self.system.has_jumps)
 
-    def reconsidered(self, cause: BaseException | None) -> BaseException | None:
+    def final_cause(self, cause: BaseException | None) -> BaseException | None:
         """Why the run has ended, if not at its end.
 
         One in the tails of its inputs may fail for good reasons, and hands on only with a sign of a front.
         """
-        if isinstance(cause, Crossing):
+        if isinstance(cause, BoundPassed):
             return cause
         if self.signs and cause:
             is_rough = self.inputs.latents is None or (self.tried and self.signs.show_corner(self._ranges(self.tried)))

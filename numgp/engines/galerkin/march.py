@@ -28,7 +28,7 @@ from numgp.engines.galerkin.line.line_stepper import LineStepper
 from numgp.engines.galerkin.line.terms import line_terms
 from numgp.engines.galerkin.lookout import Lookout
 from numgp.engines.galerkin.mesh_control import AdaptiveMeshes, RepeatedMeshes
-from numgp.engines.galerkin.obstacles import Crossing, check_bounds
+from numgp.engines.galerkin.obstacles import BoundPassed, check_bounds
 from numgp.engines.galerkin.outlook import outlook
 from numgp.engines.galerkin.recorder import Recorder, SplineRun
 from numgp.engines.galerkin.resolution import SplineResolution, WeakProblem
@@ -75,7 +75,7 @@ def march_together(
     problem: WeakProblem, inputs: Sequence[Inputs], resolution: SplineResolution, derivative: Derivative
 ) -> list[SplineRun | Stopped]:
     """Independent runs, each with its own steps and meshes. Their trials are taken in rounds."""
-    free, problem = problem, problem.held(resolution.stiffness)
+    free, problem = problem, problem.with_stiffness(resolution.stiffness)
     # Overflow is an ordinary way for a trial step to fail, and the step tests its own results.
     with np.errstate(all="ignore"):
         try:
@@ -94,10 +94,10 @@ def march_together(
         tolerance = replace(resolution.tolerance, in_rank=_FINER_CUT * (resolution.tolerance.in_rank > _FINER_CUT))
         del marches, outcomes
         return march_together(free, inputs, replace(resolution, tolerance=tolerance), derivative)
-    if again := [number for number, item in enumerate(marches) if isinstance(item.cause, Crossing)]:
+    if again := [number for number, item in enumerate(marches) if isinstance(item.cause, BoundPassed)]:
         if isinstance(resolution.meshes, AdaptiveMeshes) and resolution.meshes.is_hyperbolic:
             raise Stopped(Discontinuity("a wave meets a bound there"), marches[again[0]].time, None)
-        stiffness = max(item.cause.stiffness for item in marches if isinstance(item.cause, Crossing))
+        stiffness = max(item.cause.stiffness for item in marches if isinstance(item.cause, BoundPassed))
         held = replace(resolution, stiffness=stiffness)
         repeated = march_together(free, [inputs[number] for number in again], held, derivative)
         for number, outcome in zip(again, repeated, strict=True):
@@ -179,7 +179,7 @@ class March:
                 return True
         except StepFailure as failure:
             self.cause = failure
-        self.cause = self.lookout.reconsidered(self.cause)
+        self.cause = self.lookout.final_cause(self.cause)
         return False
 
     def outlook(self) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from numgp.splines import along
 _DEPTH = 0.3
 
 
-class Crossing(StepFailure):
+class BoundPassed(StepFailure):
     """A run without obstacles has passed a bound. At this `stiffness`, it would sink no deeper than it may err."""
 
     def __init__(self, stiffness: float) -> None:
@@ -44,7 +44,7 @@ def check_bounds(system: System, polynomial: StepPolynomial, allowed: Array) -> 
             if name in evolution.velocities or not system.unknowns[block].evolves:
                 raise StepFailure(f"{name} reaches its bound, which can hold only a field of first order in time")
             speed = np.ptp(weights, axis=1).max() / polynomial.step
-            raise Crossing(max(speed, np.sqrt(squares.max()) / polynomial.step) / (_DEPTH * allowed[block] + 1e-300))
+            raise BoundPassed(max(speed, np.sqrt(squares.max()) / polynomial.step) / (_DEPTH * allowed[block] + 1e-300))
 
 
 def with_obstacles(system: System, stiffness: float) -> System:

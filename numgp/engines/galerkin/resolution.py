@@ -36,7 +36,7 @@ class WeakProblem:
     breakpoints: Breakpoints
     signs: Signs | None = None
 
-    def held(self, stiffness: float) -> WeakProblem:
+    def with_stiffness(self, stiffness: float) -> WeakProblem:
         """With its bounds as obstacles, if they have a stiffness."""
         return replace(self, system=with_obstacles(self.system, stiffness)) if stiffness else self
 

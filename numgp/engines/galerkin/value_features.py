@@ -60,7 +60,7 @@ class ValueFeatures:
         No field gets past a pole, so a step that does has gone astray, unless it only rings after a sudden start.
         """
         mesh, excess, errors = polynomial.mesh, 0.0, list(errors or ())
-        if self.crossings.passed(polynomial) > (0 if is_calm else _RINGING):
+        if self.crossings.share_passed(polynomial) > (0 if is_calm else _RINGING):
             self.are_met, excess = True, _MOST
         for name, formulas in self.formulas.items():
             block = self.system.index[name]

@@ -51,8 +51,8 @@ def fixed_point(
         if not excess.any():
             return ahead
         if memory is None or np.any((limits > 10 * memory.limits) | (10 * limits < memory.limits)):
-            memory = _Memory(limits, space.spread_out(1 / limits, axis=1)[:, None], rows.shape)
-        rows = memory.combined(change, ahead).reshape(count, *start.shape[1:])
+            memory = _Memory(limits, space.per_weight(1 / limits, axis=1)[:, None], rows.shape)
+        rows = memory.extrapolate(change, ahead).reshape(count, *start.shape[1:])
         # Where the preconditioner is too stiff, a correction is smaller than the error, by the gain.
         gain = np.maximum(gain, memory.gain)
         excesses.append(float((gain * excess).max()))
@@ -73,7 +73,7 @@ class _Memory:
         self.gram = np.zeros((shape[0], DEPTH, DEPTH))
         self.last: tuple[Array, Array] | None = None
 
-    def combined(self, change: Array, result: Array) -> Array:
+    def extrapolate(self, change: Array, result: Array) -> Array:
         """The mixture of the results whose correction would be least."""
         change, result = (change * self.weights).reshape(len(change), -1), result.reshape(len(result), -1)
         last, self.last = self.last, (change, result)

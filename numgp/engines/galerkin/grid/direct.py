@@ -50,7 +50,7 @@ class DirectStages:
 
     def __init__(self, form: WeakForm, pattern: Pattern, linear: Linearisation, a: Array, scale: Array) -> None:
         space, self.size = form.space, pattern.size
-        blocks = space.spread_out(range(len(space.slices)))
+        blocks = space.per_weight(range(len(space.slices)))
         evolves = np.array([unknown.evolves for unknown in form.system.unknowns])[blocks[pattern.rows]]
         rate, scale = pattern.entries(linear.rate), scale[blocks[: self.size]]
         instant, timed = pattern.entries(form.mass.couplings) - rate * ~evolves, rate * evolves

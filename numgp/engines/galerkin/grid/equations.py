@@ -26,7 +26,7 @@ class StageEquations:
     violation: Callable[[Array], Sides]
 
     def residual(self, rows: Array) -> Array:
-        return self.form.mass(-rows, mixed(self.form, self.a, self.rate(rows)) + self.right)
+        return self.form.mass(-rows, mix_rates(self.form, self.a, self.rate(rows)) + self.right)
 
     def missing(self, rows: Array) -> Sides:
         space, items = self.form.space, self.form.terms.constraints.items
@@ -42,11 +42,11 @@ class StageEquations:
         space, (rate, constraints) = sample.form.space, sample.form.linearise(sample)
         return cls(sample.form, a, 0.0, Operator(space, rate), partial(side_values, space, constraints))
 
-    def driven(self, right: Array, data: Sides) -> StageEquations:
+    def with_forcing(self, right: Array, data: Sides) -> StageEquations:
         """With this right side, and with these data added to the violation."""
         return replace(self, right=right, violation=lambda rows: list(map(np.add, self.violation(rows), data)))
 
-    def solved(self, stages: Stages, start: Array, allowed: Callable[[Array], Array]) -> Array:
+    def solve(self, stages: Stages, start: Array, allowed: Callable[[Array], Array]) -> Array:
         """`allowed` gives the error (k, blocks) that may remain at some rows. Rounding may leave more."""
         space, correction = self.form.space, partial(self.correction, stages)
         if stages.origin.is_exact:
@@ -67,7 +67,7 @@ class StageEquations:
     def left_by(self, stages: Stages) -> float:
         """The share of a random error that a correction leaves, once a first has rid it of what is free or fixed."""
         space = self.form.space
-        is_own = space.spread_out(np.isin(range(len(space.slices)), self.form.terms.rows))
+        is_own = space.per_weight(np.isin(range(len(space.slices)), self.form.terms.rows))
         error = self.correction(stages, np.random.default_rng(0).standard_normal((1, len(self.a), space.size)) * is_own)
         return float(np.linalg.norm(error + self.correction(stages, error)) / np.linalg.norm(error))
 
@@ -77,7 +77,7 @@ class StageEquations:
         return 10 * (self.correction(stages, moved) - self.correction(stages, rows))
 
 
-def mixed(form: WeakForm, a: Array, rates: Array) -> Array:
+def mix_rates(form: WeakForm, a: Array, rates: Array) -> Array:
     """dt Σ_j a_ij f_j on the blocks that evolve, and f_i on the others."""
     result = a @ rates
     for unknown, part in zip(form.system.unknowns, form.space.slices, strict=True):

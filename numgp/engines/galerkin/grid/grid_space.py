@@ -65,7 +65,7 @@ class GridSpace:
         """The integrals of values against a derivative of the block's splines, as a `tensor`."""
         return product(list(map(Quadrature.test, self.rules(block, region), test)), values)
 
-    def spread_out(self, by_block: Sequence[Any] | Array, axis: int = 0) -> Array:
+    def per_weight(self, by_block: Sequence[Any] | Array, axis: int = 0) -> Array:
         """One entry for each weight, from one for each block."""
         return np.asarray(by_block).repeat([part.stop - part.start for part in self.slices], axis=axis)
 
@@ -78,12 +78,12 @@ class GridSpace:
 
     def rows_of(self, columns: Array) -> Array:
         """A copy of columns (size, ...) as rows, whose other axes are in reverse."""
-        return self._converted(np.array(columns.T, order="C"), attrgetter("from_weights"))
+        return self._convert(np.array(columns.T, order="C"), attrgetter("from_weights"))
 
     def columns_of(self, rows: Array) -> Array:
-        return self._converted(rows.copy() if self.waves else rows, attrgetter("to_weights")).T
+        return self._convert(rows.copy() if self.waves else rows, attrgetter("to_weights")).T
 
-    def _converted(self, rows: Array, matrix_of: Callable[[Quadrature], Tiles]) -> Array:
+    def _convert(self, rows: Array, matrix_of: Callable[[Quadrature], Tiles]) -> Array:
         for block in range(len(self.slices)) if self.waves else ():
             values = own = self.tensor(block, rows)
             for axis in self.waves:
@@ -119,7 +119,7 @@ class GridSpace:
     def moments(self, columns: Array) -> Array:
         means = self.means(columns[:, :1])[:, 0]
         centred = columns[:, :2].copy()
-        centred[:, 0] -= self.spread_out(means)
+        centred[:, 0] -= self.per_weight(means)
         means *= [unknown.measured == 0 for unknown in self.system.unknowns]
         return np.column_stack([means, padded(self.norms(centred) ** 2, 2)])
 

@@ -15,7 +15,7 @@ import numpy as np
 from numgp.arrays import Array
 from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.grid.account import Account
-from numgp.engines.galerkin.grid.equations import StageEquations, mixed
+from numgp.engines.galerkin.grid.equations import StageEquations, mix_rates
 from numgp.engines.galerkin.grid.operators import Operator
 from numgp.engines.galerkin.grid.stages import Preconditioners, Stages
 from numgp.engines.galerkin.grid.weak_form import Sample, WeakForm
@@ -93,28 +93,28 @@ class GridStep:
         earlier = Operator(form.space, form.linearise(before).rate) if formula.uses_rates else None
         stored = sample.moved_to(sample.weights - formula.p @ old)
 
-        def ride(part: slice, preconditioner: Stages) -> None:
+        def solve_columns(part: slice, preconditioner: Stages) -> None:
             """Some of the columns after the mean's."""
             own, some = slice(part.start + 1, part.stop + 1), columns.part(part)
             carried = space.rows_of(past[:, :, own])
             right = form.mass(formula.p @ carried) - form.forcing(form.terms.stored, stored, some)
             if np.ndim(forcing := form.forcing(form.terms.rate, sample, some)):
-                right += mixed(form, a, forcing)
+                right += mix_rates(form, a, forcing)
             if earlier:
                 right += self._evolving(
                     dt * formula.q @ (earlier(carried) + form.forcing(form.terms.rate, before, some))
                 )
-            equations = linear.driven(right, form.side_forcing(sample, some))
+            equations = linear.with_forcing(right, form.side_forcing(sample, some))
             start = carried[:, :1].repeat(len(a), axis=1) if self._is_own[0] else space.rows_of(stages[:, :, own])
             allowed = partial(self._allowed_in_columns, start, a, precision)
-            stages[:, :, own] = space.columns_of(equations.solved(preconditioner, start, allowed))
+            stages[:, :, own] = space.columns_of(equations.solve(preconditioner, start, allowed))
 
         count = -(-columns.count * sample.weights.size // _TOGETHER)
         count = min(columns.count, count + count % 2 * (count > 1))
         cuts = (np.arange(count + 1) * columns.count // count).tolist()
         parts = list(map(slice, cuts[:-1], cuts[1:]))
         self.preconditioners.attempt(
-            lambda chosen: list(in_parallel([partial(ride, part, chosen) for part in parts])), columns.count
+            lambda chosen: list(in_parallel([partial(solve_columns, part, chosen) for part in parts])), columns.count
         )
         if not np.isfinite(stages[:, -1].sum()):
             raise StepFailure("the band is no longer finite")
@@ -133,13 +133,13 @@ class GridStep:
             rows = np.ascontiguousarray(columns.T)[:, None]
             equations = replace(linear, right=self._evolving(linear.rate(rows)))
             allowed = partial(self._allowed_in_columns, 0 * rows, formula.a, Tolerances(np.zeros(1), 0.0, 1e-6, True))
-            solve = partial(equations.solved, start=0 * rows, allowed=allowed)
+            solve = partial(equations.solve, start=0 * rows, allowed=allowed)
             return self.preconditioners.attempt(solve)[:, 0].T
 
         return operator
 
     def _evolving(self, rates: Array) -> Array:
-        return rates * self.form.space.spread_out([unknown.evolves for unknown in self.form.system.unknowns])
+        return rates * self.form.space.per_weight([unknown.evolves for unknown in self.form.system.unknowns])
 
     def _mean(self, guess: Sample, a: Array, right: Array, old: Array, precision: Tolerances) -> Array:
         """Shape (1, stages, size)."""
@@ -159,7 +159,7 @@ class GridStep:
         def solve(stages: Stages) -> Array:
             if form.terms.is_fixed and stages.origin.is_exact is None:
                 stages.origin.is_exact = StageEquations.about(guess, a).left_by(stages) < _EXACT
-            rows = equations.solved(stages, start, allowed)
+            rows = equations.solve(stages, start, allowed)
             self._noise = partial(equations.noise, stages, rows)
             return rows
 
@@ -178,9 +178,9 @@ class GridStep:
                 self.preconditioners.renew(sample := sample.moved_to(rows[0]))
             if not np.isfinite(right := equations.residual(rows)).all():
                 raise StepFailure("the equation or a boundary condition is not finite")
-            inner = StageEquations.about(sample, equations.a).driven(right, equations.violation(rows))
+            inner = StageEquations.about(sample, equations.a).with_forcing(right, equations.violation(rows))
             enough = partial(_enough, form, allowed(rows))
-            change = self.preconditioners.attempt(partial(inner.solved, start=np.zeros(rows.shape), allowed=enough))
+            change = self.preconditioners.attempt(partial(inner.solve, start=np.zeros(rows.shape), allowed=enough))
             assert self.preconditioners.current is not None
             self._noise = partial(equations.noise, self.preconditioners.current, rows + change)
             moved, limits = form.space.largest(change), np.maximum(allowed(rows + change), 1e-300)

@@ -21,7 +21,7 @@ from numgp.engines.galerkin.system import STREAM
 # Beside conditions of unit size. It picks the least of the weights that meet them, and leaves them this error.
 _RIDGE = 1e-12
 # Its square is how much less a corner then leaks, and it costs as many digits itself.
-_LAST_WORD = 20.0
+_FLUX_WEIGHT = 20.0
 
 
 class Across(NamedTuple):
@@ -103,7 +103,7 @@ def precedence(space: GridSpace, constraints: Sequence[Coupling]) -> Array:
     for item in constraints:
         own = [other for other in constraints if other.row == item.row and other.column == stream]
         is_flux = all(other.trial[other.region.index(None)] for other in own if None in other.region)
-        weight = 1.0 if not own else _LAST_WORD if is_flux else 1 / _LAST_WORD
+        weight = 1.0 if not own else _FLUX_WEIGHT if is_flux else 1 / _FLUX_WEIGHT
         weights[item.row] = np.full(math.prod(space.shape(item.region)), weight)
     return np.concatenate([np.empty(0), *weights.values()])
 

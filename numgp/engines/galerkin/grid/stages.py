@@ -54,7 +54,7 @@ class Preconditioners:
         self._separation: Separation | None = None
         self._pattern: Pattern | None = None
         self._factorised: tuple[Array, DirectStages] | None = None
-        self._ladder: Iterator[Stages]
+        self._untried: Iterator[Stages]
 
     def begin(self, sample: Sample, a: Array, can_shorten: bool) -> None:
         """For a step near this state, with the tableau times the step `a`."""
@@ -63,16 +63,16 @@ class Preconditioners:
         is_dear = isinstance(self.current, ModalStages) and self._can_afford
         kept = self.current if self.form.terms.is_fixed and np.array_equal(self._a, a) and not is_dear else None
         self._a, self._can_shorten = a, can_shorten
-        self.current, self._ladder = kept, self._made(sample, tries_modes=kept is None)
+        self.current, self._untried = kept, self._candidates(sample, tries_modes=kept is None)
 
     def renew(self, sample: Sample) -> None:
         """For the same step near another state."""
-        self.current, self._ladder = None, self._made(sample, isinstance(self.current, ModalStages))
+        self.current, self._untried = None, self._candidates(sample, isinstance(self.current, ModalStages))
 
     def attempt(self, task: Callable[[Stages], T], columns: int = 1) -> T:
         """With the current one, and then with ever dearer ones."""
         failure = StepFailure(_TOO_MIXED)
-        while stages := self.current or next(self._ladder, None):
+        while stages := self.current or next(self._untried, None):
             self.current = stages
             try:
                 result = task(stages)
@@ -94,12 +94,12 @@ class Preconditioners:
             self.account.book(sum(stages.work), with_factors, np.abs(self._a).sum())
             stages.work.clear()
 
-    def _made(self, sample: Sample, tries_modes: bool) -> Iterator[Stages]:
+    def _candidates(self, sample: Sample, tries_modes: bool) -> Iterator[Stages]:
         form, a = self.form, self._a
         linear = form.linearise(sample.averaged())
         if not all(np.isfinite(item.slope).all() for part in linear for item in part):
             raise StepFailure("the equation or a boundary condition is not finite")
-        if tries_modes and not self._can_afford and (separation := self._separated(linear)):
+        if tries_modes and not self._can_afford and (separation := self._find_separation(linear)):
             patience = int(min(self.price, _MOST_PATIENCE)) + 1 if self._can_factorise else _MOST_PATIENCE
             yield ModalStages(separation, linear, a, patience)
             if self._can_shorten and not self._can_afford:
@@ -120,7 +120,7 @@ class Preconditioners:
         lengths = sorted(np.abs(item).max() for item in (a, self._a))
         return a.shape == self._a.shape and lengths[1] <= _STRETCH * lengths[0]
 
-    def _separated(self, linear: Linearisation) -> Separation | None:
+    def _find_separation(self, linear: Linearisation) -> Separation | None:
         if self._separates and not self._separation:
             try:
                 self._separation = Separation(self.form, linear)
@@ -133,6 +133,6 @@ class Preconditioners:
         space = self.form.space
         if self.form.system.evolution.flow:
             return np.ones(len(space.slices))
-        firsts = space.spread_out(weights[0, [part.start for part in space.slices]])
+        firsts = space.per_weight(weights[0, [part.start for part in space.slices]])
         scales = space.largest(weights - firsts) + 1e-3 * space.largest(weights)
         return np.where(scales > 0, scales, scales.max() or 1.0)

@@ -48,7 +48,7 @@ class MovingJumps:
         return np.array(np.broadcast_arrays(x, t, *program({Jet(self.coordinate): x, Jet(TIME): t}))[2:])
 
 
-class Place:
+class DeltaAt:
     """The delta at a place, which may be a formula of the time. Its integral against a spline is exact."""
 
     def __init__(self, place: Expr) -> None:
@@ -69,7 +69,7 @@ def with_stand_ins(integrand: Expr, coordinate: str, found: dict[Jet, StandIn]) 
     """With a new jet, entered in `found`, for each term or factor that is such a formula."""
     box = {coordinate, TIME}
     for delta in sorted(calls(integrand, Delta), key=str):
-        found[jet := Jet(f"(place {len(found)})")] = Place(Jet(coordinate).symbol - delta.args[0])
+        found[jet := Jet(f"(place {len(found)})")] = DeltaAt(Jet(coordinate).symbol - delta.args[0])
         integrand = integrand.xreplace({delta: jet.symbol})
     if not any(names(switch) == box for switch in calls(integrand, Stepwise)):
         return integrand

@@ -100,14 +100,14 @@ class HalvingAccuracy(Accuracy):
     def measure(self, run: SplineRun, attempts: int = ATTEMPTS) -> RunPair:
         if self.is_given:
             return super().measure(run, attempts)
-        pair, resolution = self.compared(run), run.resolution
+        pair, resolution = self.compare(run), run.resolution
         assert isinstance(pair, AbsolutePair)
         excess = max(pair.excess, self.halves_answer * pair.root_mean_square / _FRONT_RTOL)
         if excess <= 1 or isinstance(resolution.steps, GivenStep) or resolution.meshes.is_given:
             return pair
         resolution = stricter(resolution, min(excess, _MOST_EXCESS))
         derivative = Derivative.NONE if self.halves_answer else self.derivative
-        return self.compared(march(self.problem, run.inputs, resolution, derivative))
+        return self.compare(march(self.problem, run.inputs, resolution, derivative))
 
     def finer(self, run: SplineRun, in_time: bool, in_space: bool) -> SplineRun:
         resolution, log = run.resolution, run.log

@@ -31,9 +31,9 @@ class Side:
 
     def _take_flux(self, residual: Expr) -> bool:
         """A condition that gives a flux as it was typed holds even where the diffusivity is zero."""
-        (own, rest), is_taken = self._parted(residual), False
+        (own, rest), is_taken = self._split(residual), False
         for row, total in self.fluxes.items():
-            flux, other = self._parted(total)
+            flux, other = self._split(total)
             if flux != 0 and not self.gradients.within(ratio := _ratio(flux, own)):
                 self.fluxes[row], is_taken = other - ratio * rest, True
         return is_taken and not any(map(self._drives, self.gradients.within(residual)))
@@ -74,7 +74,7 @@ class Side:
         self.fluxes = {row: change(flux) for row, flux in self.fluxes.items()}
         self.residuals = [change(item) for item in self.residuals]
 
-    def _parted(self, expression: Expr) -> tuple[Expr, Expr]:
+    def _split(self, expression: Expr) -> tuple[Expr, Expr]:
         """What holds gradients, and the rest."""
         held = self.gradients.within(expression)
         if not is_affine(expression, held):
