@@ -39,6 +39,7 @@ _AT_AN_EDGE = ROUGH_RTOL**0.5
 _FINER_AT_EDGES = {2: 2.0, 3: 1.6}
 # With fewer along an axis, each interval needs two points to show its error.
 _FEW_INTERVALS = 16
+# Two runs are compared at these shares of each step.
 _SHARES = np.array([0.3, 0.65, 1.0])
 
 

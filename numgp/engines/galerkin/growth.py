@@ -49,8 +49,8 @@ class Growth:
     """By block: the unstable `levels`, and the `decay` along the axis of the tails that matter.
 
     A block that is at rest at every level has none listed, and deviates from its mean. A population that does not grow
-    has the level zero and no `decay`.
-    An error made at one of the `times` may yet grow by the exponential of what is `remaining`.
+    has the level zero and no `decay`. An error made at one of the `times` may yet grow by the exponential of what is
+    `remaining`.
     """
 
     system: System
@@ -226,7 +226,6 @@ class _Reaction:
         shift = 2 * inputs.scalar_directions.sum(axis=0)
         for item in [inputs, *(inputs.at(inputs.nominal + sign * shift) for sign in (-1, 1) if shift.any())]:
             jacobians = self.jacobians(states, item)
-            # Equal matrices are common, and eigenvalues are dear.
             symbols = np.einsum("ko,...oij->...kij", (1j * self.waves[:, None]) ** self.orders, jacobians)
             values = np.linalg.eigvals(symbols) if len(self.fields) > 1 else symbols[..., 0]
             rates = np.maximum(rates, values.real.max(axis=(1, 3, 4)))

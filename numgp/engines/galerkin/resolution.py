@@ -54,8 +54,8 @@ class WeakProblem:
 class Tolerance:
     """A step may err by `in_time` times `rtol`, and a mesh by `in_space` times it.
 
+    With `rtol` None both follow the band. A run that carries none takes that of an earlier run, from its `bands`.
     `in_rank` scales the cuts of the band.
-    With `rtol` None they follow the band. A run that carries none takes that of an earlier run, from its `bands`.
     """
 
     rtol: float | None

@@ -24,6 +24,7 @@ from numgp.errors import InputError
 from numgp.inputs.latents import Inputs
 
 _DENSE_SIZE = 400
+# The evenly spaced steps whose spectra are found, beside those with the narrowest intervals.
 _SPECTRA = 12
 
 

@@ -1,6 +1,6 @@
 """One step on several axes. Its equations are only ever applied, and a preconditioner turns residuals into corrections.
 
-The columns of the band ride the same iteration, a few at a time and on all cores.
+The columns of the band go through the same iteration, a few at a time and on all cores.
 """
 
 from __future__ import annotations

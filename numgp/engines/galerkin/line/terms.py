@@ -46,8 +46,8 @@ class LineTerms:
     """The rows are the blocks, and then the constraints, which count as rates that must vanish.
 
     `uniform` and `varying` list the known jets. Constraint i lies at `ends[i]`, and takes the place of equations of
-    the blocks `leading[i]`. `coupled` marks the pairs of blocks that meet, and `orders` exceeds every derivative. A
-    block may be `constant` in space.
+    the blocks `leading[i]`. `struck` (blocks, 2) marks the ends at which a block leads any. `coupled` marks the pairs
+    of blocks that meet, and `orders` exceeds every derivative. A block may be `constant` in space.
     """
 
     def __init__(self, system: System) -> None:

@@ -1,4 +1,4 @@
-"""The error of a run on lumped splines: its mean absolute difference to one with every step and interval halved."""
+"""The error of a run on lumped splines: its mean absolute difference to one with each step and interval divided."""
 
 from __future__ import annotations
 
