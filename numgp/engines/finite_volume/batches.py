@@ -64,11 +64,9 @@ def schedule(
 ) -> CellResolution:
     """A frame every second step and at the features of the forcing, or as often as memory allows."""
     start, end = span = model.ivp.inputs.span
-    # On roads a longer step is no less exact, so the run on half the cells need not take one.
-    fewest = 1 if model.ivp.dynamics.roads else 2
     if goal.keep is not None:
         times = np.union1d(goal.keep, span)
-        return CellResolution(goal, partition, times, np.ones(times.size, bool), dt, fewest)
+        return CellResolution(goal, partition, times, np.ones(times.size, bool), dt, model.fewest_steps)
     frames, most = most_frames(partition, runs), most_checks(partition, runs)
     count = min(max(math.ceil(steps / 2), 20), most)
     if dt:
@@ -84,7 +82,7 @@ def schedule(
     cuts = cuts[np.minimum(shares, 1 - shares) * np.diff(checks)[index] > rounding(start, end)]
     knots = np.append(checks[stored], cuts[:: math.ceil(cuts.size * _CHECKS_PER_FRAME / most) or 1])
     checks = np.union1d(checks, knots)
-    return CellResolution(goal, partition, checks, np.isin(checks, knots), dt, fewest)
+    return CellResolution(goal, partition, checks, np.isin(checks, knots), dt, model.fewest_steps)
 
 
 def most_checks(partition: Partition, runs: int) -> int:

@@ -47,6 +47,7 @@ class CellModel:
     One that `starts_rough` has a jump from its first moment on, even if its start has none. The flux divides by the
     fields that are `positive`. If the fields are not what is conserved, another model is `marched` in its place.
     Some fields may have `sources` among the inputs, which are linear in time between the same knots.
+    A run takes the `fewest_steps` between two checks, or more. In one that `always_blurs`, no cells hold every pulse.
     """
 
     ivp: InitialValueProblem
@@ -61,6 +62,13 @@ class CellModel:
     positive: Sequence[str] = ()
     marched: tuple[CellModel, Conserved] | None = None
     sources: Mapping[str, Jet] = field(default_factory=dict)
+    scheme_name: str = "SSP Runge–Kutta of order 3 in 4 stages"
+    fewest_steps: int = 2
+    always_blurs: bool = False
+
+    @property
+    def is_network(self) -> bool:
+        return self.ivp.dynamics.roads is not None
 
     @property
     def coordinate(self) -> str:

@@ -57,7 +57,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
 
     def __init__(self, model: CellModel, options: Options) -> None:
         super().__init__(model.ivp, options)
-        self.model, self.is_network = model, model.ivp.dynamics.roads is not None
+        self.model = model
 
     @property
     def ensemble_size(self) -> int:
@@ -127,24 +127,23 @@ class FiniteVolumeEngine(Engine[CellResolution]):
     def describe(self, run: Run) -> dict[str, str]:
         assert isinstance(run, CellRun)
         counts = list(run.resolution.partition.counts.values())
-        name = scheme.NAME_ON_ROADS if self.is_network else scheme.NAME
         return {
-            "scheme": f"{name}, {run.steps} steps of at most {run.longest_step:.3g}",
+            "scheme": f"{self.model.scheme_name}, {run.steps} steps of at most {run.longest_step:.3g}",
             "points": f"{value_range(counts, 'd')} cell averages for each field",
             "error measure": "the mean absolute error, from a run on half the cells",
         }
 
     def _first_resolution(self, goal: Goal, distance: float, runs: int) -> CellResolution:
         """That of `points`, or else the usual one. Either must show the narrowest feature of a coefficient."""
-        points, fewest = self.options.points, self.model.fewest_cells
+        model, points, fewest = self.model, self.options.points, self.model.fewest_cells
         if points:
-            counts = {**dict.fromkeys(self.model.ranges, max(points.values())), **(points if self.is_network else {})}
-            partition = replace(self.model.partition(_FEWEST_CELLS), counts=counts)
+            counts = {**dict.fromkeys(model.ranges, max(points.values())), **(points if model.is_network else {})}
+            partition = replace(model.partition(_FEWEST_CELLS), counts=counts)
             # On half the fewest, the run that measures the error still has a cell within the feature.
             is_blind = fewest // 2 > max(_FEWEST_CELLS, *partition.counts.values())
         else:
             usual = self._usual_cells(goal, distance, runs)
-            partition = self.model.partition(max(usual, min(fewest, MAX_CELLS)))
+            partition = model.partition(max(usual, min(fewest, MAX_CELLS)))
             is_blind = fewest > usual and (fewest > MAX_CELLS or self._work(partition, distance, runs) > _MOST_WORK)
         if is_blind:
             cure = f"Give points={fewest // 2} or more, or widen" if fewest // 2 <= MAX_CELLS else "Widen"
@@ -204,9 +203,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
         model, options, goal, run = self.model, self.options, resolution.goal, None
         is_promised = goal.rtol is not None and goal.rtol == options.rtol and not options.points
-        # Each signal makes queues and platoons that begin at no length, so no number of cells would hold them all.
-        has_signals = bool((roads := model.ivp.dynamics.roads) and roads.signals)
-        may_blur, pilots = bool(options.points or options.dt) or has_signals, list[Pilot]()
+        may_blur, pilots = bool(options.points or options.dt) or model.always_blurs, list[Pilot]()
         while True:
             partition = resolution.partition
             try:
@@ -230,7 +227,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
             except KeyboardInterrupt as interrupt:
                 raise Stopped(interrupt, inputs.span[run is not None], run) from None
             error, band = self._relative(run, sizes)
-            visible = 0.0 if goal.rtol or self.is_network else self._relative(run, sizes, AT_REST)[0]
+            visible = 0.0 if goal.rtol or model.is_network else self._relative(run, sizes, AT_REST)[0]
             excess = error / (goal.rtol or max(_SHARE_OF_BAND * band, _USUAL_ERROR))
             is_blurred = blur > BLURRED and not may_blur
             work = _MOST_WORK if is_promised or is_blurred else _SPARE_WORK
@@ -274,7 +271,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         distance = march.speed(partition.widths.min()) * inputs.duration
         if np.isfinite(distance):
             _check_size(partition, 1, distance, None)
-        if self.is_network:
+        if self.model.is_network:
             return distance
         try:
             while not march.is_done:
@@ -293,7 +290,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         cells, ratios = run.trajectory, []
         frames = cells.frames[:: max(1, len(cells.knots) // 10)]
         parts = list(cells.partition.slices.values())
-        if self.is_network:
+        if self.model.is_network:
             parts, errors = [slice(None)], np.average(errors, weights=[part.stop - part.start for part in parts])
         for part, error, magnitude in zip(parts, np.atleast_1d(errors), run.magnitudes, strict=False):
             spread = max(frames[:, part].std(), 1e-9 * np.abs(frames[:, part]).max(), least * magnitude, 1e-300)

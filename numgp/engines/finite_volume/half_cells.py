@@ -52,7 +52,7 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
     index, shares = locate(checks[stored], checks)
     framed = stored[index[:, None] + [0, 1]], shares
     unmixed = np.arange(checks.size).repeat(2).reshape(-1, 2), np.zeros(checks.size)
-    is_system = len(fine.ranges) > 1 and model.ivp.dynamics.roads is None
+    is_system = len(fine.ranges) > 1 and not model.is_network
     is_joined = not run.trajectory.kept_only
     bends = _bends(checks, is_joined)
     # Between frames, a front travels up to a cell a step.

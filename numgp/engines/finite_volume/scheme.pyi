@@ -4,8 +4,6 @@ from numgp.engines.finite_volume.flow import Flow
 from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import Partition
 
-NAME: str
-NAME_ON_ROADS: str
 MAX_STEPS: int
 
 class March:

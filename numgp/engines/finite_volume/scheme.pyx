@@ -15,8 +15,6 @@ from numgp.engines.base import StepFailure
 from numgp.errors import InputError
 from numgp.inputs.formula_survey import rounding
 
-NAME = "SSP Runge–Kutta of order 3 in 4 stages"
-NAME_ON_ROADS = "Godunov's flux with a limited correction of order 3"
 MAX_STEPS = 2_000_000
 
 # A step is as long as this many safe Euler steps.

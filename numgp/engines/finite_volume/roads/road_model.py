@@ -53,6 +53,11 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
         coefficients,
         is_closed=not (network.inflow or network.sources) and ends == len(network.fields),
         sources=network.sources,
+        scheme_name="Godunov's flux with a limited correction of order 3",
+        # A longer step is no less exact, so the run on half the cells need not take one.
+        fewest_steps=1,
+        # Each signal makes queues and platoons that begin at no length.
+        always_blurs=bool(network.roads.signals),
     )
 
 
