@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -38,15 +38,6 @@ def along_axis(operator: Any, array: Array, axis: int) -> Array:
     return flat.reshape(len(flat), *moved.shape[1:]).swapaxes(0, axis)
 
 
-def local_products(indices: Sequence[Array], values: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
-    """From the local splines of each axis at n points to the local tensor-product splines there."""
-    index, value = indices[0], values[0]
-    for more_index, more_value, size in zip(indices[1:], values[1:], sizes[1:], strict=True):
-        index = (index[:, :, None] * size + more_index[:, None, :]).reshape(len(index), -1)
-        value = (value[:, :, None] * more_value[:, None, :]).reshape(len(index), -1)
-    return index, value
-
-
 def design_matrix(axes: Sequence[Axis], points: Sequence[Array], orders: Orders) -> Any:
     """A derivative of each tensor-product spline at scattered points, shape (n, n_1 ⋯ n_d)."""
     if len(axes) == 1:
@@ -54,13 +45,14 @@ def design_matrix(axes: Sequence[Axis], points: Sequence[Array], orders: Orders)
     return sparse_design(axes, points, orders)
 
 
-def sparse_design(axes: Sequence[Axis], points: Iterable[Array], orders: Orders, scale: Array | float = 1.0) -> Any:
+def sparse_design(
+    axes: Sequence[Axis], points: Sequence[Array] | Array, orders: Orders, scale: Array | float = 1.0
+) -> Any:
     """The same, always sparse, with each row times its `scale` (n, 1)."""
-    index, value = local_products(
-        [axis.indices(x) for axis, x in zip(axes, points, strict=True)],
-        [axis.values(x, order) for axis, x, order in zip(axes, points, orders, strict=True)],
-        [axis.size for axis in axes],
-    )
+    index, value = axes[0].indices(points[0]), axes[0].values(points[0], orders[0])
+    for axis, x, order in zip(axes[1:], points[1:], orders[1:], strict=True):
+        index = (index[:, :, None] * axis.size + axis.indices(x)[:, None, :]).reshape(len(index), -1)
+        value = (value[:, :, None] * axis.values(x, order)[:, None, :]).reshape(len(index), -1)
     rows = np.arange(0, index.size + 1, index.shape[1])
     shape = (len(index), int(np.prod([axis.size for axis in axes])))
     return scipy.sparse.csr_array(((scale * value).ravel(), index.ravel(), rows), shape=shape)

@@ -72,9 +72,9 @@ class Coefficients:
         return self._is_free(expression) and (in_flux or not has_slope)
 
     def _is_placed(self, formula: Expr) -> bool:
-        return is_placed(formula, self.evolution.space[0], self.evolution.arguments)
+        return depends_on(formula, self.evolution.space[0], self.evolution.arguments)
 
 
-def is_placed(expression: Expr, axis: str, arguments: dict[str, tuple[str, ...]]) -> bool:
-    """Whether an expression depends on the place other than through the fields."""
-    return any(name == axis or axis in arguments.get(name, ()) for name in names(expression))
+def depends_on(expression: Expr, coordinate: str, arguments: dict[str, tuple[str, ...]]) -> bool:
+    """Whether an expression depends on a coordinate other than through the fields."""
+    return any(coordinate in (name, *arguments.get(name, ())) for name in names(expression))

@@ -14,6 +14,7 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
+from numgp.engines.finite_volume.law import at_zero
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.problem.evolution import Evolution
@@ -106,9 +107,7 @@ def _stored_and_rest(relation: Relation, evolution: Evolution) -> tuple[Expr, Ex
     factors = {jet: partial(plain, jet) for jet in rates}
     if any(TIME in (name, *evolution.arguments.get(name, (TIME,))) for name in names(sympy.Tuple(*factors.values()))):
         return None
-    rest = plain.xreplace({jet.symbol: sympy.S.Zero for jet in rates}).xreplace(
-        {k.symbol: v for k, v in wholes.items()}
-    )
+    rest = at_zero(plain, rates).xreplace({jet.symbol: item for jet, item in wholes.items()})
     stored = sympy.Add(*(factors[jet] * item for jet, item in rates.items()))
     factor, stored = stored.as_coeff_Mul() if rates else (1, stored)
     return stored, rest / factor

@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.engines.finite_volume.coefficients import Coefficients, is_placed
+from numgp.engines.finite_volume.coefficients import Coefficients, depends_on
 from numgp.problem.evolution import Evolution
 from numgp.problem.program import Program
 from numgp.problem.symbols import Diff, Jet, expand_derivatives, is_affine, jets, names, partial, solved_for
@@ -109,17 +109,19 @@ def _terms(coefficients: Coefficients, name: str) -> tuple[Expr, Expr, Expr] | N
     stand_in, arguments = Jet("(flux)"), coefficients.arguments
     for whole in sorted(rate.atoms(Diff), key=sympy.default_sort_key):
         factor = rate.xreplace({whole: stand_in.symbol}).diff(stand_in.symbol)
-        if not (factor.has(stand_in.symbol, Diff) or is_placed(factor, axis, arguments) or names(factor) & set(fields)):
+        if not (
+            factor.has(stand_in.symbol, Diff) or depends_on(factor, axis, arguments) or names(factor) & set(fields)
+        ):
             rate = rate.xreplace({whole: sympy.S.Zero})
             flux -= factor * expand_derivatives(whole.args[0], arguments)
     rate, slopes = expand_derivatives(rate, arguments), [Jet(field, (axis,)) for field in fields]
     if not is_affine(rate, slopes):
         return None
     potential = _potential([-partial(rate, slope) for slope in slopes], [Jet(field) for field in fields])
-    source = rate.xreplace({slope.symbol: sympy.S.Zero for slope in slopes})
+    source = at_zero(rate, slopes)
     if potential is None or any(j.by and j.name in fields for part in (flux, potential, source) for j in jets(part)):
         return None
-    return flux + potential, source, potential if is_placed(potential, axis, arguments) else sympy.S.Zero
+    return flux + potential, source, potential if depends_on(potential, axis, arguments) else sympy.S.Zero
 
 
 def _potential(gradient: Sequence[Expr], fields: Sequence[Jet]) -> Expr | None:
@@ -162,17 +164,17 @@ def _side(evolution: Evolution, flux: Sequence[Expr], end: int) -> Side | None:
         held = {jet for jet in jets(residual) if jet.name in fields and jet.by}
         if not held and (len(fields) > 1 or solved_for(residual, Jet(fields[0])) is not None):
             values.append(residual)
-        elif held <= set(by_axis) and is_affine(residual, by_axis) and _at_zero(residual, by_axis) == 0:
+        elif held <= set(by_axis) and is_affine(residual, by_axis) and at_zero(residual, by_axis) == 0:
             slopes.append(residual)
         else:
             return None
-    zeros = [{name for name in fields if _at_zero(item, [Jet(name)]) == 0} for item in values]
+    zeros = [{name for name in fields if at_zero(item, [Jet(name)]) == 0} for item in values]
     mirrored = frozenset().union(*zeros)
     is_wall = all(zeros) and len(mirrored) == len(values) and _is_mirror(flux, fields, mirrored)
     return Side(tuple(values), tuple(slopes), mirrored if is_wall else frozenset())
 
 
-def _at_zero(expression: Expr, held: Sequence[Jet]) -> Expr:
+def at_zero(expression: Expr, held: Collection[Jet]) -> Expr:
     return expression.xreplace({jet.symbol: sympy.S.Zero for jet in held})
 
 

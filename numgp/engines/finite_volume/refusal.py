@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from sympy import Expr, S
+from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.engines.finite_volume.cell_model import CLEAR_JUMP
+from numgp.engines.finite_volume.law import at_zero
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
@@ -73,7 +74,7 @@ def _breaking_time(ivp: InitialValueProblem, rate: Expr, grid: Array) -> float:
     dynamics, (field,) = ivp.dynamics, ivp.dynamics.fields
     slopes = [Jet(field, (axis,)) for axis in dynamics.space]
     speeds = [-derivative(rate, slope) for slope in slopes]
-    if any(set(jets(speed)) - {Jet(field)} for speed in speeds) or rate.xreplace({s.symbol: S.Zero for s in slopes}):
+    if any(set(jets(speed)) - {Jet(field)} for speed in speeds) or at_zero(rate, slopes):
         return math.inf
     at_start = (speed.xreplace({Jet(field).symbol: ivp.start[field]}) for speed in speeds)
     values = [_values(speed, ivp.inputs, dynamics.space, grid) for speed in at_start]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from numgp.engines.finite_volume.coefficients import is_placed
+from numgp.engines.finite_volume.coefficients import depends_on
 from numgp.engines.finite_volume.law import ConservationLaw
 from numgp.problem.program import Program
 from numgp.problem.symbols import Jet, is_affine, partial, solved_for
@@ -23,7 +23,7 @@ class Scalar:
     def is_placed(self) -> bool:
         """Whether it differs from place to place."""
         law = self.law
-        return any(is_placed(item, law.coordinate, law.evolution.arguments) for item in (*law.flux, *law.source))
+        return any(depends_on(item, law.coordinate, law.evolution.arguments) for item in (*law.flux, *law.source))
 
     @cached_property
     def source(self) -> Program:

@@ -75,7 +75,7 @@ class Stepping:
             self.past = [self._start()]
             for time in np.append(start + dt * np.arange(1, count), end).tolist():
                 self._advance(time)
-                advance(self, at_share((time - self.inputs.span[0]) / self.inputs.duration))
+                advance(self, at_share((time - start) / (end - start)))
         except (StepFailure, KeyboardInterrupt, InputError, SolverError, np.linalg.LinAlgError) as cause:
             if isinstance(cause, InputError) and self.latest is None:
                 raise

@@ -9,8 +9,8 @@ from functools import cached_property
 import sympy
 from sympy import Expr
 
-from numgp.engines.finite_volume.coefficients import is_placed
-from numgp.engines.finite_volume.law import ConservationLaw
+from numgp.engines.finite_volume.coefficients import depends_on
+from numgp.engines.finite_volume.law import ConservationLaw, at_zero
 from numgp.problem.program import Program
 from numgp.problem.symbols import TIME, Jet, Power, Where, is_affine, jets, names, partial
 
@@ -104,8 +104,7 @@ class System:
         return [name for name in self.law.fields if found.get(name) and bounds.get(name, (-1, 1))[0] >= 0]
 
     def _moves(self, name: str) -> bool:
-        arguments = self.law.evolution.arguments
-        return any(TIME in (item, *arguments.get(item, ())) for item in names(self.law.named[name]))
+        return depends_on(self.law.named[name], TIME, self.law.evolution.arguments)
 
     def _derivatives(self, terms: Iterable[Expr]) -> list[Expr]:
         return [partial(term, Jet(name)) for term in terms for name in self.law.fields]
@@ -114,7 +113,7 @@ class System:
     def _source(self) -> list[Expr]:
         """With the derivative at fixed fields of what is carried."""
         axis, arguments = self.law.coordinate, self.law.evolution.arguments
-        named = [Jet(name) for name, item in self.law.named.items() if is_placed(item, axis, arguments)]
+        named = [Jet(name) for name, item in self.law.named.items() if depends_on(item, axis, arguments)]
         return [
             source + sympy.Add(*(partial(carried, jet) * jet.derivative(axis).symbol for jet in named))
             for source, carried in zip(self.law.source, self.law.carried, strict=True)
@@ -126,7 +125,7 @@ class System:
 
     @cached_property
     def _local(self) -> list[Expr]:
-        return [item.xreplace({jet.symbol: sympy.S.Zero for jet in self._slopes}) for item in self._source]
+        return [at_zero(item, self._slopes) for item in self._source]
 
 
 def one_signed(law: ConservationLaw) -> list[str]:
