@@ -25,7 +25,7 @@ def coefficients(values: ArrayLike, label: str, ndim: int) -> Array:
     return real
 
 
-def settle(scheme: object, **arrays: Array) -> None:
+def store_read_only(scheme: object, **arrays: Array) -> None:
     """Store arrays on a frozen scheme, read-only because named schemes are shared."""
     for label, array in arrays.items():
         array.flags.writeable = False

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numgp.schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, settle
+from numgp.schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, store_read_only
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -26,7 +26,7 @@ class Multistep:
             raise ValueError(f"alpha[0] multiplies the newest step and must not be 0; received {alpha.tolist()}")
         length = max(alpha.size, beta.size)
         alpha, beta = (np.pad(row / alpha[0], (0, length - row.size)) for row in (alpha, beta))
-        settle(self, alpha=alpha, beta=beta)
+        store_read_only(self, alpha=alpha, beta=beta)
         object.__setattr__(self, "name", name)
         if self.steps == 0 or self.order < 1:
             raise ValueError(

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numgp.schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, settle
+from numgp.schemes.coefficients import TOLERANCE, Array, bounded_on_left_half_plane, coefficients, store_read_only
 
 HIGHEST_CHECKED_ORDER = 12
 """The conditions nearly triple with each order; up to this one there are 7813."""
@@ -37,7 +37,7 @@ class RungeKutta:
             raise ValueError(
                 f"c must hold the row sums of a, {a.sum(axis=1).tolist()}, within {TOLERANCE:g}; received {c.tolist()}"
             )
-        settle(self, a=a, b=b, c=c)
+        store_read_only(self, a=a, b=b, c=c)
         object.__setattr__(self, "name", name)
 
     @property

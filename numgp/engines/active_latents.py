@@ -10,7 +10,7 @@ from numgp.arrays import Array
 
 # Fewer spent columns than this cost less to carry than to merge.
 _SPARE = 32
-# The same where they are dear; and there a merger must leave this share of them at most, since each adds to the cut.
+# The same where they are dear. There a merger must leave the share `_WORTH` at most, since each drops some variance.
 _FEW, _WORTH = 4, 0.8
 
 
@@ -28,7 +28,7 @@ class ActiveLatents:
         self.lifetimes, self.negligible, self.are_dear = lifetimes, negligible, are_dear
         self._waiting = np.argsort(lifetimes[:, 0], kind="stable")
         self.ids = np.empty(0, int)
-        self._settled: int | None = None
+        self._merged_rank: int | None = None
 
     def admit(self, time: float) -> None:
         if self._waiting.size and self.lifetimes[self._waiting[0], 0] <= time:
@@ -47,9 +47,9 @@ class ActiveLatents:
         if self.ids.size <= (_FEW if self.are_dear else _SPARE):
             return None
         spent = np.append(self.lifetimes[:, 1], -np.inf)[self.ids] < time
-        if self._settled is None:
-            self._settled = int(np.sum(spent & (self.ids >= 0)))
-        if spent.sum() <= (_FEW if self.are_dear else 1.5 * self._settled + _SPARE):
+        if self._merged_rank is None:
+            self._merged_rank = int(np.sum(spent & (self.ids >= 0)))
+        if spent.sum() <= (_FEW if self.are_dear else 1.5 * self._merged_rank + _SPARE):
             return None
         if self.are_dear:
             grams = (factor.T @ factor for factor in factors())
@@ -61,7 +61,7 @@ class ActiveLatents:
         else:
             rows = [factor[:, spent] / size for factor in factors() if (size := np.linalg.norm(factor))]
             _, strengths, directions = np.linalg.svd(np.vstack([np.zeros(spent.sum()), *rows]), full_matrices=False)
-            self._settled = rank = int(np.sum(strengths > self.negligible))
+            self._merged_rank = rank = int(np.sum(strengths > self.negligible))
         alive = int(np.sum(~spent))
         link = np.zeros((spent.size, rank + alive))
         link[spent, :rank] = directions[:rank].T

@@ -28,7 +28,7 @@ from numgp.schemes import Scheme
 DEFAULT_RTOL = 1e-4
 MAX_STEPS = 1_000_000
 MAX_STORED_BYTES = 8e9
-# A move that makes a run so many times longer has gone too far. Any run may take that times the second.
+# A move that makes a run `_DEARER` times longer has gone too far. A shorter run counts as one of `_FEW_STEPS`.
 _DEARER, _FEW_STEPS = 8, 100
 MEMBERS = {1: 256, 2: 64, 3: 32}
 """The runs of an ensemble, by the number of axes. Each further axis makes a run far dearer."""

@@ -17,7 +17,9 @@ from numgp.inputs.latents import Inputs
 from numgp.posterior.cell_trajectory import CellTrajectory, Partition, locate
 
 PROBES = 8
+"""The first members, on which the error is measured."""
 MAX_STORED = 24_000_000
+"""The numbers in the frames of all members together."""
 
 # Members go in batches whose arrays fit the processor's cache, and a usual ensemble has work for several cores.
 _BATCH, _MOST_MEMBERS = 8000, 32

@@ -80,7 +80,7 @@ class CellModel:
 
     def partition(self, cells: float) -> Partition:
         """About this many cells for a field of average length, all of about one width."""
-        width = np.mean([high - low for low, high in self.ranges.values()]) / self._aligned(cells)
+        width = np.mean([high - low for low, high in self.ranges.values()]) / self._aligned_count(cells)
         counts = {name: max(2, round((high - low) / width)) for name, (low, high) in self.ranges.items()}
         return Partition(self.coordinate, self.ranges, counts, self.coordinate in self.ivp.dynamics.periodic)
 
@@ -115,9 +115,9 @@ class CellModel:
         centres = partition.centres(self.ivp.dynamics.fields[0])
         return self.marched[1].read(frames, times, centres, inputs.at(inputs.nominal[: frames.shape[2]]))
 
-    def _aligned(self, cells: float) -> float:
+    def _aligned_count(self, cells: float) -> float:
         """Up to a fifth fewer, if the jumps of the coefficients then lie on edges, also of half the cells."""
-        if not (shares := self.steps).size:
+        if not (shares := self.coefficient_jumps).size:
             return cells
         for half in range(int(cells) // 2, math.ceil(max(0.8 * cells, self.fewest_cells) / 2) - 1, -1):
             if np.abs(half * shares - np.round(half * shares)).max() < _ON_EDGE:
@@ -149,7 +149,7 @@ class CellModel:
         return 8 * round(np.ptp(breaks) / np.diff(breaks).min())
 
     @cached_property
-    def steps(self) -> Array:
+    def coefficient_jumps(self) -> Array:
         """The places inside the axis at which a coefficient switches, as shares of its length."""
         low, high = self.ivp.inputs.box[self.coordinate]
         shares = (self._of_coefficients.jumps - low) / (high - low)

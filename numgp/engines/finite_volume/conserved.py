@@ -67,7 +67,9 @@ def conserved(ivp: InitialValueProblem, evolution: Evolution) -> Conserved | Non
         name = str(stored) if stored.is_Symbol else f"({stored})"
         quantities[name], rates[name] = stored, Equation(relation.text, Jet(name).symbol, -rest)
         links += [] if stored.is_Symbol else [stored - Jet(name).symbol]
-    fields = _solved(links, evolution, {name: Jet(name).symbol for name in evolution.fields if name in quantities})
+    fields = _solve_for_fields(
+        links, evolution, {name: Jet(name).symbol for name in evolution.fields if name in quantities}
+    )
     held = set().union(*map(names, quantities.values())) & set(evolution.fields)
     if fields is None or not (evolution.bounds.keys() <= quantities.keys() and held <= ivp.start.keys()):
         return None
@@ -113,7 +115,7 @@ def _stored_and_rest(relation: Relation, evolution: Evolution) -> tuple[Expr, Ex
     return stored, rest / factor
 
 
-def _solved(links: list[Expr], evolution: Evolution, known: dict[str, Expr]) -> dict[str, Expr] | None:
+def _solve_for_fields(links: list[Expr], evolution: Evolution, known: dict[str, Expr]) -> dict[str, Expr] | None:
     """All fields, from residuals of which one at a time holds a single further field."""
     for _ in links:
         for link in links:

@@ -14,7 +14,13 @@ from numgp.engines.base import Checked, Engine, Goal, Inaccurate, Options, Pilot
 from numgp.engines.finite_volume import batches, scheme
 from numgp.engines.finite_volume.batches import PROBES, CellResolution, CellRun, run_batch, run_probed
 from numgp.engines.finite_volume.cell_model import CellModel, is_curve_of_cells
-from numgp.engines.finite_volume.half_cells import AT_REST, BLURRED, displacement_of, repeated, with_lost_heights
+from numgp.engines.finite_volume.half_cells import (
+    AT_REST,
+    BLURRED,
+    displacement_of,
+    run_on_half_cells,
+    with_lost_heights,
+)
 from numgp.engines.finite_volume.law_model import law_model
 from numgp.engines.finite_volume.refusal import refuse_shocks
 from numgp.engines.finite_volume.roads.road_dynamics import Network
@@ -96,10 +102,10 @@ class FiniteVolumeEngine(Engine[CellResolution]):
     def error(self, run: Run) -> Checked:
         assert isinstance(run, CellRun)
         centre = run.inputs.at(run.inputs.nominal[None])
-        pilot = self._refined(centre, run.resolution, self._nominal_distance, 1 + 2 * run.inputs.count)
+        pilot = self._refine(centre, run.resolution, self._nominal_distance, 1 + 2 * run.inputs.count)
         assert isinstance(pilot.resolution, CellResolution)
         run = run if pilot.resolution is run.resolution else self.run(run.inputs, pilot.resolution)
-        reference = repeated(self.model, centre, run.resolution)
+        reference = run_on_half_cells(self.model, centre, run.resolution)
         checked = Checked(run, Difference(run.trajectory, reference.trajectory), pilot.size)
         if pilot.miss:
             raise Inaccurate(checked, pilot.miss.onset)
@@ -109,7 +115,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         runs, distance = len(inputs.nominal), self._distance(inputs.at(inputs.nominal[:PROBES]))
         resolution = self._first_resolution(goal, distance, runs)
         try:
-            return self._refined(inputs, resolution, distance, runs)
+            return self._refine(inputs, resolution, distance, runs)
         except Stopped as stop:
             if stop.is_final:
                 raise
@@ -199,7 +205,7 @@ class FiniteVolumeEngine(Engine[CellResolution]):
         crossed = 1.1 * _steps(partition, distance) * (self.options.dt or 0.0) / self.ivp.inputs.duration
         return 1 / crossed if crossed else math.inf
 
-    def _refined(self, inputs: Inputs, resolution: CellResolution, distance: float, runs: int) -> Pilot:
+    def _refine(self, inputs: Inputs, resolution: CellResolution, distance: float, runs: int) -> Pilot:
         """The first batch and its error, on more and more cells until the error is small or the work is large."""
         model, options, goal, run = self.model, self.options, resolution.goal, None
         is_promised = goal.rtol is not None and goal.rtol == options.rtol and not options.points

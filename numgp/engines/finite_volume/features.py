@@ -22,8 +22,8 @@ from numgp.splines import gauss_rule
 _PARTS = 8
 # So many even cuts cost less than a survey of each member.
 _EVEN_CUTS = 1024
-# So do so many looks at a switch, and so many halvings then find it to rounding.
-_MOST_LOOKS, _HALVINGS = 50_000, 50
+# So many samples of a switch also cost less than those surveys, and so many halvings then find it to rounding.
+_MOST_SAMPLES, _HALVINGS = 50_000, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +41,12 @@ class Features:
 
     def cuts(self, members: Inputs | None = None) -> Array:
         """Places inside the axis, between which the formulas are plain for all these members."""
-        cuts, (low, high) = _graded(self.survey), self.box[self.axis]
+        cuts, (low, high) = _cuts_of(self.survey), self.box[self.axis]
         if members is not None:
-            cuts = np.union1d(cuts, self._moved(members))
+            cuts = np.union1d(cuts, self._uncertain_cuts(members))
         return cuts[(cuts > low) & (cuts < high)]
 
-    def _moved(self, members: Inputs) -> Array:
+    def _uncertain_cuts(self, members: Inputs) -> Array:
         """The cuts of features whose place an uncertain scalar sets. A survey of each member is the last resort."""
         breaks, roots = self.survey.breaks, self._roots
         has_peaks = breaks.size > 2 and any(not isinstance(call, (Stepwise, Where)) for call in self._uncertain_calls)
@@ -54,7 +54,7 @@ class Features:
         if roots is None and not has_peaks and (switches := self._switches(members)) is not None:
             return switches
         if roots is None or count > _EVEN_CUTS:
-            return _graded(merged([self._survey_at(members.at(row)) for row in members.nominal]))
+            return _cuts_of(merged([self._survey_at(members.at(row)) for row in members.nominal]))
         jumps = roots({jet: members.at_points(jet, {self.axis: np.zeros(1)}) for jet in roots.inputs})
         return np.concatenate([np.linspace(breaks[0], breaks[-1], count + 1), *map(np.ravel, jumps)])
 
@@ -62,7 +62,7 @@ class Features:
         """Those that recur, as a signal's do, by bisection for all members at once. None if they lie too close."""
         calls, gaps = [item for item in self._uncertain_calls if isinstance(item, Stepwise)], np.diff(self.survey.jumps)
         low, high = self.box[self.axis]
-        if gaps.size < 2 or (count := round(_PARTS * (high - low) / gaps.min())) > _MOST_LOOKS:
+        if gaps.size < 2 or (count := round(_PARTS * (high - low) / gaps.min())) > _MOST_SAMPLES:
             return None
         if any(names(item) - {self.axis, *self.inputs.scalars} for item in calls):
             return None
@@ -103,7 +103,7 @@ class Features:
         return None if None in roots else Program(roots)
 
 
-def _graded(survey: Survey) -> Array:
+def _cuts_of(survey: Survey) -> Array:
     """Its jumps, and its intervals in parts, unless the whole axis is the only one."""
     count = survey.breaks.size - 1
     shares = np.arange(count * _PARTS * (count > 1)) / _PARTS

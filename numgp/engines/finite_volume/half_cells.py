@@ -30,7 +30,7 @@ _DIP = 0.2
 _ROUNDING = 1e-13
 
 
-def repeated(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
+def run_on_half_cells(model: CellModel, inputs: Inputs, resolution: CellResolution) -> CellRun:
     """The first members on half the cells, from where the run on half the cells of an earlier solution left them."""
     latents, partition = inputs.nominal[:PROBES].copy(), resolution.partition
     if model.ivp.lag is not None:
@@ -47,7 +47,7 @@ def displacement_of(model: CellModel, run: CellRun, probes: Array) -> tuple[Disp
     Only the error that the members share is taken: the part in which they differ is in their spread already.
     """
     fine, checks, stored = run.resolution.partition, run.resolution.checks, np.flatnonzero(run.resolution.stored)
-    coarse = repeated(model, run.inputs, _at_every_check(run.resolution))
+    coarse = run_on_half_cells(model, run.inputs, _at_every_check(run.resolution))
     richardson = 1 / (2**model.order - 1)
     index, shares = locate(checks[stored], checks)
     framed = stored[index[:, None] + [0, 1]], shares

@@ -17,6 +17,7 @@ from numgp.problem.program import Program
 from numgp.problem.symbols import Diff, Jet, expand_derivatives, is_affine, jets, names, partial, solved_for
 from numgp.splines import gauss_rule
 
+# Gauss points for an antiderivative that has no formula.
 _NODES = 12
 
 

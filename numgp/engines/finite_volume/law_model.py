@@ -61,8 +61,8 @@ def _in_its_fields(ivp: InitialValueProblem) -> CellModel | None:
     system, coefficients = System(law), features(list(law.named.values()))
     model = _model(replace(ivp, dynamics=law.evolution), law, partial(SystemFlow, system, coefficients))
     # Where a coefficient of nonlinear waves switches, the fields have a jump or a kink that stays there.
-    has_steps = bool(model.steps.size) and not law.evolution.is_linear_in(())
-    is_rough = has_steps or _is_partly_empty(system, ivp) or _misses_a_side(law, ivp)
+    has_jumps = bool(model.coefficient_jumps.size) and not law.evolution.is_linear_in(())
+    is_rough = has_jumps or _is_partly_empty(system, ivp) or _misses_a_side(law, ivp)
     return replace(
         model, cost=_COST_PER_FIELD * len(law.fields), starts_rough=is_rough, positive=tuple(system.divisors)
     )

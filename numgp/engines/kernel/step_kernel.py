@@ -58,21 +58,21 @@ class StepKernel:
             )
         if not isinstance(problem, Problem):
             raise InputError(f"Expected an ng.Problem, but got {problem!r}.")
-        self._evolution = state = evolution(problem)
-        check_plain(state, "StepKernel")
+        self._evolution = dynamics = evolution(problem)
+        check_plain(dynamics, "StepKernel")
         step, chosen = as_number(dt, "dt"), as_scheme(scheme)
         if step <= 0:
             raise InputError(f"Expected a positive dt, but got {dt!r}.")
         self._time = problem.domain.get(TIME, (0.0,))[0] + step if t is None else as_number(t, "t")
-        fields = list(dict.fromkeys([*state.fields, *state.evolving]))
-        given = by_field(kernel, "kernel", [*fields, *([STREAM] if state.flow else [])])
-        self._kernels = {name: as_kernel(item) for name, item in prior_kernels(given, state).items()}
+        fields = list(dict.fromkeys([*dynamics.fields, *dynamics.evolving]))
+        given = by_field(kernel, "kernel", [*fields, *([STREAM] if dynamics.flow else [])])
+        self._kernels = {name: as_kernel(item) for name, item in prior_kernels(given, dynamics).items()}
         functions = {name: item for name, item in problem.params.items() if isinstance(item, PythonFunction)}
-        operator = _operator(state, fields, by_field(around, "around", fields), functions)
-        self._inputs = Inputs({**state.domain, TIME: (self._time - step, self._time)}, functions)
+        operator = _operator(dynamics, fields, by_field(around, "around", fields), functions)
+        self._inputs = Inputs({**dynamics.domain, TIME: (self._time - step, self._time)}, functions)
         if one_of(construction, "construction", ("levels", "stages")) == "levels" and scheme == "trapezoidal":
             chosen = chosen if len(operator) < len(fields) else Multistep([1, -1], [0.5, 0.5])
-        self._outputs = StepOutputs(state, operator, chosen, step).named
+        self._outputs = StepOutputs(dynamics, operator, chosen, step).named
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -99,12 +99,12 @@ class StepKernel:
 
 
 def _operator(
-    state: Evolution, fields: Sequence[str], around: Mapping[str, Any], functions: dict[str, PythonFunction]
+    dynamics: Evolution, fields: Sequence[str], around: Mapping[str, Any], functions: dict[str, PythonFunction]
 ) -> dict[str, LinearForm]:
     """For each field that evolves, the coefficient of each jet in its row of L. Adds to the `functions`."""
-    scope, frozen = state.problem.scope, {}
+    scope, frozen = dynamics.problem.scope, {}
     for name, value in around.items():
-        known = as_known(value, name, [*state.space, TIME])
+        known = as_known(value, name, [*dynamics.space, TIME])
         if isinstance(known, Data):
             raise InputError(f"Expected a number, a formula or a function for around[{name!r}], but got Data.")
         if isinstance(known, PythonFunction):
@@ -113,7 +113,7 @@ def _operator(
             frozen[name] = scope.expression(known if isinstance(known, str) else repr(known))
             check_names(frozen[name], str(known), scope, ())
 
-    def settled(jet: Jet) -> Expr:
+    def formula_of(jet: Jet) -> Expr:
         name = jet.name.removesuffix("°")
         if jet.name in functions or jet.name in scope.coordinates:
             return jet.symbol
@@ -130,6 +130,6 @@ def _operator(
 
     def operator(rate: LinearForm) -> LinearForm:
         row = {jet: coefficient for jet, coefficient in rate.items() if jet.name in fields}
-        return {jet: c.xreplace({item.symbol: settled(item) for item in jets(c)}) for jet, c in row.items()}
+        return {jet: c.xreplace({item.symbol: formula_of(item) for item in jets(c)}) for jet, c in row.items()}
 
-    return {name: operator(rate) for name, rate in frozen_rates(state).items()}
+    return {name: operator(rate) for name, rate in frozen_rates(dynamics).items()}

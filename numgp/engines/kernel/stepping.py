@@ -61,7 +61,7 @@ class Stepping:
         self.prior = StepPrior(first_kernels(ivp.kernels, evolution))
         self.latents = ActiveLatents(inputs.lifetimes(set(evolution.scope.inputs)), NEGLIGIBLE)
         self.degree = min(resolution.scheme.order, _HIGHEST_DEGREE)
-        self.memory = resolution.scheme.steps if isinstance(resolution.scheme, Multistep) else 1
+        self.history = resolution.scheme.steps if isinstance(resolution.scheme, Multistep) else 1
         self.times, self.past = [inputs.span[0]], list[State]()
         self.polynomials, self.ends, self.windows = list[StepPolynomial](), list[float](), list[LatentWindow]()
         self.latest: StepPolynomial | None = None
@@ -107,7 +107,7 @@ class Stepping:
     def _advance(self, time: float) -> None:
         scheme, dt, latents = self.resolution.scheme, self.resolution.dt, self.latents
         is_whole = math.isclose(time - self.times[-1], dt, rel_tol=1e-5)
-        if self.memory > 1 and (len(self.past) < self.memory or not is_whole):
+        if self.history > 1 and (len(self.past) < self.history or not is_whole):
             # A multistep scheme needs enough past states, equally spaced. Else a one-step scheme as good stands in.
             scheme = schemes.radau(scheme.order | 1)
         step = self.step_of(scheme, dt if is_whole else time - self.times[-1])
@@ -122,7 +122,7 @@ class Stepping:
         self.times.append(time)
         self.past = [new, *(state.on(new.mesh).with_width(new.width) for state in past)]
         self._record(sites[self.ivp.dynamics.fields[0]])
-        del self.past[max(self.degree, self.memory) :]
+        del self.past[max(self.degree, self.history) :]
 
     def _merge_latents(self) -> None:
         """Each step adds latents, so from time to time all are merged into as few as hold the past states."""

@@ -58,8 +58,8 @@ class RoadNetwork:
         self.junctions = tuple(junctions) if isinstance(junctions, Iterable) else (junctions,)
         if not all(isinstance(junction, Junction) for junction in self.junctions):
             raise InputError(f"Expected junctions as a list of ng.Junction, but got {junctions!r}.")
-        drained = self._joined("end", [road for junction in self.junctions for road in junction.incoming])
-        fed = self._joined("start", [road for junction in self.junctions for road in junction.outgoing])
+        drained = self._joined_roads("end", [road for junction in self.junctions for road in junction.incoming])
+        fed = self._joined_roads("start", [road for junction in self.junctions for road in junction.outgoing])
         self.flux, self.diagrams = flux, self._diagrams(flux)
         jams = {
             item: item.checked_jams(np.empty((0, 1)))[0] for item in {*self.diagrams.values()} if not item.coefficients
@@ -137,7 +137,7 @@ class RoadNetwork:
                     + suggestion(str(road), self.roads)
                 )
 
-    def _joined(self, end: str, roads: list[str]) -> set[str]:
+    def _joined_roads(self, end: str, roads: list[str]) -> set[str]:
         self._check_known(roads, "A junction")
         seen = set()
         for road in roads:

@@ -64,9 +64,9 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
 def _jams(diagram: Diagram, inputs: Inputs, box: Box) -> tuple[float, float]:
     """The greatest jam density along a road and over time: with the inputs at their medians, and for any member."""
     program = diagram.programs[0]
-    usual = _typical(_sampled(program, inputs, box))
+    usual = _typical(_samples(program, inputs, box))
     jams = diagram.checked_jams(usual)
-    drawn = diagram.jams(_typical(_sampled(program, _drawn(inputs), box))) if _is_random(program, inputs) else jams
+    drawn = diagram.jams(_typical(_samples(program, _wide_draws(inputs), box))) if _is_random(program, inputs) else jams
     found = np.append(jams, drawn[np.isfinite(drawn)])
     most = found.max() * (_BETWEEN_SAMPLES if np.ptp(found[found > 0]) > 1e-9 * found.max() else 1)
     diagram.check_standstill(usual, jams, most)
@@ -80,7 +80,7 @@ def _check_densities(network: Network, ivp: InitialValueProblem) -> None:
     for what, given in (("inflow", network.inflow), ("outflow", network.outflow)):
         for road, value in given.items():
             if not _is_random(program := Program([value]), inputs):
-                values = _sampled(program, inputs, inputs.box)
+                values = _samples(program, inputs, inputs.box)
                 check_density(values, network.bounds[road][1], f"The {what} of road {road!r}")
     for road, (_, most) in network.bounds.items():
         if (item := inputs.random.get(start_of(road).name)) and is_curve_of_cells(item):
@@ -103,7 +103,7 @@ def _check_junctions(network: Network, inputs: Inputs) -> None:
 
     def values(rows: Array, drawn: Inputs) -> Array:
         varying = np.unique(rows[rows < len(formulas)])
-        found = _sampled(Program(formulas[row] for row in varying), drawn, inputs.box)
+        found = _samples(Program(formulas[row] for row in varying), drawn, inputs.box)
         table = np.repeat(settings.values[rows][..., None], found.shape[1], axis=-1)
         table[rows < len(formulas)] = found[varying.searchsorted(rows[rows < len(formulas)])]
         return table
@@ -122,13 +122,13 @@ def _check_junctions(network: Network, inputs: Inputs) -> None:
     for junction, split, priority in zip(network.junctions, settings.splits, settings.priorities, strict=True):
         if junction.split.dtype == object:
             junction.check_split(usual(split))
-            drawn = values(split, _drawn(inputs))
+            drawn = values(split, _wide_draws(inputs))
             junction.check_split(drawn[..., (drawn >= 0).all(axis=(0, 1))])
         if junction.priority.dtype == object:
             junction.check_priority(usual(priority))
 
 
-def _sampled(program: Program, inputs: Inputs, box: Box) -> Array:
+def _samples(program: Program, inputs: Inputs, box: Box) -> Array:
     """Formulas for all members, all over the box and within each of their features; shape (formulas, values)."""
     varied, points = {axis for jet in program.inputs for axis in inputs.coordinates(jet.name)}, {}
     for axis, shape in ((PLACE, (-1, 1)), (TIME, (1, -1))):
@@ -149,7 +149,7 @@ def _typical(values: Array) -> Array:
     return np.unique(values[:, np.hstack([spread, values.argmin(axis=1), values.argmax(axis=1)])], axis=1)
 
 
-def _drawn(inputs: Inputs) -> Inputs:
+def _wide_draws(inputs: Inputs) -> Inputs:
     return inputs.at(_WIDENED * standard_normal(_DRAWS, inputs.count, None)) if inputs.count else inputs
 
 
