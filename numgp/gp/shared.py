@@ -8,7 +8,6 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval, isbox
 
 from numgp.arrays import Array
 from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
@@ -17,6 +16,7 @@ from numgp.gp.outliers import Forecast, Suspects
 from numgp.gp.sites import local_order
 from numgp.gp.training import best_starts
 from numgp.kernels import Kernel
+from numgp.kernels.tracing import is_traced, untraced
 
 MOST_PLACES = 400
 """Of one eigendecomposition in training, which takes one at every step."""
@@ -95,9 +95,9 @@ class SharedModel(GaussianModel):
 
     def likelihood(self, theta: Array) -> Any:
         cov = self.kernels_at(theta)[0](self.readings.x, self.readings.x)
-        spectrum = Spectrum(self.readings, getval(cov))
+        spectrum = Spectrum(self.readings, untraced(cov))
         score = spectrum.scores.sum()
-        return score + anp.sum(spectrum.slope() * (cov - getval(cov))) if isbox(cov) else score
+        return score + anp.sum(spectrum.slope() * (cov - untraced(cov))) if is_traced(cov) else score
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from autograd import value_and_grad
 from autograd.extend import defvjp, defvjp_argnums, primitive
-from autograd.tracer import getval
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.special import softmax, stdtrit
@@ -18,6 +17,7 @@ from scipy.special import softmax, stdtrit
 from numgp.arrays import Array, lattice
 from numgp.errors import SolverError
 from numgp.gp.hyperprior import Hyperprior
+from numgp.kernels.tracing import untraced
 
 Objective = Callable[[Array], Any]
 """theta (p,) -> a negative log probability."""
@@ -76,7 +76,7 @@ def negative_log_likelihood(cov: Array, residual: Array, given: int = 0, unfitte
     With cov = L L^T and z = L^-1 r, it is the sum over i >= given of log(sqrt(2 pi) L_ii), plus that over
     i >= unfitted of z_i^2 / 2. `unfitted` is `given` unless it is named.
     """
-    return _likelihood(cov, residual, cholesky(getval(cov)), given, given if unfitted is None else unfitted)
+    return _likelihood(cov, residual, cholesky(untraced(cov)), given, given if unfitted is None else unfitted)
 
 
 def factored_likelihood(lower: Array, residual: Array, given: int, unfitted: int) -> float:

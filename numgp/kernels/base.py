@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import autograd.numpy as anp
 import numpy as np
 from autograd import elementwise_grad
-from autograd.tracer import isbox
 
 from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.kernels.calculus import Jet, leibniz
+from numgp.kernels.tracing import is_traced
 
 if TYPE_CHECKING:
     from typing import Self
@@ -187,7 +187,7 @@ class Kernel:
         changes, start = {}, 0
         for name, size in self._free():
             entries = [anp.exp(theta[index]) for index in range(start, start + size)]
-            entries = entries if isbox(theta) or np.ndim(theta) > 1 else [float(entry) for entry in entries]
+            entries = entries if is_traced(theta) or np.ndim(theta) > 1 else [float(entry) for entry in entries]
             changes[name] = tuple(entries) if isinstance(getattr(self, name), tuple) else entries[0]
             start += size
         return self._with(**changes)
@@ -396,7 +396,7 @@ def positive(name: str, value: Any, *, several: bool = False) -> Any:
 
 
 def _points(x: Any) -> Array:
-    points = x if isbox(x) else np.asarray(x, float)
+    points = x if is_traced(x) else np.asarray(x, float)
     if points.ndim > 2:
         raise InputError(f"Expected points of shape (n,) or (n, d), received shape {points.shape}.")
     return points if points.ndim == 2 else anp.reshape(points, (-1, 1))

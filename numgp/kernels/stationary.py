@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
-from autograd.tracer import getval
 from scipy.special import kve
 
 from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.kernels.base import Kernel, plain, positive
 from numgp.kernels.calculus import Jet, compose
+from numgp.kernels.tracing import untraced
 
 if TYPE_CHECKING:
     from typing import Self
@@ -101,7 +101,7 @@ def _bent(x: Array, x2: Array, length: Any, period: Any) -> Callable[[int], Any]
 
     def sine_at(shift: float) -> Array:
         """Of a whole matrix by the addition theorem, which takes sines of each point and not of each pair."""
-        if anp.size(x) + anp.size(x2) > np.broadcast(getval(x), getval(x2)).size:
+        if anp.size(x) + anp.size(x2) > np.broadcast(untraced(x), untraced(x2)).size:
             return anp.sin(rate * (x - x2) + shift)
         return anp.sin(rate * x + shift) * anp.cos(rate * x2) - anp.cos(rate * x + shift) * anp.sin(rate * x2)
 
