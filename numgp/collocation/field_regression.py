@@ -103,7 +103,7 @@ def condensed(statement: Statement) -> tuple[Statement, dict[str, Array], dict[s
     box, rows, wild, learned = np.array([*statement.box.values()]), [], {}, {}
     for each in statement.readings:
         readings, given = as_readings(each), each.rows.argsort()
-        found = robust([readings], box, Family())
+        found = robust([readings], lambda sound: RegressionTask.of(sound, box, Family()))
         (noise_std,), (mask,) = noises([readings], found), found.wild
         sound = replace(readings, noise_std=np.asarray(noise_std)).select(~mask)
         most, spread = _CONDENSED / len(statement.readings), found.model.task.spread

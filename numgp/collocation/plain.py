@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -56,7 +57,8 @@ def _fit_functions(plan: Plan, functions: Sequence[Function]) -> PlainFit:
     trained, sound, wild, noise_std, formulas = {}, {}, {}, {}, {}
     for function in functions:
         sets = function.readings(statement)
-        found = robust(sets, box, function.family, slopes=function.has_slopes)
+        task_of = functools.partial(RegressionTask.of, box=box, family=function.family, slopes=function.has_slopes)
+        found = robust(sets, task_of)
         trained[function.name] = found.model
         for name, one, mask, noise in zip(function.fields, sets, found.wild, noises(sets, found), strict=True):
             sound[name], wild[name], noise_std[name] = tidy(one.select(~mask)), mask, noise

@@ -79,7 +79,7 @@ def regress(
             like = Matern().periodic_on(box, periodic).scaled_to(box, task.spread)
             return Regression(process, like, (np.zeros(len(readings[0])),), none)
 
-    found = robust(sets, box, family, sides, slopes, on_splines=True)
+    found = robust(sets, lambda sound: RegressionTask.of(sound, box, family, sides, slopes, on_splines=True))
     learned, masks = noises(sets, found), list(found.wild)
     floating = slopes and not any(one.of_trend(box)[:, 0].any() for one in sets + sides)
     return Regression(

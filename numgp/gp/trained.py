@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from numgp.arrays import Array
 from numgp.gp.blends import Average
 from numgp.gp.blocks import Table
 from numgp.gp.compression import FEW, as_rows
-from numgp.gp.family import Family, Member
+from numgp.gp.family import Member
 from numgp.gp.function_model import tabulated
 from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.mixture import Mixture, Regressed
@@ -31,22 +31,18 @@ _SAME_LINES = 1e-4  # a change in the number of readings that leaves their perio
 _WEIGHED = 4  # times the entries of the search, up to which its weights stand for those of all rows
 
 
-def robust(
-    readings: Sequence[Readings],
-    box: Array,
-    family: Family,
-    sides: Sequence[Readings] = (),
-    slopes: bool = False,
-    on_splines: bool = False,
-) -> Screened[Trained]:
-    """The regression on readings in any order, some of which may be wild, and whose noise may vary."""
+def robust(readings: Sequence[Readings], task_of: Callable[[list[Readings]], RegressionTask]) -> Screened[Trained]:
+    """The regression on readings in any order, some of which may be wild, and whose noise may vary.
+
+    `task_of` is `RegressionTask.of` with all its arguments but the readings.
+    """
     last: list[Trained] = []
 
     def fit(sets: list[Readings], wild: list[Array]) -> tuple[Trained, list[Forecast]]:
         sound = [one.select(~mask) for one, mask in zip(sets, wild, strict=True)]
-        trained = train(RegressionTask.of(sound, box, family, sides, slopes, on_splines), *last)
+        trained = train(task_of(sound), *last)
         forecasts = trained.forecasts(sets, wild)
-        if family.kernel and (finer := _with_faint_detail(trained, sets, forecasts, wild)):
+        if trained.task.family.kernel and (finer := _with_faint_detail(trained, sets, forecasts, wild)):
             trained, forecasts = finer, finer.forecasts(sets, wild)
         last[:] = [trained]
         return trained, forecasts
