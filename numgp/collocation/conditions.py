@@ -151,6 +151,9 @@ class CollocationModel:
         ordered = sorted(sites, key=lambda site: not site.given)
         return replace(self, sites=tuple(part for site in ordered if site.expressions for part in site.split()))
 
+    def without_interior(self) -> CollocationModel:
+        return self.with_sites([site for site in self.sites if not site.interior])
+
     @cached_property
     def _jets(self) -> list[dict[Jet, Expr]]:
         """For each site, the jets in its expressions, each as a formula in latent jets."""

@@ -14,6 +14,7 @@ from numgp.collocation.design import interior
 from numgp.collocation.field_regression import Function
 from numgp.collocation.shape import check_linear, shape_constrained
 from numgp.collocation.statement import Statement
+from numgp.collocation.symmetry import highest_order
 from numgp.collocation.vectors import MAX_PLACES, vector_readings
 from numgp.errors import InputError
 from numgp.gp.shared import VectorReadings
@@ -181,7 +182,7 @@ def _regression(
         and len(vector.x) <= MAX_PLACES
     ):
         return vector
-    order = max((len(jet.by) for each in limits for jet in jets(each.residual)), default=0)
+    order = highest_order(*(each.residual for each in limits))
     alone = [name for name in readings if not any(name in flow.table for flow in flows)]
     return [
         *(Function.of_field(statement, name, order) for name in alone),

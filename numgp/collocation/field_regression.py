@@ -94,7 +94,7 @@ def joint(box: Box, functions: Sequence[Function], posteriors: Sequence[Regresse
 
 def is_too_many(statement: Statement) -> bool:
     """Whether the readings leave a collocation no room."""
-    return sum(len(each.values) for each in statement.readings) > MOST_DENSE - _ROOM
+    return statement.reading_count > MOST_DENSE - _ROOM
 
 
 def condensed(statement: Statement) -> tuple[Statement, dict[str, Array], dict[str, float | Array]]:

@@ -109,7 +109,7 @@ def first_estimate(
     scores = np.zeros(count) if scores is None else scores
     space = space or hyperparameter_space(model, scores)
     estimate = Estimate(space, space.hyperprior.start, scores, 0.1 * np.eye(count), Fitted(space.prior))
-    observed = model.with_sites([site for site in model.sites if not site.interior])
+    observed = model.without_interior()
     if len(observed.sites) < len(model.sites) and (not model.is_linear or (count and search)):
         if model.has_readings:
             estimate = _train(observed, estimate, observed.state(estimate.fitted), runs=1)

@@ -11,7 +11,7 @@ import sympy
 from numgp.collocation.learning import find_mode, first_estimate, improve
 from numgp.collocation.refinement import TRAINING_READINGS, Collocation, Outcome, extend, moments
 from numgp.collocation.settling import Report, is_sound, refine
-from numgp.collocation.symmetry import magnitude
+from numgp.collocation.symmetry import highest_order, magnitude
 from numgp.gp.training import whiten
 from numgp.inputs.forcings import forcing_jet
 from numgp.inputs.sensors import Layout
@@ -21,7 +21,7 @@ from numgp.posterior.ansatz import Ansatz, Term
 from numgp.posterior.discrepancy import sensor_jet
 from numgp.posterior.fitted import unit_rows
 from numgp.posterior.prior import Process
-from numgp.problem.symbols import TIME, Jet, jets
+from numgp.problem.symbols import TIME, Jet
 
 # These two are in log probability of the readings.
 _SUSPECT = 3.0  # A pattern this likely is worth a second fit.
@@ -79,8 +79,7 @@ def _forced_fit(collocation: Collocation, points: int, exact: Outcome) -> Outcom
     if is_sound(found):
         return found
     small = collocation.model(collocation.training_points(points), TRAINING_READINGS)
-    read = small.with_sites([site for site in small.sites if not site.interior])
-    start = first_estimate(read, found.estimate.scores, found.estimate.space)
+    start = first_estimate(small.without_interior(), found.estimate.scores, found.estimate.space)
     is_forcing = [
         Jet(name).symbol in collocation.errors and role == "amplitude"
         for name, each in start.space.prior.processes.items()
@@ -180,7 +179,7 @@ def pattern_in_residuals(outcome: Outcome) -> float:
 
 def _differential(collocation: Collocation) -> list[bool]:
     """Which relations may be in error. An algebraic one is a constraint, and is kept."""
-    return [any(jet.by for jet in jets(relation.residual)) for relation in collocation.statement.relations]
+    return [highest_order(relation.residual) > 0 for relation in collocation.statement.relations]
 
 
 def _with_errors(collocation: Collocation) -> Collocation:

@@ -237,12 +237,11 @@ class Collocation:
         statement, sites = self.statement, self.constraints(points)
         sides = filter(self._is_reading, (*self.construction.exact, *self.construction.rough))
         sites += [self._side(side, points, self.seed) for side in sides]
-        total = sum(len(each.values) for each in statement.readings)
         for each in statement.readings:
             noise = LearnedNoise(each.text) if each.noise_std is None else each.noise_std
             read = each.expression + self.offsets.get(each.text, 0)
             site = Site(repr(each.text), (read,), each.points, each.values, noise)
-            kept = max(100, site.count * most_readings // total)
+            kept = max(100, site.count * most_readings // statement.reading_count)
             sites.append(site.select(np.sort(np.random.default_rng(0).permutation(site.count)[:kept])))
         scalars = {name: value for name, value in statement.params.items() if isinstance(value, Uncertain)}
         forcings = frozenset(error.name for error in (*self.errors, *self.offsets.values()) if error != 0)
@@ -268,7 +267,7 @@ class Collocation:
         return points
 
     def check_size(self, points: int | None) -> None:
-        readings = sum(len(each.values) for each in self.statement.readings)
+        readings = self.statement.reading_count
         conditions = self.rows(min(points or 2 * self.first_points, 10**6))
         if readings + conditions > MOST_DENSE:
             raise InputError(
@@ -302,8 +301,7 @@ class Collocation:
     @cached_property
     def regression_score(self) -> float:
         """The `readings_score` without the equations."""
-        model = self.model(self.first_points, TRAINING_READINGS)
-        model = model.with_sites([site for site in model.sites if not site.interior])
+        model = self.model(self.first_points, TRAINING_READINGS).without_interior()
         return readings_score(model, first_estimate(model, np.zeros(len(model.scalars))))
 
 

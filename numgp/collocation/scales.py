@@ -25,7 +25,7 @@ _GROWTH = 1e3  # of the largest amplitude: an equation can amplify the sides and
 
 def hyperparameter_space(model: CollocationModel, scores: Array) -> HyperparameterSpace:
     """Give each process a level and a spread, from what is observed of it or else from the equations."""
-    observed = model.with_sites([site for site in model.sites if not site.interior])
+    observed = model.without_interior()
     prior = model.prior
     try:
         linear = _at_prior_mean(observed, prior, scores)

@@ -15,7 +15,14 @@ from numgp.collocation.modes import best_mode
 from numgp.collocation.refinement import Collocation, Outcome, conflict
 from numgp.collocation.settling import Report, close_gaps, refine, with_error_of_points, with_remaining_error
 from numgp.collocation.statement import Statement
-from numgp.collocation.symmetry import Canonical, Generator, canonical_form, check_prolongation, magnitude
+from numgp.collocation.symmetry import (
+    Canonical,
+    Generator,
+    canonical_form,
+    check_prolongation,
+    highest_order,
+    magnitude,
+)
 from numgp.collocation.two_scales import with_second_scale
 from numgp.errors import InputError
 from numgp.gp.gaussian_model import default_kernels, preferred
@@ -106,8 +113,7 @@ def _kernel_family(statement: Statement) -> list[Kernel]:
     if statement.relations or len(statement.kernels) == len(statement.fields):
         return [RationalQuadratic()]
     expressions = [*(each.expression for each in statement.readings), *(s.relation.residual for s in statement.sides)]
-    order = max((len(jet.by) for each in expressions for jet in jets(each)), default=0)
-    return default_kernels(max(order + 1, 2) + bool(statement.potentials))
+    return default_kernels(max(highest_order(*expressions) + 1, 2) + bool(statement.potentials))
 
 
 def _canonical(statement: Statement, generators: Sequence[Generator]) -> Canonical | None:

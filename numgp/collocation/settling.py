@@ -124,7 +124,7 @@ def _doubled(collocation: Collocation, points: int) -> int | None:
     """
     statement = collocation.statement
     is_line = len(statement.box) == 1
-    most = min(_MOST_CHOSEN, MOST_DENSE - sum(len(each.values) for each in statement.readings))
+    most = min(_MOST_CHOSEN, MOST_DENSE - statement.reading_count)
     points = 2 * points + is_line
     return points if collocation.rows(points) <= most and not (is_line and points > _MOST_ON_A_LINE) else None
 

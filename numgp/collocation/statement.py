@@ -85,6 +85,10 @@ class Statement:
         return {name: float(each.value(0.0)) for name, each in self.params.items() if isinstance(each, Uncertain)}
 
     @property
+    def reading_count(self) -> int:
+        return sum(len(each.values) for each in self.readings)
+
+    @property
     def has_noise(self) -> bool:
         return any(each.noise_std is None or each.noise_std.any() for each in self.readings)
 

@@ -107,12 +107,11 @@ def check_prolongation(generator: Generator, statement: Statement, known: Prior)
         sum((partial(f, j) * generator.prolonged(j, arguments) for j in jets(f)), sympy.S.Zero) for f in equations
     ]
     # An equation of lower order, such as a vanishing divergence, also holds differentiated.
-    top, holding = max(map(_order, equations), default=0), list(equations)
+    top, holding = highest_order(*equations), list(equations)
     for equation in holding:
-        if _order(equation) < top:
-            holding += [each for axis in box if jets(each := total_derivative(equation, axis, arguments))][
-                : 200 - len(holding)
-            ]
+        if highest_order(equation) < top:
+            derivatives = (total_derivative(equation, axis, arguments) for axis in box)
+            holding += list(filter(jets, derivatives))[: 200 - len(holding)]
 
     rng, points = np.random.default_rng(0), interior(box, _TRIALS)
     values, sizes = coordinate_values(points), {}
@@ -147,8 +146,8 @@ def magnitude(expression: Expr) -> Expr:
     return abs(expression) if expression.is_Number else Magnitude(expression)
 
 
-def _order(expression: Expr) -> int:
-    return max((len(jet.by) for jet in jets(expression)), default=0)
+def highest_order(*expressions: Expr) -> int:
+    return max((len(jet.by) for each in expressions for jet in jets(each)), default=0)
 
 
 def _project(equations: Sequence[Expr], values: dict[Jet, Array], sizes: Mapping[Jet, float]) -> Array:

@@ -18,6 +18,7 @@ from numgp.collocation.refinement import TRAINING_READINGS, Outcome, extend
 from numgp.gp.dense import Criterion
 from numgp.gp.training import negative_log_likelihood
 from numgp.kernels import Kernel
+from numgp.kernels.base import rescaled
 from numgp.kernels.stationary import Stationary
 from numgp.posterior.prior import Process
 
@@ -56,8 +57,7 @@ def with_second_scale(outcome: Outcome, adaptive: bool) -> Outcome:
 
 
 def _shorter(kernel: Kernel, size: float) -> Kernel:
-    factors = [{"lengthscale": _SHORTER, "amplitude": size}.get(role, 1.0) for role in kernel.roles]
-    return kernel.with_parameters(kernel.parameters + np.log(factors)).fixed()
+    return rescaled(kernel, _SHORTER, size).fixed()
 
 
 def _mean_square(linear: LinearConditions, cov: Array, added: Array) -> float:

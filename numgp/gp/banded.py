@@ -26,6 +26,7 @@ from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
 from numgp.gp.training import by_differences, checked, cholesky, whiten
 from numgp.kernels import Kernel, Matern
+from numgp.kernels.base import rescaled
 from numgp.splines import DEGREE, Axis
 
 _ORDERS = (4, 2)  # the family: no chain is a squared exponential, so nu = 7/2 is the smooth member
@@ -230,7 +231,7 @@ def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting
         mean, factor = mean + own @ guess + moves @ shift, sparse.hstack([whiten(lower, moves.T).T, factor])
     factor = sparse.csc_array(factor)
     factor = factor[:, np.flatnonzero(np.diff(factor.indptr))].sorted_indices()
-    kernel = sum(lasting.terms, chain.kernel.with_parameters(chain.kernel.parameters + np.log([1, spread])))
+    kernel = sum(lasting.terms, rescaled(chain.kernel, 1, spread))
     return RandomField.on_knots((knots,), mean, factor), kernel, float(chain.noise * unit[0])
 
 

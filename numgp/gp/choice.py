@@ -18,7 +18,7 @@ from numgp.gp.function_model import FunctionModel
 from numgp.gp.gaussian_model import default_kernels, margin
 from numgp.gp.periods import Season
 from numgp.kernels import Kernel, Linear, Logarithmic, Matern, Periodic, Product, SquaredExponential
-from numgp.kernels.base import plain, stretches
+from numgp.kernels.base import plain, rescaled, stretches
 
 _WINDOW = math.log(10)  # A member that is so much less likely than the best changes the band by a few percent.
 _MOST_MEMBERS = 3
@@ -263,8 +263,7 @@ def _has_twins(terms: Terms) -> bool:
 
 def _first_times(terms: Terms, length: float, amplitude: float) -> Terms:
     """With the first term's length scale and amplitude times these."""
-    factors = [{"lengthscale": length, "amplitude": amplitude}.get(role, 1.0) for role in terms[0].roles]
-    return (terms[0].with_parameters(terms[0].parameters + np.log(factors)), *terms[1:])
+    return (rescaled(terms[0], length, amplitude), *terms[1:])
 
 
 def _periods(terms: Sequence[Kernel]) -> list[float]:

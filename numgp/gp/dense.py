@@ -16,12 +16,12 @@ from numgp.arrays import Array
 from numgp.gp.gaussian_model import GaussianModel, kernels_at
 from numgp.gp.training import (
     JITTER,
-    best_starts,
     checked,
     cholesky,
     factored_likelihood,
     jittered,
     negative_log_likelihood,
+    with_best_periods,
 )
 from numgp.kernels import Kernel
 
@@ -96,8 +96,7 @@ class DenseModel(GaussianModel):
 
     def scan(self) -> Array:
         """Length scales down to the spacing of the rows, with much and little noise."""
-        prior = self.hyperprior
-        prior = prior.starting_at(best_starts(self.likelihoods, prior, prior.period_scan())[0])
+        prior = with_best_periods(self.likelihoods, self.hyperprior)
         rungs = np.log2(self.rows) / max(np.count_nonzero(prior.roles == "lengthscale") // (len(self.kernels) or 1), 1)
         return prior.scan(rungs)
 

@@ -15,11 +15,11 @@ from numgp.gp.blocks import Blocks, Level, Table, levels
 from numgp.gp.compression import Summary
 from numgp.gp.gaussian_model import FEW_ROWS, GaussianModel
 from numgp.gp.sites import Sites
-from numgp.gp.training import Mode, best_starts, by_scoring
+from numgp.gp.training import Mode, best_starts, by_scoring, with_best_periods
 from numgp.threads import in_parallel
 
 _ENTRIES = 100_000  # of the covariances in one likelihood of the search, which then takes a few milliseconds
-_SMALLEST = {1: 64}, 100  # rows of a block, on one axis and on more: smaller ones would misjudge the long scales
+_SMALLEST = 64, 100  # rows of a block, on one axis and on more: smaller ones would misjudge the long scales
 _KEPT = 6_000_000  # entries whose places are kept between likelihoods, in about 200 MB
 
 
@@ -51,8 +51,8 @@ class Sample:
     @classmethod
     def of(cls, table: Table) -> Sample:
         """All blocks. They are as large as keeps the cost of a likelihood near that of `_ENTRIES`."""
-        count, (smallest, other) = len(table.values) - table.given, _SMALLEST
-        size = max(_ENTRIES // (2 * count + 1), smallest.get(len(table.sites.box), other))
+        count = len(table.values) - table.given
+        size = max(_ENTRIES // (2 * count + 1), _SMALLEST[len(table.sites.box) > 1])
         found = levels(table, count if count**2 <= _ENTRIES / 1.5 else size)
         return cls(table, found, [1.0] * len(found))
 
@@ -112,21 +112,21 @@ class FunctionModel(GaussianModel):
 
     def scan(self) -> Array:
         """Length scales down to the spacing of the rows, with much and little noise unless the leftover tell it."""
-        prior, table = self.hyperprior, self.table
-        prior = prior.starting_at(self.glance(prior.period_scan())[0])
+        prior, table = with_best_periods(self._glance, self.hyperprior), self.table
         rungs = np.log2(self.rows) / len(table.sites.box)
         if not (len(table.leftover) and table.leftover.all()):
             return prior.scan(rungs)
         log_noise = np.log(table.misfit / table.leftover + 1e-200) / 2
         return prior.starting_at(np.append(prior.start[: self.kernel_parameters], log_noise)).scan(rungs, noises=[1])
 
-    def glance(self, starts: Iterable[Array], count: int = 1) -> list[Array]:
-        """The likeliest of some hyperparameters, by a few blocks."""
-        return best_starts(partial(self._likelihoods, self.sample.for_glances), self.hyperprior, starts, count)
+    def _glance(self, thetas: Array) -> Array:
+        """`likelihoods` by a few blocks."""
+        return self._likelihoods(self.sample.for_glances, thetas)
 
     def train(self, starts: Iterable[Array] | None = None, bar: float = math.inf) -> Mode:
         """The mode, or what has been reached when there is no prospect of a score below the `bar`."""
-        chosen = self.glance(*((starts,) if starts is not None else (self.scan(), 1 + (self.rows <= FEW_ROWS))))
+        runs = 2 if starts is None and self.rows <= FEW_ROWS else 1
+        chosen = best_starts(self._glance, self.hyperprior, self.scan() if starts is None else starts, runs)
         evaluate = partial(self._information, self.sample.for_search)
         modes = (
             by_scoring(evaluate, self.hyperprior, start, 0.05 + min(self.rows, 2000) / 8000, bar) for start in chosen

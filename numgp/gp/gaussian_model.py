@@ -49,9 +49,9 @@ class GaussianModel(ABC):
         """`likelihood` at each row of thetas."""
         return one_by_one(self.likelihood)(thetas)
 
-    def scan(self) -> Iterable[Array] | None:
-        """Starts for training, or None for those of the hyperprior."""
-        return None
+    @abstractmethod
+    def scan(self) -> Iterable[Array]:
+        """Starts for training."""
 
     @cached_property
     def kernel_parameters(self) -> int:

@@ -24,7 +24,6 @@ from numgp.gp.readings import Readings, tidy, trend
 from numgp.gp.task import RegressionTask
 from numgp.gp.trained import Trained, noises, robust, train
 from numgp.kernels import Kernel, Logarithmic, Matern, as_kernel
-from numgp.splines import DEGREE
 
 __all__ = ["Readings", "Regression", "regress", "regress_record"]
 
@@ -61,7 +60,7 @@ def regress(
     box = np.asarray(box, float)
     if len(box) > 3:
         raise InputError(f"Expected readings along at most 3 axes, received {len(box)}.")
-    sets = [(_wrapped(one, box, periodic)) for one in readings if len(one)]
+    sets = [_wrapped(one, box, periodic) for one in readings if len(one)]
     sides = [tidy(replace(one, noise_std=np.zeros(len(one)))) for one in conditions if len(one)]
     if len(box) == 1:
         sides = [side.select(np.array([row])) for side in sides for row in range(len(side))]
@@ -177,6 +176,5 @@ def _wrapped(readings: Readings, box: Array, periodic: Sequence[bool]) -> Readin
 
 def _plus_trend(process: RandomField, box: Array, weights: Array) -> RandomField:
     # The spline weights of a linear function are its values at the Greville points.
-    lines = [np.convolve(knots[1:-1], np.ones(DEGREE) / DEGREE, "valid") for knots in process.knots]
-    nodes = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(box))
+    nodes = np.stack(np.meshgrid(*(axis.sites for axis in process.axes), indexing="ij"), axis=-1).reshape(-1, len(box))
     return replace(process, mean=process.mean + trend(nodes, box) @ weights)

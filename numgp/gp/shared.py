@@ -14,7 +14,7 @@ from numgp.gp.gaussian_model import OFFSET_STD, GaussianModel
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast, Suspects
 from numgp.gp.sites import local_order
-from numgp.gp.training import best_starts
+from numgp.gp.training import best_starts, with_best_periods
 from numgp.kernels import Kernel
 from numgp.kernels.tracing import is_traced, untraced
 
@@ -89,8 +89,7 @@ class SharedModel(GaussianModel):
         )
 
     def scan(self) -> Array:
-        prior = self.hyperprior
-        prior = prior.starting_at(best_starts(self.likelihoods, prior, prior.period_scan())[0])
+        prior = with_best_periods(self.likelihoods, self.hyperprior)
         return prior.scan(np.log2(len(self.readings.x)) / len(self.readings.box))
 
     def likelihood(self, theta: Array) -> Any:
@@ -114,11 +113,10 @@ class _InBlocks(GaussianModel):
         return sum(part.likelihood(theta) for part in self.parts)
 
     def scan(self) -> list[Array]:
-        some, prior = replace(self, parts=self.parts[:: max(len(self.parts) // _SCANNED, 1)]), self.hyperprior
-        prior = prior.starting_at(best_starts(some.likelihoods, prior, prior.period_scan())[0])
-        return best_starts(
-            some.likelihoods, prior, prior.scan(np.log2(self.rows) / len(self.parts[0].readings.box)), _SCANNED
-        )
+        some = replace(self, parts=self.parts[:: max(len(self.parts) // _SCANNED, 1)])
+        prior = with_best_periods(some.likelihoods, self.hyperprior)
+        starts = prior.scan(np.log2(self.rows) / len(self.parts[0].readings.box))
+        return best_starts(some.likelihoods, prior, starts, _SCANNED)
 
 
 class Spectrum:

@@ -136,7 +136,7 @@ def learn(
     """
     batch = batch or one_by_one(likelihood)
     if starts is None:
-        starts = hyperprior.starting_at(best_starts(batch, hyperprior, hyperprior.period_scan())[0]).scan()
+        starts = with_best_periods(batch, hyperprior).scan()
     chosen = best_starts(batch, hyperprior, starts, runs)
 
     def objective(theta: Array) -> tuple[float, Array]:
@@ -163,10 +163,10 @@ def by_scoring(
         value, slope, information = evaluate(theta)
         return Mode(theta, value + hyperprior.penalty(theta), information), slope + hyperprior.penalty_slope(theta)
 
-    (mode, slope), (low, high), radius = at(hyperprior.clip(theta)), hyperprior.bounds.T, _LONGEST_STEP
+    (mode, slope), radius = at(hyperprior.clip(theta)), _LONGEST_STEP
     for _ in range(_MOST_STEPS):
         theta = mode.theta
-        if not (free := np.where(slope > 0, theta > low + 1e-9, theta < high - 1e-9)).any():
+        if not (free := _can_descend(hyperprior, theta, slope)).any():
             break
         hessian = mode.information + np.diag(hyperprior.penalty_curvature(theta))
         curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
@@ -186,6 +186,12 @@ def by_scoring(
     return mode
 
 
+def _can_descend(hyperprior: Hyperprior, theta: Array, slope: Array) -> Array:
+    """Which hyperparameters no bound keeps from going downhill."""
+    low, high = hyperprior.bounds.T
+    return np.where(slope > 0, theta > low + 1e-9, theta < high - 1e-9)
+
+
 def _units(hyperprior: Hyperprior) -> Array:
     # An error in a period adds up over its cycles, so the likelihood is far sharper in it than in the others.
     return np.where(hyperprior.roles == "period", 0.02, 1.0)
@@ -202,6 +208,11 @@ def best_starts(batch: Objectives, hyperprior: Hyperprior, starts: Iterable[Arra
     for theta in ranked:
         distinct.setdefault(theta[hyperprior.roles != "noise"].tobytes(), theta)
     return list(distinct.values())[:count]
+
+
+def with_best_periods(batch: Objectives, hyperprior: Hyperprior) -> Hyperprior:
+    """The hyperprior, starting at the likeliest row of its `period_scan`."""
+    return hyperprior.starting_at(best_starts(batch, hyperprior, hyperprior.period_scan())[0])
 
 
 def one_by_one(likelihood: Objective) -> Objectives:
@@ -228,10 +239,10 @@ def forward_differences(likelihood: Objective, step: float) -> WithSlope:
     return with_slope
 
 
-def by_differences(likelihood: Callable[[Array], float], step: float = 1e-3) -> Objective:
-    """A function that autograd cannot follow, such as a Kalman filter, with forward differences for its gradient."""
+def by_differences(likelihood: Callable[[Array], float]) -> Objective:
+    """A function that autograd cannot follow, such as a banded solve, with forward differences for its gradient."""
 
-    return lambda theta: _differenced(theta, likelihood, step)
+    return lambda theta: _differenced(theta, likelihood, 1e-3)
 
 
 @primitive
@@ -272,12 +283,11 @@ def _settle(evaluate: WithSlope, batch: Objectives, theta: Array, prior: Hyperpr
 
     Its own report of success does not show a mode: one stiff hyperparameter makes the steps of all others tiny.
     """
-    (score, slope), units, (low, high) = evaluate(theta), _units(prior), prior.bounds.T
-    is_first = True
+    (score, slope), units, is_first = evaluate(theta), _units(prior), True
     while len(theta):
         before = score
         theta, score, slope = _descend(evaluate, theta, score, slope, prior.bounds, units, tolerance)
-        is_free = np.where(slope > 0, theta > low + 1e-9, theta < high - 1e-9)
+        is_free = _can_descend(prior, theta, slope)
         # The hyperprior alone gives each logarithm a curvature of about 1, so a gentle slope has little to give.
         if np.sum((is_free * slope) ** 2) / 2 < 5 * tolerance or not (is_first or before - score > tolerance):
             break

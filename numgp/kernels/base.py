@@ -367,6 +367,12 @@ def stretches(kernels: Sequence[Kernel], start: int = 0) -> list[tuple[Kernel, s
     return list(zip(kernels, map(slice, ends, ends[1:]), strict=True))
 
 
+def rescaled(kernel: Kernel, length: float, amplitude: float) -> Kernel:
+    """The kernel with its free length scales and amplitudes times these factors."""
+    factors = [{"lengthscale": length, "amplitude": amplitude}.get(role, 1.0) for role in kernel.roles]
+    return kernel.with_parameters(kernel.parameters + np.log(factors))
+
+
 def as_kernel(kernel: Any) -> Kernel:
     """A kernel as it is, or a plain function as a `Custom` kernel."""
     if isinstance(kernel, Kernel):
