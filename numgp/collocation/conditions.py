@@ -94,10 +94,8 @@ class LinearConditions:
                 shares[part, space.noises.index(noise.name)] = 1.0
             else:
                 known[part] = noise**2
-        kernels, functionals = (
-            [each.kernel for each in space.prior.processes.values()],
-            _RowFunctionals(space.prior, self.rows),
-        )
+        kernels = [each.kernel for each in space.prior.processes.values()]
+        functionals = _RowFunctionals(space.prior, self.rows)
         return DenseModel(
             tuple(kernels),
             space.hyperprior,

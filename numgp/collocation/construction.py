@@ -104,10 +104,8 @@ def parameter_functions(statement: Statement) -> Draft:
             if wild.any():
                 draft.notes[f"outliers of {name}"] = dataset(name, value, noise_std, wild=wild).name_outliers()
         elif isinstance(value, Unknown):
-            box, periodic = (
-                np.array([statement.box[axis] for axis in axes]),
-                [axis in statement.periodic for axis in axes],
-            )
+            box = np.array([statement.box[axis] for axis in axes])
+            periodic = [axis in statement.periodic for axis in axes]
             if value.mean:
                 raise InputError(f"fit takes no mean for {name!r}. Add it in the equation, and leave the rest unknown.")
             draft.sources[name] = Process(as_kernel(value.kernel or DEFAULT_KERNEL).periodic_on(box, periodic), box)

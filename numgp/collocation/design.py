@@ -53,6 +53,6 @@ def at_features(formulas: Iterable[Expr], box: Box, constants: Mapping[str, floa
 def _unit_points(axes: int, count: int, seed: int) -> Array:
     if axes == 1:
         return (1 - np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count)) / 2
-    from scipy.stats.qmc import Sobol
+    from scipy.stats.qmc import Sobol  # slow to import
 
     return Sobol(axes, seed=seed).random_base2(math.ceil(math.log2(count)))[:count]

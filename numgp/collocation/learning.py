@@ -63,10 +63,9 @@ class Difference:
 
     @property
     def secant(self) -> tuple[KernelExpansion, KernelExpansion]:
-        one, other = (each.fitted.expansion for each in (self.one, self.other))
-        return replace(one, weights=2 * self.factor * one.weights), replace(
-            other, weights=2 * self.factor * other.weights
-        )
+        expansions = self.one.fitted.expansion, self.other.fitted.expansion
+        one, other = (replace(each, weights=2 * self.factor * each.weights) for each in expansions)
+        return one, other
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ class TrainingObjective:
     def batch(self, thetas: Array) -> Array:
         return self.gaussian.likelihoods(thetas) + [self.space.sparseness(theta, self.points) for theta in thetas]
 
-    def able(self, thetas: Array) -> list[Array]:
+    def amplified_starts(self, thetas: Array) -> list[Array]:
         """Those of the thetas that are too faint to meet the constraints, with the amplitudes that it takes.
 
         The size of a solution can be far from that of its sides and sources. A scan at too small an amplitude would
@@ -154,7 +153,7 @@ def _train(model: CollocationModel, estimate: Estimate, state: State, runs: int)
     hyperprior, starts = estimate.space.hyperprior, [estimate.theta]
     if runs and len(estimate.theta):
         scan = objective.gaussian.scan()
-        starts += [*scan, *objective.able(scan)]
+        starts += [*scan, *objective.amplified_starts(scan)]
     if runs > 1 and objective.points and model.criterion is not Criterion.JOINT:
         # Given equations, a prior keeps only a part of its variance for the readings.
         starts += [hyperprior.ladder(start, amplitude=[3])[0] for start in starts]

@@ -44,7 +44,7 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     exact, none = outcome.collocation, {_NOTE: "none"}
     outcome = refine(outcome, report, wary=True) if adaptive else outcome
     if _is_clean(outcome):
-        return outcome.judged(notes=outcome.notes | none)
+        return outcome.with_verdict(notes=outcome.notes | none)
     collocation = _with_errors(exact)
     other = _forced_fit(collocation, collocation.first_points if adaptive else outcome.points, outcome)
     other = refine(other, report) if adaptive else other
@@ -59,13 +59,12 @@ def with_model_error(outcome: Outcome, adaptive: bool, report: Report) -> Outcom
     # More points cost a fixed kernel some evidence even if the equations are right, so both fits must take them.
     if not (is_usable and _at_more_points(other).readings_score < _at_more_points(outcome).readings_score - _WRONG):
         outcome = refine(outcome, report) if outcome.doubtful else outcome
-        return outcome.judged(notes=outcome.notes | none)
+        return outcome.with_verdict(notes=outcome.notes | none)
     found, processes = [], other.estimate.setting.prior.processes
     for relation, error in zip(collocation.statement.relations, collocation.errors, strict=True):
         if error != 0:
-            size, terms = np.abs(moments(other, (error, magnitude(relation.residual)), other.estimate.fitted)[0]).mean(
-                1
-            )
+            means = moments(other, (error, magnitude(relation.residual)), other.estimate.fitted)[0]
+            size, terms = np.abs(means).mean(axis=1)
             share, sizes = size / (terms or size), processes[error.name].kernel
             found.append(f"{relation.text!r} is off by {size:.2g} ({share:.1%} of its terms), by {sizes}")
     found += [f"{error.name}, {processes[error.name].kernel}" for error in collocation.offsets.values()]

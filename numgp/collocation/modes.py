@@ -36,7 +36,7 @@ def best_mode(start: Outcome, settle: Callable[[Outcome], Outcome], points: int 
     weights = softmax([-_surprise(each) for each in modes])
     if weights[0] > 1 - _REAL:
         return modes[0]
-    return modes[0].judged(rivals=tuple(_named(*each) for each in zip(modes, weights, strict=True)))
+    return modes[0].with_verdict(rivals=tuple(_named(*each) for each in zip(modes, weights, strict=True)))
 
 
 def _guesses(start: Outcome, found: Outcome) -> list[Outcome]:

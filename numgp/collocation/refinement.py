@@ -83,7 +83,7 @@ class Outcome:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     draws: SampledScalars | None = None
 
-    def judged(self, **verdict: Any) -> Outcome:
+    def with_verdict(self, **verdict: Any) -> Outcome:
         """`replace`, for what leaves the fit as it is, so that its measures are kept."""
         other = replace(self, **verdict)
         vars(other).update({name: vars(self)[name] for name in vars(self).keys() & {"fields", "residuals", "left"}})

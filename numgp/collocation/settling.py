@@ -35,7 +35,7 @@ def refine(outcome: Outcome, report: Report, wary: bool = False) -> Outcome:
         if done:
             return fine
         if wary and fine.collocation.rows(fine.points) <= TRAINING_CONSTRAINTS and _evades(fine, outcome):
-            return fine.judged(doubtful=True)
+            return fine.with_verdict(doubtful=True)
         outcome = fine
     return outcome if outcome.coarser else _against_half(outcome)[0]
 
@@ -84,14 +84,14 @@ def with_error_of_points(outcome: Outcome, report: Report) -> Outcome:
         start = collocation.at(collocation.first_points, scores=estimate.scores, space=estimate.space)
         for other, done in _doublings(start, report):
             if done or can_measure(other):
-                reference = other.judged(settled=True)
+                reference = other.with_verdict(settled=True)
                 break
             if other.estimate.converged and (other.left < reference.left or not reference.estimate.converged):
                 reference = other
     else:
-        reference = reference.judged(settled=True)
+        reference = reference.with_verdict(settled=True)
     if not (reference.estimate.converged and reference.settled):
-        return outcome.judged(reference=reference, settled=False)
+        return outcome.with_verdict(reference=reference, settled=False)
     errors = with_remaining_error(reference).errors
     if _shows(_change(reference, outcome), outcome):
         errors += (Difference(reference.estimate, estimate, 1.0),)
@@ -137,7 +137,7 @@ def _with_points(outcome: Outcome, points: int) -> Outcome:
 
 def _against_half(outcome: Outcome) -> tuple[Outcome, bool]:
     """The verdict on a fit whose points cannot be doubled."""
-    return _compare(outcome.judged(doubtful=False), _with_points(outcome, outcome.points // 2))
+    return _compare(outcome.with_verdict(doubtful=False), _with_points(outcome, outcome.points // 2))
 
 
 def _retrained(coarse: Outcome, points: int) -> Outcome:
@@ -174,7 +174,7 @@ def _compare(fine: Outcome, coarse: Outcome) -> tuple[Outcome, bool]:
     )
     done = is_sound(fine) and bool(np.all(small | in_band))
     coarser = (coarse, *coarse.coarser[:1])
-    return fine.judged(change=float(np.max(change / spread)), settled=usable, coarser=coarser), done
+    return fine.with_verdict(change=float(np.max(change / spread)), settled=usable, coarser=coarser), done
 
 
 def is_sound(outcome: Outcome) -> bool:

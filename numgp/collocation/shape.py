@@ -71,7 +71,7 @@ def shape_constrained(
     direct = all(each.expression.is_Symbol for each in statement.readings)
     alone = not coupled and (direct or len(fields) == len(statement.fields))
     draw = base.draw_once if alone else base.draw
-    splines, weights, errors = _resolved(draw, statement, fields, degree, coupled and (flowing or splined))
+    splines, weights, errors = _coarsest_splines(draw, statement, fields, degree, coupled and (flowing or splined))
     mean = weights.mean(axis=1)
     anomalies = (weights - mean[:, None]) / np.sqrt(_MEMBERS)
     std = np.linalg.norm(anomalies, axis=1)
@@ -121,7 +121,7 @@ def _check_near(result: ShapeConstrained, statement: Statement, weights: Array) 
             raise contradiction(text)
 
 
-def _resolved(
+def _coarsest_splines(
     draw: Callable[..., Array], statement: Statement, fields: Sequence[str], degree: int, fine: bool
 ) -> tuple[SplineBasis, Array, Array]:
     """The coarsest splines that hold draws to a share of their band, the draws' weights, and each field's error."""
@@ -134,7 +134,7 @@ def _resolved(
         ):
             pins[name] = {axis: x[exact] for axis, x in read.points.items()}, read.values[exact]
     spacings = {name: spacing_of(statement, fields, name) for name in statement.box}
-    # Sobol's points lie on the knots, where a spline hides its error. Their powers do not.
+    # A point on a knot, as is the middle one of a line, would hide the splines' error. The power moves it off.
     probes = {name: spacings[name](x**1.05) for name, x in interior(dict.fromkeys(spacings, (0, 1)), 127).items()}
     share = 1e-3 if fine else 0.02 if pins else 0.1
     if len(statement.box) > 1 and not fine:

@@ -24,7 +24,7 @@ from numgp.gp.lasting import Lasting
 from numgp.gp.process import EXACT
 from numgp.gp.random_field import RandomField
 from numgp.gp.readings import Readings
-from numgp.gp.training import by_differences, checked, cholesky, whiten
+from numgp.gp.training import by_differences, cholesky, lapack_result, whiten
 from numgp.kernels import Kernel, Matern
 from numgp.kernels.base import rescaled
 from numgp.splines import DEGREE, Axis
@@ -215,10 +215,8 @@ def markov_process(record: Readings, box: Array, spread: float, lasting: Lasting
         chain = best_at(rung + 1)
 
     knots, restriction = _clamp(*_halved(chain.mesh.knots, max(lasting.step, 2 * span / _MOST_KNOTS)), *box[0])
-    mean, factor = (
-        spread * (restriction @ chain.weights),
-        restriction @ _sparse_inverse(chain.upper) * (spread * chain.noise),
-    )
+    mean = spread * (restriction @ chain.weights)
+    factor = restriction @ _sparse_inverse(chain.upper) * (spread * chain.noise)
     if len(guess):
         functions, design = functions / unit[:, None], chain.mesh.design(white)
         followed = cho_solve_banded((chain.upper, False), design.T @ functions)
@@ -243,10 +241,8 @@ def _apart(one: _Chain, other: _Chain, white: Readings) -> float:
 
 def _halved(knots: Array, step: float) -> tuple[Array, sparse.csr_array]:
     """Uniform knots halved until they are no further apart than the step, and the matrix that takes weights to them."""
-    matrix, mask = (
-        sparse.eye_array(len(knots) - DEGREE - 1, format="csr"),
-        binom(DEGREE + 1, range(DEGREE + 2)) / 2**DEGREE,
-    )
+    matrix = sparse.eye_array(len(knots) - DEGREE - 1, format="csr")
+    mask = binom(DEGREE + 1, range(DEGREE + 2)) / 2**DEGREE
     while knots[1] - knots[0] > step:
         knots, size = np.interp(np.arange(2 * len(knots) - 1) / 2, np.arange(len(knots)), knots), matrix.shape[0]
         rows = 2 * np.arange(size)[:, None] + np.arange(DEGREE + 2)
@@ -264,7 +260,7 @@ def _sparse_inverse(upper: Array) -> sparse.csc_array:
         last = min(first + width, size)
         while True:
             top = max(first - reach, 0)
-            block = checked(*lapack.dtbtrs(upper[:, top:last], np.eye(last - top, last - first, top - first)))
+            block = lapack_result(*lapack.dtbtrs(upper[:, top:last], np.eye(last - top, last - first, top - first)))
             # 1 / U_ii is the std of a weight given all the later ones, and so no more than its std.
             std = np.maximum(np.linalg.norm(block, axis=1), 1 / upper[-1, top:last])
             matters = np.abs(block) > _TAIL * std[:, None]

@@ -20,7 +20,7 @@ from scipy.spatial import KDTree
 
 from numgp.arrays import Array, Orders
 from numgp.gp.sites import Sites, batches, in_unit_box, local_order
-from numgp.gp.training import checked, cholesky, jittered
+from numgp.gp.training import cholesky, jittered, lapack_result
 from numgp.kernels import Kernel
 from numgp.kernels.base import stretches
 
@@ -130,7 +130,8 @@ class Blocks:
             *(self._with_changes(term, theta, part.start, is_free) for term, part in parts), strict=True
         )
         (cov,) = self._covariance(kernel, terms, theta[None, count:])
-        inverse = np.array([checked(*lapack.dtrtri(cholesky(each), lower=True, overwrite_c=True)) for each in cov])
+        lowers = map(cholesky, cov)
+        inverse = np.array([lapack_result(*lapack.dtrtri(each, lower=True, overwrite_c=True)) for each in lowers])
         white = (inverse @ self._values[..., None])[..., 0]
         solved = inverse.swapaxes(1, 2) @ np.stack([white * ~self.own, white * self.own], axis=-1)
         first = np.argmax(self.own.any(axis=0))

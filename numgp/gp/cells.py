@@ -69,10 +69,8 @@ def _exponents(axes: int) -> tuple[Array, int, Array]:
     is the product of each two of those."""
     every = itertools.product(range(2 * _DEGREES[axes] + 1), repeat=axes)
     powers = sorted((each for each in every if sum(each) <= 2 * _DEGREES[axes]), key=sum)
-    own, place = (
-        np.array([each for each in powers if sum(each) <= _DEGREES[axes]]),
-        {p: i for i, p in enumerate(powers)},
-    )
+    own = np.array([each for each in powers if sum(each) <= _DEGREES[axes]])
+    place = {p: i for i, p in enumerate(powers)}
     return np.transpose(powers), len(own), np.array([[place[tuple(a + b)] for b in own] for a in own])
 
 

@@ -16,10 +16,10 @@ from numgp.arrays import Array
 from numgp.gp.gaussian_model import GaussianModel, kernels_at
 from numgp.gp.training import (
     JITTER,
-    checked,
     cholesky,
     factored_likelihood,
     jittered,
+    lapack_result,
     negative_log_likelihood,
     with_best_periods,
 )
@@ -116,7 +116,7 @@ class DenseModel(GaussianModel):
 
     def condition(self, theta: Array) -> Conditioning:
         lower, variance = next(self.factors(theta[None]))
-        return Conditioning(lower, variance, checked(*lapack.dpotrs(lower, self.values, lower=True)))
+        return Conditioning(lower, variance, lapack_result(*lapack.dpotrs(lower, self.values, lower=True)))
 
     @property
     def _left_out(self) -> tuple[int, int]:

@@ -23,7 +23,7 @@ _SMALLEST = 64, 100  # rows of a block, on one axis and on more: smaller ones wo
 _KEPT = 6_000_000  # entries whose places are kept between likelihoods, in about 200 MB
 
 
-def tabulated(conditions: Sequence[Summary], readings: Sequence[Summary], box: Array, trend_std: Array) -> Table:
+def as_table(conditions: Sequence[Summary], readings: Sequence[Summary], box: Array, trend_std: Array) -> Table:
     parts = [*conditions, *readings]
     kinds, learned = sorted({orders for part in parts for orders in part.terms}), [p for p in parts if p.learned]
     terms = {by: np.concatenate([part.terms.get(by, np.zeros(len(part.values))) for part in parts]) for by in kinds}

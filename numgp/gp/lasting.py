@@ -38,10 +38,8 @@ class Lasting:
         for term in kept:
             season: Any = term.factors[0]
             if isinstance(season, Periodic):
-                shares, is_seen = (
-                    2 * ive(_HARMONICS, season.lengthscale**-2),
-                    season.period / _HARMONICS > 1.99 * np.median(np.diff(times)),
-                )
+                shares = 2 * ive(_HARMONICS, season.lengthscale**-2)
+                is_seen = season.period / _HARMONICS > 1.99 * np.median(np.diff(times))
                 count = max(int(np.sum((shares > _FAINT * shares[0]) & is_seen)), 1)
                 rate = min(
                     np.sqrt(sum(each.diagonal([0.0], (1,), (1,)).item() for each in term.factors[1:])),

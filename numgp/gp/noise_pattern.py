@@ -120,14 +120,15 @@ def pattern(readings: Readings, forecast: Forecast, wild: Array) -> Array | floa
     def constant(theta: Array, rows: Array) -> tuple[Array, Array]:
         return np.full(len(rows), theta[0]), np.ones((len(rows), 1))
 
-    level, usual, cost = _fitted(constant, np.zeros(1), rows, squares, variance)
+    level, usual, cost = _fit_law(constant, np.zeros(1), rows, squares, variance)
     best, found = 0.0, None
     for law, start in _laws(readings, forecast, rows, level.item()):
-        theta, scores, own_cost = _fitted(law, start, rows, squares, variance)
+        theta, scores, own_cost = _fit_law(law, start, rows, squares, variance)
         if (gain := (usual - scores).sum() - own_cost + cost - _ODDS) > best:
             kept = np.argsort(usual - scores)[: -max(int(_SPARED * len(rows)), 3)]
             rest = rows[kept], squares[kept], variance[kept]
-            (_, plain, plain_cost), (_, scores, own_cost) = _fitted(constant, level, *rest), _fitted(law, start, *rest)
+            _, plain, plain_cost = _fit_law(constant, level, *rest)
+            _, scores, own_cost = _fit_law(law, start, *rest)
             if (plain - scores).sum() > own_cost - plain_cost:
                 best, found = gain, law(theta, np.arange(len(readings)))[0]
     if found is None:
@@ -172,7 +173,7 @@ def _laws(readings: Readings, forecast: Forecast, rows: Array, level: float) -> 
         yield by_place, np.full(knots**axes, level)
 
 
-def _fitted(law: Law, centre: Array, rows: Array, squares: Array, variance: Array) -> tuple[Array, Array, float]:
+def _fit_law(law: Law, centre: Array, rows: Array, squares: Array, variance: Array) -> tuple[Array, Array, float]:
     """By Fisher's scoring: the mode, each reading's -log p there, and what the parameters cost by Laplace's rule."""
     theta, identity = centre, np.eye(len(centre))
     for _ in range(30):

@@ -149,10 +149,8 @@ class Suspects:
         return flanks
 
     def _log_wild(self, forecast: Forecast, wild: Array) -> Array:
-        centre, spread = (
-            np.median(self.values),
-            max(self.values[~wild].std(), np.median(forecast.std), float(np.median(self._noise))),
-        )
+        centre = np.median(self.values)
+        spread = max(self.values[~wild].std(), np.median(forecast.std), float(np.median(self._noise)))
         return np.log(spread / np.pi) - 2 * np.log(np.hypot(spread, self.values - centre))
 
     def _log_sound(self, forecast: Forecast, wild: Array, rows: Array) -> Array:

@@ -40,15 +40,10 @@ def seasons(x: Array, values: Array) -> list[Season]:
     cells = int(min(round(width / step) * (1 if is_even else 32), 4 * len(x) + _CHEAP))
     share, size = (x - x[0]) / width, scipy.fft.next_fast_len(_PADDING * cells, real=True)
     places, cycles = np.round(share * cells).astype(int), np.arange(size // 2 + 1) * cells / size
-    taper, basis = (
-        np.sin(np.pi * np.minimum(np.minimum(share, 1 - share) + 0.5 / len(x), 0.2) / 0.4) ** 2,
-        np.vander(share, 3),
-    )
-    is_open, found = (
-        (cycles >= _FEWEST_CYCLES)
-        & (cycles <= (cells / 2 if is_even else max(cells / 8, min(cells, width / step) / 2))),
-        list[Season](),
-    )
+    taper = np.sin(np.pi * np.minimum(np.minimum(share, 1 - share) + 0.5 / len(x), 0.2) / 0.4) ** 2
+    basis = np.vander(share, 3)
+    most_cycles = cells / 2 if is_even else max(cells / 8, min(cells, width / step) / 2)
+    is_open, found = (cycles >= _FEWEST_CYCLES) & (cycles <= most_cycles), list[Season]()
     left = _less_fit(values, basis)
     while len(found) < _MOST and left.std() > 1e-9 * np.abs(values).max():
         power = np.abs(scipy.fft.rfft(np.bincount(places, taper * left), size)) ** 2 + 1e-300

@@ -12,7 +12,7 @@ from numgp.errors import InputError
 from numgp.gp.banded import markov_process
 from numgp.gp.compression import FEW, as_rows
 from numgp.gp.family import Family
-from numgp.gp.function_model import tabulated
+from numgp.gp.function_model import as_table
 from numgp.gp.grids import grid_process, is_exact_grid
 from numgp.gp.lasting import Lasting
 from numgp.gp.mixture import Mixture, Regressed, prior_cov
@@ -145,7 +145,7 @@ def _parts(record: Readings) -> list[slice]:
 def _prior_process(kernel: Kernel, sides: Sequence[Readings], box: Array, slopes: bool) -> RandomField:
     spread, theta, one = float(np.sqrt(kernel.diagonal(box.T).max())), kernel.parameters[None], np.ones(1)
     if sides:
-        table = tabulated([as_rows(side) for side in sides], [], box, no_trend := np.zeros(1 + len(box)))
+        table = as_table([as_rows(side) for side in sides], [], box, no_trend := np.zeros(1 + len(box)))
         mixture = Mixture(kernel, theta, one, table.sites, table.values, table.known[None], no_trend)
         return spline_process(_moments(mixture, box), box, spread, exact=False, slopes=slopes)
 

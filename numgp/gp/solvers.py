@@ -33,7 +33,7 @@ _SEAM = 0.2  # of a patch's width, to either side of its edge
 _FAR = 8  # rows from each of the ever thinner samples, which carry the long scales
 
 
-def solved(whole: Mixture) -> Regressed:
+def choose_solver(whole: Mixture) -> Regressed:
     """The quickest solver that is exact, or else patches."""
     if len(whole.values) <= DENSE_ROWS:
         return whole

@@ -13,7 +13,7 @@ from numgp.errors import InputError
 from numgp.gp.choice import Search
 from numgp.gp.compression import Summary, as_rows, compress
 from numgp.gp.family import Family, Member
-from numgp.gp.function_model import FunctionModel, Sample, tabulated
+from numgp.gp.function_model import FunctionModel, Sample, as_table
 from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.periods import Season, seasons
@@ -100,7 +100,7 @@ class RegressionTask:
 
     def sample(self, conditions: Sequence[Readings]) -> Sample:
         trend_std = OFFSET_STD * self._size(conditions) * self.free
-        return Sample.of(tabulated([*map(as_rows, conditions)], self.summaries, self.box, trend_std))
+        return Sample.of(as_table([*map(as_rows, conditions)], self.summaries, self.box, trend_std))
 
     def search(self, conditions: Sequence[Readings]) -> Search:
         size, axes = self._size(conditions), len(self.box)

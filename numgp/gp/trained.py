@@ -14,13 +14,13 @@ from numgp.gp.blends import Average
 from numgp.gp.blocks import Table
 from numgp.gp.compression import FEW, as_rows
 from numgp.gp.family import Member
-from numgp.gp.function_model import tabulated
+from numgp.gp.function_model import as_table
 from numgp.gp.gaussian_model import OFFSET_STD
 from numgp.gp.mixture import Mixture, Regressed
 from numgp.gp.noise_pattern import Screened, has_pattern, screened
 from numgp.gp.outliers import Forecast
 from numgp.gp.readings import Readings
-from numgp.gp.solvers import for_forecasts, solved
+from numgp.gp.solvers import choose_solver, for_forecasts
 from numgp.gp.task import RegressionTask, by_exactness, less_trend
 from numgp.gp.training import JITTER, average
 from numgp.kernels import Kernel
@@ -155,7 +155,7 @@ class Trained:
         """Of the function, or of the function less the task's centre."""
         mixtures = [self._mixture(kernel, *each) for kernel, each in zip(self.drifting, self._points, strict=True)]
         mixtures = mixtures if centred else [replace(each, centre=self.task.centre) for each in mixtures]
-        found = tuple(each if self.task.on_splines or self.task.is_dense else solved(each) for each in mixtures)
+        found = tuple(each if self.task.on_splines or self.task.is_dense else choose_solver(each) for each in mixtures)
         return found[0] if len(found) == 1 else Average(found, self._weights)
 
     def forecasts(self, sets: Sequence[Readings], wild: Sequence[Array]) -> list[Forecast]:
@@ -176,7 +176,7 @@ class Trained:
         rows = [[next(summaries) for _ in by_exactness(sound)][-1] for sound in task.sets]
         left_out = [as_rows(less_trend(sets[n].select(wild[n]), task.box, task.centre)) for n in noisy]
         asked = [each for n, others in zip(noisy, left_out, strict=True) for each in (rows[n], others)]
-        table = tabulated([], asked, task.box, self.table.sites.trend_std)
+        table = as_table([], asked, task.box, self.table.sites.trend_std)
         posterior = for_forecasts(self._mixture(best.with_drift(best, task.seasons), best.mode.theta[None], np.ones(1)))
         means, variances = posterior.marginals(table.sites)
         parts = iter(np.split([table.values - means, variances], np.cumsum([len(each.values) for each in asked]), 1))

@@ -60,10 +60,10 @@ def jittered(noise: Array, prior: Array, jitter: float = JITTER) -> Array:
 
 def whiten(lower: Array, values: Array, transposed: bool = False) -> Array:
     """L^-1 values, or L^-T values."""
-    return checked(*lapack.dtrtrs(lower, values, lower=True, trans=transposed))
+    return lapack_result(*lapack.dtrtrs(lower, values, lower=True, trans=transposed))
 
 
-def checked(result: Array, info: int) -> Array:
+def lapack_result(result: Array, info: int) -> Array:
     """The result of a LAPACK routine that reports no failure."""
     if info:
         raise SolverError(f"A covariance matrix is singular (LAPACK reports {info}). Check the kernel and the noise.")
@@ -94,7 +94,7 @@ def _likelihood_vjp(argnums: tuple[int, ...], _: float, args: tuple[Any, ...], _
     """With W the rows of L^-1 past `given`, a the part of cov^-1 r that those past `unfitted` make, and b its rest:
     (W^T W - a (a + 2 b)^T) / 2, and a."""
     _, residual, lower, given, unfitted = args
-    inverse = checked(*lapack.dtrtri(lower, lower=True))
+    inverse = lapack_result(*lapack.dtrtri(lower, lower=True))
     white, rows = inverse @ residual, inverse[given:]
     own, rest = white[unfitted:] @ inverse[unfitted:], white[:unfitted] @ inverse[:unfitted]
     outer = np.outer(own, own / 2 + rest)

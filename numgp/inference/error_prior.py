@@ -16,7 +16,7 @@ import scipy.linalg
 
 from numgp.arrays import Array
 from numgp.gp.hyperprior import Hyperprior
-from numgp.gp.training import checked, cholesky, learn, whiten
+from numgp.gp.training import cholesky, lapack_result, learn, whiten
 from numgp.inputs.forcings import nearest_times
 from numgp.kernels import Kernel
 from numgp.kernels.persistent import mean_covariance
@@ -179,7 +179,7 @@ class ErrorPrior:
                 return score, slope
             # The slope along a change dC of the covariance is tr((I - E[ωωᵀ]) L⁻¹ dC L⁻ᵀ)/2.
             moments, mean = (
-                checked(*scipy.linalg.lapack.dpotri(lower, lower=True)),
+                lapack_result(*scipy.linalg.lapack.dpotri(lower, lower=True)),
                 whiten(lower, white, transposed=True),
             )
             spare = 0.0

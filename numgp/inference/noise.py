@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from numgp.arrays import Array
-from numgp.gp.training import checked
+from numgp.gp.training import lapack_result
 from numgp.inference.observations import Observed
 
 
@@ -92,9 +92,9 @@ class Noise:
         """Those of C."""
         white, decay = self.observed.units[self._order] ** 2, self._decay
         diagonal = white + decay**2 * np.roll(white, 1) + self.passing**2 * (1 - decay**2)
-        return checked(*lapack.dpbtrf(np.array([diagonal, -np.roll(decay, -1) * white]), lower=True))
+        return lapack_result(*lapack.dpbtrf(np.array([diagonal, -np.roll(decay, -1) * white]), lower=True))
 
 
 def _solved(bands: Array, rows: Array, transposition: str) -> Array:
     # Without columns, SciPy's dtbtrs writes outside its arrays.
-    return checked(*lapack.dtbtrs(bands, rows, uplo="L", trans=transposition)) if rows.size else rows
+    return lapack_result(*lapack.dtbtrs(bands, rows, uplo="L", trans=transposition)) if rows.size else rows

@@ -16,7 +16,7 @@ from numgp.arrays import Orders
 Jet = Callable[[Orders], Any]
 
 
-class remembered:
+class Memo:
     """A memo of function(memo, *key). Unlike a cached recursive closure, it frees its arrays once it is dropped."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -45,7 +45,7 @@ def leibniz(first: Jet, second: Jet, orders: Orders) -> Any:
 def compose(outer: Callable[[int], Any], inner: Jet) -> Jet:
     """The jet of f(s(x)), given outer(k) = f^(k)(s) and the jet of s, by D^(a+e) f^(k) = D^a (D^e s f^(k+1))."""
 
-    def derivative(memo: remembered, k: int, orders: Orders) -> Any:
+    def derivative(memo: Memo, k: int, orders: Orders) -> Any:
         if not any(orders):
             return outer(k)
         axis = next(axis for axis, order in enumerate(orders) if order)
@@ -55,5 +55,5 @@ def compose(outer: Callable[[int], Any], inner: Jet) -> Jet:
 
         return leibniz(lambda part: inner(moved(part, 1)), lambda rest: memo(k + 1, rest), moved(orders, -1))
 
-    memo = remembered(derivative)
+    memo = Memo(derivative)
     return lambda orders: memo(0, orders)

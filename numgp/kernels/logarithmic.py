@@ -14,7 +14,7 @@ import numpy as np
 from numgp.arrays import Array, Orders
 from numgp.errors import InputError
 from numgp.kernels.base import Kernel, as_kernel, plain, short
-from numgp.kernels.calculus import Jet, compose, remembered
+from numgp.kernels.calculus import Jet, Memo, compose
 
 if TYPE_CHECKING:
     from typing import Self
@@ -109,9 +109,9 @@ def _bell(x: Array, scale: float) -> Callable[[int, int], Any]:
     square: dict[Orders, Any] = {(1,): 2 * x, (2,): 2.0}
     slope = compose(lambda k: math.prod(-0.5 - j for j in range(k)) * (x**2 + scale**2) ** (-0.5 - k), square.get)
 
-    def polynomial(memo: remembered, n: int, k: int) -> Any:
+    def polynomial(memo: Memo, n: int, k: int) -> Any:
         if not (n and k):
             return float(n == k)
         return sum(math.comb(n - 1, i) * slope((i,)) * memo(n - 1 - i, k - 1) for i in range(n - k + 1))
 
-    return remembered(polynomial)
+    return Memo(polynomial)

@@ -12,7 +12,7 @@ import numpy as np
 
 from numgp.arrays import Array, Orders
 from numgp.kernels.base import Kernel, plain, positive
-from numgp.kernels.calculus import Jet, compose, leibniz, remembered
+from numgp.kernels.calculus import Jet, Memo, compose, leibniz
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -64,11 +64,11 @@ class NeuralNetwork(Kernel):
         cosine = cache(lambda orders: sum(u(orders[:axes]) * v(orders[axes:]) for u, v in pairs))
         z = anp.clip(cosine((0,) * 2 * axes), -1 + 1e-16, 1 - 1e-16)
 
-        def arcsine(memo: remembered, k: int) -> Array:
+        def arcsine(memo: Memo, k: int) -> Array:
             """From (1 - z^2) f'' = z f', differentiated k - 2 times."""
             if k < 2:
                 return (1 - z**2) ** -0.5 if k else anp.arcsin(z)
             return ((2 * k - 3) * z * memo(k - 1) + (k - 2) ** 2 * memo(k - 2)) / (1 - z**2)
 
-        jet = compose(remembered(arcsine), cosine)
+        jet = compose(Memo(arcsine), cosine)
         return lambda orders: (2 / np.pi * self._value("amplitude") ** 2) * jet(orders)

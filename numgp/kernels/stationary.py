@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from typing import Self
 
 _LARGEST_NU = 50
-_LARGEST_ROUNDING = (
-    20  # length scales: the kernel is then as good as a squared exponential, and far beyond it underflows
-)
+# In length scales. The kernel is then as good as a squared exponential, and far beyond it underflows.
+_LARGEST_ROUNDING = 20
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
