@@ -55,4 +55,4 @@ def _unit_points(axes: int, count: int, seed: int) -> Array:
         return (1 - np.cos(np.pi * (np.arange(count)[:, None] + 0.5) / count)) / 2
     from scipy.stats.qmc import Sobol  # slow to import
 
-    return Sobol(axes, seed=seed).random_base2(math.ceil(math.log2(count)))[:count]
+    return Sobol(axes, rng=seed).random_base2(math.ceil(math.log2(count)))[:count]
