@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,7 +46,7 @@ class CellModel:
     Nothing enters or leaves a model that `is_closed`. A cell of one field has the `cost` of so many of a lone field.
     One that `starts_rough` has a jump from its first moment on, even if its start has none. The flux divides by the
     fields that are `positive`. If the fields are not what is conserved, another model is `marched` in its place.
-    Some fields may have `sources` among the inputs, which are linear in time between the same knots.
+    Some fields may have `sources` among the inputs, which are linear in time between their knots.
     A run takes the `fewest_steps` between two checks, or more. In one that `always_blurs`, no cells hold every pulse.
     """
 
@@ -61,7 +61,7 @@ class CellModel:
     starts_rough: bool = False
     positive: Sequence[str] = ()
     marched: tuple[CellModel, Conserved] | None = None
-    sources: Mapping[str, Jet] = field(default_factory=dict)
+    sources: Sequence[tuple[str, Jet]] = ()
     scheme_name: str = "SSP Runge–Kutta of order 3 in 4 stages"
     fewest_steps: int = 2
     always_blurs: bool = False
@@ -87,16 +87,16 @@ class CellModel:
     def forced(self, inputs: Inputs, sources: Mapping[str, Jet]) -> CellModel:
         ivp = replace(self.ivp, inputs=inputs, design=None, lag=None)
         if self.marched is None:
-            return replace(self, ivp=ivp, sources=sources, is_closed=False)
+            return replace(self, ivp=ivp, sources=(*self.sources, *sources.items()), is_closed=False)
         return replace(self, ivp=ivp, marched=(self.marched[0].forced(inputs, sources), self.marched[1]))
 
     def source_table(self, partition: Partition, inputs: Inputs) -> tuple[Array, Array]:
         """The knots, and the sources there, shape (knots, cells · members)."""
-        knots = next((inputs.random[jet.name].axes[-1].breaks for jet in self.sources.values()), np.empty(0))
+        knots = np.unique([knot for _, jet in self.sources for knot in inputs.random[jet.name].axes[-1].breaks])
         table = np.zeros((knots.size, partition.widths.size, len(inputs.nominal)))
-        for name, jet in self.sources.items():
+        for name, jet in self.sources:
             points = {self.coordinate: partition.centres(name), TIME: knots[:, None]}
-            table[:, partition.slices[name]] = np.moveaxis(inputs.at_points(jet, points), 0, 2)
+            table[:, partition.slices[name]] += np.moveaxis(inputs.at_points(jet, points), 0, 2)
         return knots, table.reshape(knots.size, table[:1].size)
 
     def to_march(self, partition: Partition) -> tuple[CellModel, Partition]:

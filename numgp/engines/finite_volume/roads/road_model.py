@@ -52,7 +52,7 @@ def traffic_model(ivp: InitialValueProblem) -> CellModel:
         min(error_order([diagram.flux], [DENSITY.name]) for diagram, _ in network.alike),
         coefficients,
         is_closed=not (network.inflow or network.sources) and ends == len(network.fields),
-        sources=network.sources,
+        sources=tuple(network.sources.items()),
         scheme_name="Godunov's flux with a limited correction of order 3",
         # A longer step is no less exact, so the run on half the cells need not take one.
         fewest_steps=1,
