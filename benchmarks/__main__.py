@@ -13,21 +13,23 @@ import scipy
 from benchmarks.harness import show
 
 NAMES = [
-    "speed",
+    "bands",
     "burgers",
-    "planar",
-    "grids",
-    "scale",
-    "calibration",
-    "simulation",
-    "manufactured",
     "gallery",
+    "grids",
     "inference",
-    "learning",
     "measured",
     "fitting",
+    "forecasts",
     "fitting_sizes",
     "corridors",
+    "simulation",
+    "coverage",
+    "calibration",
+    "manufactured",
+    "learning",
+    "scale",
+    "overheads",
     "time_schemes",
 ]
 
@@ -59,7 +61,7 @@ def main():
         print(f"\n## {name}\n")
         start = time.perf_counter()
         table, plots = show(import_module(f"benchmarks.{name}").run, arguments.quick)
-        footer = f"Measured in {time.perf_counter() - start:.0f} s on {hardware()}."
+        footer = f"`python -m benchmarks {name}`: {time.perf_counter() - start:.0f} s on {hardware()}."
         print(f"\n{footer}")
         if not arguments.quick:
             for plot in plots:

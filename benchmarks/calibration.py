@@ -1,4 +1,4 @@
-"""Whether the bands hold the truth. Each study takes its sizes as arguments and returns its figures by name."""
+"""Bands against classical solvers that run from the solution's own draws of its inputs."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,8 @@ from scipy import stats
 from scipy.interpolate import CubicSpline
 
 import numgp as ng
-from benchmarks.cases import ADVECTION, ALLEN_CAHN, BURGERS, HEAT, TWO_FRONTS, WAVE, Case, relative_error
-from benchmarks.harness import Row, main
+from benchmarks.cases import ALLEN_CAHN, BURGERS, TWO_FRONTS, Case, relative_error
+from benchmarks.harness import main, percent, row
 from benchmarks.monte_carlo import std_error
 from benchmarks.peers import Dirichlet, Neumann, burgers_ensemble, reaction_diffusion, spectral_etdrk4
 
@@ -30,14 +30,9 @@ def held(prediction, truth):
 
 
 def compare(prediction, members):
-    """A prediction against members of shape (n, points). "overshoot" is how far its interval leaves their range."""
-    lower, upper = prediction.interval(0.95)
-    return {
-        "std error": std_error(prediction.std, members),
-        "mean error": relative_error(prediction.mean, members.mean(axis=0)),
-        "held": held(prediction, members),
-        "overshoot": float(max(np.max(members.min(axis=0) - lower), np.max(upper - members.max(axis=0)), 0)),
-    }
+    """The error of the mean and of the std against members of shape (n, points), and their share in the interval."""
+    errors = relative_error(prediction.mean, members.mean(axis=0)), std_error(prediction.std, members)
+    return *errors, held(prediction, members)
 
 
 def fronts(case=BURGERS, seed=0, members=1000):
@@ -60,27 +55,7 @@ def tipping_point(seed=0, members=1000, t_end=1.0):
         nonlinear={0: lambda u: -5 * u * u * u},
         dt=0.025,
     )
-    return compare(solution.predict("u", t=t_end, x=x), ends[0]) | {"band": solution.summary["band"]}
-
-
-def own_error(case=ADVECTION, **options):
-    """From the exact start, with a step or points that are too coarse: the band against the actual error."""
-    solution, x = case.solve(**options), case.grid(401)["x"][1:-1]
-    t = solution.box["t"][1]
-    u, exact = solution.predict("u", t=t, x=x), case.exact["u"](x, t)
-    ratio = float(np.linalg.norm(u.std) / np.linalg.norm(u.mean - exact))
-    return {"error": relative_error(u.mean, exact), "held": held(u, exact), "std over error": ratio}
-
-
-def few_data(case, draws=100, t_end=None):
-    """The share of the truth inside the 95% interval, at the start and the end, over many draws of the data."""
-    t_end, names = t_end or case.t_end, list(case.problem.domain)
-    axes = [np.linspace(*case.problem.domain[name], 42 if len(names) == 1 else 12)[1:-1] for name in names]
-    grid = dict(zip(names, np.meshgrid(*axes), strict=True))
-    truths = {t: case.exact["u"](*grid.values(), t) for t in (0, t_end)}
-    solutions = (case.solve(case.noisy(seed), t_end=t_end) for seed in range(draws))
-    shares = [[held(solution.predict("u", t=t, **grid), u) for t, u in truths.items()] for solution in solutions]
-    return dict(zip(["held at the start", "held at the end"], np.mean(shares, axis=0), strict=True))
+    return compare(solution.predict("u", t=t_end, x=x), ends[0])
 
 
 def source(kind, members=400, seed=0):
@@ -113,61 +88,26 @@ def source(kind, members=400, seed=0):
 
 
 def bounded(seed=0, members=400, t_end=FISHER_KPP.t_end):
-    """Fisher–KPP with "u >= 0" from data that touch zero: the least sample, and the band against finite volumes."""
+    """Fisher–KPP with "u >= 0" from data that touch zero, against finite volumes."""
     solution, x = FISHER_KPP.solve(FISHER_KPP.noisy(seed), t_end=t_end), np.linspace(0, 1, 101)
     samples = solution.predict("u", t=np.linspace(0, t_end, 9)[:, None], x=x).sample(members, rng=1)
     options = {"boundary": (Neumann(), Neumann()), "diffusivity": 0.01, "cells": 60, "tolerance": 1e-5}
     solve = partial(reaction_diffusion, x=x, times=[t_end], domain=(0, 1), source=lambda u, *_: u * (1 - u), **options)
     ends = np.array([solve(CubicSpline(x, start))[0] for start in samples[:, 0]])
-    return compare(solution.predict("u", t=t_end, x=x), ends) | {"least sample": float(samples.min())}
-
-
-def rows(label, study, goals):
-    """A study's rows. `goals` maps the figures to show to their (least, most)."""
-    try:
-        figures = study()
-    except ng.SolverError as error:
-        yield Row(label, f"SolverError: {error}")
-        return
-    for name, (least, most) in goals.items():
-        yield Row(f"{label}: {name}", figures[name], "%" * name.startswith("held"), least, most)
+    return compare(solution.predict("u", t=t_end, x=x), ends)
 
 
 def run(quick):
-    seeds, members, draws = (1, 64, 2) if quick else (3, 1000, 100)
-    free, holds = (None, None), {"held": (0.9, 0.99)}
-    for seed in range(seeds):
-        goals = {"std error": (None, 0.1), "mean error": (None, 0.03), **holds, "overshoot": (None, 0.1)}
-        yield from rows(f"Burgers, seed {seed}", partial(fronts, BURGERS, seed, members), goals)
-        goals = {"std error": (None, 0.15), **holds}
-        yield from rows(f"two fronts, seed {seed}", partial(fronts, TWO_FRONTS, seed, members), goals)
-    sampled = {"std error": free, **holds}
-    study = partial(tipping_point, members=members, t_end=0.6 if quick else 1.0)
-    yield from rows("Allen–Cahn near zero", study, {"band": free, **sampled})
-
-    goals, t_end = {"error": free, "held": (0.9, None), "std over error": (None, 5)}, 5 if quick else 99
-    study = partial(own_error, scheme="gauss-legendre-4", dt=0.1, t_end=t_end)
-    yield from rows("advection, Gauss–Legendre-4, dt 0.1", study, goals)
-    yield from rows("advection, 5 points", partial(own_error, points=5, t_end=t_end), goals)
-    yield from rows("Burgers, 12 points", partial(own_error, BURGERS, points=12), goals)
-
-    goals = dict.fromkeys(["held at the start", "held at the end"], (0.9, None))
-    for name, case, t_end in [
-        ("heat", HEAT, 0.05),
-        ("wave", WAVE, 0.5),
-        ("advection", ADVECTION, 0.25),
-        ("Burgers", BURGERS, 1),
+    seeds, many, some = (range(1), 64, 64) if quick else (range(3), 1000, 400)
+    for problem, study in [
+        ("Burgers, noisy start", lambda seed: fronts(BURGERS, seed, many)),
+        ("Two fronts that merge", lambda seed: fronts(TWO_FRONTS, seed, many)),
+        ("Allen–Cahn at its tipping point", lambda seed: tipping_point(seed, many)),
+        ("Fisher–KPP with `u >= 0`", lambda seed: bounded(seed, some)),
+        *((f"Heat with uncertain {kind}", partial(source, kind, some)) for kind in SOURCES),
     ]:
-        yield from rows(
-            f"{name} to t = {t_end}, {draws} draws of the data", partial(few_data, case, draws, t_end), goals
-        )
-
-    members = min(members, 400)
-    for kind in SOURCES:
-        yield from rows(f"uncertain {kind}, {members} members", partial(source, kind, members), sampled)
-    yield from rows(
-        "Fisher–KPP with `u >= 0`", partial(bounded, members=members), {"least sample": (0, None), **sampled}
-    )
+        *errors, share = np.median([study(seed) for seed in seeds], axis=0)
+        yield row(problem=problem, mean_error=percent(errors[0]), std_error=percent(errors[1]), held=percent(share))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import numgp as ng
-from benchmarks.harness import Row, timed
+from benchmarks.harness import percent, race, row, timed
 
 LENGTH, JAM, WAVE, CYCLE, GREEN, START = 400.0, 0.15, 5.0, 90, 50, 0.016  # metres, cars and seconds
 PRIORS = {"v": stats.norm(14, 0.5), "q": stats.norm(0.5, 0.02), "d": stats.norm(0.016, 0.002)}
@@ -80,11 +80,9 @@ def signals(quick):
     draws = np.array([prior.rvs(runs, random_state=k) for k, prior in enumerate(PRIORS.values())])
     batches = np.array_split(draws, runs // BATCH, axis=1)
     peer = timed(lambda: [godunov(roads, needed, seconds, *batch) for batch in batches], 1)[0]
-    label = f"{runs} Godunov runs on {needed} cells a road, over numgp's {MEMBERS} on {cells} ({taken:.2g} s)"
-    yield Row(f"**{roads} roads with signals for {seconds} s**: {label}", peer / taken, "×", least=5)
-    yield Row("… the error of one run, over the spread", error / truth.std())
-    few = timed(lambda: band(max(2, roads // 10), seconds), 1)[0]
-    yield Row("… its time over that of a tenth of the roads", taken / few, "×", most=12)
+    cells = race(taken, f"{runs:,} Godunov runs on {needed} cells a road", peer)
+    result = f"error of one run {percent(error / truth.std())}"
+    yield row(problem=f"{roads} roads with signals, for {seconds:,} s", result=result, **cells)
 
 
 def motorway(params):
@@ -121,7 +119,7 @@ def detectors(quick):
         held.append((low <= list(truth.values())) & (list(truth.values()) <= high))
         stds.append(found.std)
     for name, count, std in zip(("turning share", "capacity"), np.sum(held, 0), np.median(stds, 0), strict=True):
-        yield Row(f"draws of {draws} whose 95% interval holds the {name} (std {std:.2g})", count, least=0.85 * draws)
+        yield row(problem=f"A {name} from two detectors", result=f"held in {count} of {draws} draws, std {std:.2g}")
 
 
 def run(quick):

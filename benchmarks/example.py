@@ -1,15 +1,13 @@
-"""One problem of the gallery, and its rows."""
+"""One problem of the gallery, and its row."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 import numgp as ng
-from benchmarks.harness import Row, timed
-
-# No run that is quicker needs a peer.
-QUICK_SECONDS = 0.5
+from benchmarks.harness import percent, race, row, seconds_text, timed
 
 
 def solver(equations, domain, boundary=None, start=None, params=None, **options):
@@ -20,7 +18,8 @@ def solver(equations, domain, boundary=None, start=None, params=None, **options)
 class Example:
     """`solve` uses default settings. `truth` and `peer` give the `expressions` at the `points`, one after another.
 
-    The peer is a plain SciPy or NumPy program, which is run at each of its `resolutions` until it is as accurate.
+    The peer is a plain SciPy or NumPy program of that `method`. It is run at each of its `resolutions` until it is as
+    accurate.
     """
 
     name: str
@@ -30,9 +29,8 @@ class Example:
     truth: Callable
     peer: Callable | None = None
     resolutions: Sequence = ()
-    most: float = 1e-3
+    method: str = ""
     has_shocks: bool = False
-    most_seconds: float = QUICK_SECONDS
 
     def predict(self):
         prediction = self.solve().predict(list(self.expressions), **self.points)
@@ -50,16 +48,16 @@ class Example:
         slack = 1e-9 * truth.std(axis=1, keepdims=True)
         return float(np.mean((lower - slack <= truth) & (truth <= upper + slack), axis=1).min())
 
-    def rows(self, tries):
-        seconds, (mean, lower, upper) = timed(self.predict, tries)
+    def as_row(self, seconds, prediction):
+        mean, lower, upper = prediction
         truth = np.reshape(self.truth(), mean.shape)
-        yield Row(f"**{self.name}**: error", error := self.error(mean, truth), most=self.most)
-        yield Row("… held by the 95% band", self.held(lower, upper, truth), "%", least=0.9)
-        if seconds < QUICK_SECONDS or not self.peer:
-            yield Row("… time", seconds, "s", most=self.most_seconds)
-            return
+        error, held = self.error(mean, truth), percent(self.held(lower, upper, truth))
+        cells = {"time": seconds_text(seconds)}
         for resolution in self.resolutions:
-            theirs, found = timed(lambda resolution=resolution: self.peer(resolution), 1)
-            if (reached := self.error(np.reshape(found, mean.shape), truth)) <= error:
+            theirs, found = timed(partial(self.peer, resolution), 1)
+            theirs = theirs if theirs > 0.5 else timed(partial(self.peer, resolution))[0]
+            reached = self.error(np.reshape(found, mean.shape), truth)
+            cells = race(seconds, self.method, theirs) | {"its_error": reached}
+            if reached <= error:
                 break
-        yield Row(f"… its {seconds:.2g} s, over a peer's with the error {reached:.1e}", seconds / theirs, most=3)
+        return row(problem=self.name, error=error, held=held, **cells)

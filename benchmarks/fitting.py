@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import numgp as ng
-from benchmarks.harness import Row, main
+from benchmarks.harness import main, number, percent, row
 from benchmarks.public_data import SETS, DataSet
 
 TRAINED = 700  # readings on which scikit-learn trains its kernel. It then conditions on all.
@@ -124,23 +124,20 @@ def made_up():
     return t, rng.normal(np.sin(t) + t / 20, 0.1)
 
 
+def data_sets(quick):
+    return [DataSet("a made-up series", made_up, 2 * np.pi, 5)] if quick else SETS
+
+
 def run(quick):
-    sets, ratios, shares = [DataSet("a made-up series", made_up, 2 * np.pi, 5)] if quick else SETS, [], []
-    for data in sets:
+    ratios, shares = [], []
+    for data in data_sets(quick):
         error, peers, held = between(data)
         best = min(peers, key=peers.get)
         ratios.append(error / peers[best])
         shares.append(held)
-        label = f"**{data.name}**: error {error:.3g}, {held:.0%} held; over that of the best peer ({best})"
-        yield Row(label, ratios[-1], "×", most=1.2)
-    yield Row("**all sets**: median of those ratios", np.median(ratios), "×", most=1)
-    yield Row("… held by the 95% band, on average", np.mean(shares), "%", least=0.92, most=0.98)
-    for data in (each for each in sets if each.horizon):
-        error, repeated, held = beyond(data)
-        label = (
-            f"**forecasts of {data.name}**: error {error:.3g}, against {repeated:.3g} for the last period again; held"
-        )
-        yield Row(label, held, "%")
+        errors = {"error": number(error, 3), "best_peer": best, "its_error": number(peers[best], 3)}
+        yield row(data=data.name, **errors, ratio=f"{ratios[-1]:.2f}", held=percent(held))
+    yield row(data="**median ratio, and mean share**", ratio=f"{np.median(ratios):.2f}", held=percent(np.mean(shares)))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """What `fit` costs: beside scikit-learn at 2,000 readings, and up to a million. Each time includes a prediction."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import numgp as ng
-from benchmarks.harness import Row, isolated, main, timed
+from benchmarks.harness import isolated, main, number, percent, race, row, timed
 
 PLACES = 200
 
@@ -92,31 +93,31 @@ def vortices(side, spurious):
     return scores(found.mean, found.std, flow(a, b))
 
 
+def sized(signal, count, cost, **cells):
+    error, held = cost.result
+    memory = f"{cost.peak / 1e3:.2f} GB"
+    return row(signal=signal, readings=count, error=number(error, 3), held=percent(held), memory=memory, **cells)
+
+
 def run(quick):
     count = 150 if quick else 2000
     for signal in [smooth] if quick else [smooth, rough, seasonal, hills, terrain]:
-        (ours, (error, _)), (theirs, (other, _)) = (
-            timed(lambda s=signal: by_numgp(s, count)),
-            timed(lambda s=signal: by_scikit_learn(s, count), 1),
+        cost, (theirs, (other, _)) = (
+            isolated(by_numgp, signal, count),
+            timed(partial(by_scikit_learn, signal, count), 1),
         )
-        label = f"**{signal.__name__}**, {count:,} readings: scikit-learn ({theirs:.2g} s, error {other:.3g})"
-        label += f" over numgp ({ours:.2g} s, {error:.3g})"
-        yield Row(label, theirs / ours, "×", least=10)
+        yield sized(
+            signal.__name__, count, cost, **race(cost.seconds, "scikit-learn", theirs), its_error=number(other, 3)
+        )
     if quick:
         return
     for signal in [smooth, rough, seasonal, hills, terrain]:
-        count, most = (10**4, 20) if signal in (hills, terrain) else (10**5, 12)
-        small, large = (isolated(by_numgp, signal, each, limit=300) for each in (count, 10 * count))
-        error, held = large.result
-        label = f"**{signal.__name__}**, {10 * count:,} readings"
-        label += f" ({large.seconds:.2g} s, error {error:.3g}, {held:.0%} held)"
-        yield Row(f"{label}: time over a tenth of them", large.seconds / small.seconds, "×", most=most)
-        yield Row(f"… memory ({large.peak:,.0f} MB) over that", large.growth / small.growth, "×", most=most)
-    clean, cost = (isolated(vortices, 226, spurious, limit=300) for spurious in (0, 0.02))
-    yield Row("**50,000 vectors without divergence, 2% of them spurious**: time", cost.seconds, "s", most=60)
-    yield Row("… peak memory", cost.peak, "MB", most=4000)
-    label = f"… error ({cost.result[0]:.2g}, {cost.result[1]:.0%} held) over that of the clean field's fit"
-    yield Row(label, cost.result[0] / clean.result[0], "×", most=1.5)
+        count = 10**5 if signal in (hills, terrain) else 10**6
+        small, large = (isolated(by_numgp, signal, each) for each in (count // 10, count))
+        yield sized(signal.__name__, count, large, **race(large.seconds, "a tenth of them", small.seconds))
+    clean, cost = (isolated(vortices, 226, spurious) for spurious in (0, 0.02))
+    cells = race(cost.seconds, "the same with none spurious", clean.seconds)
+    yield sized("vortices, 2% spurious", "50,000 vectors", cost, **cells, its_error=number(clean.result[0], 3))
 
 
 if __name__ == "__main__":

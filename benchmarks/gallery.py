@@ -1,17 +1,27 @@
-"""Problems from the galleries of other solvers, and for each kind one from another field."""
+"""Problems on one axis from the galleries of other solvers, and for each kind one from another field."""
 
 import numpy as np
 from scipy import integrate, optimize, special
 
-from benchmarks import gallery_grids, gallery_rough, gallery_shocks
+from benchmarks import gallery_rough, gallery_shocks
 from benchmarks.example import Example, solver
-from benchmarks.harness import main
+from benchmarks.harness import main, timed
 
 UNIT = {"x": (0, 1)}
 
 
 def grid(low, high, end, first=0.0):
     return {"x": np.linspace(low, high, 101)[:, None], "t": np.linspace(first, end, 41)}
+
+
+def by_collocation(x, rates, sides, guess):
+    """SciPy's `solve_bvp` for a field and its slope or flux, as the peer, its tolerances and its name."""
+
+    def peer(tolerance):
+        nodes = np.linspace(x[0], x[-1], 11)
+        return integrate.solve_bvp(rates, sides, nodes, guess(nodes), tol=tolerance, max_nodes=10**5).sol(x)[0]
+
+    return peer, 10.0 ** -np.arange(2, 9), "`solve_bvp`"
 
 
 def parabolic_elliptic():
@@ -25,7 +35,7 @@ def parabolic_elliptic():
         return 1 + np.array([waves @ u, v])
 
     solve = solver(["u_t = u_xx - v", "v_xx = u"], {"x": (-1, 1)}, {"x": ["u = 1", "v = 1"]}, {"u": 1}, t_end=2)
-    return Example("parabolic–elliptic", solve, ["u", "v"], points, truth)
+    return Example("a parabolic–elliptic pair", solve, ["u", "v"], points, truth)
 
 
 def breather():
@@ -52,7 +62,16 @@ def breather():
     start = {"u": "2/(2 - sqrt(2)*cos(x)) - 1"}
     solve = solver("u_t = 1j*u_xx + 1j*abs(u)**2*u", {"x": (-np.pi, np.pi)}, {"x": "periodic"}, start, t_end=20)
     resolutions = [(48, 1e-9), (64, 1e-10), (64, 1e-13), (96, 1e-13), (128, 1e-13)]
-    return Example("breather", solve, ["real(u)", "imag(u)"], points, truth, peer, resolutions)
+    return Example(
+        "a nonlinear Schrödinger breather",
+        solve,
+        ["real(u)", "imag(u)"],
+        points,
+        truth,
+        peer,
+        resolutions,
+        "a spectral code",
+    )
 
 
 def robertson():
@@ -67,13 +86,16 @@ def robertson():
 
     equations = ["a_t = -0.04*a + 1e4*b*c", "b_t = 0.04*a - 1e4*b*c - 3e7*b**2", "c_t = 3e7*b**2"]
     solve = solver(equations, {"t": (0, 1e5)}, start={"a": 1, "b": 0, "c": 0})
-    return Example("Robertson", solve, "abc", {"t": t}, lambda: peer(1e-12), peer, [1e-4, 1e-6, 1e-8])
+    return Example(
+        "Robertson's stiff kinetics", solve, "abc", {"t": t}, lambda: peer(1e-12), peer, [1e-4, 1e-6, 1e-8], "LSODA"
+    )
 
 
 def steady_layer():
     x = np.linspace(0, 10, 1001)
     solve = solver("u_xx + 10*u_x = 0", {"x": (0, 10)}, {"x-": "u = 0", "x+": "u = 1"})
-    return Example("steady layer", solve, "u", {"x": x}, lambda: -np.expm1(-10 * x))
+    peer = by_collocation(x, lambda _, y: [y[1], -10 * y[1]], lambda a, b: [a[0], b[0] - 1], lambda x: [x / 10, 0 * x])
+    return Example("a steady boundary layer", solve, "u", {"x": x}, lambda: -np.expm1(-10 * x), *peer)
 
 
 def lane_emden():
@@ -125,7 +147,16 @@ def algae():
 
     equation = "a_t = 0.01*a_xx + a*(exp(-integrate(a, x, 0, x)) - 0.3)"
     solve = solver(equation, {"x": (0, 3)}, {"x": "a_x = 0"}, {"a": 0.1}, t_end=20)
-    return Example("algae that shade each other (an integral)", solve, "a", points, truth)
+    return Example(
+        "algae that shade each other (an integral)",
+        solve,
+        "a",
+        points,
+        truth,
+        truth,
+        [16, 24, 32, 48],
+        "Chebyshev collocation",
+    )
 
 
 def frozen_ground():
@@ -160,7 +191,13 @@ def kiln_wall():
 
     sides, params = {"x-": "T = 800", "x+": "T = 20"}, {"k": lambda T: np.interp(T, *table)}
     solve = solver("diff(k*T_x, x) = 0", {"x": (0, 0.2)}, sides, None, params)
-    return Example("a kiln's wall (a table)", solve, "T", {"x": x}, truth)
+    peer = by_collocation(
+        x,
+        lambda _, y: [y[1] / np.interp(y[0], *table), 0 * y[1]],
+        lambda a, b: [a[0] - 800, b[0] - 20],
+        lambda x: [800 - 3900 * x, 0 * x - 5000],
+    )
+    return Example("a kiln's wall (a table)", solve, "T", {"x": x}, truth, *peer)
 
 
 def coherent_state():
@@ -178,26 +215,30 @@ def coherent_state():
 def relaxation():
     t = np.linspace(0, 3000, 200)
 
-    def truth():
+    def peer(rtol, method="LSODA"):
         return integrate.solve_ivp(
             lambda _, y: [y[1], 1000 * (1 - y[0] ** 2) * y[1] - y[0]],
             (0, 3000),
             [2, 0],
-            "Radau",
+            method,
             t,
-            rtol=1e-12,
-            atol=1e-12,
+            rtol=rtol,
+            atol=rtol,
         ).y[0]
 
     solve = solver("y_tt = 1000*(1 - y**2)*y_t - y", {"t": (0, 3000)}, start={"y": 2, "y_t": 0})
-    return Example("van der Pol's circuit (an ordinary equation)", solve, "y", {"t": t}, truth)
+    name = "van der Pol's stiff circuit"
+    return Example(name, solve, "y", {"t": t}, lambda: peer(1e-12, "Radau"), peer, [1e-8, 1e-10, 1e-12], "LSODA")
 
 
 def double_layer():
     x = np.linspace(0, 40, 2001)
     solve = solver("p_xx = sinh(p)", {"x": (0, 40)}, {"x-": "p = 10", "x+": "p_x = 0"})
     name = "an electrode's double layer (steady)"
-    return Example(name, solve, "p", {"x": x}, lambda: 4 * np.arctanh(np.tanh(2.5) * np.exp(-x)))
+    peer = by_collocation(
+        x, lambda _, y: [y[1], np.sinh(y[0])], lambda a, b: [a[0] - 10, b[1]], lambda x: [[10], [-10]] * np.exp(-x)
+    )
+    return Example(name, solve, "p", {"x": x}, lambda: 4 * np.arctanh(np.tanh(2.5) * np.exp(-x)), *peer)
 
 
 def consolidation():
@@ -214,13 +255,12 @@ def consolidation():
 def examples():
     published = (parabolic_elliptic, breather, robertson, steady_layer, lane_emden)
     own = (algae, frozen_ground, spill, kiln_wall, coherent_state, relaxation, double_layer, consolidation)
-    on_a_line = [*gallery_shocks.examples(), *gallery_rough.examples(), *(make() for make in (*published, *own))]
-    return on_a_line + gallery_grids.examples()
+    return [*gallery_shocks.examples(), *gallery_rough.examples(), *(make() for make in (*published, *own))]
 
 
 def run(quick):
     for example in examples():
-        yield from example.rows(1 if quick else 2)
+        yield example.as_row(*timed(example.predict, 1 if quick else 3))
 
 
 if __name__ == "__main__":

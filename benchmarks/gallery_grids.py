@@ -1,4 +1,4 @@
-"""Problems on two and three axes, and one that is chaotic on one. The last three are from no other gallery."""
+"""Problems on two and three axes, and one that is chaotic on one."""
 
 from functools import partial
 
@@ -12,6 +12,7 @@ from benchmarks.peers import navier_stokes, spectral_2d, spectral_etdrk4
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
 ROUND = {"x": "periodic", "y": "periodic"}
+SPECTRAL = "a spectral code"
 NO_SLIP = ["u = 0", "v = 0"]
 
 
@@ -38,7 +39,7 @@ def flow(viscosity, force="0"):
 def flame():
     x, t, domain = np.linspace(0, 32 * np.pi, 257), np.linspace(0, 100, 21), (0, 32 * np.pi)
 
-    def peer(dt=0.02):
+    def peer(dt):
         def start(x):
             return np.cos(x / 16) * (1 + np.sin((x - 1) / 16))
 
@@ -47,14 +48,24 @@ def flame():
 
     start = {"u": "cos(x/16)*(1 + sin((x - 1)/16))"}
     solve = solver("u_t = -u*u_x - u_xx - u_xxxx", {"x": domain}, {"x": "periodic"}, start, t_end=100)
-    return Example("flame", solve, "u", {"t": t[:, None], "x": x}, partial(peer, 0.002), peer, most=3e-3)
+    return Example(
+        "a chaotic flame front (one axis)",
+        solve,
+        "u",
+        {"t": t[:, None], "x": x},
+        partial(peer, 0.002),
+        peer,
+        [0.04, 0.02, 0.01],
+        SPECTRAL,
+    )
 
 
 def spots():
     points = plane(np.arange(64) / 64, np.linspace(0, 5000, 11))
     t = points["t"]
 
-    def peer(count=128, dt=5):
+    def peer(resolution):
+        count, dt = resolution
         x, y = np.ix_(*[np.arange(count) / count] * 2)
 
         def reaction(u, v):
@@ -71,7 +82,8 @@ def spots():
     equations = ["u_t = 2e-5*(u_xx + u_yy) + 0.03*(1 - u) - u*v**2", "v_t = 1e-5*(v_xx + v_yy) - 0.087*v + u*v**2"]
     start = {"u": "1 - exp(-100*((x - 1/2.05)**2 + (y - 1/2.05)**2))", "v": "exp(-100*((x - 0.5)**2 + 2*(y - 0.5)**2))"}
     solve = solver(equations, SQUARE, ROUND, start, t_end=5000, rtol=1e-2)
-    return Example("spots", solve, "uv", points, partial(peer, 192, 1), peer, most=2e-2)
+    name = "Gray–Scott spots, `rtol=1e-2`"
+    return Example(name, solve, "uv", points, partial(peer, (192, 1)), peer, [(128, 5), (128, 2.5), (192, 2)], SPECTRAL)
 
 
 def random_cells():
@@ -84,7 +96,7 @@ def random_cells():
 
     start = {"u": ng.Data(values, noise_std=0, x=line[:, None], y=line)}
     solve = solver("u_t = 0.1*(u_xx + u_yy)", {"x": (0, 64), "y": (0, 64)}, no_flux("u"), start, t_end=10)
-    return Example("random cells", solve, "u", points, truth, most=1e-2)
+    return Example("diffusion from 64 × 64 random cells", solve, "u", points, truth)
 
 
 def spinodal():
@@ -109,7 +121,7 @@ def heater():
 
     equation = "u_t = u_xx + u_yy + where((abs(x + 0.6) < 0.03)*(abs(y + 0.7) < 0.03), 1e4*t, 0)"
     solve = solver(equation, {"x": (-1, 1), "y": (-1, 1)}, {"x": "u = 0", "y": "u = 0"}, {"u": 0}, t_end=1)
-    return Example("heater", solve, "u", points, truth, most=3e-3)
+    return Example("a small heater in a plate", solve, "u", points, truth)
 
 
 def cube():
@@ -122,7 +134,7 @@ def cube():
 
     sides = dict.fromkeys("xyz", "u = 0")
     solve = solver("u_t = u_xx + u_yy + u_zz", dict.fromkeys("xyz", (0, 1)), sides, {"u": 1}, t_end=0.1)
-    return Example("cube", solve, "u", points, truth, most=3e-3)
+    return Example("a quenched cube", solve, "u", points, truth)
 
 
 def stokes_cavity():
@@ -145,9 +157,7 @@ def stokes_cavity():
     equations = ["0 = -p_x + u_xx + u_yy", "0 = -p_y + v_xx + v_yy", "u_x + v_y = 0"]
     solve = solver(equations, SQUARE, {"x": NO_SLIP, "y-": NO_SLIP, "y+": ["u = 1", "v = 0"]})
     points = {"x": line[:, None], "y": line}
-    return Example(
-        "Stokes cavity", solve, "uv", points, lambda: (4 * by_differences(320) - by_differences(160)) / 3, most=3e-3
-    )
+    return Example("Stokes cavity", solve, "uv", points, lambda: (4 * by_differences(320) - by_differences(160)) / 3)
 
 
 def rolls():
@@ -174,7 +184,7 @@ def nerve_front():
 
     equation, start = "u_t = 1e-3*(u_xx + u_yy) + 5*u*(1 - u)*(u - 0.1)", "1/(1 + exp((x**2 + y**2 - 0.09)/0.02))"
     solve = solver(equation, {"x": (-1, 1), "y": (-1, 1)}, no_flux("u"), {"u": start}, t_end=6)
-    return Example("a round front in a nerve (two axes)", solve, "u", points, truth, most_seconds=60)
+    return Example("a round front in a nerve", solve, "u", points, truth)
 
 
 def shoal():
@@ -182,7 +192,7 @@ def shoal():
     points, k = plane(line := centres(1, 96), np.linspace(0, 0.8, 9)), np.pi * np.arange(96)
     t, x, y = points.values()
 
-    def truth():
+    def peer(rtol):
         slope = -k * np.sin(np.outer(line, k)) @ np.linalg.inv(np.cos(np.outer(line, k)))
         depth = 1 - 0.6 * np.exp(-((x - 0.65) ** 2 + (y - 0.5) ** 2) / 0.02)
 
@@ -191,13 +201,13 @@ def shoal():
             return np.ravel([rise, -slope.T @ (depth * (slope @ h)) - (depth * (h @ slope.T)) @ slope])
 
         h = np.exp(-((x - 0.35) ** 2 + (y - 0.45) ** 2) / 0.008)
-        found = integrate.solve_ivp(rates, (0, 0.8), np.ravel([h, 0 * h]), "DOP853", t.ravel(), rtol=1e-9, atol=1e-9)
+        found = integrate.solve_ivp(rates, (0, 0.8), np.ravel([h, 0 * h]), "DOP853", t.ravel(), rtol=rtol, atol=rtol)
         return found.y[: h.size].T
 
     depth = {"d": "1 - 0.6*exp(-((x - 0.65)**2 + (y - 0.5)**2)/0.02)"}
     start = {"h": "exp(-((x - 0.35)**2 + (y - 0.45)**2)/0.008)", "h_t": 0}
     solve = solver("h_tt = diff(d*h_x, x) + diff(d*h_y, y)", SQUARE, no_flux("h"), start, depth, t_end=0.8)
-    return Example("a wave over a shoal (two axes)", solve, "h", points, truth, most_seconds=60)
+    return Example("a wave over a shoal", solve, "h", points, partial(peer, 1e-9), peer, [1e-5, 1e-6, 1e-7], SPECTRAL)
 
 
 def shear_layers():
@@ -205,20 +215,22 @@ def shear_layers():
     points = plane(2 * np.pi * np.arange(128) / 128, np.linspace(0, 8, 5))
     t, x, y = points.values()
 
-    def truth():
+    def peer(dt):
         u, v = np.broadcast_arrays(np.tanh(3 * np.sin(y)), 0.1 * np.sin(x))
-        return navier_stokes(u, v, t.ravel(), nu=0.005, dt=0.02)[:2]
+        return navier_stokes(u, v, t.ravel(), nu=0.005, dt=dt)[:2]
 
     start, domain = {"u": "tanh(3*sin(y))", "v": "0.1*sin(x)"}, dict.fromkeys("xy", (0, 2 * np.pi))
     return Example(
-        "shear layers (two axes)",
+        "shear layers",
         solver(flow(0.005), domain, ROUND, start, t_end=8),
         "uv",
         points,
-        truth,
-        most_seconds=60,
+        partial(peer, 0.02),
+        peer,
+        [0.2, 0.1, 0.05],
+        SPECTRAL,
     )
 
 
-def examples():
-    return [nerve_front(), shoal(), shear_layers()]
+def makers():
+    return [heater, random_cells, cube, nerve_front, shoal, spots, flame, stokes_cavity, shear_layers]

@@ -8,6 +8,7 @@ from benchmarks.example import Example
 
 # Cells, and the tolerance of the steps.
 RESOLUTIONS = [(count, 1e-5) for count in (50, 100, 200, 400, 800, 1600, 3200)]
+METHOD = "LSODA on cells"
 
 
 def grid(axis, low, high, end):
@@ -56,7 +57,7 @@ def melting():
     def peer(resolution):
         return on_cells(points, resolution, lambda x: -0.5, lambda y, h: np.diff(gradients(shown(y), h)) / h, shown)
 
-    return Example("melting", solve, ["T"], points, lambda: neumann(**points), peer, RESOLUTIONS, most=5e-3)
+    return Example("melting", solve, ["T"], points, lambda: neumann(**points), peer, RESOLUTIONS, method=METHOD)
 
 
 LOAM = {
@@ -93,7 +94,7 @@ def loam(has_rain):
         return on_cells(points, resolution, lambda z: -100, rates, shown)
 
     name = "loam, under rain" if has_rain else "loam, with a wet top"
-    return Example(name, solve, ["h"], points, lambda: peer((6400, 1e-10)), peer, RESOLUTIONS, most=5e-3)
+    return Example(name, solve, ["h"], points, lambda: peer((6400, 1e-10)), peer, RESOLUTIONS, method=METHOD)
 
 
 def halfar(x, t):
@@ -124,7 +125,7 @@ def glacier():
         lambda: halfar(**points),
         peer,
         RESOLUTIONS,
-        most=5e-3,
+        method=METHOD,
     )
 
 
@@ -155,7 +156,7 @@ def sorption():
         lambda: peer((3200, 1e-7)),
         peer,
         RESOLUTIONS,
-        most=5e-3,
+        method=METHOD,
     )
 
 

@@ -94,7 +94,7 @@ def examples():
     def example(name, solve, fields, ends, reference, peer):
         x, cells = np.linspace(*ends[:2], 2001)[1::2], [250, 500, 1000, 2000, 4000, 8000]
         points = {"x": x, "t": ends[2]}
-        return Example(name, solve, fields, points, partial(reference, x), partial(peer, x), cells, 1e-2, True)
+        return Example(name, solve, fields, points, partial(reference, x), partial(peer, x), cells, "MUSCL", True)
 
     tube = ["rho", "m", "E"], (-1, 1, 0.4), shock_tube_reference, shock_tube_peer
     dam = ["h", "q"], (-5, 5, 2), dam_break_reference, dam_break_peer

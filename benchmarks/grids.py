@@ -2,60 +2,42 @@
 
 import numpy as np
 
-import numgp as ng
 from benchmarks import gallery_grids as gallery
-from benchmarks.harness import Row, isolated, main, timed
+from benchmarks.cases import CAVITY, DATA
+from benchmarks.harness import isolated, main, row, seconds_text
 
-EXAMPLES = ["flame", "spots", "random_cells", "heater", "cube", "stokes_cavity"]
 NUSSELT = 2.6551
 
 
-def predicted(name):
-    return getattr(gallery, name)().predict()
+def predicted(make):
+    return make().predict()
 
 
-def noisy_cube(count):
-    """Heat from 200 readings, with its band at the end."""
-    rng = np.random.default_rng(0)
-    x, y, z = places = rng.random((3, 200))
-    start = ng.Data(rng.normal(np.prod(np.sin(np.pi * places), axis=0), 0.1), x=x, y=y, z=z)
-    cube = ng.Problem(
-        "u_t = u_xx + u_yy + u_zz", domain=dict.fromkeys("xyz", (0, 1)), boundary=dict.fromkeys("xyz", "u = 0")
-    )
-    return ng.solve(cube, {"u": start}, t_end=0.05, points=count**3).predict("u", t=0.05, x=x, y=y, z=z).std
+def cavity_error():
+    """The greatest distance from Ghia, Ghia and Shin's steady centre line."""
+    y, u = np.loadtxt(DATA / "cavity.csv", delimiter=",", skiprows=1).T
+    return abs(CAVITY.solve(rtol=1e-2).predict("u", t=CAVITY.t_end, x=0.5, y=y).mean - u).max()
 
 
-def costs(name, cost):
-    yield Row(f"**{name}**: time", getattr(cost, "seconds", cost), "s", most=60)
-    yield Row("… peak memory", getattr(cost, "peak", cost), "MB", most=4000)
+def alone(problem, cost, error):
+    return row(problem=problem, error=error, time=seconds_text(cost.seconds), memory=f"{cost.peak / 1e3:.2f} GB")
 
 
 def run(quick):
-    for name in ["heater"] if quick else EXAMPLES:
-        example, cost = getattr(gallery, name)(), isolated(predicted, name)
-        yield from costs(example.name, cost)
-        mean, lower, upper = cost.result
-        truth = np.reshape(example.truth(), mean.shape)
-        yield Row("… error", example.error(mean, truth), most=example.most)
-        yield Row("… held by the 95% band", example.held(lower, upper, truth), "%", least=0.9)
-        if example.peer:
-            seconds, found = timed(example.peer, 2)
-            label = f"… time over a spectral code's {seconds:.2g} s, whose error is {example.error(found, truth):.1e}"
-            yield Row(label, cost.seconds / seconds, "×", most=5)
+    for make in gallery.makers()[: 1 if quick else None]:
+        cost = isolated(predicted, make)
+        yield make().as_row(cost.seconds, cost.result) | row(memory=f"{cost.peak / 1e3:.2f} GB")
     if quick:
         return
-    yield from costs("spinodal", cost := isolated(gallery.spinodal))
+    if DATA.is_dir():
+        cost = isolated(cavity_error)
+        yield alone("cavity at Re = 100, `rtol=1e-2`", cost, f"{cost.result:.2g} from Ghia's table")
+    cost = isolated(gallery.rolls)
+    yield alone("convection rolls", cost, f"{abs(cost.result / NUSSELT - 1):.2g} in the heat flux")
+    cost = isolated(gallery.spinodal)
     masses, energies = cost.result
-    yield Row("… change of the mass", np.ptp(masses), most=1e-4)
-    yield Row("… greatest rise of the energy, relative to it", np.max(np.diff(energies) / energies[1:]), most=1e-6)
-    yield from costs("convection rolls", cost := isolated(gallery.rolls))
-    yield Row("… error of the heat flux", abs(cost.result / NUSSELT - 1), most=3e-3)
-    small, large = isolated(noisy_cube, 22), isolated(noisy_cube, 48)
-    yield Row(
-        f"**noisy heat on 48 × 48 × 48 points** ({large.seconds:.2g} s): peak memory", large.peak, "MB", most=8000
-    )
-    yield Row("… time over that on 22 × 22 × 22", large.seconds / small.seconds, "×", most=15)
-    yield Row("… memory over that", large.growth / small.growth, "×", most=15)
+    rise = np.max(np.diff(energies) / energies[1:])
+    yield alone("Cahn–Hilliard", cost, f"{np.ptp(masses):.1g} in the mass; the energy changes by {rise:+.1g} at most")
 
 
 if __name__ == "__main__":

@@ -8,41 +8,46 @@ import resource
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-HEADER = "| figure | measured | goal | met |\n| --- | --- | --- | --- |"
+
+def row(**cells):
+    """One line of a table, by column. An underscore in a column's name stands for a space."""
+    return {name.replace("_", " "): cell for name, cell in cells.items()}
 
 
-@dataclass(frozen=True)
-class Row:
-    """A figure, with the bounds that are its goal. In place of a number, text says why there is none."""
+def number(value, digits=2):
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{float(f'{value:.{digits}g}'):g}"
 
-    label: str
-    value: float | str
-    unit: str = ""
-    least: float | None = None
-    most: float | None = None
 
-    def __str__(self):
-        bounds = [(word, bound) for word, bound in [("≥", self.least), ("≤", self.most)] if bound is not None]
-        goal = ", ".join(f"{word} {self._show(bound)}" for word, bound in bounds)
-        verdict = ("yes" if self.is_met else "**no**") if bounds else ""
-        return f"| {self.label} | {self._show(self.value)} | {goal} | {verdict} |"
+def seconds_text(seconds):
+    return f"{number(seconds)} s"
 
-    @property
-    def is_met(self):
-        if isinstance(self.value, str):
-            return False
-        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
 
-    def _show(self, value):
-        if isinstance(value, str):
-            return " ".join(value.replace("|", "/").split())
-        value = 100 * value if self.unit == "%" else value
-        return f"{format(value, ',.0f' if 999 <= abs(value) < 1e9 else '.3g')} {self.unit}".strip()
+def percent(share):
+    return f"{100 * share:.1f}%"
+
+
+def race(seconds, peer, its_seconds):
+    """The cells that set numgp's time beside a peer's. Below 1, numgp is the faster."""
+    times = {"time": seconds_text(seconds), "peer": peer, "its_time": seconds_text(its_seconds)}
+    return times | {"ratio": number(seconds / its_seconds)}
+
+
+def table(rows):
+    """Markdown, with the columns in the order of the fullest row."""
+    columns = list(dict.fromkeys(name for each in sorted(rows, key=len, reverse=True) for name in each))
+    cells = [[each.get(name, "") for name in columns] for each in rows]
+    lines = [columns, ["---"] * len(columns), *([_text(cell) for cell in line] for line in cells)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(cell):
+    return " ".join(cell.replace("|", "/").split()) if isinstance(cell, str) else number(cell)
 
 
 @dataclass(frozen=True)
@@ -96,30 +101,20 @@ class Cost:
     result: object
 
 
-def isolated(function, *arguments, limit=90):
-    """The `Cost` of a module-level function in a fresh process, or text if it fails or outlasts `limit` seconds."""
+def isolated(function, *arguments):
+    """The `Cost` of a module-level function in a fresh process."""
     # A spawned process would inherit this one's peak memory.
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        try:
-            cost = pool.apply_async(_cost, (function, arguments)).get(limit)
-        except multiprocessing.TimeoutError:
-            return f"stopped after {limit} s"
-        pool.close()
-        pool.join()  # a worker that is terminated instead leaves its locks behind
-    return cost
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_cost, function, arguments).result()
 
 
 def _cost(function, arguments):
-    import numgp as ng
     from benchmarks.cases import ADVECTION
 
     with threadpool_limits(1):
         ADVECTION.solve(ADVECTION.noisy(), t_end=0.01)
         warm = _peak()
-        try:
-            seconds, result = timed(lambda: function(*arguments), 1)
-        except (ng.InputError, ng.SolverError) as error:
-            return f"{type(error).__name__}: {error}"
+        seconds, result = timed(lambda: function(*arguments), 1)
         if seconds < 0.5:
             seconds, _ = timed(lambda: function(*arguments), 2)
     return Cost(seconds, _peak(), _peak() - warm, result)
@@ -130,17 +125,11 @@ def _peak():
 
 
 def show(run, quick):
-    """Print a benchmark's table as its rows come, on one BLAS thread. Returns the table and the plots."""
-    lines, plots = [HEADER], []
-    print(HEADER)
+    """Run a benchmark on one BLAS thread, and print its table. Returns that and the plots."""
     with threadpool_limits(1):
-        for item in run(quick):
-            if isinstance(item, Plot):
-                plots.append(item)
-            else:
-                lines.append(str(item))
-                print(item, flush=True)
-    return "\n".join(lines), plots
+        items = list(run(quick))
+    print(text := table([item for item in items if not isinstance(item, Plot)]))
+    return text, [item for item in items if isinstance(item, Plot)]
 
 
 def main(run):

@@ -7,7 +7,7 @@ from numpy import exp, pi, sin
 from scipy import stats
 
 import numgp as ng
-from benchmarks.harness import Row, main, timed
+from benchmarks.harness import main, percent, row
 from benchmarks.peers import Neumann, reaction_diffusion
 
 UNIT = {"x": (0, 1)}
@@ -42,10 +42,13 @@ def lacking_rows(draws):
         shares.append([held(u, withheld), held(v, sin(pi * x) * (1 - exp(-rate * t)) / rate)])
         free, bound = (lacking(seed, 0, model_error=flag).predict("u", x=x, t=t, noise=True) for flag in (True, False))
         ratios.append(np.median(free.std / bound.std))
-    for name, share in zip(("withheld readings", "the field that is not read"), np.mean(shares, axis=0), strict=True):
-        yield Row(f"a lacking term, {draws} draws: {name} held", share, "%", least=0.88)
-    yield Row("the right equation: median band over that of `model_error=False`", np.median(ratios), "×", most=1.2)
-    yield Row("the right equation: draws in which a model error is kept", np.mean(np.array(ratios) != 1), "%")
+    for name, share in zip(("withheld readings", "a field that is not read"), np.mean(shares, axis=0), strict=True):
+        yield result(f"The equation lacks a term: {name} held", draws, percent(share))
+    yield result("The equation is right: a model error is kept", draws, percent(np.mean(np.array(ratios) != 1)))
+
+
+def result(question, draws, answer):
+    return row(question=question, draws=draws, answer=answer)
 
 
 def drifting(seed, **options):
@@ -140,21 +143,18 @@ def decays(experiments, readings):
 def run(quick):
     many, some = (2, 2) if quick else (100, 20)
     yield from lacking_rows(many)
-    for label, flag, least in (("", True, 0.88), (", under `model_error=False`", False, None)):
+    for label, flag in (("", True), (", under `model_error=False`", False)):
         share = np.mean([held(drifting(seed, model_error=flag).params["k"], 1) for seed in range(many)])
-        yield Row(f"correlated noise, {many} draws: the diffusivity held{label}", share, "%", least=least)
+        yield result(f"The noise is correlated: the diffusivity held{label}", many, percent(share))
     error = max(abs(np.subtract(*linear_evidence(seed))) for seed in range(some))
-    yield Row(f"`log_evidence` of a linear problem: largest error in {some} draws", error, most=0.1)
+    yield result("`log_evidence` of a linear problem: its largest error", some, error)
     truths = [list(RIVALS)[seed % 2] for seed in range(some)]
     right = np.mean([choice(truth, seed) == truth for seed, truth in enumerate(truths)])
-    yield Row(f"`log_evidence`: the true one of two laws is picked, {some} draws", right, "%", least=0.9)
+    yield result("`log_evidence` picks the true one of two laws", some, percent(right))
     for case in UNKNOWN_FUNCTIONS:
         found = [case(seed) for seed in range(some)]
         share = np.mean([held(solution.predict(name, **where), truth) for solution, name, where, truth in found])
-        yield Row(f"{case.__name__.replace('_', ' ')}, {some} draws: held", share, "%", least=0.85)
-    base = timed(decays(2, 300))[0]
-    yield Row(f"ten times the readings: time over {base:.2g} s", timed(decays(2, 3000), 1)[0] / base, "×", most=12)
-    yield Row("ten times the experiments: time over that", timed(decays(20, 300), 1)[0] / base, "×", most=12)
+        yield result(f"An unknown {case.__name__.replace('_', ' ')} held", some, percent(share))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Burgers' equation from -sin(pi x) in other libraries. Each function returns a solver that compiles at its first call.
 
-A solver returns u with the shape (times, x). Without the `benchmarks` extra, the functions raise ModuleNotFoundError.
+A solver returns u with the shape (times, x).
 """
 
 import numpy as np

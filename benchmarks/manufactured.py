@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 import numgp as ng
-from benchmarks.harness import Row, main
+from benchmarks.harness import main, percent, row
 
 RTOL = 1e-4
 SCHEMES = ["backward-euler", "trapezoidal", "bdf-2", "radau-3", "gauss-legendre-4", "radau-5"]
@@ -170,16 +170,18 @@ def scores(work, count):
 
 def run(quick):
     count = 4 if quick else 1000
-    errors, _, held = scores(lambda seed: generate(seed).score(), count)
-    yield Row(f"solved, of {count:,}", np.isfinite(errors).mean(), "%", least=0.99)
-    yield Row("wrong: above rtol, with under 90% held", np.sum((errors > RTOL) & (held < 0.9)), most=0)
-    yield Row("median error", np.nanmedian(errors))
-    yield Row("greatest error", np.nanmax(errors))
-    errors, half, held = scores(with_given_step, count // 4)
-    yield Row(f"with a given `dt`: solved, of {errors.size}", np.isfinite(errors).mean(), "%")
-    yield Row("… held by the 50% intervals", np.nanmean(half), "%", least=0.3, most=0.7)
-    yield Row("… problems in which those hold 30 to 70%", np.mean((half >= 0.3) & (half <= 0.7)), "%")
-    yield Row("… held by the 95% intervals", np.nanmean(held), "%", least=0.9)
+    for settings, (errors, half, held) in [
+        ("The defaults", scores(lambda seed: generate(seed).score(), count)),
+        ("A given scheme and `dt`", scores(with_given_step, count // 4)),
+    ]:
+        yield row(
+            settings=settings,
+            solved=f"{np.isfinite(errors).sum():,} of {errors.size:,}",
+            median_error=np.nanmedian(errors),
+            greatest_error=np.nanmax(errors),
+            wrong=np.sum((errors > RTOL) & (held < 0.9)),
+            **{"in the 50% interval": percent(np.nanmean(half)), "in the 95% interval": percent(np.nanmean(held))},
+        )
 
 
 if __name__ == "__main__":

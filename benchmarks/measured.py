@@ -8,13 +8,13 @@ from scipy.optimize import least_squares
 
 import numgp as ng
 from benchmarks.cases import DATA, rod
-from benchmarks.harness import Row, main, timed
+from benchmarks.harness import main, percent, race, row, seconds_text, timed
 from benchmarks.learning import held
 from benchmarks.peers import lsoda
 
 DEPTHS = np.array([5, 10, 20, 30, 40, 50, 60, 80, 100.0])
 FLUXES = {"Fisher": "D*c_x", "porous": "D*c/K*c_x"}
-# Those of the peer in "learning two rates".
+# Those of the peer in inference.py.
 CELLS, TOLERANCE = 100, 1e-5
 
 
@@ -22,10 +22,8 @@ def rms(values):
     return float(np.sqrt(np.nanmean(np.square(values))))
 
 
-def cost(label, seconds, peer):
-    """The goal is 5 times the peer, or 3 s."""
-    other = timed(peer, 1)[0]
-    return Row(f"{label}: time, where least squares takes {other:.2g} s", seconds, "s", most=max(3, 5 * other))
+def against(seconds, peer):
+    return race(seconds, "least squares", timed(peer, 1)[0])
 
 
 def rod_least_squares(x, t, table, used, start):
@@ -71,20 +69,19 @@ def soil(withheld, hours=None):
 def soil_rows(quick):
     for index in range(3, 4) if quick else range(1, DEPTHS.size - 1):
         found = soil(index, 48 if quick else None)
-        label = f"soil at {DEPTHS[index]:g} cm: RMS error, with {found['held']:.0%} held"
-        yield Row(label, found["error"], "°C", most=max(found["interpolated"], 0.05))
-        if index == 3:
-            timing = cost("soil without 30 cm", found["seconds"], found["peer"])
-    yield timing
+        cells = against(found["seconds"], found["peer"]) if index == 3 else {"time": seconds_text(found["seconds"])}
+        errors = {"error": f"{found['error']:.2g} °C", "interpolation": f"{found['interpolated']:.2g} °C"}
+        yield row(withheld=f"Soil at {DEPTHS[index]:g} cm", **errors, held=percent(found["held"]), **cells)
 
 
 def rod_rows(index, quick):
     case = rod(alpha=stats.uniform(3e-5, 9e-5), m=stats.uniform(0, 0.2), rows=100 if quick else None)
     seconds, solution = timed(lambda: case.solve(observations=case.observations(withheld=index)), 1)
     found, own = solution.predict("u", t=case.t, x=case.x[index], noise=True), case.temperatures[:, index]
-    label, used = f"rod at {10 * index} mm", [other for other in range(1, 5) if other != index]
-    yield Row(f"{label}: RMS error, with {held(found, own):.0%} held", rms(found.mean - own), "°C", most=0.5)
-    yield cost(label, seconds, lambda: rod_least_squares(case.x, case.t, case.temperatures, used, [7e-5, 0.1]))
+    used, between = [other for other in range(1, 5) if other != index], case.temperatures[:, [index - 1, index + 1]]
+    errors = {"error": f"{rms(found.mean - own):.2g} °C", "interpolation": f"{rms(between.mean(axis=1) - own):.2g} °C"}
+    cells = against(seconds, lambda: rod_least_squares(case.x, case.t, case.temperatures, used, [7e-5, 0.1]))
+    yield row(withheld=f"Rod at {10 * index} mm", **errors, held=percent(held(found, own)), **cells)
 
 
 def pumping():
@@ -135,24 +132,21 @@ def scratch_least_squares(is_porous):
 def scratch_rows(name):
     seconds, solutions = timed(lambda: scratch(FLUXES[name]), 1)
     pairs = zip(solutions, plates(), strict=True)
-    shares = [held(item.predict("c", x=plate.columns, t=48, noise=True), plate.loc[48]) for item, plate in pairs]
-    yield Row(f"scratch, {name}: hour 48 held", np.mean(shares), "%", least=0.8)
-    yield Row(f"scratch, {name}: log evidence", f"{solutions[0].log_evidence:.1f}")
-    yield Row(f"scratch, {name}: D", solutions[0].params["D"].mean, "µm²/h")
-    yield cost(f"scratch, {name}", seconds, lambda: scratch_least_squares(name == "porous"))
+    found = [(item.predict("c", x=plate.columns, t=48, noise=True), plate.loc[48]) for item, plate in pairs]
+    error = f"{rms([each.mean - read for each, read in found]):.2g} cells/µm²"
+    cells = against(seconds, lambda: scratch_least_squares(name == "porous"))
+    share = percent(np.mean([held(*pair) for pair in found]))
+    yield row(withheld=f"Scratch assay at hour 48, {name} diffusion", error=error, held=share, **cells)
 
 
 def run(quick):
-    if not DATA.is_dir():
-        yield Row("measured data", "skipped: ../shared/data is absent")
-        return
     yield from soil_rows(quick)
     for index in (2, 3):
         yield from rod_rows(index, quick)
     seconds, (solution, later) = timed(pumping, 1)
     found = solution.predict("s", r=later.r_m, t=later.t_min / 1440, noise=True)
-    yield Row("pumping: later readings held", held(found, later.drawdown_m), "%", least=0.8)
-    yield Row("pumping: time", seconds, "s", most=3)
+    error, share = f"{rms(found.mean - later.drawdown_m):.2g} m", percent(held(found, later.drawdown_m))
+    yield row(withheld="Pumping test after one hour", error=error, held=share, time=seconds_text(seconds))
     for name in FLUXES:
         yield from scratch_rows(name)
 

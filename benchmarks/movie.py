@@ -1,7 +1,6 @@
 """The README's movie by the wall clock, beside a plain Matplotlib animation of the same curves.
 
-numgp's time counts the prediction of every frame. The peer is handed its curves, so its time depends on no part of
-numgp, and the ratio of one version can be held against that of another.
+numgp's time counts the prediction of every frame. The peer is handed its curves.
 """
 
 import multiprocessing
@@ -15,11 +14,9 @@ import numpy as np
 
 import numgp as ng
 from benchmarks.cases import BURGERS
-from benchmarks.harness import Row
+from benchmarks.harness import race, row
 
 X = np.linspace(-1, 1, 401)
-RELEASED = (0.69, 0.444)
-"""The two ratios of release 0.1.0, by this program."""
 
 
 def readme_solution():
@@ -75,9 +72,6 @@ def movie(quick):
             [fresh.submit(two_movies, method, frames).result() for method in (by_numgp, by_matplotlib)]
             for _ in range(tries)
         ]
-    labels = ["the README's movie, with importing Matplotlib", "the README's movie, once Matplotlib is imported"]
-    for label, released, ours, peer in zip(labels, RELEASED, *np.min(runs, axis=0), strict=True):
-        yield Row(label, ours, "s")
-        yield Row(
-            "the same, over a plain Matplotlib animation of curves that are given", ours / peer, "×", most=released / 3
-        )
+    jobs = ["The README's movie, with importing Matplotlib", "A second such movie"]
+    for job, ours, theirs in zip(jobs, *np.min(runs, axis=0), strict=True):
+        yield row(job=job, **race(ours, "`FuncAnimation` of curves that are given", theirs))

@@ -1,16 +1,14 @@
-"""The band of a road network against Monte Carlo on a plain NumPy Godunov scheme, and the cost of a larger network."""
+"""The band of a road network against Monte Carlo on a plain NumPy Godunov scheme."""
 
-import tracemalloc
 from functools import partial
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from scipy.stats import qmc
 
 import numgp as ng
-from benchmarks.harness import Row, timed
-
-RELEASED = 22
-"""The Godunov solves that release 0.1.0 takes for the band."""
+from benchmarks.harness import timed
+from benchmarks.monte_carlo import cheapest, std_error
 
 SPLIT = np.array([[0.4, 0.3], [0.6, 0.7]])
 INFLOW = np.array([0.3, 0.4])
@@ -70,9 +68,9 @@ def against_monte_carlo(solution, members=500, cells=500):
     return _std_error(prediction.std, ends), held.mean(axis=(0, 2)), ends
 
 
-def band(roads, x):
+def band(roads, x, seed=0):
     """The whole job: from the readings to the band on every road at the end."""
-    solution = ng.solve(*noisy_network(roads), t_end=1)
+    solution = ng.solve(*noisy_network(roads, seed), t_end=1)
     prediction = solution.predict(list(solution.fields), t=1, x=x)
     return solution, prediction.mean, prediction.std, prediction.interval()
 
@@ -81,24 +79,22 @@ def _std_error(std, members):
     return np.linalg.norm(std - members.std(axis=0), axis=1) / np.linalg.norm(members.std(axis=0), axis=1)
 
 
-def _peak_bytes(function):
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+def junction(seed, members, target):
+    """A study of `bands`. The reference has as many other members on 500 cells, so its own error is not small."""
+    x = (np.arange(500) + 0.5) / 500
+    seconds, (solution, _, std, _) = timed(lambda: band(4, x, seed), 2)
+    reference = against_monte_carlo(solution, members)[2]
+    start = solution.predict(list(solution.fields), t=0, x=x)
+    same, draws = start.sample(members, rng=1)[:16], start.sample(members, rng=2)
 
+    def peer(starts, cells):
+        coarse = starts.reshape(len(starts), 4, cells, -1).mean(axis=-1)
+        ends = np.concatenate([godunov(batch) for batch in np.array_split(coarse, max(1, len(coarse) * cells // 4000))])
+        return make_interp_spline((np.arange(cells) + 0.5) / cells, ends, k=1, axis=2)(x)
 
-def junction(quick):
-    x, tries = (np.arange(500) + 0.5) / 500, 1 if quick else 8
-    peer, _ = timed(lambda: godunov(np.array([start(x) for start in STARTS])), tries)
-    small, (solution, *_) = timed(lambda: band(4, x), tries)
-    label = f"the noisy junction ({small:.2g} s), over one Godunov solve on 500 cells a road"
-    yield Row(label, small / peer, "×", most=RELEASED / 3)
-    sampling, (errors, held, _) = timed(lambda: against_monte_carlo(solution, 16 if quick else 500), 1)
-    yield Row("… 500 such solves in batches, over it", sampling / small, "×")
-    yield Row("… its std error against those, on the worst road", errors.max())
-    yield Row("… their share in its 95% intervals, on the worst road", held.min(), "%", least=0.9)
-    few, many = (_peak_bytes(partial(band, roads, x)) for roads in (4, 40))
-    yield Row("… ten times the roads: time", timed(lambda: band(40, x), min(tries, 3))[0] / small, "×", most=12)
-    yield Row("… ten times the roads: memory", many / few, "×", most=12)
+    def bias(ends):
+        return std_error(ends.std(axis=0, ddof=1), reference[:16])
+
+    cells = cheapest(partial(peer, same), [(50,), (100,), (250,), (500,)], bias, target)
+    cost, ends = timed(lambda: peer(draws, *cells), 1)
+    return (seconds, std_error(std, reference)), (cost, std_error(ends.std(axis=0, ddof=1), reference))

@@ -1,13 +1,15 @@
-"""How time and memory grow with the size of a problem, and the cost of BLAS threads."""
+"""How time and memory grow with the size of a problem."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 import numgp as ng
 from benchmarks.cases import BURGERS, HEAT, Case
-from benchmarks.harness import Row, isolated, main, wall_time
+from benchmarks.corridors import band as corridor_band
+from benchmarks.harness import isolated, main, race, row
+from benchmarks.learning import decays
+from benchmarks.roads import band as junction_band
 
 MEMORY_FLOOR = 5
 """Megabytes of growth below which a process's peak says nothing."""
@@ -48,40 +50,45 @@ def unknowns(count):
     band(HEAT, dt=0.05, points=count)
 
 
-def growth(label, function, sizes, most):
-    """The rows of each tenfold step in `sizes`, and the last cost."""
-    costs = [isolated(function, size) for size in sizes]
-    for (few, many), (small, large) in zip(pairwise(sizes), pairwise(costs), strict=True):
-        step = f"{label}, {few:,} to {many:,}"
-        if failures := [cost for cost in (small, large) if isinstance(cost, str)]:
-            yield Row(step, failures[0], most=most)
-            continue
-        seconds = f"{small.seconds:.2g} to {large.seconds:.2g} s"
-        yield Row(f"{step}: time ({seconds})", large.seconds / small.seconds, "×", most=most)
-        memory = max(large.growth, MEMORY_FLOOR) / max(small.growth, MEMORY_FLOOR)
-        yield Row(f"{step}: memory ({small.growth:.0f} to {large.growth:.0f} MB)", memory, "×", most=most)
-    return costs[-1]
+def noisy_cube(count):
+    """Heat from 200 readings, with its band at the end."""
+    rng = np.random.default_rng(0)
+    x, y, z = places = rng.random((3, 200))
+    start = ng.Data(rng.normal(np.prod(np.sin(np.pi * places), axis=0), 0.1), x=x, y=y, z=z)
+    cube = ng.Problem(
+        "u_t = u_xx + u_yy + u_zz", domain=dict.fromkeys("xyz", (0, 1)), boundary=dict.fromkeys("xyz", "u = 0")
+    )
+    return ng.solve(cube, {"u": start}, t_end=0.05, points=count).predict("u", t=0.05, x=x, y=y, z=z).std
+
+
+def experiments(count):
+    decays(count, 300)()
+
+
+def roads(count):
+    junction_band(count, np.linspace(0, 1, 500))
+
+
+def signals(count):
+    corridor_band(count, 3600)
 
 
 def run(quick):
-    shrink = 10 if quick else 1
-    for label, function, sizes in [
-        ("steps", steps, [50, 500]),
-        ("points", points, [200, 2000]),
-        ("initial data", initial_data, [1000, 10_000, 100_000]),
-        ("observations", observations, [1000, 10_000]),
-    ]:
-        yield from growth(label, function, [size // shrink for size in sizes], most=12)
-    side = 128 // shrink * (2 if quick else 1)
-    cost = yield from growth("unknowns in 2D", unknowns, [side**2 // 10, side**2], most=15)
-    yield Row(f"{side} × {side} with its band: peak memory", getattr(cost, "peak", cost), "MB", most=4000)
-
-    tries = 1 if quick else 3
-    for name in ["HEAT"] if quick else ["BURGERS", "HEAT"]:
-        statement = f"band({name})"
-        setup = f"from benchmarks.scale import band, {name}\n{statement}"
-        ratio = wall_time(statement, min(tries, 2), setup) / wall_time(statement, min(tries, 2), setup, threads=1)
-        yield Row(f"noisy {name.title()}: default BLAS threads over one", ratio, "×", most=1.2)
+    for what, function, size in [
+        ("steps", steps, 500),
+        ("points", points, 2000),
+        ("initial readings", initial_data, 100_000),
+        ("observations", observations, 10_000),
+        ("experiments", experiments, 20),
+        ("points on two axes", unknowns, 128**2),
+        ("points on three axes", noisy_cube, 48**3),
+        ("roads", roads, 40),
+        ("roads with signals", signals, 50),
+    ][: 2 if quick else None]:
+        small, large = (isolated(function, each) for each in (size // 10, size))
+        memory = max(large.growth, MEMORY_FLOOR) / max(small.growth, MEMORY_FLOOR)
+        cells = race(large.seconds, "a tenth of them", small.seconds)
+        yield row(size=f"{size:,} {what}", **cells, memory=f"{large.peak / 1e3:.2f} GB", memory_ratio=memory)
 
 
 if __name__ == "__main__":

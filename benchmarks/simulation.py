@@ -4,7 +4,6 @@ Each seed makes one problem of one family, with priors of random shape and width
 classical solver. Two problems in three also get noisy readings of that truth. All options are the defaults.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +14,11 @@ from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
 import numgp as ng
-from benchmarks.harness import Row, main
+from benchmarks.harness import main, percent, row
 from benchmarks.peers import Dirichlet, Neumann, burgers_lsoda, reaction_diffusion
 
 PI = np.pi
-LEVELS = {0.5: (0.43, 0.57), 0.95: (0.92, 0.98)}
-"""Each interval, and the range of shares that it must hold: three standard errors of 500 problems."""
+LEVELS = (0.5, 0.95)
 
 
 @dataclass(frozen=True)
@@ -219,26 +217,22 @@ def shares(trials, name):
     return np.mean([found for item in trials if (found := getattr(item, name))] or [[np.nan] * len(LEVELS)], axis=0)
 
 
-def table(trials):
-    for name in ("fields", "parameters"):
-        for (level, bounds), share in zip(LEVELS.items(), shares(trials, name), strict=True):
-            yield Row(f"{name} inside the {level:.0%} interval", share, "%", *bounds)
+def run(quick):
+    trials = [trial(seed) for seed in range(10 if quick else 500)]
     groups = {
-        "linear in all latents": [item for item in trials if item.is_linear],
-        "not linear, without observations": [item for item in trials if not item.is_linear and not item.is_observed],
-        "not linear, with observations": [item for item in trials if not item.is_linear and item.is_observed],
-        "long runs": [item for item in trials if item.is_long],
+        "All": trials,
+        "Linear in all that is uncertain": [item for item in trials if item.is_linear],
+        "Nonlinear, without observations": [item for item in trials if not item.is_linear and not item.is_observed],
+        "Nonlinear, with observations": [item for item in trials if not item.is_linear and item.is_observed],
+        "Long runs": [item for item in trials if item.is_long],
     }
     for label, group in groups.items():
-        found = ["{:.0%} and {:.0%}".format(*shares(group, name)) for name in ("fields", "parameters")]
-        yield Row(f"{label} ({len(group)}): fields; parameters", "; ".join(found))
-    methods = Counter(item.method for item in trials)
-    yield Row("solved by", ", ".join(f"{name} {count}" for name, count in methods.most_common()))
-    yield Row("refused", methods["refused"] / len(trials), "%", most=0.01)
-
-
-def run(quick):
-    yield from table([trial(seed) for seed in range(10 if quick else 500)])
+        cells = {
+            f"{name} in the {level:.0%} interval": percent(share)
+            for name in ("fields", "parameters")
+            for level, share in zip(LEVELS, shares(group, name), strict=True)
+        }
+        yield row(problems=label, count=len(group), refused=sum(item.method == "refused" for item in group), **cells)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.cases import WAVE, relative_error
-from benchmarks.harness import Plot, Row, main, timed
-from numgp import schemes
+from benchmarks.harness import Plot, main, row, seconds_text, timed
 
 FEWEST_STEPS = {
     "backward-euler": 150,
@@ -35,11 +34,8 @@ def run(quick):
         counts = fewest * 2 ** np.arange(2 if quick else 3)
         curves[name] = [work(name, count, 1 if quick else 2) for count in counts]
         (coarse, _), (fine, seconds) = curves[name][-2:]
-        label, order = (
-            f"{name}: order, at {counts[-1]} steps (error {fine:.1e}, {seconds:.2g} s)",
-            schemes.named(name).order,
-        )
-        yield Row(label, np.log2(coarse / fine), least=order - 0.15, most=order + 0.15)
+        cells = {"steps": counts[-1], "error": fine, "time": seconds_text(seconds)}
+        yield row(scheme=name, **cells, measured_order=f"{np.log2(coarse / fine):.2f}")
     yield Plot("time_schemes", "The wave equation with fixed steps", curves)
 
 
