@@ -186,7 +186,7 @@ class Smoother:
                 replace(comparison, residuals=(self.values - predicted.mean(axis=0))[own], rows=derivative)
             )
         evidence = Evidence(sets, run, comparisons)
-        return Laplace(evidence, train(evidence, first_guess(evidence, {}))[0], True)
+        return Laplace(evidence, train(evidence, first_guess(evidence, {})), True)
 
     def _with_model_error(self, mode: Laplace) -> Laplace | None:
         plain = mode.evidence

@@ -89,10 +89,6 @@ class ErrorPrior:
     def names(self) -> list[str]:
         return list(dict.fromkeys(source.name for source in self.sources))
 
-    @property
-    def shapes(self) -> list[tuple[int, int]]:
-        return [source.shape for source in self.sources]
-
     @cached_property
     def slices(self) -> list[slice]:
         ends = np.cumsum([0, *(np.prod(source.shape) for source in self.sources)]).tolist()

@@ -51,20 +51,20 @@ def first_guess(evidence: Evidence, kernels: Mapping[str, Untrained]) -> Hyperpa
     return hyper
 
 
-def train(evidence: Evidence, hyper: Hyperparameters) -> tuple[Hyperparameters, float]:
-    """The best hyperparameters near these, and their score. A new noise costs a filter, so it has turns of its own.
+def train(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:
+    """The best hyperparameters near these. A new noise costs a filter, so it has turns of its own.
 
     Beside a model error, it is left to `train_error`.
     """
     if evidence.error:
-        return (hyper := _with_best_kernels(evidence, hyper)), evidence.score(hyper)
+        return _with_best_kernels(evidence, hyper)
     hyper = _with_best_kernels(evidence, _with_best_noises(evidence, hyper))
     for _ in range(_TURNS if len(hyper.prior) and _learned(evidence) else 0):
         before, hyper = evidence.score(hyper), _with_best_noises(evidence, hyper)
         if before - evidence.score(hyper) < _SETTLED:
             break
         hyper = _with_best_kernels(evidence, hyper)
-    return hyper, evidence.score(hyper)
+    return hyper
 
 
 def train_roughly(evidence: Evidence, hyper: Hyperparameters) -> Hyperparameters:

@@ -46,7 +46,6 @@ class Chains:
     ess: Array  # (dim,), the bulk effective sample size
     divergences: int  # trajectories after warm-up that blew up or met a non-finite density
     gradients: int  # all evaluations, warm-up included
-    step_size: float  # in whitened coordinates
 
 
 class Move(NamedTuple):
@@ -182,7 +181,7 @@ def run_chains(
             f"most {WORST_R_HAT}) and the effective sample size {ess.min():.0f} (expected at least {min_ess / 4:.0f}), "
             f"with {divergences} divergences. The posterior may have several modes; narrower priors can single one out"
         )
-    return Chains(kept, r_hat, ess, divergences, gradients, step_size)
+    return Chains(kept, r_hat, ess, divergences, gradients)
 
 
 def _covariance_factor(covariance: Array) -> Array:

@@ -283,27 +283,26 @@ class GaussNewton:
         if kernels := best.hyper.kernels:
             run = self.engine.run(with_kernels(run.inputs, run.inputs.nominal, kernels), run.resolution)
         goal = best.evidence.least_misfit(best.hyper) + _HOPELESS
-        return self._settle(best.evidence.at(run), best.hyper, lambda item, hyper: (hyper, item.score(hyper)), goal)
+        return self._settle(best.evidence.at(run), best.hyper, lambda _, hyper: hyper, goal)
 
     def _settle(
         self,
         evidence: Evidence,
         hyper: Hyperparameters,
-        trained: Callable[[Evidence, Hyperparameters], tuple[Hyperparameters, float]],
+        trained: Callable[[Evidence, Hyperparameters], Hyperparameters],
         goal: float = math.inf,
     ) -> Laplace:
         """It gives up once its pace would not bring the misfit down to the `goal`."""
         last = math.inf
         for round_number in range(_ROUNDS):
             run, before = evidence.run, hyper
-            hyper, score = trained(evidence, hyper)
+            hyper = trained(evidence, hyper)
+            score = evidence.score(hyper)
             keeps_kernels = not hyper.kernels or (round_number > 0 and evidence.score(before) < score + 0.5)
             found = Laplace(evidence, replace(hyper, kernels=before.kernels) if keeps_kernels else hyper, True)
             hyper, rtol = found.hyper, self._tolerance(found)
-            here, resolution = (
-                with_kernels(run.inputs, run.inputs.nominal, hyper.kernels),
-                self.engine.resolve(Goal(rtol)),
-            )
+            here = with_kernels(run.inputs, run.inputs.nominal, hyper.kernels)
+            resolution = self.engine.resolve(Goal(rtol))
             is_current = keeps_kernels and (run.resolution.goal.rtol or 1.0) <= 3 * rtol
             misfit = float(found.misfits(here.nominal[None], found.residuals[None])[0])
             promise = misfit - evidence.least_misfit(hyper)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -178,12 +178,13 @@ def _summary(engine: Engine, answer: Answer, learned: Learned) -> dict[str, str]
         **engine.ivp.trained,
         **{name: item.kernel for name, item in (laplace.hyper.kernels if laplace else {}).items()},
     }
+    listed = ", ".join(f"{name} {kernel}" for name, kernel in kernels.items())
     error = "not measured" if math.isnan(answer.size) else f"{answer.size:.2g} of the spread"
     if answer.size > (engine.options.rtol or math.inf):
         error += "; rtol is out of reach, and the rest is in the band"
     summary = {
         **described,
-        "kernel": described.get("kernel") or _listed(kernels, "") or "none; the start is exact",
+        "kernel": described.get("kernel") or listed or "none; the start is exact",
         "band": described.get("band") or _band(answer.posterior),
         "estimated error": error,
     }
@@ -233,7 +234,3 @@ def _band(posterior: Linearised | Ensemble) -> str:
     if isinstance(posterior, Ensemble):
         return f"an ensemble of {posterior.runs} runs" if posterior.runs > 1 else "one run, and its error"
     return "tangent" + " in the parameters" * posterior.bends + ", read as a shift of the fronts" * posterior.shifts
-
-
-def _listed(values: Mapping[str, object], style: str) -> str:
-    return ", ".join(f"{name} {value:{style}}" for name, value in values.items())
