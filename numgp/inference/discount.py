@@ -57,10 +57,8 @@ class Discount:
     def _factors(self) -> tuple[Array, Array, Array]:
         """F, C and C + I."""
         assert self.evidence.error is not None
-        prior, parts = (
-            self.evidence.error.prior,
-            zip(self.noises, self.evidence.features, self.hyper.noise, strict=True),
-        )
+        prior = self.evidence.error.prior
+        parts = zip(self.noises, self.evidence.features, self.hyper.noise, strict=True)
         white = np.vstack([noise.whitened(phi) / factor for noise, phi, factor in parts])
         features, identity = prior.onto(white, prior.roots(self.hyper.sizes)), np.eye(prior.size)
         lower = cholesky(identity + features.T @ features)

@@ -174,19 +174,14 @@ class ErrorPrior:
             if not needs_slope:
                 return score, slope
             # The slope along a change dC of the covariance is tr((I - E[ωωᵀ]) L⁻¹ dC L⁻ᵀ)/2.
-            moments, mean = (
-                lapack_result(*scipy.linalg.lapack.dpotri(lower, lower=True)),
-                whiten(lower, white, transposed=True),
-            )
-            spare = 0.0
+            moments = lapack_result(*scipy.linalg.lapack.dpotri(lower, lower=True))
+            mean, spare = whiten(lower, white, transposed=True), 0.0
             for source, part, (in_space, in_time) in zip(self.sources, self.slices, roots, strict=True):
                 below = np.tril(moments[part, part])
                 block = below + np.tril(below, -1).T + np.outer(mean[part], mean[part]) - np.eye(len(below))
                 block, row, spare = block.reshape(source.shape * 2), self.row(source), spare - np.trace(block)
-                by_space, by_time = (
-                    _unwhitened(in_space, block.trace(axis1=1, axis2=3)),
-                    _unwhitened(in_time, block.trace(axis1=0, axis2=2)),
-                )
+                by_space = _unwhitened(in_space, block.trace(axis1=1, axis2=3))
+                by_time = _unwhitened(in_time, block.trace(axis1=0, axis2=2))
                 for column, step in enumerate(_STEP * np.eye(4)):
                     covariance, weights = (source.in_space, by_space) if column == LENGTH else (source.in_time, by_time)
                     slope[row, column] -= np.sum(

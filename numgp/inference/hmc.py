@@ -103,10 +103,57 @@ class _Split:
         return np.linalg.inv(self.factor)
 
     def move(self, start: _Point, step_size: float, rng: np.random.Generator) -> Move:
-        return _transition(self, step_size, start, rng)
+        """One trajectory and its Metropolis test."""
+        duration = self.duration * rng.uniform(0.5, 1.5)  # a fixed length could resonate with some direction
+        steps = int(np.ceil(duration / step_size))
+        angle, white = duration / steps, self.inverse @ (start.position - self.centre)
+        cosine, sine = math.cos(angle), math.sin(angle)
+        momentum = rng.standard_normal(start.position.size)
+        start_energy = momentum @ momentum / 2 - start.log_density
+        point, acceptance = start, 0.0
+        for cost in range(1, min(steps, MOST_STEPS) + 1):
+            momentum += angle / 2 * (point.gradient @ self.factor + white)
+            white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
+            point = _evaluate(self.target, self.centre + self.factor @ white)
+            if not point.finite:
+                # No step size avoids the edge of the support, so the step is judged by the way there.
+                return Move(start, start.gradient, acceptance, True, cost)
+            with np.errstate(over="ignore", invalid="ignore"):
+                momentum += angle / 2 * (point.gradient @ self.factor + white)
+                energy_error = momentum @ momentum / 2 - point.log_density - start_energy
+            if not energy_error < DIVERGENT_ENERGY:
+                return Move(start, start.gradient, 0.0, True, cost)
+            acceptance = float(np.exp(-np.clip(energy_error, 0, 100)))
+        point = point if rng.random() < acceptance else start
+        return Move(point, point.gradient, acceptance, False, cost)
 
     def renewed(self, batches: Sequence[Batch], step_size: float) -> tuple[_Split, float]:
-        return _whitened(self, batches, step_size)
+        """Renew the inverse mass matrix S from S cov(gradients) S = cov(positions), and the duration to suit it.
+
+        For a normal target this S is exact from any dim + 1 points, long before the chains have explored it. Both
+        covariances lean slightly towards the current S, which so survives in directions that no chain has tried.
+        """
+        positions = np.vstack([batch.positions for batch in batches])
+        count, dim = positions.shape
+        middle = positions.mean(axis=0)
+        positions = self.inverse @ (positions - middle).T
+        gradients = np.vstack([batch.notes for batch in batches]) @ self.factor
+        lean = 0.01 * np.eye(dim)
+        spread = (positions @ positions.T + lean) / count
+        if sum(batch.divergences for batch in batches) > count / 10:
+            # Gradients do not see an edge.
+            change = _power((count * spread + dim * np.eye(dim)) / (count + dim), 0.5)
+        else:
+            root = _power(spread, 0.5)
+            curvature = np.cov(gradients.T, bias=True) + lean / count
+            change = root @ _power(root @ curvature @ root, -0.25)
+        # A target that is not normal stays wider than 1 somewhere; sampling alone would show the width `chance`.
+        widest = np.linalg.norm(np.linalg.solve(change, positions), 2) / np.sqrt(count)
+        chance = 1 + np.sqrt(dim / count)
+        step_size = min(step_size / np.linalg.svd(change, compute_uv=False)[-1], LARGEST_STEP)
+        # For a normal target, a Newton step from the mean of any points leads to its centre.
+        centre = middle + self.factor @ change @ change.T @ gradients.mean(axis=0)
+        return _Split(self.target, centre, self.factor @ change, np.pi / 2 * max(1, widest / chance)), step_size
 
 
 def sample_hmc(
@@ -237,60 +284,6 @@ def _run_batch(
             averaged += (log_step - averaged) * count**-0.75
             step_size = np.exp(log_step)
     return Batch(np.array(positions), np.array(notes), point, np.exp(averaged), divergences, gradients)
-
-
-def _transition(tuning: _Split, step_size: float, start: _Point, rng: np.random.Generator) -> Move:
-    """One trajectory and its Metropolis test."""
-    duration = tuning.duration * rng.uniform(0.5, 1.5)  # a fixed length could resonate with some direction
-    steps = int(np.ceil(duration / step_size))
-    angle, white = duration / steps, tuning.inverse @ (start.position - tuning.centre)
-    cosine, sine = math.cos(angle), math.sin(angle)
-    momentum = rng.standard_normal(start.position.size)
-    start_energy = momentum @ momentum / 2 - start.log_density
-    point, acceptance = start, 0.0
-    for cost in range(1, min(steps, MOST_STEPS) + 1):
-        momentum += angle / 2 * (point.gradient @ tuning.factor + white)
-        white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
-        point = _evaluate(tuning.target, tuning.centre + tuning.factor @ white)
-        if not point.finite:
-            # No step size avoids the edge of the support, so the step is judged by the way there.
-            return Move(start, start.gradient, acceptance, True, cost)
-        with np.errstate(over="ignore", invalid="ignore"):
-            momentum += angle / 2 * (point.gradient @ tuning.factor + white)
-            energy_error = momentum @ momentum / 2 - point.log_density - start_energy
-        if not energy_error < DIVERGENT_ENERGY:
-            return Move(start, start.gradient, 0.0, True, cost)
-        acceptance = float(np.exp(-np.clip(energy_error, 0, 100)))
-    point = point if rng.random() < acceptance else start
-    return Move(point, point.gradient, acceptance, False, cost)
-
-
-def _whitened(tuning: _Split, batches: Sequence[Batch], step_size: float) -> tuple[_Split, float]:
-    """Renew the inverse mass matrix S from S cov(gradients) S = cov(positions), and the duration to suit it.
-
-    For a normal target this S is exact from any dim + 1 points, long before the chains have explored it. Both
-    covariances lean slightly towards the current S, which so survives in directions that no chain has tried.
-    """
-    positions = np.vstack([batch.positions for batch in batches])
-    count, dim = positions.shape
-    middle = positions.mean(axis=0)
-    positions = tuning.inverse @ (positions - middle).T
-    gradients = np.vstack([batch.notes for batch in batches]) @ tuning.factor
-    lean = 0.01 * np.eye(dim)
-    spread = (positions @ positions.T + lean) / count
-    if sum(batch.divergences for batch in batches) > count / 10:
-        change = _power((count * spread + dim * np.eye(dim)) / (count + dim), 0.5)  # gradients do not see an edge
-    else:
-        root = _power(spread, 0.5)
-        curvature = np.cov(gradients.T, bias=True) + lean / count
-        change = root @ _power(root @ curvature @ root, -0.25)
-    # A target that is not normal stays wider than 1 somewhere; `chance` is the width that sampling alone would show.
-    widest = np.linalg.norm(np.linalg.solve(change, positions), 2) / np.sqrt(count)
-    chance = 1 + np.sqrt(dim / count)
-    step_size = min(step_size / np.linalg.svd(change, compute_uv=False)[-1], LARGEST_STEP)
-    # For a normal target, a Newton step from the mean of any points leads to its centre.
-    centre = middle + tuning.factor @ change @ change.T @ gradients.mean(axis=0)
-    return _Split(tuning.target, centre, tuning.factor @ change, np.pi / 2 * max(1, widest / chance)), step_size
 
 
 def _power(matrix: Array, exponent: float) -> Array:

@@ -25,10 +25,10 @@ from numgp.inference.hmc import GOOD_R_HAT, Chains, sample_hmc
 from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.members import Members, apportioned, even_picks, run_members
 from numgp.inference.observations import is_gaussian
-from numgp.inference.residuals import ExactResiduals
+from numgp.inference.residuals import ExactResiduals, Model
 from numgp.inference.ridge_hmc import sample_ridge
 from numgp.inference.search import mode_shares
-from numgp.inference.series import Model, Series
+from numgp.inference.series import Series
 
 EFFECTIVE_SAMPLE = 400
 # Chains that have not mixed after so many runs, a hundred for each draw that is wanted, are given up.

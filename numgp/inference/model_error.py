@@ -83,10 +83,10 @@ class ModelError:
 
     def sensors(self, observed: Observed, theta: Array, passing: float) -> Sensors | None:
         jet = sensor_jet(observed.name)
-        for effect in (
-            item for item in self.of(self.effects, observed.experiment) if isinstance(item, Offsets) and item.jet == jet
-        ):
-            return Sensors(jet, effect.places, float(np.exp(theta[self.prior.names.index(jet.name), LASTING])), passing)
+        for effect in self.of(self.effects, observed.experiment):
+            if isinstance(effect, Offsets) and effect.jet == jet:
+                spread = float(np.exp(theta[self.prior.names.index(jet.name), LASTING]))
+                return Sensors(jet, effect.places, spread, passing)
         return None
 
 
@@ -125,10 +125,8 @@ def _forcing(
     knots = int(most / len(names) / math.prod(axis.size for axis in mesh.values()))
     clock = None if dynamics.is_steady else _clock(sets, inputs.span, max(knots, _FEWEST_KNOTS))
     axes: dict[str, Axis] = {**mesh, **({TIME: clock} if clock else {})}
-    count, size = (
-        math.prod(axis.size for axis in axes.values()),
-        size / inputs.duration * (_STRONG if engine.is_smooth else _SECANT),
-    )
+    count = math.prod(axis.size for axis in axes.values())
+    size = size / inputs.duration * (_STRONG if engine.is_smooth else _SECANT)
     factor = size * (scipy.sparse.eye_array(count, format="csc") if clock else np.eye(count))
     sources = {name: forcing_jet(name) for name in names}
     for jet in sources.values():

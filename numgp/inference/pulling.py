@@ -15,7 +15,6 @@ from numgp.arrays import Array
 from numgp.engines.base import Engine
 from numgp.inference.laplace import MAX_LATENTS, Laplace
 from numgp.inference.members import Members, posterior_latents, run_members
-from numgp.problem.symbols import TIME
 
 # In posterior standard deviations along all latents together, so that no band sees more than a part of it. Nine in ten
 # members must be as near their places, after so many runs each.
@@ -30,7 +29,7 @@ def pulled_members(engine: Engine, mode: Laplace, seed: int, executor: Executor 
     rows = draws = posterior_latents(mode.posterior, engine.ensemble_size, seed)[0]
     pilot, root = engine.pilot(run.inputs.at(rows), run.resolution.goal, run), mode.normal[1]
     slopes = mode.discount(mode.jacobian(root.T) / mode.noise[:, None])
-    last = min(item.points[TIME].max() for item in sets)
+    last = min(item.last_time for item in sets)
     for _ in range(_ROUNDS):
         members, is_kept = run_members(engine, run.inputs.at(rows), pilot, executor).without_rare_stops(last)
         if members.stop and any(item.time >= last for item in members.stops):

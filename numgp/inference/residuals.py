@@ -15,6 +15,9 @@ from numgp.inference.observations import Observed, compare, jacobian
 from numgp.inputs.latents import Inputs
 from numgp.threads import in_parallel
 
+Model = Callable[[Array], tuple[Array, Array]]
+"""Latents to the residuals, and to the derivative of the predicted readings."""
+
 
 @dataclass(frozen=True)
 class ExactResiduals:
@@ -28,9 +31,8 @@ class ExactResiduals:
     def __call__(self, latents: Array) -> tuple[Array, Array]:
         run = self.engine.run(self.inputs.at(latents), self.resolution)
         comparisons = compare(self.sets, run)
-        return np.concatenate([item.residuals for item in comparisons]), jacobian(
-            comparisons, run, np.eye(latents.size)
-        )
+        residuals = np.concatenate([item.residuals for item in comparisons])
+        return residuals, jacobian(comparisons, run, np.eye(latents.size))
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,7 @@ class QuadraticResiduals:
     hessian: Array
 
     @classmethod
-    def about(
-        cls, model: Callable[[Array], tuple[Array, Array]], centre: Array, root: Array
-    ) -> QuadraticResiduals | None:
+    def about(cls, model: Model, centre: Array, root: Array) -> QuadraticResiduals | None:
         """H is from the Jacobians at ± each column of `root`. None if a run fails there."""
         try:
             (residuals, jacobian), *others = in_parallel(

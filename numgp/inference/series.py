@@ -6,7 +6,6 @@ and fields enter as sums and products, as an uncertain gain and the source that 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,12 +13,9 @@ import numpy as np
 import scipy
 
 from numgp.arrays import Array
-from numgp.inference.residuals import QuadraticResiduals
+from numgp.inference.residuals import Model, QuadraticResiduals
 from numgp.inputs.latents import Inputs
 from numgp.problem.priors import SCORES
-
-Model = Callable[[Array], tuple[Array, Array]]
-"""Latents to the residuals, and to the derivative of the predicted readings."""
 
 # Beyond so many terms, latents² for each reading, a series costs as much as a run.
 _MOST_TERMS = 4_000_000

@@ -216,10 +216,8 @@ class Inputs:
         if item.coordinates == (TIME,):
             (axis,), times = item.axes, grid[TIME]
             first, last = np.searchsorted(axis.breaks[1:-1], (times.min(), times.max()), side="right").tolist()
-            knots, chosen = (
-                axis.knots[first : last + 2 * axis.degree + 2],
-                weights(slice(first, last + axis.degree + 1)),
-            )
+            knots = axis.knots[first : last + 2 * axis.degree + 2]
+            chosen = weights(slice(first, last + axis.degree + 1))
             result = evaluate(knots, axis.degree, np.ascontiguousarray(chosen), times, jet.by.count(TIME))
         else:
             pairs = zip(item.coordinates, item.axes, strict=True)

@@ -107,11 +107,7 @@ class Fitted(Posterior):
 
         @cache
         def normal(source: str, size: int) -> Array:
-            stream = [seed or 0, 1 + [*self.prior.sources, ""].index(source)]
-            if seed is not None:
-                return standard_normal(n, size, stream).T
-            half = standard_normal((n + 1) // 2, size, stream)
-            return np.vstack([half, -half])[:n].T
+            return _scores(n, size, seed, [1 + [*self.prior.sources, ""].index(source)]).T
 
         @cache
         def sampler(source: str) -> Sampler:
@@ -169,9 +165,7 @@ class Fitted(Posterior):
         forms = [{jet: ones} for jet in wanted]
         values, vectors = np.linalg.eigh(self.covariance(forms, points))
         # The root is symmetric so that it has no signs to choose. Other fields have numbers of their own.
-        stream = [seed or 0, *"".join(map(str, wanted)).encode()]
-        half = standard_normal(n if seed is not None else (n + 1) // 2, len(values), stream)
-        scores = half if seed is not None else np.vstack([half, -half])[:n]
+        scores = _scores(n, len(values), seed, "".join(map(str, wanted)).encode())
         shifts = (scores @ (vectors * np.sqrt(values.clip(0))) @ vectors.T).reshape(n, len(wanted), -1)
         return self.moments(forms, points)[0][:, None] + shifts.swapaxes(0, 1)
 
@@ -217,7 +211,9 @@ class Fitted(Posterior):
 
     def _chunks(self, points: Points) -> Iterator[tuple[slice, Points]]:
         count, sources = len(next(iter(points.values()))), self.prior.sources.values()
-        return chunks(points, min([CHUNK, *(each.at_once(count) for each in sources if isinstance(each, Regressed))]))
+        size = min([CHUNK, *(each.at_once(count) for each in sources if isinstance(each, Regressed))])
+        for chunk in (slice(start, start + size) for start in range(0, count, size)):
+            yield chunk, {name: values[chunk] for name, values in points.items()}
 
     def _functionals(self, forms: Sequence[Form], points: Points) -> Iterator[tuple[Array, Rows]]:
         """Gaussian forms in the fields as their prior mean (forms, p) and their latent part, chunk by chunk."""
@@ -259,10 +255,12 @@ def _nearby(points: Points) -> Array:
     return local_order(x) if len(x) > _FEW else np.arange(len(x))
 
 
-def chunks(points: Points, size: int = CHUNK) -> Iterator[tuple[slice, Points]]:
-    for start in range(0, len(next(iter(points.values()))), size):
-        chunk = slice(start, start + size)
-        yield chunk, {name: values[chunk] for name, values in points.items()}
+def _scores(n: int, size: int, seed: int | None, stream: Sequence[int]) -> Array:
+    """Standard normal variables (n, size) from one stream of a seed. With `seed` None they are in opposite pairs."""
+    if seed is not None:
+        return standard_normal(n, size, [seed, *stream])
+    half = standard_normal((n + 1) // 2, size, [0, *stream])
+    return np.vstack([half, -half])[:n]
 
 
 def unit_rows(latent: Sequence[Jet], places: Mapping[str, Array]) -> Rows:

@@ -119,11 +119,8 @@ class Linearised(Posterior):
         for window, chosen, factor in pieces:
             shared = factor[:, self.windows[window].ids.size :]
             extra[chosen, : shared.shape[1]] += shared
-        return (
-            mean + offset,
-            [(e, chosen, factor[:, : self.windows[e].ids.size]) for e, chosen, factor in pieces],
-            extra,
-        )
+        own = [(window, chosen, factor[:, : self.windows[window].ids.size]) for window, chosen, factor in pieces]
+        return mean + offset, own, extra
 
     def moments(self, forms: Sequence[Form], points: Points) -> tuple[Array, Array]:
         means, variances = np.zeros((2, len(forms), len(points[TIME])))

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, flat_grid
 from numgp.errors import InputError, SolverError
 from numgp.gp.training import cholesky, whiten
 from numgp.posterior.distribution import Posterior
@@ -32,8 +32,7 @@ class SplineBasis:
 
     @cached_property
     def sites(self) -> Points:
-        grids = np.meshgrid(*(axis.sites for axis in self.axes.values()), indexing="ij")
-        return {name: grid.ravel() for name, grid in zip(self.axes, grids, strict=True)}
+        return flat_grid({name: axis.sites for name, axis in self.axes.items()})
 
     @property
     def size(self) -> int:

@@ -39,9 +39,8 @@ class Term:
         """The sums of rows, one for each of the `chosen` points."""
         if self.sums is None and isinstance(chosen, slice):
             return rows
-        return (scipy.sparse.eye_array(len(self.points[TIME]), format="csc") if self.sums is None else self.sums)[
-            :, chosen
-        ] @ rows
+        sums = scipy.sparse.eye_array(len(self.points[TIME]), format="csc") if self.sums is None else self.sums
+        return sums[:, chosen] @ rows
 
 
 @dataclass(frozen=True)
