@@ -77,7 +77,7 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     sources, innovations = {item.name: item.carried for item in forcings}, []
     for number, item in enumerate(forcings):
         forcings[number], fields[item.carried.name], fresh = item.extended(
-            _whole(item, posterior, columns), *inputs.span
+            _total_forcing(item, posterior, columns), *inputs.span
         )
         innovations.append(fresh)
     stacked = np.vstack([item.factor / (np.linalg.norm(item.factor) or 1.0) for item in fields.values()])
@@ -106,7 +106,7 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     )
 
 
-def _whole(forcing: Forcing, posterior: Posterior, columns: Columns) -> RandomField:
+def _total_forcing(forcing: Forcing, posterior: Posterior, columns: Columns) -> RandomField:
     """What a run has learned of a forcing, and what it had taken over."""
     assert isinstance(posterior, (Linearised, Ensemble))
     jets = [forcing_jet(forcing.name), *[forcing.carried] * (forcing.carried.name in posterior.inputs)]

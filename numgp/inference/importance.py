@@ -130,7 +130,7 @@ class Weighting:
             pool += self._run(np.vstack([item.draw(normal_design(int(item.share), count, self.rng)) for item in drawn]))
             used += drawn
             logs = self._log_weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
-            if weighted := self._picked(pool, weights := np.nan_to_num(special.softmax(logs)), len(pool.rows)):
+            if weighted := self._resample(pool, weights := np.nan_to_num(special.softmax(logs)), len(pool.rows)):
                 return replace(weighted, log_evidence=special.logsumexp(logs) - self.modes[0].constant)
             if effective_sample(weights) * _ROUNDS / done < EFFECTIVE * size:
                 break
@@ -153,7 +153,7 @@ class Weighting:
             pool += (draws := self._run(rows))
             weights = np.nan_to_num(special.softmax(self._log_weights(draws, proposal)))
             if (share := effective_sample(weights) / size) >= _TRUE:
-                return self._picked(draws, weights, len(pool.rows))
+                return self._resample(draws, weights, len(pool.rows))
             # A further round seldom more than doubles it.
             if share * 2**remaining < _TRUE:
                 break
@@ -169,7 +169,7 @@ class Weighting:
         logs = -self.modes[0].misfits(draws.rows, draws.residuals) / 2 - log_proposal
         return np.where(np.isfinite(logs), logs, -np.inf)
 
-    def _picked(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
+    def _resample(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
         size, effective = self.engine.ensemble_size, effective_sample(weights)
         if effective < EFFECTIVE * size:
             return None

@@ -241,7 +241,9 @@ class GaussNewton:
             found, here = Laplace(evidence, hyper, False), with_kernels(run.inputs, run.inputs.nominal, hyper.kernels)
             misfit = float(found.misfits(here.nominal[None], found.residuals[None])[0])
             promise = misfit - evidence.least_misfit(hyper)
-            if promise < max(misfit / 10, 1) or not (moved := self._moved(found, run.resolution, misfit, promise)):
+            if promise < max(misfit / 10, 1) or not (
+                moved := self._line_search(found, run.resolution, misfit, promise)
+            ):
                 break
             evidence, run = moved, moved.run
             if found.misfits(run.inputs.nominal[None], replace(found, evidence=moved).residuals[None]) > 0.9 * misfit:
@@ -312,7 +314,7 @@ class GaussNewton:
             if (last - misfit) * (_ROUNDS - round_number) < misfit - goal:
                 break
             last = misfit
-            moved = None if is_close else self._moved(found, resolution, misfit, promise)
+            moved = None if is_close else self._line_search(found, resolution, misfit, promise)
             if moved is None and is_current:
                 # What is left may be no more than the roughness that adaptive steps give the misfit.
                 return replace(found, is_settled=promise < 10 + 0.05 * misfit)
@@ -326,7 +328,7 @@ class GaussNewton:
         )
         return self.engine.options.rtol or float(np.clip(0.03 * quietest, 1e-7, DEFAULT_RTOL))
 
-    def _moved(self, found: Laplace, resolution: Resolution, misfit: float, promise: float) -> Evidence | None:
+    def _line_search(self, found: Laplace, resolution: Resolution, misfit: float, promise: float) -> Evidence | None:
         """Under a run at the smoothed mean, or as far towards it as lowers the misfit."""
         inputs, move = found.run.inputs, found.move
         share = _LONGEST_MOVE / np.abs(inputs.scalar_directions @ move).max(initial=_LONGEST_MOVE)

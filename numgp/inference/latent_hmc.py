@@ -155,7 +155,7 @@ def sample_members(
         raise InputError(f"inference='hmc' takes {MAX_LATENTS} latent variables at most, not {count}. Use 'laplace'.")
     sizes = apportioned(mode_shares(modes), MEMBERS[1])
     parts = [
-        _about(engine, mode, samplers, pilot, size, seed, executor)
+        _sample_mode(engine, mode, samplers, pilot, size, seed, executor)
         for mode, size in zip(modes, sizes, strict=True)
         if size
     ]
@@ -177,7 +177,7 @@ def sample_members(
     return Sampled(chains, members, np.vstack([part.residuals for part in parts]), max(errors, default=None))
 
 
-def _about(
+def _sample_mode(
     engine: Engine,
     mode: Laplace,
     samplers: Sequence[Sampler],

@@ -41,13 +41,13 @@ class Noise:
             return rows / self.observed.units[:, None]
         changes = rows[self._order]
         changes[1:] -= self._decay[1:, None] * changes[:-1]
-        return _solved(self._bands, changes, "N")[self._ranks]
+        return _solve_bidiagonal(self._bands, changes, "N")[self._ranks]
 
     def transposed(self, rows: Array) -> Array:
         """Wᵀ times rows."""
         if not self.ratio:
             return self.whitened(rows)
-        solved = _solved(self._bands, rows[self._order], "T")
+        solved = _solve_bidiagonal(self._bands, rows[self._order], "T")
         solved[:-1] -= self._decay[1:, None] * solved[1:]
         return solved[self._ranks]
 
@@ -69,7 +69,7 @@ class Noise:
                 changes = block - np.where(
                     np.roll(is_last, 1)[:, None], carried[own], decay[ranks, None] * np.roll(block, 1, axis=0)
                 )
-                white = _solved(bands[:, ranks] * [np.ones(ranks.size), ~is_last], changes, "N")
+                white = _solve_bidiagonal(bands[:, ranks] * [np.ones(ranks.size), ~is_last], changes, "N")
                 carried[own[is_last]] = (decay[ranks + 1, None] * block + bands[1, ranks, None] * white)[is_last]
                 yield window, chosen, white
             if (link := links[window]) is not None:
@@ -95,6 +95,6 @@ class Noise:
         return lapack_result(*lapack.dpbtrf(np.array([diagonal, -np.roll(decay, -1) * white]), lower=True))
 
 
-def _solved(bands: Array, rows: Array, transposition: str) -> Array:
+def _solve_bidiagonal(bands: Array, rows: Array, transposition: str) -> Array:
     # Without columns, SciPy's dtbtrs writes outside its arrays.
     return lapack_result(*lapack.dtbtrs(bands, rows, uplo="L", trans=transposition)) if rows.size else rows

@@ -108,7 +108,7 @@ class _Ridge:
         momentum = start.root @ rng.standard_normal(start.latents.size)
         energy, path, tried = start.energy(momentum), [start], list[Array]()
         for _ in range(min(steps, MOST_STEPS)):
-            if not (point := self._reached(path[-1], drift * (momentum - kick * self._force(path[-1])), tried)):
+            if not (point := self._end_of_chord(path[-1], drift * (momentum - kick * self._force(path[-1])), tried)):
                 return Move(start, start.secant(path[-1]), 0.0, True, len(tried))
             momentum = -point.chord(path[-1]) / drift - kick * self._force(point)
             path.append(point)
@@ -120,7 +120,7 @@ class _Ridge:
             return Move(start, secant, acceptance, False, len(tried))
         # Newton's method may find another point on the way back, or none. The move would then not be reversible.
         for after, before in zip(path[1:], path, strict=False):
-            if self._reached(after, after.chord(before), tried, before) is not before:
+            if self._end_of_chord(after, after.chord(before), tried, before) is not before:
                 return Move(start, secant, 0.0, True, len(tried))
         return Move(end, secant, acceptance, False, len(tried))
 
@@ -134,7 +134,9 @@ class _Ridge:
     def _force(self, point: _Point) -> Array:
         return point.latents + point.white[:, 0] @ point.jacobian + self.slope
 
-    def _reached(self, start: _Point, chord: Array, tried: list[Array], known: _Point | None = None) -> _Point | None:
+    def _end_of_chord(
+        self, start: _Point, chord: Array, tried: list[Array], known: _Point | None = None
+    ) -> _Point | None:
         """The point at the end of a chord, by Newton's method, which stops where it leads to a `known` one.
 
         It adds the latents that it has `tried` to that list.

@@ -39,7 +39,7 @@ def with_curves(problem: Problem, unknown: Mapping[str, Curve] | None = None) ->
             if data.noise is not None and not data.noise.any():
                 columns, datasets[name] = _table(places, data.values), dataset(name, data, 0.0)
             else:
-                columns, datasets[name] = _regressed(name, places, data)
+                columns, datasets[name] = _regression(name, places, data)
             curves[name] = replace(curves[name], columns=tuple(columns))
     latents = [latent for name, curve in curves.items() for latent in curve.latents(name)]
     if not (datasets or unknown):
@@ -66,7 +66,7 @@ def _table(places: Array, values: Array) -> list[Pieces]:
     return [lines, *(Pieces(breaks, item) for item in (is_bent * bend, below, above) if item.any())]
 
 
-def _regressed(name: str, places: Array, data: Data) -> tuple[list[Pieces], Dataset]:
+def _regression(name: str, places: Array, data: Data) -> tuple[list[Pieces], Dataset]:
     box = np.array([[places.min() - _MARGIN * np.ptp(places), places.max() + _MARGIN * np.ptp(places)]])
     regression = regress([Readings(places[:, None], {(0,): 1.0}, data.values, data.noise)], box, smoothness=2)
     process, (axis,) = regression.process, regression.process.axes

@@ -30,7 +30,7 @@ def survey_formulas(formulas: Iterable[Expr], inputs: Inputs, box: Box) -> dict[
             used = {axis for name in names(formula) if name in inputs for axis in inputs.coordinates(name)}
             own = {name: ends for name, ends in box.items() if name in used}
             for name in (name for name, (low, high) in own.items() if low < high):
-                found[name].append(_sampled(formula, inputs, own, name))
+                found[name].append(_survey_by_samples(formula, inputs, own, name))
     return {name: merged(surveys) for name, surveys in found.items()}
 
 
@@ -51,7 +51,7 @@ def rounding(low: float, high: float) -> float:
     return 1e3 * float(np.spacing(max(abs(low), abs(high))))
 
 
-def _sampled(formula: Expr, inputs: Inputs, box: Box, axis: str) -> Survey:
+def _survey_by_samples(formula: Expr, inputs: Inputs, box: Box, axis: str) -> Survey:
     """Its breaks halve the axis again and again, as those of a formula do, so that no two lie close by chance."""
     (low, high), process = box[axis], inputs.random.get(jets(formula)[0].name) if len(jets(formula)) == 1 else None
     if process and len(box) > 1 and axis != TIME:

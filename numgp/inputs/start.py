@@ -139,13 +139,13 @@ def _without_integrals(ivp: InitialValueProblem) -> InitialValueProblem:
                 )
             own = start_of(f"{name} {jet}")
             if axes := tuple(varies_along(node, inputs.coordinates) - {TIME}):
-                functions[own.name] = PythonFunction(name, functools.partial(_integrated, node, inputs), axes)
-            value = own.symbol if axes else sympy.Float(_integrated(node, inputs).item())
+                functions[own.name] = PythonFunction(name, functools.partial(_integrate, node, inputs), axes)
+            value = own.symbol if axes else sympy.Float(_integrate(node, inputs).item())
             start[name] = start[name].xreplace({jet.symbol: value})
     return replace(ivp, inputs=replace(inputs, functions=functions), start=start)
 
 
-def _integrated(node: Expr, inputs: Inputs, /, **places: Array) -> Array:
+def _integrate(node: Expr, inputs: Inputs, /, **places: Array) -> Array:
     arrays = np.broadcast_arrays(*(places.get(name, ends[:1]) for name, ends in inputs.box.items()))
     known = dict.fromkeys([*inputs.box, *inputs.functions], inputs.at_points)
     quadrature = Quadrature(lambda _: inputs.box, lambda *_: np.empty(0), known, 1 / _INTERVALS)

@@ -23,7 +23,7 @@ MAX_SAMPLE_SIZE = 500_000_000
 class Posterior(ABC):
     """A joint distribution of fields, uncertain functions and uncertain scalars. All are asked for as jets.
 
-    A subclass is a frozen dataclass of what `numgp.files` can store.
+    A subclass is a frozen dataclass. One that a `Solution` holds has only fields that `numgp.files` can store.
     """
 
     @abstractmethod

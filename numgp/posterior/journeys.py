@@ -65,7 +65,7 @@ class Journeys(Posterior):
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         clocks, draws = np.tile(points[TIME], (n, 1)), partial(self.base.draw, n=n, seed=seed)
         for road in self.route:
-            clocks = self._driven(road, clocks, draws)
+            clocks = self._exit_times(road, clocks, draws)
             if (is_late := np.isinf(clocks)).any():
                 car = np.argmin(np.where(is_late.any(axis=0), points[TIME], np.inf))
                 share = "" if is_late[:, car].all() else f" in {is_late[:, car].sum()} of {n} draws"
@@ -80,7 +80,7 @@ class Journeys(Posterior):
         assert isinstance(self.base, (Ensemble, Linearised))
         return self.base.batches[0] if isinstance(self.base, Ensemble) else self.base.trajectory
 
-    def _driven(self, road: str, entries: Array, draws: Draws) -> Array:
+    def _exit_times(self, road: str, entries: Array, draws: Draws) -> Array:
         """When the cars leave a road, or infinity."""
         edges, flux = self._run.last_mesh(road)[0].edges, Program([self.scope.expression(self.roads.fluxes[road])])
         moves = any(TIME in self.scope.inputs.get(jet.name, (jet.name,)) for jet in flux.inputs)

@@ -88,11 +88,11 @@ class ShapeConstrained(Posterior):
         found = {}
         if rest := [jet for jet in wanted if jet not in own]:
             values = self.base.draw(rest, points, n, seed)
-            if self.carry is not None and (multipliers := self._solved(n, seed)[1]).any():
+            if self.carry is not None and (multipliers := self._projection(n, seed)[1]).any():
                 values = values + (self.carry @ multipliers).T @ self.base.draw(rest, points, len(self.carry), None)
             found = dict(zip(rest, values, strict=True))
         for jet in own:
-            weights = self._solved(n, seed)[0].reshape(len(self.fields), -1, n)[self.fields.index(jet.name)]
+            weights = self._projection(n, seed)[0].reshape(len(self.fields), -1, n)[self.fields.index(jet.name)]
             found[jet] = (self.splines.matrix(points, jet.by) @ weights).T
         return np.array([np.clip(found[jet], *self.ranges.get(jet, (-np.inf, np.inf))) for jet in wanted])
 
@@ -132,7 +132,7 @@ class ShapeConstrained(Posterior):
     def _memory(self) -> dict[tuple[int, int | None], tuple[Array, Array]]:
         return {}
 
-    def _solved(self, n: int, seed: int | None) -> tuple[Array, Array]:
+    def _projection(self, n: int, seed: int | None) -> tuple[Array, Array]:
         """The moved weights (weights, n) and the multipliers (conditions, n). The last few are remembered."""
         found = self._memory.pop((n, seed), None)
         if found is None:

@@ -85,9 +85,9 @@ def mean_latents(windows: Sequence[LatentWindow], count: int) -> Array:
 
 def window_moves(windows: Sequence[LatentWindow], moves: Array) -> list[Array]:
     """For columns of moves of the input latents (count, k), those of each window's latents."""
-    found, carried, padded = [], moves[:0], np.vstack([moves, np.zeros(moves.shape[1])])
+    found, carried, with_zero = [], moves[:0], np.vstack([moves, np.zeros(moves.shape[1])])
     for window in windows:
-        found.append(np.vstack([carried, padded[window.ids[len(carried) :]]]))
+        found.append(np.vstack([carried, with_zero[window.ids[len(carried) :]]]))
         if window.link is not None:
             carried = window.link.T @ found[-1]
     return found

@@ -248,7 +248,9 @@ def total_derivative(expression: Expr, coordinate: str, arguments: Mapping[str, 
     if calls(expression, Nonlocal):
         plain, nodes = hidden(expression, Nonlocal)
         total = total_derivative(plain, coordinate, {**arguments, **{jet.name: () for jet in nodes}})
-        total += sum(partial(plain, jet) * _moved(node, coordinate, arguments) for jet, node in nodes.items())
+        total += sum(
+            partial(plain, jet) * _nonlocal_derivative(node, coordinate, arguments) for jet, node in nodes.items()
+        )
         return total.xreplace({jet.symbol: node for jet, node in nodes.items()})
     for jet in jets(expression):
         if jet.name == coordinate:
@@ -258,7 +260,7 @@ def total_derivative(expression: Expr, coordinate: str, arguments: Mapping[str, 
     return total
 
 
-def _moved(node: Expr, coordinate: str, arguments: Mapping[str, Sequence[str]]) -> Expr:
+def _nonlocal_derivative(node: Expr, coordinate: str, arguments: Mapping[str, Sequence[str]]) -> Expr:
     """Leibniz's rule."""
     inner, axis, *places = node.args
     change = sympy.S.Zero if axis.name == coordinate else total_derivative(inner, coordinate, arguments)
