@@ -1,4 +1,4 @@
-"""Names for the array types in annotations, and points on a grid."""
+"""Names for the array types in annotations, and small helpers for arrays and points."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -19,6 +19,23 @@ Points = Mapping[str, Array]
 def flat_grid(lines: Mapping[str, ArrayLike]) -> dict[str, Array]:
     """Every combination of the values along each coordinate, in C order."""
     return {name: grid.ravel() for name, grid in zip(lines, np.meshgrid(*lines.values(), indexing="ij"), strict=True)}
+
+
+def grid_points(lines: Sequence[ArrayLike]) -> Array:
+    """The same by axis, shape (points, axes)."""
+    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+
+
+def point_count(points: Points) -> int:
+    return len(next(iter(points.values())))
+
+
+def split_by(array: ArrayLike, sizes: ArrayLike, axis: int = 0) -> list[Array]:
+    return np.split(np.asarray(array), np.cumsum(sizes)[:-1], axis)
+
+
+def rms(values: ArrayLike) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
 
 
 def stack(arrays: Sequence[Array]) -> Array:

@@ -6,15 +6,14 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the search below)
 from threadpoolctl import ThreadpoolController
 
 from numgp import progress
-
-T = TypeVar("T")
+from numgp.arrays import T
 
 
 def in_parallel(tasks: Sequence[Callable[[], T]], executor: Executor | None = None) -> Generator[T, None, None]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count
 from numgp.collocation.design import interior
 from numgp.collocation.field_regression import Function, joint, quick_posterior
 from numgp.collocation.statement import Statement
@@ -31,7 +31,7 @@ def marginals(posterior: Posterior) -> Moments:
         if isinstance(posterior, MultiOutput):
             return posterior.typical(wanted, points)
         if posterior.is_gaussian(wanted):
-            ones = np.ones(len(next(iter(points.values()))))
+            ones = np.ones(point_count(points))
             means, variances = posterior.moments([{jet: ones} for jet in wanted], points)
             return means, np.sqrt(np.abs(variances))
         draws = posterior.draw(wanted, points, 64, None)
@@ -51,7 +51,7 @@ def check_agreement(statement: Statement, relations: Sequence[Relation], moments
         residual = relation.residual
         wanted = [jet for jet in jets(residual) if jet.name not in statement.box]
         points = read_places(statement, statement.fields_in(relation))
-        if not len(next(iter(points.values()))):
+        if not point_count(points):
             continue
         means, stds = moments(wanted, points)
         values = coordinate_values(points) | dict(zip(wanted, means, strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count
 from numgp.collocation.hyperparameters import HyperparameterSpace, Setting
 from numgp.errors import SolverError
 from numgp.gp.dense import Conditioning, Criterion, DenseModel, Functionals, Noise
@@ -57,7 +57,7 @@ class Site:
 
     @property
     def count(self) -> int:
-        return len(next(iter(self.points.values())))
+        return point_count(self.points)
 
     def select(self, rows: Any) -> Site:
         values, noise = (each[rows] if np.ndim(each) else each for each in (self.values, self.noise))

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
-from numgp.arrays import Array
+from numgp.arrays import Array, split_by
 from numgp.collocation.conditions import CollocationModel, LearnedNoise, State
 from numgp.collocation.emulator import Emulator, interpolation
 from numgp.collocation.hyperparameters import Setting
@@ -198,7 +198,7 @@ def _draws(
             rows.append(unit_rows(random, places))
             block = np.zeros((len(random), rows[-1].count, len(nodes)))
             for column, fitted in enumerate(node.fitted for node in nodes):
-                parts = np.split(fitted.weights, np.cumsum([len(each) for each in fitted.rows])[:-1])
+                parts = split_by(fitted.weights, [len(each) for each in fitted.rows])
                 for each, part in zip(fitted.rows, parts, strict=True):
                     if each.places is places:
                         for form, weight in zip(each.forms, part.reshape(-1, each.count), strict=True):

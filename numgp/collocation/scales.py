@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, rms
 from numgp.collocation.conditions import CollocationModel, LearnedNoise, LinearConditions
 from numgp.collocation.hyperparameters import HyperparameterSpace
 from numgp.errors import SolverError
@@ -56,7 +56,7 @@ def hyperparameter_space(model: CollocationModel, scores: Array) -> Hyperparamet
         if isinstance(noise, LearnedNoise):
             # The second part gives a size to readings that equal the prior's mean.
             terms = sum(_gain(prior, jet, c) * spreads.get(prior.source_of(jet), 0) for jet, c in form.items())
-            sizes[noise.name] = max(sizes.get(noise.name, 0.0), _rms(targets) + 0.01 * terms or 1.0)
+            sizes[noise.name] = max(sizes.get(noise.name, 0.0), rms(targets) + 0.01 * terms or 1.0)
     hyperprior = Hyperprior.joint([*parts, Hyperprior.of_noises(list(sizes.values()))])
     if model.collocation_points:
         hyperprior.bounds[hyperprior.roles == "amplitude", 1] += np.log(_GROWTH)
@@ -101,7 +101,7 @@ def _spreads(prior: Prior, linear: LinearConditions, known: Mapping[str, float])
                 if (name := prior.source_of(jet)) in processes:
                     gains[name] = gains.get(name, 0.0) + _gain(prior, jet, factor)
             unknown = [name for name in gains if name not in spreads]
-            size = _rms(targets) + sum(gain * spreads.get(name, 0.0) for name, gain in gains.items())
+            size = rms(targets) + sum(gain * spreads.get(name, 0.0) for name, gain in gains.items())
             size = max(size, 0.0 if isinstance(noise, LearnedNoise) else float(np.median(noise)))
             for name in unknown if len(unknown) <= most_unknown else ():
                 if size / gains[name] > 1e-13 * abs(processes[name].level):
@@ -114,8 +114,4 @@ def _gain(prior: Prior, jet: Jet, factor: Array) -> float:
     """The size of factor * jet, for a function of size 1 that varies over a quarter of its box."""
     source = prior.sources[prior.source_of(jet)]
     lengths = np.ptp(source.box, axis=1) / 4 if isinstance(source, Process) else 1.0
-    return _rms(factor) / float(np.prod(lengths ** np.array(prior.ansatz.terms[jet.name].orders(jet))))
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+    return rms(factor) / float(np.prod(lengths ** np.array(prior.ansatz.terms[jet.name].orders(jet))))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count
 from numgp.collocation.agreement import hidden_noise, read_places
 from numgp.collocation.design import interior
 from numgp.collocation.long_shapes import ALLOWED, FAR, contradiction, monotone, spacing_of
@@ -180,7 +180,7 @@ def _operator(
     splines: SplineBasis, fields: Sequence[str], relation: Relation, unknowns: Sequence[Jet], points: Points
 ) -> Array:
     """The matrix that takes the weights of all fields to the linear part of the residual at the points."""
-    matrix = np.zeros((len(next(iter(points.values()))), len(fields), splines.size))
+    matrix = np.zeros((point_count(points), len(fields), splines.size))
     for jet in unknowns:
         factor = float(partial(relation.residual, jet))
         matrix[:, fields.index(jet.name)] += splines.matrix(points, jet.by) @ (factor * np.eye(splines.size))

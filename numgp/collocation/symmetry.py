@@ -19,7 +19,7 @@ from numgp.posterior.prior import Prior
 from numgp.problem.data import as_number
 from numgp.problem.priors import Uncertain
 from numgp.problem.problem import check_names
-from numgp.problem.symbols import Jet, Magnitude, jets, partial, total_derivative
+from numgp.problem.symbols import Jet, Magnitude, at_zero, jets, partial, total_derivative
 
 _TRIALS = 32
 _TOLERANCE = 1e-4  # Generators are typed with rounded numbers.
@@ -207,5 +207,5 @@ def canonical_form(generator: Generator, box: Box) -> Canonical | None:
 
 def _line(expression: Expr, name: str) -> tuple[float, float] | None:
     """(a, b) if the expression is a * name + b."""
-    slope, intercept = partial(expression, Jet(name)), expression.xreplace({Jet(name).symbol: sympy.S.Zero})
+    slope, intercept = partial(expression, Jet(name)), at_zero(expression, [Jet(name)])
     return (float(slope), float(intercept)) if slope.is_Number and intercept.is_Number else None

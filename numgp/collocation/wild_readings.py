@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from numgp.arrays import Array
+from numgp.arrays import Array, split_by
 from numgp.collocation.refinement import Outcome
 from numgp.collocation.statement import Statement
 from numgp.gp.outliers import Forecast, Suspects, without_outliers
@@ -61,7 +61,7 @@ def _forecaster(outcome: Outcome, statement: Statement) -> Callable[[list[Array]
         inverse = np.linalg.inv(triangle)
         residual[wild], variance[wild] = values[wild] + inverse @ basis.T @ white, np.sum(inverse**2, axis=1)
         columns = residual, np.maximum(variance - noise_variance, 0), noise_variance
-        found = [Forecast(*each) for each in np.split(np.array(columns), np.cumsum(counts)[:-1], axis=1)]
+        found = [Forecast(*each) for each in split_by(np.array(columns), counts, axis=1)]
         sets = zip(statement.readings, found, masks, strict=True)
         return None, [_rescaled(one, mask) if each.noise_std is None else one for each, one, mask in sets]
 

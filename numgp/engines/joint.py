@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, T
 from numgp.engines.base import Checked, Engine, Goal, Inaccurate, Pilot, Resolution, Run, StepFailure, Stopped
 from numgp.inputs.latents import Inputs
 from numgp.inputs.unknown_functions import Untrained
 from numgp.posterior.windows import LatentWindow
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import SuperLU, splu
 
-from numgp.arrays import Array, Orders
+from numgp.arrays import Array, Orders, grid_points
 from numgp.gp.random_field import RandomField
 from numgp.splines import DEGREE, Axis, along_axis, sparse_design
 
@@ -54,7 +54,7 @@ def node_steps(intervals: int) -> Array:
 def grid(box: Array, intervals: Iterable[int], steps: Callable[[int], Array] = node_steps) -> Array:
     """The tensor grid (G, d) of Greville points on the box, in C order."""
     lines = [low + (high - low) * steps(n) / (DEGREE * n) for (low, high), n in zip(box, intervals, strict=True)]
-    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(box))
+    return grid_points(lines)
 
 
 @lru_cache(maxsize=256)

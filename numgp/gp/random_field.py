@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count
 from numgp.problem.priors import IS_ACCURATE, SCORES
 from numgp.splines import DEGREE, Axis, design_matrix
 
@@ -72,7 +72,7 @@ class RandomField:
     def basis(self, points: Points, by: Sequence[str] = ()) -> Any:
         """A derivative of B, shape (p, weights)."""
         if not self.axes:
-            return np.ones((len(next(iter(points.values()))), 1))
+            return np.ones((point_count(points), 1))
         orders = tuple(by.count(name) for name in self.coordinates)
         return design_matrix(self.axes, [points[name] for name in self.coordinates], orders)
 

@@ -10,7 +10,7 @@ import scipy.sparse
 import sympy
 from scipy.linalg import block_diag
 
-from numgp.arrays import Array, Box, Points, flat_grid
+from numgp.arrays import Array, Box, Points, flat_grid, split_by
 from numgp.engines.base import MEMBERS
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
@@ -85,9 +85,7 @@ def with_earlier(ivp: InitialValueProblem, earlier: Result) -> InitialValueProbl
     directions = directions[strengths > _NEGLIGIBLE].T
     # The forcings are the last fields.
     news = block_diag(np.zeros((len(stacked) - sum(map(len, innovations)), 0)), *innovations)
-    parts = zip(
-        fields.items(), np.split(news, np.cumsum([item.mean.size for item in fields.values()])[:-1]), strict=True
-    )
+    parts = zip(fields.items(), split_by(news, [item.mean.size for item in fields.values()]), strict=True)
     return replace(
         ivp,
         dynamics=dynamics.with_sources(sources) if sources else dynamics,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, split_by
 from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.training import central_differences, forward_differences, learn, one_by_one
 from numgp.inference.evidence import Evidence, Hyperparameters
@@ -212,9 +212,7 @@ def _with_best_kernels(evidence: Evidence, hyper: Hyperparameters) -> Hyperparam
     starts = [kernel.parameters for kernel in hyper.kernels.values()]
 
     def unpacked(theta: Array) -> Hyperparameters:
-        pairs = zip(
-            hyper.kernels.items(), np.split(theta, np.cumsum([start.size for start in starts])[:-1]), strict=True
-        )
+        pairs = zip(hyper.kernels.items(), split_by(theta, [start.size for start in starts]), strict=True)
         return replace(hyper, kernels={name: kernel.with_parameters(shape) for (name, kernel), shape in pairs})
 
     def score(theta: Array) -> float:

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, split_by
 from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_dearer
 from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
@@ -177,7 +177,7 @@ class Laplace:
         A true draw lies where the run's does, moved by as much as this mean is from the unpulled one.
         """
         old, pulled = self.evidence, self.residuals + residuals - self._linear_residuals(run)
-        parts = zip(old.comparisons, np.split(pulled, np.cumsum([item.count for item in old.sets])[:-1]), strict=True)
+        parts = zip(old.comparisons, split_by(pulled, [item.count for item in old.sets]), strict=True)
         evidence = Evidence(old.sets, old.run, [replace(item, residuals=part) for item, part in parts], old.error)
         return evidence.posterior(self.hyper, linearised(old.run))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from numgp.arrays import Array
+from numgp.arrays import Array, grid_points
 from numgp.engines.base import Engine, Goal, Run, unless_stopped
 from numgp.gp.random_field import RandomField
 from numgp.inference.error_prior import LASTING, LENGTH, UNSEEN, ErrorPrior, Source
@@ -135,7 +135,7 @@ def _forcing(
     if found := unless_stopped(forced.run, inputs, forced.resolve(_ROUGH)):
         response = Response(found.trajectory.scaled(1 / size), found.windows, names, axes, *_no_weights(inputs.count))
         lines = [(axis.sites - axis.breaks[0]) / np.ptp(axis.breaks) for axis in mesh.values()] or [np.zeros(1)]
-        sites = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+        sites = grid_points(lines)
         box, wraps = np.array([[0.0, 1.0]] * len(lines)), [axis.periodic for axis in mesh.values()]
         kernel = IN_SPACE.periodic_on(box, wraps)
         pairs = zip(sources.values(), _own(response, names, run, dynamics), strict=True)

@@ -29,7 +29,7 @@ def pulled_members(engine: Engine, mode: Laplace, seed: int, executor: Executor 
     rows = draws = posterior_latents(mode.posterior, engine.ensemble_size, seed)[0]
     pilot, root = engine.pilot(run.inputs.at(rows), run.resolution.goal, run), mode.normal[1]
     slopes = mode.discount(mode.jacobian(root.T) / mode.noise[:, None])
-    last = min(item.last_time for item in sets)
+    last = max(item.last_time for item in sets)
     for _ in range(_ROUNDS):
         members, is_kept = run_members(engine, run.inputs.at(rows), pilot, executor).without_rare_stops(last)
         if members.stop and any(item.time >= last for item in members.stops):

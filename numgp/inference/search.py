@@ -11,14 +11,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 from scipy.spatial import KDTree
 
-from numgp.arrays import Array
+from numgp.arrays import Array, T, split_by
 from numgp.engines.base import Engine, Goal, Run, StepFailure, Stopped
 from numgp.errors import InputError
 from numgp.gp.outliers import Forecast, without_outliers
@@ -27,8 +26,6 @@ from numgp.inference.members import normal_design
 from numgp.inference.observations import Observed, is_gaussian, residuals_of
 from numgp.inputs.latents import Inputs
 from numgp.threads import in_parallel
-
-T = TypeVar("T")
 
 # The rtol of the runs that only have to tell one basin from another, and of those that only give a direction.
 _ROUGH, _CRUDE = 1e-2, 0.1
@@ -183,7 +180,7 @@ class Search:
         scores, residuals = self._scan()
         found, is_open, fruitless = [self.first], ~self._explains(self.first, scores, residuals), 0
         # Sizes of residuals and not their squares, so that no wild reading decides; each set with a noise of its own.
-        parts = np.split(np.abs(residuals), np.cumsum([item.count for item in self.solver.sets])[:-1], axis=1)
+        parts = split_by(np.abs(residuals), [item.count for item in self.solver.sets], axis=1)
         misfits = np.sum([part.shape[1] * np.log(part.mean(axis=1) + 1e-300) for part in parts], axis=0)
         untried, neighbours = np.ones(len(scores), bool), _neighbours(scores, 2 * len(self.directions))
         is_lowest = misfits <= misfits[neighbours].min(axis=1)

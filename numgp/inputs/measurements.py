@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from numgp.arrays import Array, Box, Points
+from numgp.arrays import Array, Box, Points, rms
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.gp.regression import Readings, regress, regress_record
@@ -60,7 +60,7 @@ class Dataset:
         """The noise of a new reading at flat points: on a line interpolated, and else that of the nearest reading."""
         axes = [axis for axis, line in self.coordinates.items() if np.ptp(line)]
         if not (axes and np.ptp(self.noise_std)):
-            return float(np.sqrt(np.mean(np.square(self.noise_std))))
+            return rms(self.noise_std)
         read, asked = (np.column_stack([each[axis] for axis in axes]) for each in (self.coordinates, points))
         places, which = np.unique(read, axis=0, return_inverse=True)
         stds = np.sqrt(np.bincount(which.ravel(), np.square(self.noise_std)) / np.bincount(which.ravel()))

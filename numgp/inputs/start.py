@@ -28,6 +28,7 @@ from numgp.problem.symbols import (
     TIME,
     Jet,
     Nonlocal,
+    at_zero,
     expand_derivatives,
     hidden,
     is_affine,
@@ -217,7 +218,7 @@ def _with_regression(
 def _exact_readings(inputs: Inputs, residual: Expr, states: Derivatives, points: Points) -> Readings:
     """An affine residual = 0, as readings of the function behind the states. Singular points are left out."""
     held, space = [jet for jet in jets(residual) if jet.name in states], [name for name in points if name != TIME]
-    rest = residual.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+    rest = at_zero(residual, held)
     values = inputs.evaluate([-rest, *(partial(residual, jet) for jet in held)], points)
     good = np.isfinite(values).all(axis=0) & values[1:].any(axis=0)
     terms: dict[Orders, Array] = {}

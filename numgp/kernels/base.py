@@ -393,10 +393,14 @@ def plain(value: Any) -> Any:
 
 def positive(name: str, value: Any, *, several: bool = False) -> Any:
     """A checked hyperparameter: one positive number or, where there may be several, one an axis."""
+    return finite(name, value, several=several, above=0)
+
+
+def finite(name: str, value: Any, *, several: bool = True, above: float = -math.inf) -> Any:
     entries = np.asarray(value)
     numeric = entries.dtype.kind in "iuf" and entries.size > 0 and entries.ndim <= several
-    if not (numeric and np.all(np.isfinite(entries) & (entries > 0))):
-        expected = "a positive number" + (", or one for each axis" if several else "")
+    if not (numeric and np.all(np.isfinite(entries) & (entries > above))):
+        expected = f"a {'positive' if above == 0 else 'finite'} number" + (", or one for each axis" if several else "")
         raise InputError(f"Expected {name} to be {expected}; received {value!r}.")
     return plain(entries)
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.kernels.base import Kernel, plain, positive
+from numgp.kernels.base import Kernel, finite, positive
 from numgp.kernels.calculus import Jet
 
 
@@ -30,7 +30,7 @@ class Linear(Kernel):
         if self.lengthscale is not None:
             object.__setattr__(self, "lengthscale", positive("lengthscale", self.lengthscale, several=True))
         if self.centre is not None:
-            object.__setattr__(self, "centre", plain(self.centre))
+            object.__setattr__(self, "centre", finite("centre", self.centre))
 
     def _typical(self, box: Array, spread: float) -> dict[str, Any]:
         return {"lengthscale": np.ptp(box, axis=1) / 4, "amplitude": spread, "centre": box.mean(axis=1)}

@@ -11,7 +11,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from numgp.arrays import Array, Orders
-from numgp.kernels.base import Kernel, plain, positive
+from numgp.kernels.base import Kernel, finite, positive
 from numgp.kernels.calculus import Jet, Memo, compose, leibniz
 
 
@@ -34,7 +34,7 @@ class NeuralNetwork(Kernel):
         if self.bias_variance is not None:
             positive("bias_variance", self.bias_variance)
         if self.centre is not None:
-            object.__setattr__(self, "centre", plain(self.centre))
+            object.__setattr__(self, "centre", finite("centre", self.centre))
 
     def _typical(self, box: Array, spread: float) -> dict[str, Any]:
         typical = {"bias_variance": 1.0, "weight_variance": (2 / np.ptp(box, axis=1)) ** 2, "amplitude": spread}

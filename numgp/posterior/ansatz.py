@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Orders, Points
+from numgp.arrays import Array, Orders, Points, point_count
 from numgp.problem.program import UFUNCS, Program
 from numgp.problem.symbols import Atan2, Erfc, Jet, jets, partial
 
@@ -72,7 +72,7 @@ class Term:
 
     def places(self, points: Points) -> Array:
         """The arguments at p points, shape (p, inputs)."""
-        count = len(next(iter(points.values())))
+        count = point_count(points)
         values = evaluate(self.arguments, coordinate_values(points), (count,))
         return np.reshape(values, (len(self.inputs), count)).T
 

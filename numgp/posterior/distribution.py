@@ -26,6 +26,11 @@ class Posterior(ABC):
     A subclass is a frozen dataclass. One that a `Solution` holds has only fields that `numgp.files` can store.
     """
 
+    @property
+    def of_solution(self) -> Posterior:
+        """Itself, unless it was made for one prediction from the posterior of a solution."""
+        return self
+
     @abstractmethod
     def draw(self, jets: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """n whole solutions, shape (jets, n, p). Draw i depends on `n` and `seed` alone, not on jets or points.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count, split_by
 from numgp.gp.mixture import Regressed, Sampler
 from numgp.gp.random_field import RandomField
 from numgp.gp.sites import local_order
@@ -136,14 +136,14 @@ class Fitted(Posterior):
                 for jet, each in zip(random, change.reshape(len(random), -1, n), strict=True):
                     values[jet] = values[jet] + each.T
             values |= coordinate_values(part) | self.scalars.values(scalars)
-            parts.append(evaluate(expressions, values, (n, len(next(iter(part.values()))))))
+            parts.append(evaluate(expressions, values, (n, point_count(part))))
         return np.concatenate(parts, axis=2).take(nearby.argsort(), axis=2)
 
     def draw_apart(self, wanted: Sequence[Jet], points: Points, n: int) -> Array:
         """From the covariance of the jets at each point, which is found from the variances of their sums."""
         if not self._is_regression(wanted):
             return self.draw(wanted, points, n, None)
-        ones, size = np.ones(len(next(iter(points.values())))), len(wanted)
+        ones, size = np.ones(point_count(points)), len(wanted)
         means, variances = self.moments([{jet: ones} for jet in wanted], points)
         stds, correlations = np.sqrt(np.maximum(variances, 1e-300)), np.tile(np.eye(size), (len(ones), 1, 1))
         sources = [{self.prior.source_of(each) for each in jets(self.prior.ansatz.expression(jet))} for jet in wanted]
@@ -159,7 +159,7 @@ class Fitted(Posterior):
 
     def draw_once(self, wanted: Sequence[Jet], points: Points, n: int, seed: int | None) -> Array:
         """From the covariance, if that is small."""
-        ones = np.ones(len(next(iter(points.values()))))
+        ones = np.ones(point_count(points))
         if len(ones) * len(wanted) > _ONCE or not self._is_regression(wanted):
             return self.draw(wanted, points, n, seed)
         forms = [{jet: ones} for jet in wanted]
@@ -205,12 +205,12 @@ class Fitted(Posterior):
         scale = np.sqrt(np.abs(cov.diagonal()) + 1e-8 * np.concatenate(sizes))
         lower, pivots, rank, _ = lapack.dpstrf(cov / scale / scale[:, None], tol=1e-5, lower=True)
         kept = pivots[:rank] - 1
-        masks = np.split(np.isin(np.arange(len(cov)), kept), np.cumsum([len(x) for x in places])[:-1])
+        masks = split_by(np.isin(np.arange(len(cov)), kept), [len(x) for x in places])
         anchors = values_at([x[mask] for x, mask in zip(places, masks, strict=True)])
         return anchors, kept.argsort().argsort(), scale[kept, None] * np.tril(lower[:rank, :rank]), white[:, kept]
 
     def _chunks(self, points: Points) -> Iterator[tuple[slice, Points]]:
-        count, sources = len(next(iter(points.values()))), self.prior.sources.values()
+        count, sources = point_count(points), self.prior.sources.values()
         size = min([CHUNK, *(each.at_once(count) for each in sources if isinstance(each, Regressed))])
         for chunk in (slice(start, start + size) for start in range(0, count, size)):
             yield chunk, {name: values[chunk] for name, values in points.items()}

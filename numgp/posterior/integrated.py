@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Box, Points, stack
+from numgp.arrays import Array, Box, Points, point_count, stack
 from numgp.errors import InputError
 from numgp.posterior.distribution import Form, Posterior
 from numgp.posterior.linearised import Linearised
@@ -30,6 +30,10 @@ class Integrated(Posterior):
     base: Posterior
     nodes: Mapping[Jet, Expr]
     quadrature: Quadrature
+
+    @property
+    def of_solution(self) -> Posterior:
+        return self.base
 
     @property
     def members(self) -> int:
@@ -65,7 +69,7 @@ class Integrated(Posterior):
         base = self.base
         assert isinstance(base, Linearised)
         width = base.windows[0].ids.size + base.extra
-        total = np.zeros((len(next(iter(points.values()))), 1 + width))
+        total = np.zeros((point_count(points), 1 + width))
         at_zero = self._values(lambda own, at: np.zeros((len(own), 1)))
         for jet, factor in form.items():
             for part, unrolled in self._parts(jet, points, width):
@@ -86,7 +90,7 @@ class Integrated(Posterior):
     def _parts(self, jet: Jet, points: Points, width: int) -> Iterator[tuple[slice, Unrolled]]:
         """Each part shows how many points the next may have. An integral up to here grows, so at most twice as many."""
         start, count = 0, 1
-        while start < len(next(iter(points.values()))):
+        while start < point_count(points):
             part = slice(start, start := start + count)
             unrolled = self.quadrature.unrolled(self._expression(jet), {name: x[part] for name, x in points.items()})
             yield part, unrolled
@@ -97,7 +101,7 @@ class Integrated(Posterior):
 
         def values(own: Sequence[Jet], points: Points) -> list[Array]:
             found, asked = {}, [jet for jet in own if jet.name not in known]
-            if asked and len(next(iter(points.values()))):
+            if asked and point_count(points):
                 self.base.check(asked, points)
                 found = dict(zip(asked, of_base(asked, points), strict=True))
             return [known[jet.name](jet, points) if jet.name in known else found.get(jet, np.empty(0)) for jet in own]

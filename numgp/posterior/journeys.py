@@ -52,6 +52,10 @@ class Journeys(Posterior):
     known: Mapping[str, Callable[[Jet, Points], Array]]
 
     @property
+    def of_solution(self) -> Posterior:
+        return self.base
+
+    @property
     def members(self) -> int:
         return self.base.members
 

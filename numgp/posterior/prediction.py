@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 from sympy import Expr
 
-from numgp.arrays import Array, Points, stack
+from numgp.arrays import Array, Points, point_count, stack
 from numgp.errors import InputError
 from numgp.posterior.distribution import MAX_SAMPLE_SIZE, Form, Posterior
 from numgp.posterior.html_tables import table
@@ -58,7 +58,7 @@ class Prediction:
         labels: Labels,
     ) -> None:
         self._posterior, self._expressions, self._points, self._known = posterior, expressions, points, known
-        self._count, self._shape, self._labels = len(next(iter(points.values()))), shape, labels
+        self._count, self._shape, self._labels = point_count(points), shape, labels
         self._noise_std = np.broadcast_to(noise_std, (len(expressions), self._count))
         self._program = Program(expressions)
         self._jets = [jet for jet in self._program.inputs if jet not in known]
@@ -129,9 +129,7 @@ class Prediction:
 
         It is exact for Gaussian fields, and for scalars as far as they are linear in their normal scores.
         """
-        if (whole := getattr(self._posterior, "base", self._posterior)) is not getattr(
-            other._posterior, "base", other._posterior
-        ):
+        if (whole := self._posterior.of_solution) is not other._posterior.of_solution:
             raise InputError("The target must be a prediction of the same solution.")
         entries = np.arange(len(other._expressions) * other._count) if entries is None else entries
         own, others = self._linear(), other._linear()
@@ -268,7 +266,7 @@ def _shuffled_scores(n: int) -> Array:
 
 def _entries(forms: Sequence[Form], points: Points, entries: Array) -> tuple[Form, Points]:
     """Some flattened entries of several forms, as one form."""
-    rows, places = np.divmod(entries, len(next(iter(points.values()))))
+    rows, places = np.divmod(entries, point_count(points))
     form: dict[Jet, Array] = {}
     for row, own in enumerate(forms):
         for jet, factor in own.items():
@@ -278,7 +276,7 @@ def _entries(forms: Sequence[Form], points: Points, entries: Array) -> tuple[For
 
 def _cross(posterior: Posterior, first: tuple[Form, Points], second: tuple[Form, Points]) -> Array:
     (form, points), (other, others) = first, second
-    ours, theirs = (np.zeros(len(next(iter(item.values())))) for item in (points, others))
+    ours, theirs = (np.zeros(point_count(item)) for item in (points, others))
     joined = {jet: np.append(form.get(jet, ours), other.get(jet, theirs)) for jet in {**form, **other}}
     places = {name: np.append(points[name], others[name]) for name in points.keys() & others.keys()}
     return posterior.covariance([joined], places)[: ours.size, ours.size :]

@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, point_count
 from numgp.errors import InputError
 from numgp.posterior.ansatz import Tree, coordinate_values, evaluate, from_tree
 from numgp.posterior.distribution import Posterior
@@ -176,7 +176,7 @@ def stencil(points: Points, by: Sequence[str], widths: Mapping[str, float]) -> t
 
 def mean_of(posterior: Posterior, wanted: Sequence[Jet], points: Points) -> Array:
     """The mean of jets, shape (jets, p)."""
-    count = len(next(iter(points.values())))
+    count = point_count(points)
     if (centre := posterior.centre(wanted, points)) is not None:
         return centre
     if posterior.is_gaussian(wanted):

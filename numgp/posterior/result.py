@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from numgp.arrays import Array, Points
+from numgp.arrays import Array, Points, rms
 from numgp.errors import InputError
 from numgp.gp.random_field import RandomField
 from numgp.inputs.forcings import Forcing
@@ -183,7 +183,7 @@ class Result:
         if self.clock.unit:
             lines["time"] = f"in {self.clock.unit}" + (f" from {self.clock.text(0)}" if self.clock.origin else "")
         if noises := {name: dataset.noise_std for name, dataset in self.datasets.items()}:
-            lines["noise"] = ", ".join(f"{name} {_rms(std):.3g}" for name, std in noises.items())
+            lines["noise"] = ", ".join(f"{name} {rms(std):.3g}" for name, std in noises.items())
         if wild := [f"{name} {each.name_outliers()}" for name, each in self.datasets.items() if each.outliers]:
             lines["outliers"] = "; ".join(wild)
         if self.log_evidence is not None:
@@ -248,7 +248,3 @@ class Result:
                 return dataset
         held = f"only of {list(self.datasets)}" if self.datasets else "none"
         raise InputError(f"noise=True needs readings of {text!r}, but there are {held}.")
-
-
-def _rms(values: float | Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from numgp.problem.parser import Relation
-from numgp.problem.symbols import Jet, jets, partial
+from numgp.problem.symbols import Jet, at_zero, jets, partial
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def divergence(relation: Relation, axes: Sequence[str]) -> dict[Jet, float]:
     if not (relation.is_equation and distinct and len(held) > 1):
         return {}
     factors = {jet: partial(relation.residual, jet) for jet in terms}
-    rest = relation.residual.xreplace({jet.symbol: 0 for jet in terms})
+    rest = at_zero(relation.residual, terms)
     linear = all(factor.is_Number and factor for factor in factors.values())
     return {jet: float(factor) for jet, factor in factors.items()} if linear and not rest else {}
 

@@ -10,7 +10,19 @@ from sympy import Expr
 
 from numgp.errors import InputError
 from numgp.problem.parser import Relation
-from numgp.problem.symbols import TIME, Diff, Jet, calls, expand_derivatives, hidden, is_affine, jets, names, partial
+from numgp.problem.symbols import (
+    TIME,
+    Diff,
+    Jet,
+    at_zero,
+    calls,
+    expand_derivatives,
+    hidden,
+    is_affine,
+    jets,
+    names,
+    partial,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ def separate(
                 f"Expected {relation.text!r} to be linear in its highest time derivative. Solve it for that."
             )
         masses[name] = {jet: partial(plain, jet).xreplace({k.symbol: v for k, v in fluxes.items()}) for jet in rates}
-        rests[name] = residual.xreplace({jet.symbol: sympy.S.Zero for jet in rates})
+        rests[name] = at_zero(residual, rates)
 
     entangled = [name for name, mass in masses.items() if any(not names(c) <= steady for c in mass.values())]
     if any(len(masses[name]) > 1 for name in entangled):
@@ -134,7 +146,7 @@ def conserving(
             return equation
     if is_affine(stored, [jet for jet in jets(stored) if jet.name in unknowns]):
         return equation
-    rest = plain.xreplace({jet.symbol: sympy.S.Zero for jet in (*changes, *rates)})
+    rest = at_zero(plain, (*changes, *rates))
     return Equation(equation.text, stored, -rest.xreplace({jet.symbol: node for jet, node in nodes.items()}))
 
 

@@ -219,6 +219,10 @@ class Power(sympy.Function):
         return exponent * Power(base, exponent - 1)
 
 
+def at_zero(expression: Expr, held: Iterable[Jet]) -> Expr:
+    return expression.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+
+
 @lru_cache(maxsize=4096)
 def partial(expression: Expr, jet: Jet) -> Expr:
     """The derivative by one jet, with all others held fixed."""
@@ -340,7 +344,7 @@ def solved_for(residual: Expr, jet: Jet) -> Expr | None:
     """The value of a jet at which the residual is zero, or None unless the residual is affine in that jet."""
     if jet not in jets(residual) or not is_affine(residual, [jet]):
         return None
-    return -residual.xreplace({jet.symbol: sympy.S.Zero}) / partial(residual, jet)
+    return -at_zero(residual, [jet]) / partial(residual, jet)
 
 
 def clip(expression: Expr, low: float, high: float) -> Expr:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from sympy import Expr
 
-from numgp.arrays import Array, Box, Points, groups
+from numgp.arrays import Array, Box, Points, groups, point_count
 from numgp.errors import InputError
 from numgp.problem.data import clip_to
 from numgp.problem.features import read_formula
@@ -57,7 +57,7 @@ class Unrolled:
 
     @property
     def count(self) -> int:
-        return len(next(iter(self.points.values())))
+        return point_count(self.points)
 
     @property
     def size(self) -> int:
@@ -102,7 +102,7 @@ class Quadrature:
         return Unrolled(plain, points, {jet: self._child(node, points) for jet, node in nodes.items()})
 
     def _child(self, node: Expr, points: Points) -> tuple[Any, Unrolled]:
-        inner, axis, count = node.args[0], node.args[1].name, len(next(iter(points.values())))
+        inner, axis, count = node.args[0], node.args[1].name, point_count(points)
         if (ends := self.reach(inner).get(axis)) is None:
             raise InputError(f"The solution does not depend on {axis}, so it has no integral or value along it.")
         limits = [self._place(place, points, axis, ends) for place in node.args[2:]]

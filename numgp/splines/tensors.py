@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from numgp.arrays import Array, Orders
+from numgp.arrays import Array, Orders, grid_points
 from numgp.splines.axis import Axis
 
 
 def interpolation(axes: Sequence[Axis]) -> tuple[Array, Array]:
     """The sites (n, d) of tensor-product splines, and the matrix that takes values there to weights."""
     inverses = [np.linalg.inv(scipy.sparse.coo_array(axis.matrix(axis.sites)).toarray()) for axis in axes]
-    sites = np.stack(np.meshgrid(*(axis.sites for axis in axes), indexing="ij"), axis=-1)
-    return sites.reshape(-1, len(axes)), reduce(np.kron, inverses)
+    return grid_points([axis.sites for axis in axes]), reduce(np.kron, inverses)
 
 
 def along(operators: Sequence[Any], array: Array) -> Array:

@@ -37,3 +37,12 @@ def test_each_pick_is_the_best_of_all_candidates(kind):
 def test_what_cannot_be_asked_is_refused(options, cause):
     with pytest.raises(ng.InputError, match=cause):
         solved().suggest("u", x=X, t=T, **{"target": "c", "noise_std": 0.1} | options)
+
+
+def test_a_constrained_fit_suggests_for_an_integral():
+    """The readings leave the right half open, so that is where the integral is learned."""
+    x = np.linspace(0, 0.5, 8)
+    rising = ng.Problem("u_x >= 0", domain={"x": (0, 1)})
+    solution = ng.fit({"u": ng.Data(np.sin(3 * x), x=x, noise_std=0.02)}, rising)
+    picks = solution.suggest("u", target=solution.predict("integrate(u, x)"), noise_std=0.02, x=np.linspace(0, 1, 11))
+    assert picks["x"][0] > 0.6

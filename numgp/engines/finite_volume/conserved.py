@@ -14,14 +14,25 @@ import sympy
 from sympy import Expr
 
 from numgp.arrays import Array
-from numgp.engines.finite_volume.law import at_zero
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.problem.evolution import Evolution
 from numgp.problem.parser import Relation
 from numgp.problem.program import Program
 from numgp.problem.storage import Equation
-from numgp.problem.symbols import TIME, Diff, Jet, calls, hidden, jets, names, partial, solved_for, total_derivative
+from numgp.problem.symbols import (
+    TIME,
+    Diff,
+    Jet,
+    at_zero,
+    calls,
+    hidden,
+    jets,
+    names,
+    partial,
+    solved_for,
+    total_derivative,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from sympy import Expr
 from numgp.engines.finite_volume.coefficients import Coefficients, depends_on
 from numgp.problem.evolution import Evolution
 from numgp.problem.program import Program
-from numgp.problem.symbols import Diff, Jet, expand_derivatives, is_affine, jets, names, partial, solved_for
+from numgp.problem.symbols import Diff, Jet, at_zero, expand_derivatives, is_affine, jets, names, partial, solved_for
 from numgp.splines import gauss_rule
 
 # Gauss points for an antiderivative that has no formula.
@@ -173,10 +173,6 @@ def _side(evolution: Evolution, flux: Sequence[Expr], end: int) -> Side | None:
     mirrored = frozenset().union(*zeros)
     is_wall = all(zeros) and len(mirrored) == len(values) and _is_mirror(flux, fields, mirrored)
     return Side(tuple(values), tuple(slopes), mirrored if is_wall else frozenset())
-
-
-def at_zero(expression: Expr, held: Collection[Jet]) -> Expr:
-    return expression.xreplace({jet.symbol: sympy.S.Zero for jet in held})
 
 
 def _is_mirror(flux: Sequence[Expr], fields: Sequence[str], turned: Collection[str]) -> bool:

@@ -11,12 +11,11 @@ from sympy import Expr
 
 from numgp.arrays import Array
 from numgp.engines.finite_volume.cell_model import CLEAR_JUMP
-from numgp.engines.finite_volume.law import at_zero
 from numgp.errors import InputError
 from numgp.inputs.initial_value_problem import InitialValueProblem
 from numgp.inputs.latents import Inputs
 from numgp.problem.evolution import Evolution
-from numgp.problem.symbols import TIME, Jet, jets, names
+from numgp.problem.symbols import TIME, Jet, at_zero, jets, names
 from numgp.problem.symbols import partial as derivative
 
 # Places in all at which a start is sampled. A jump that they miss is met by the splines.

@@ -14,7 +14,7 @@ from numgp.engines.galerkin.ranges import Ranges
 from numgp.engines.galerkin.system import KINKS, split_fluxes
 from numgp.problem.dynamics import NOWHERE, Dynamics
 from numgp.problem.evolution import Evolution
-from numgp.problem.symbols import Jet, Stepwise, calls, is_affine, jets, names, partial
+from numgp.problem.symbols import Jet, Stepwise, at_zero, calls, is_affine, jets, names, partial
 
 _PARTS = 2048
 # A formula is abrupt if, within so many of those parts of a field's range, it makes this share of its change: it jumps,
@@ -96,7 +96,7 @@ def find_signs(dynamics: Dynamics) -> Signs | None:
                 # A conductivity may be steep though it cancels against the capacity.
                 slope = partial(flux, jet)
                 diffusivities.append(factor * slope if names(factor * slope) & fields else slope)
-        rest = rest.xreplace({jet.symbol: sympy.S.Zero for jet in seconds})
+        rest = at_zero(rest, seconds)
         if equation.evolves or driving:
             sources += sympy.Add.make_args(rest)
         else:

@@ -27,6 +27,7 @@ from numgp.problem.symbols import (
     Larger,
     Magnitude,
     Stepwise,
+    at_zero,
     calls,
     clip,
     curved_parts,
@@ -291,7 +292,7 @@ class Builder:
             equation, gradient = evolution.equations[name], Jet(pressure, (self.space[axis],))
             strong = evolution.strong(equation.rate)
             push, density = -partial(strong, gradient), partial(equation.stored, Jet(name))
-            rest = equation.rate.xreplace({gradient.symbol: sympy.S.Zero})
+            rest = at_zero(equation.rate, [gradient])
             if (
                 push == 0
                 or pressure in names(rest)
@@ -356,7 +357,7 @@ class Builder:
             is_plain = jet.name in self.fields and len(jet.by) == 2 and test == self.zero
             if is_plain and self.is_level(partial(rest, jet)):
                 flux = Diff(Jet(jet.name, jet.by[:1]).symbol, Jet(jet.by[1]).symbol)
-                fluxes[flux], rest = partial(rest, jet), rest.xreplace({jet.symbol: sympy.S.Zero})
+                fluxes[flux], rest = partial(rest, jet), at_zero(rest, [jet])
         for flux, factor in fluxes.items():
             inner, name = flux.args[0], flux.args[1].name
             if not inner.has(Diff) and all(jet.name in self.fields and not jet.by for jet in jets(inner)):
@@ -437,5 +438,5 @@ def split_fluxes(expression: Expr) -> tuple[dict[Expr, Expr], Expr]:
     plain, outermost = hidden(expression, Diff)
     if not outermost or not is_affine(plain, list(outermost)):
         return {}, expression
-    rest = plain.xreplace({jet.symbol: sympy.S.Zero for jet in outermost})
+    rest = at_zero(plain, outermost)
     return {flux: partial(plain, jet) for jet, flux in outermost.items()}, rest

@@ -9,7 +9,7 @@ from sympy import Expr
 
 from numgp.errors import InputError
 from numgp.problem.evolution import Evolution
-from numgp.problem.symbols import Jet, is_affine, jets, partial
+from numgp.problem.symbols import Jet, at_zero, is_affine, jets, partial
 
 ONE = Jet("1")
 """The constant function. Its coefficient in a form is the term that holds nothing unknown."""
@@ -68,7 +68,7 @@ def linear_form(
     linear, held = linearise(expression, unknowns), [jet for jet in jets(expression) if jet.name in unknowns]
     at_mean = expression.xreplace({jet.symbol: frozen_jet(jet).symbol for jet in held})
     form = {jet: partial(linear, jet) for jet in held}
-    form[ONE] = linear.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+    form[ONE] = at_zero(linear, held)
     form |= {jet: partial(at_mean, jet) for jet in jets(expression) if jet.name in random}
     return {jet: coefficient for jet, coefficient in form.items() if coefficient != 0}
 

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from sympy import Expr
 
-from numgp.arrays import Array
+from numgp.arrays import Array, grid_points
 from numgp.engines.kernel.blocks import PointOutputs, at_points, covariance
 from numgp.engines.kernel.conditioning import (
     NEGLIGIBLE,
@@ -22,7 +22,7 @@ from numgp.engines.kernel.conditioning import (
 )
 from numgp.engines.kernel.freezing import frozen_jet, frozen_rates, linear_form, tangent
 from numgp.engines.kernel.outputs import STREAM, Output, StepOutputs
-from numgp.engines.kernel.states import State, grid, nodes, refined
+from numgp.engines.kernel.states import State, nodes, refined
 from numgp.gp.random_field import RandomField
 from numgp.gp.training import cholesky
 from numgp.inputs.latents import Inputs
@@ -137,7 +137,7 @@ class FrozenStep:
         axes, axis = len(self.box), self.evolution.space.index(coordinate)
         count = math.ceil(max(self.points.values()) ** (1 / axes) * (2 if axes == 2 else 1))
         lines = [low + (high - low) * (np.arange(count) + 0.5) / count for low, high in self.box]
-        return grid([*lines[:axis], self.box[axis, end : end + 1], *lines[axis + 1 :]])
+        return grid_points([*lines[:axis], self.box[axis, end : end + 1], *lines[axis + 1 :]])
 
     def _spreads(self, state: State, levels: Mapping[str, float], duration: float) -> dict[str, float]:
         """The typical size of each prior: that of its field about the level, with the band. One at rest borrows."""

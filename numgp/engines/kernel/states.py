@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from numgp.arrays import Array
+from numgp.arrays import Array, grid_points
 from numgp.posterior.trajectory import Mesh
 from numgp.posterior.windows import padded
 from numgp.splines import Axis, along, design_matrix
@@ -67,12 +67,7 @@ class State:
 
 def nodes(mesh: Mesh) -> Array:
     """The points (weights, d) at which values decide a spline."""
-    return grid([_nodes(axis) for axis in mesh])
-
-
-def grid(lines: Sequence[Array]) -> Array:
-    """Every combination of the values along each axis, shape (n, d)."""
-    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+    return grid_points([_nodes(axis) for axis in mesh])
 
 
 def first_mesh(box: Array, periodic: Sequence[bool], points: int, fields: int) -> Mesh:
@@ -89,7 +84,7 @@ def refined(mesh: Mesh, means: Callable[[Array], Mapping[str, Array]], allowed: 
     A miss does not count if it is `allowed` for that field, or is within the tolerance.
     """
     while True:
-        between = grid([_middles(axis) for axis in mesh])
+        between = grid_points([_middles(axis) for axis in mesh])
         count, values = len(between), means(np.vstack([between, nodes(mesh)]))
         state = State.through(mesh, {name: column[count:] for name, column in values.items()})
         ranges = {name: np.ptp(v) + _TOLERANCE * np.abs(v).max() for name, v in values.items()}

@@ -10,9 +10,9 @@ import sympy
 from sympy import Expr
 
 from numgp.engines.finite_volume.coefficients import depends_on
-from numgp.engines.finite_volume.law import ConservationLaw, at_zero
+from numgp.engines.finite_volume.law import ConservationLaw
 from numgp.problem.program import Program
-from numgp.problem.symbols import TIME, Jet, Power, Where, is_affine, jets, names, partial
+from numgp.problem.symbols import TIME, Jet, Power, Where, at_zero, is_affine, jets, names, partial
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, T
 from numgp.engines.base import StepFailure
 from numgp.engines.galerkin.grid.account import Account
 from numgp.engines.galerkin.grid.anderson import Unsettled
@@ -16,7 +15,6 @@ from numgp.engines.galerkin.grid.pattern import Pattern
 from numgp.engines.galerkin.grid.separable import ModalStages, NotSeparable, Separation
 from numgp.engines.galerkin.grid.weak_form import Linearisation, Sample, WeakForm
 
-T = TypeVar("T")
 Stages = ModalStages | DirectStages
 
 # The weights whose factors fill a few gigabytes, by the number of axes.

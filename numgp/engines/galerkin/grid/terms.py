@@ -11,7 +11,7 @@ from sympy import Expr
 
 from numgp.engines.galerkin.grid.quadrature import Density
 from numgp.engines.galerkin.system import Expressions, System, WeakTerm
-from numgp.problem.symbols import TIME, Jet, is_affine, jets, names, partial
+from numgp.problem.symbols import TIME, Jet, at_zero, is_affine, jets, names, partial
 from numgp.splines import DEGREE
 
 
@@ -70,7 +70,7 @@ class GridTerms:
         whole, is_known = term.integrand, self.system.is_known
         slopes = {jet: partial(whole, jet) for jet in held if is_affine(whole, [jet])}
         slopes = {jet: item for jet, item in slopes.items() if is_known(item) and len(self.coordinates(item)) < 2}
-        left = whole.xreplace({jet.symbol: sympy.S.Zero for jet in slopes})
+        left = at_zero(whole, slopes)
         source, rest = sympy.sift(sympy.Add.make_args(left), is_known, binary=True)
         # A constant costs less beside the rest than alone.
         source, rest = ([], source + rest) if rest and not any(map(jets, source)) else (source, rest)

@@ -20,7 +20,20 @@ from numgp.engines.galerkin.monotone.sides import Side
 from numgp.engines.galerkin.system import INVERSE_REACH, KINKS, Builder, Region, System, WeakTerm, split_fluxes
 from numgp.problem.parser import Relation
 from numgp.problem.storage import Equation, conserving
-from numgp.problem.symbols import TIME, Diff, Jet, Larger, Stepwise, calls, is_affine, jets, names, partial, solved_for
+from numgp.problem.symbols import (
+    TIME,
+    Diff,
+    Jet,
+    Larger,
+    Stepwise,
+    at_zero,
+    calls,
+    is_affine,
+    jets,
+    names,
+    partial,
+    solved_for,
+)
 
 # A gradient that outweighs whatever else drives a flux.
 _STEEP = sympy.Float(1e20)
@@ -96,7 +109,7 @@ class MonotoneBuilder(Builder):
         rest, pairs = self.evolution.strong(rest), [(flux.args[0], factor) for flux, factor in fluxes.items()]
         for jet in (jet for jet in jets(rest) if jet.name in self.fields and len(jet.by) == 2):
             pairs.append((Jet(jet.name, jet.by[:1]).symbol, partial(rest, jet)))
-            rest = rest.xreplace({jet.symbol: sympy.S.Zero})
+            rest = at_zero(rest, [jet])
         for inner, factor in pairs:
             if (
                 names(factor) & gradients.varying
@@ -143,7 +156,7 @@ class MonotoneBuilder(Builder):
             if side and (found := antiderivatives(guards.not_negative(side * own), field, guards, has_peaks=False)):
                 self.steep.update(share * potential for share, potential in found)
                 driven = sympy.Add(*(share * self.gradients.difference(potential) for share, potential in found))
-                return side * known * driven + integrand.xreplace({gradient.symbol: sympy.S.Zero})
+                return side * known * driven + at_zero(integrand, [gradient])
         for term in sympy.Add.make_args(integrand):
             factor, driven = term.as_independent(*(jet.symbol for jet in self.gradients.within(term)), as_Add=False)
             if gradient in jets(driven) and names(factor) & self.fields:

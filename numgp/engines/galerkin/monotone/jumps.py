@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numgp.arrays import Array, Box
+from numgp.arrays import Array, Box, split_by
 from numgp.engines.galerkin.accuracy import RunPair
 from numgp.engines.galerkin.recorder import SplineRun
 from numgp.engines.galerkin.system import System
@@ -53,7 +53,7 @@ def error_of(answer: SplineRun, pair: RunPair) -> Difference:
         moves = np.maximum(*(np.abs(formulas(chosen, sign * _REACH) - centre[:, chosen]) for sign in (-1, 1)))
         chosen = chosen[np.any(moves > allowed[:, chosen], axis=0)]
         gaps[:, chosen] /= 2
-    parts = zip(steps, np.split(own + gaps, np.cumsum(sizes)[:-1], axis=1), strict=True)
+    parts = zip(steps, split_by(own + gaps, sizes, axis=1), strict=True)
     cut = (replace(step, values=part.reshape(-1, step.nodes.size, 1), window=0) for step, part in parts)
     return Difference(answer.trajectory, replace(frame, polynomials=tuple(cut)), limits=limits)
 

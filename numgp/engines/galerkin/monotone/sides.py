@@ -9,7 +9,7 @@ from sympy import Expr
 
 from numgp.engines.galerkin.monotone.gradients import Gradients
 from numgp.engines.galerkin.system import INVERSE_REACH
-from numgp.problem.symbols import Jet, is_affine, jets, names, partial, solved_for
+from numgp.problem.symbols import Jet, at_zero, is_affine, jets, names, partial, solved_for
 
 # The value of a potential holds this share of an interval outside the side, which is far within the mesh's error. As a
 # constraint it would make the step singular wherever the formula is level.
@@ -79,7 +79,7 @@ class Side:
         held = self.gradients.within(expression)
         if not is_affine(expression, held):
             return expression.as_independent(*(jet.symbol for jet in held), as_Add=True)[::-1]
-        rest = expression.xreplace({jet.symbol: sympy.S.Zero for jet in held})
+        rest = at_zero(expression, held)
         return sympy.Add(*(partial(expression, jet) * jet.symbol for jet in held)), rest
 
 
