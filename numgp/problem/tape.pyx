@@ -14,6 +14,12 @@ import numpy as np
 
 cnp.import_array()
 
+cdef extern from "numpy/ufuncobject.h":
+    # As NumPy's C API documents it. Its Cython declarations differ from release to release.
+    ctypedef struct Ufunc "PyUFuncObject":
+        void** functions
+        void** data
+
 
 @cython.ufunc
 cdef double is_less(double a, double b) noexcept nogil:
@@ -169,18 +175,12 @@ cdef void _python_loop(char** arrays, const Py_ssize_t* count, const Py_ssize_t*
             PyErr_SetInterrupt()
 
 
-cdef int _find_loop(cnp.ufunc function, Call* call) except -1:
+cdef int _find_loop(function, Call* call) except -1:
     """That of a ufunc on doubles."""
-    cdef int loop, place, matches, arguments = function.nargs
-    for loop in range(function.ntypes):
-        matches = 0
-        for place in range(arguments):
-            matches += function.types[loop * arguments + place] == cnp.NPY_DOUBLE
-        if matches == arguments:
-            call.loop = <Loop><void*>function.functions[loop]
-            call.data = function.data[loop] if function.data else NULL
-            return 0
-    raise TypeError(f"{function} has no loop on doubles")
+    cdef Ufunc* fields = <Ufunc*><void*>function
+    cdef int loop = function.types.index("d" * function.nin + "->d")
+    call.loop, call.data = <Loop>fields.functions[loop], fields.data[loop] if fields.data else NULL
+    return 0
 
 
 cdef void* _allocate(size_t count, size_t size) except NULL:
