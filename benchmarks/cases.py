@@ -158,19 +158,6 @@ CAVITY = Case(
     t_end=20.0,
 )
 
-BY_NAME = {
-    "Burgers": BURGERS,
-    "two fronts": TWO_FRONTS,
-    "Allen–Cahn": ALLEN_CAHN,
-    "wave": WAVE,
-    "advection": ADVECTION,
-    "inflow": INFLOW,
-    "heat": HEAT,
-    "Taylor–Green": TAYLOR_GREEN,
-    "Taylor–Green with walls": TAYLOR_GREEN_WALLS,
-}
-"""The cases that run with default settings."""
-
 
 @dataclass(frozen=True)
 class Rod:
