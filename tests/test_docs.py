@@ -31,3 +31,23 @@ def test_page_runs(page, tmp_path, monkeypatch):
     runpy.run_path(str(script), run_name="__main__")
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+def test_every_link_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page.name, path, anchor)
+
+
+def test_each_formula_is_where_the_manual_says():
+    rows = re.findall(
+        r"\| `(\w+)` \| `([\w/]+\.pyx?)` \|", (ROOT / "docs" / "how-it-works.md").read_text(encoding="utf-8")
+    )
+    assert len(rows) > 15
+    for name, path in rows:
+        assert re.search(rf"^ *(def|class|cdef \w+) {name}\b", (ROOT / "numgp" / path).read_text("utf-8"), re.MULTILINE)

@@ -56,9 +56,9 @@ class Curve(Polygon):
 
 
 def add_legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
-    handles: list[Any] = [Line2D([], [], **STYLES[label]) for label in _labels(panels)]
-    handles.insert(1, Patch(**BAND))
-    _legend_above(ax, handles, ["mean", f"{100 * p:g}% band", *_labels(panels)[1:]])
+    handles: list[Any] = [Line2D([], [], label=label, **STYLES[label]) for label in _labels(panels)]
+    handles.insert(1, Patch(label=f"{100 * p:g}% band", **BAND))
+    _legend_above(ax, handles, [handle.get_label() for handle in handles])
 
 
 def tell_apart(ax: Any, where: str, caption: Any) -> None:
