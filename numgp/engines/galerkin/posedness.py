@@ -30,6 +30,9 @@ _VANISHING = 1e-2
 _NOT_FINITE = "The equation is not finite at the start. Look for a division by zero or a negative root."
 # Between these multiples of a large λ, each coefficient of the determinant grows by a whole power of their ratio.
 _LARGER = (1e3, 1e6)
+# The wave number along a side, in units of its length. Waves that a mesh can hold may travel undamped, as in
+# Helmholtz's equation, and so belong to neither side.
+_ALONG_A_SIDE = 1e3
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ def check_posedness(sample: Sample, duration: float) -> bool:
         raise _refusal(system)(_NOT_FINITE)
 
     directions = np.array([d for d in itertools.product((0, 1, -1), repeat=len(lengths)) if any(d)]) / lengths
-    long, short, shorter = (_rates(inside, evolves, 1j * waves * directions) for waves in (2 * np.pi, 1e7, 1e8))
+    longest = 2 * np.pi * (1 if len(lengths) == 1 else _ALONG_A_SIDE)
+    long, short, shorter = (_rates(inside, evolves, 1j * waves * directions) for waves in (longest, 1e7, 1e8))
     growth = np.where(shorter.real > 1e-6 * np.abs(shorter), shorter.real, 0).max(axis=-1, initial=0)
     if np.any(growth > 3 * np.maximum(short.real.max(axis=-1, initial=0), 10 / duration)):
         raise InputError(
@@ -144,7 +148,7 @@ def _rates(entries: list[_Entry], evolves: Array, waves: Array) -> Array:
 
 
 def _needed(entries: list[_Entry], evolves: Array, rate: float, axis: int, end: int, lengths: Array) -> _Need:
-    waves = [(1 if other == axis else 1j) / length for other, length in enumerate(lengths.tolist())]
+    waves = [(1 if other == axis else 1j * _ALONG_A_SIDE) / length for other, length in enumerate(lengths.tolist())]
     factors = [math.prod(map(pow, waves, entry.powers)) for entry in entries]
 
     def determinant(values: Sequence[float], rate: float = rate) -> Array:

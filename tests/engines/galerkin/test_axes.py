@@ -264,3 +264,18 @@ def test_a_lacking_source_is_within_the_band_of_the_model_error():
 def test_a_size_that_would_not_fit_is_refused(options, text):
     with pytest.raises(ng.InputError, match=text):
         solve("u_t = u_xx + u_yy + u_zz", dict.fromkeys("xyz", "u = 0"), {"u": "sin(pi*x)"}, CUBE, t_end=1, **options)
+
+
+@pytest.mark.parametrize("drift", [0, 1])
+@pytest.mark.parametrize("rate", ["", "w_t = w_xx + w_yy + u"])
+def test_helmholtz_takes_one_condition_on_each_side(drift, rate):
+    """Long waves along a side do not decay away from it, so only short ones can count its conditions."""
+    exact, source = "sin(pi*x)*sin(pi*y)", f"(30 - 2*pi**2)*sin(pi*x)*sin(pi*y) + {drift}*pi*sin(pi*x)*cos(pi*y)"
+    equation = f"u_xx + u_yy + {drift}*u_y + 30*u = {source}"
+    if rate:
+        solution = solve([equation, rate], dict.fromkeys("xy", ("u = 0", "w = 0")), {"w": 0}, t_end=0.1)
+    else:
+        solution = solve(equation, HELD)
+    assert solution.predict(f"u - {exact}", x=0.3, y=0.6, **({"t": 0.1} if rate else {})).mean == pytest.approx(
+        0, abs=1e-4
+    )
