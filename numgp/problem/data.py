@@ -76,14 +76,15 @@ def as_seed(rng: Any) -> int:
 
 
 def check_paired(columns: Mapping[str, Any]) -> None:
-    """Refuse pandas columns that its labels would pair in one way, and their positions in another."""
+    """Refuse pandas columns that their labels would pair in one way, and their positions in another."""
     indexes = {
         name: column.index
         for name, column in columns.items()
         if hasattr(column, "iloc") and column.size == len(column) > 1
     }
     for (name, index), (other, others) in combinations(indexes.items(), 2):
-        if len(index) == len(others) and index.dtype.kind == others.dtype.kind and not index.equals(others):
+        are_alike = len(index) == len(others) and index.dtype.kind == others.dtype.kind
+        if are_alike and index.isin(others).any() and not index.equals(others):
             raise InputError(
                 f"{name} and {other} have different pandas indexes, so it is unclear which entries belong together. "
                 "To pair them by label, take both from one table; to pair them by position, use .to_numpy()."

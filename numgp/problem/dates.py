@@ -51,7 +51,7 @@ def read_dates(value: Any, name: str) -> Dates | None:
     except ValueError:  # Rows of unequal length.
         return None
     if array.dtype.kind in "Mm":
-        dates = Dates(array.filled(array.dtype.type("NaT")).copy())
+        dates = Dates(np.where(np.ma.getmaskarray(array), np.array("NaT", array.dtype), array.data))
     elif array.dtype.kind in "OUT" and any(map(_is_date, array.compressed())):
         entries = [_entry(item, name) for item in array.ravel().tolist()]
         present = [entry for entry in entries if entry]
@@ -61,7 +61,7 @@ def read_dates(value: Any, name: str) -> Dates | None:
                 "have none. Give all in one form."
             )
         first = present[0] if present else Dates(np.array("NaT", "M8[s]"))
-        values = [entry.values[()] if entry else first.values.dtype.type("NaT") for entry in entries]
+        values = [entry.values if entry else np.array("NaT", first.values.dtype) for entry in entries]
         dates = Dates(np.array(values).reshape(array.shape), first.zone)
     else:
         return None
@@ -100,6 +100,8 @@ def _entry(item: Any, name: str) -> Dates | None:
         raise InputError(f"{name} mixes dates or durations with {reprlib.repr(item)}. Give all in one form.")
     if isinstance(item, datetime.datetime) and (offset := item.utcoffset()) is not None:
         utc = np.datetime64(item.replace(tzinfo=None)) - np.timedelta64(offset)
-        return Dates(np.array(utc), getattr(item.tzinfo, "key", None) or item.strftime("%z"))
+        # The zone's name is `key` in zoneinfo, and `zone` in pytz, which pandas 2 uses.
+        named = getattr(item.tzinfo, "key", None) or getattr(item.tzinfo, "zone", None)
+        return Dates(np.array(utc), named or item.strftime("%z"))
     is_duration = isinstance(item, (datetime.timedelta, np.timedelta64))
     return Dates(np.array(np.timedelta64(item) if is_duration else np.datetime64(item)))  # type: ignore[arg-type]

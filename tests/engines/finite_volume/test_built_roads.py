@@ -166,9 +166,9 @@ def test_detectors_give_a_share_and_a_capacity_and_a_travel_time_to_aim_at():
 
 def test_departures_may_be_dates():
     road = ng.RoadNetwork({"a": 5}, inflow={"a": 10}, flux="min(100*rho, 20*(120 - rho))", time_unit="h")
-    start = np.datetime64("2025-03-03T07:00")
-    solution = ng.solve(road, {"a": 10}, t_start=start, t_end=start + 10, points=20)
-    assert solution.travel_time("a", t=start + 2).mean == pytest.approx(0.05)
+    start, minute = np.datetime64("2025-03-03T07:00"), np.timedelta64(1, "m")
+    solution = ng.solve(road, {"a": 10}, t_start=start, t_end=start + 10 * minute, points=20)
+    assert solution.travel_time("a", t=start + 2 * minute).mean == pytest.approx(0.05)
 
 
 def test_the_map_shows_the_signal(signalled):

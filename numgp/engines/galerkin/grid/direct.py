@@ -105,7 +105,8 @@ def _spread(form: WeakForm, size: int) -> Any:
     for block, unknown in enumerate(form.system.unknowns):
         sizes = enumerate(axis.size for axis in form.system.blocks.axes(block, form.space.mesh))
         factors = (
-            np.ones((count, 1)) if axis in unknown.level else scipy.sparse.eye_array(count) for axis, count in sizes
+            scipy.sparse.coo_array(np.ones((count, 1))) if axis in unknown.level else scipy.sparse.eye_array(count)
+            for axis, count in sizes
         )
         blocks += [reduce(scipy.sparse.kron, factors)] * (form.space.slices[block].stop <= size)
     return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))
