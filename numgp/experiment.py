@@ -20,10 +20,12 @@ from numgp.problem.clock import Clock
 from numgp.problem.curves import Curve
 from numgp.problem.dynamics import Dynamics
 from numgp.problem.known import Unknown
-from numgp.problem.priors import Uncertain
+from numgp.problem.priors import Uncertain, check_one_peak
 from numgp.problem.problem import Problem
 
 MAX_EXPERIMENTS = 200
+# Importance weights were right for two normal peaks 4.4 standard deviations apart (6), and wrong at 5.7 (29).
+_STEEPEST_PRIOR = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,8 @@ def study_of(experiments: Sequence[Counted], posed: Sequence[Posed], kernel: Any
     for number, (item, own) in enumerate(zip(experiments, posed, strict=True)):
         ivps.append(without_inputs(own.dynamics, own.span, kernels_by_field(kernel, own.dynamics.unknowns)))
         sets += [replace(observed, experiment=number) for observed in read_observations(item.observations, ivps[-1])]
+    for own in posed if sets else ():
+        check_one_peak(own.dynamics.params, _STEEPEST_PRIOR)
     ivps = [replace(ivp, read=[item.points for item in sets if item.experiment == k]) for k, ivp in enumerate(ivps)]
     ivps, shared = _with_shared(ivps)
     for number, (ivp, item, own) in enumerate(zip(ivps, experiments, posed, strict=True)):

@@ -28,10 +28,13 @@ from numgp.posterior.result import Result
 from numgp.posterior.tabulated import with_tabulated_curves
 from numgp.problem.data import Data, as_count, as_seed
 from numgp.problem.options import check_shared, one_of, shows_progress
+from numgp.problem.priors import check_one_peak
 from numgp.problem.problem import Problem
 from numgp.solution import Solution
 from numgp.threads import one_thread
 
+# Laplace's 95% interval held 90% for two normal peaks 2.9 standard deviations apart (1.6), and 80% at 3.6 (2.8).
+_STEEPEST_PRIOR = 2.5
 _INFERENCES = ("laplace", "variational", "hmc")
 _BOUNDS = ("projection", "warp")
 
@@ -73,6 +76,8 @@ def fit(
     is_bounded, (data, problem) = problem is not None, real_problem(data, problem)
     problem, of_fields = with_curves(problem)
     statement = read_statement(data, problem, is_bounded, kernel)
+    if data:
+        check_one_peak(statement.params, _STEEPEST_PRIOR)
 
     def finished(result: Result) -> Solution:
         result = replace(result, datasets={**of_fields, **result.datasets}, clock=clock)

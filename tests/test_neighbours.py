@@ -102,6 +102,31 @@ def test_series_are_not_paired_against_their_labels(rod):
     assert ng.Data(table.set_index("x")["u"], x=table["x"]).values.tolist() == [3, 1, 2]
 
 
+@pytest.mark.parametrize("change", [lambda u: u, lambda u: u.T, lambda u: u.sortby("x", ascending=False)])
+def test_xarray_pairs_by_its_labels(change):
+    x, t = np.arange(3.0), 10 * np.arange(3.0)
+    grid = xarray.DataArray(x[:, None] + t, {"x": x, "t": t})
+    data = ng.Data(change(grid), x=grid.x, t=grid.t, noise_std=1 + grid)
+    np.testing.assert_array_equal([data.coordinates["x"] + data.coordinates["t"], data.noise - 1], [data.values] * 2)
+
+
+def test_dates_survive_netcdf(tmp_path):
+    decay = ng.Problem("u_t = -u", domain={"t": ("2021-01-01 06:00", "2021-01-02")}, time_unit="h")
+    solution = ng.solve(decay, {"u": 1})
+    solution.to_xarray().to_netcdf(tmp_path / "u.nc", engine="scipy")
+    read = xarray.load_dataset(tmp_path / "u.nc", engine="scipy").t.values
+    assert np.abs(read - solution.dates).max() < np.timedelta64(1, "us")
+
+
+def test_separate_peaks_are_carried_forward_but_not_learned():
+    peaks = stats.Mixture([stats.Normal(mu=1, sigma=0.1), stats.Normal(mu=2, sigma=0.1)])
+    assert ng.solve(growth(peaks), {"u": 0}).predict("u", t=1).interval(0.5) == pytest.approx((1, 2), abs=0.01)
+    seen = {"u": ng.Data([0, 1.5], t=[0, 1], noise_std=0.3)}
+    for call in lambda: ng.solve(growth(peaks), {"u": 0}, observations=seen), lambda: ng.fit(seen, growth(peaks)):
+        with pytest.raises(ng.InputError, match="separate peaks"):
+            call()
+
+
 def test_a_dask_client_is_told_its_executor():
     with pytest.raises(ng.InputError, match="get_executor"):
         ng.solve(ROD, {"u": 0}, t_end=1, executor=type("Client", (), {"submit": Client.submit})())
@@ -130,11 +155,11 @@ def test_a_logarithmic_axis_holds_the_curve(rod):
 
 
 def test_curves_on_one_axes_are_told_apart(rod):
-    ax = rod.plot(t=0)
-    for time in 0.5, 1:
+    (ax := plt.figure().add_subplot()).plot([0, 1], [0, 0], label="mine")
+    for time in 0, 0.5, 1:
         rod.plot(t=time, ax=ax)
     assert len({line.get_color() for line in ax.lines if line.get_label() == "mean"}) == 3
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["t = 0", "t = 0.5", "t = 1"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["t = 0", "t = 0.5", "t = 1", "mine"]
     assert not ax.texts
 
 

@@ -32,7 +32,7 @@ class Curve(Polygon):
         heights = limits_of(np.array(each) for each in shown if each is not None)
         ax.update_datalim(np.column_stack([places[[0, -1]], heights]))
         # A logarithmic axis ends at the least value that is positive.
-        ax.update_datalim(np.column_stack([places, panels[0].mean]))
+        ax.update_datalim(np.hstack([[places, panels[0].mean], panels[0].readings]).T)
         ax.margins(x=0.01, y=0.06)
         ax.set_xlabel(name, **PLAIN)
         ax.set_ylabel(text, **PLAIN)
@@ -63,7 +63,7 @@ def add_legend(ax: Any, p: float, panels: Sequence[Panel]) -> None:
 
 def tell_apart(ax: Any, where: str, caption: Any) -> None:
     """Note the slice and caption of the newest curve. If there are several, each gets a colour and a legend entry."""
-    if not (curves := [patch for patch in ax.patches if isinstance(patch, Curve)]):
+    if not (curves := _curves(ax)):
         return
     curves[-1].where, curves[-1].caption = where, caption
     if len(curves) == 1:
@@ -81,6 +81,10 @@ def tell_apart(ax: Any, where: str, caption: Any) -> None:
     _legend_above(ax, [(curve, curve.lines["mean"]) for curve in curves], names)
 
 
+def _curves(ax: Any) -> list[Curve]:
+    return [patch for patch in ax.patches if isinstance(patch, Curve)]
+
+
 def _labels(panels: Sequence[Panel]) -> list[str]:
     """The lines that any of these curves has."""
     present = {
@@ -93,7 +97,10 @@ def _labels(panels: Sequence[Panel]) -> list[str]:
 
 
 def _legend_above(ax: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    """Rows above the axes, where they can hide nothing."""
+    """Rows above the axes, where they can hide nothing. What the user has drawn and labelled follows."""
+    own = [line for curve in _curves(ax) for line in curve.lines.values()]
+    theirs = [pair for pair in zip(*ax.get_legend_handles_labels(), strict=True) if pair[0] not in own]
+    handles, labels = zip(*zip(handles, labels, strict=True), *theirs, strict=True)
     spacing = {"handlelength": 1.5, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
     place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 5 if max(map(len, labels)) < 16 else 3}
     for label in ax.legend(handles, labels, frameon=False, fontsize="small", **place, **spacing).get_texts():

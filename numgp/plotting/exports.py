@@ -64,7 +64,9 @@ def to_xarray(solution: Result, coordinates: Mapping[str, Any]) -> Any:
     if TIME in axes and (clock := solution.clock).unit:
         over = [TIME] * axes[TIME].ndim
         if clock.origin:
-            axes[TIME] = (over, clock.dates(axes[TIME]), {"time_zone": "UTC"} if clock.zone else {})
+            # Whole microseconds, which xarray would choose, overflow the integers of NetCDF 3.
+            encoding = {"units": f"seconds since {clock.dates(0).astype('M8[s]')}", "dtype": "float64"}
+            axes[TIME] = (over, clock.dates(axes[TIME]), {"time_zone": "UTC"} if clock.zone else {}, encoding)
         else:
             axes[TIME] = (over, axes[TIME], {"units": clock.unit})
 

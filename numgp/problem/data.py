@@ -91,6 +91,18 @@ def check_paired(columns: Mapping[str, Any]) -> None:
             )
 
 
+def aligned(given: Any, values: Any, name: str) -> Any:
+    """One xarray array in the order and along the dimensions of another. Anything else is left as it is."""
+    if not (hasattr(given, "reindex_like") and hasattr(given, "dims") and hasattr(values, "dims")):
+        return given
+    if not given.dims or not set(given.dims) <= set(values.dims):
+        return given
+    try:
+        return given.reindex_like(values).broadcast_like(values).transpose(*values.dims)
+    except ValueError as error:
+        raise InputError(f"The labels of {name} do not match those of the values: {error}") from None
+
+
 def clip_to(values: Array, interval: Sequence[float], name: str, what: str, where: str = "the domain") -> Array:
     """Refuse coordinates that lie outside an interval by more than rounding, and move the others into it."""
     low, high = interval
@@ -118,7 +130,8 @@ class Data:
 
     def __init__(self, values: Any, *, noise_std: Any = None, **coordinates: Any) -> None:
         check_paired({"values": values, "noise_std": noise_std, **coordinates})
-        readings = as_complex(values, "values")
+        coordinates = {name: aligned(place, values, name) for name, place in coordinates.items()}
+        readings, noise_std = as_complex(values, "values"), aligned(noise_std, values, "noise_std")
         self.present = ~np.isnan(readings)
         if not coordinates and readings.ndim:
             raise InputError("Data needs the place of each reading as a keyword, as in Data(values, x=positions).")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,9 +40,24 @@ class Uncertain:
         return scipy.interpolate.PchipInterpolator(SCORES, self.quantiles)
 
 
+def check_one_peak(params: Mapping[str, Any], steepest: float) -> None:
+    """Refuse a prior with a valley between two peaks. Its quantiles leap there, and no tangent sees across.
+
+    In its middle 90%, they may rise `steepest` times as fast as they do half a standard deviation to either side.
+    """
+    half = np.searchsorted(SCORES, SCORES[0] + 0.5)
+    for name, prior in params.items():
+        rises = np.diff(prior.quantiles[np.abs(SCORES) < 1.65 + 0.5]) if isinstance(prior, Uncertain) else np.empty(0)
+        if np.any(rises[half:-half] > steepest * np.maximum(rises[: -2 * half], rises[2 * half :])):
+            raise InputError(
+                f"The prior of {name!r} has separate peaks, between which readings cannot be weighed in one call. "
+                "Make one call with each peak as the prior, and weigh them by exp(log_evidence) times their shares."
+            )
+
+
 def is_distribution(value: Any) -> bool:
-    """SciPy has two families: `norm(0, 1)` draws by `rvs`, and `Normal(mu=0, sigma=1)` has an `icdf`."""
-    return hasattr(value, "rvs") or hasattr(value, "icdf")
+    """Of either of SciPy's families, as `norm(0, 1)` and `Normal(mu=0, sigma=1)` are, whether it can serve or not."""
+    return hasattr(value, "rvs") or hasattr(value, "pdf")
 
 
 def as_uncertain(distribution: Any, name: str) -> Uncertain:
@@ -53,7 +69,8 @@ def as_uncertain(distribution: Any, name: str) -> Uncertain:
     if quartiles.size != 2 or not np.isfinite(quartiles).all() or np.isinf(distribution.pdf(quartiles)).all():
         raise InputError(
             f"The prior of {name!r} must be a continuous scipy.stats distribution of one variable, frozen with valid "
-            "arguments, such as scipy.stats.norm(1, 0.1) or scipy.stats.Normal(mu=1, sigma=0.1)."
+            "arguments, such as scipy.stats.norm(1, 0.1) or scipy.stats.Normal(mu=1, sigma=0.1). A histogram is "
+            "frozen by a call: rv_histogram(...)()."
         )
     with np.errstate(all="ignore"):
         if is_newer:
