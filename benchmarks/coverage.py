@@ -20,7 +20,7 @@ def noisy(problem, case, draws):
     axes = [np.linspace(*case.problem.domain[name], 42 if len(names) == 1 else 12)[1:-1] for name in names]
     grid, found = dict(zip(names, np.meshgrid(*axes), strict=True)), []
     first, last = (case.exact["u"](*grid.values(), t) for t in (0, case.t_end))
-    for solution in (case.solve(case.noisy(seed)) for seed in range(draws)):
+    for solution in (case.solve(case.noisy(seed), keep=[0]) for seed in range(draws)):
         start, end = (solution.predict("u", t=t, **grid) for t in (0, case.t_end))
         sizes = np.sum(end.std**2), np.sum((end.mean - last) ** 2)
         found.append([relative_error(end.mean, last), *sizes, held(start, first), held(end, last)])

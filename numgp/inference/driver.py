@@ -108,9 +108,9 @@ class Driver:
             return self._of_gaussians(engine.error(run))
         if ivp.design is not None and len(ivp.design) > 1 and not self.sets:
             return self._of_members(self._ensemble(prior_latents(ivp, engine.ensemble_size, self.seed), run))
-        if len(self.learned.modes) > 1:
-            return self._by_weights(run)
         laplace = self.learned.laplace
+        if len(self.learned.modes) > 1 or (laplace and laplace.loose_noises):
+            return self._by_weights(run)
         central = laplace.posterior if laplace else linearised(run)
         if is_gaussian(engine, self.sets):
             if propagate == "auto":

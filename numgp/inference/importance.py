@@ -130,7 +130,7 @@ class Weighting:
             pool += self._run(np.vstack([item.draw(normal_design(int(item.share), count, self.rng)) for item in drawn]))
             used += drawn
             logs = self._log_weights(pool, special.logsumexp([item.log_density(pool.rows) for item in used], axis=0))
-            if weighted := self._resample(pool, weights := np.nan_to_num(special.softmax(logs)), len(pool.rows)):
+            if weighted := self._resample(pool, weights := self._weights(pool, logs), len(pool.rows)):
                 return replace(weighted, log_evidence=special.logsumexp(logs) - self.modes[0].constant)
             if effective_sample(weights) * _ROUNDS / done < EFFECTIVE * size:
                 break
@@ -140,7 +140,8 @@ class Weighting:
 
     def _from_surrogate(self, pool: Draws) -> Weighted | None:
         size, inputs = self.engine.ensemble_size, self.modes[0].run.inputs
-        if not (curved := curved_directions(self.modes[0])).size:
+        # A surrogate holds the noise fixed.
+        if self.modes[0].loose_noises or not (curved := curved_directions(self.modes[0])).size:
             return None
         pool += self._run(
             inputs.nominal + (normal_design(size // 2, len(curved), self.rng) - curved @ inputs.nominal) @ curved
@@ -151,7 +152,7 @@ class Weighting:
             surrogate = Surrogate.fitted(self.modes[0], pool.rows[is_whole], pool.residuals[is_whole], self.rng)
             rows, proposal = surrogate.draw(size, self.rng)
             pool += (draws := self._run(rows))
-            weights = np.nan_to_num(special.softmax(self._log_weights(draws, proposal)))
+            weights = self._weights(draws, self._log_weights(draws, proposal))
             if (share := effective_sample(weights) / size) >= _TRUE:
                 return self._resample(draws, weights, len(pool.rows))
             # A further round seldom more than doubles it.
@@ -168,6 +169,10 @@ class Weighting:
     def _log_weights(self, draws: Draws, log_proposal: Array) -> Array:
         logs = -self.modes[0].misfits(draws.rows, draws.residuals) / 2 - log_proposal
         return np.where(np.isfinite(logs), logs, -np.inf)
+
+    def _weights(self, draws: Draws, logs: Array) -> Array:
+        """From their logarithms with the noises at their mode, where the evidence has them."""
+        return np.nan_to_num(special.softmax(logs + self.modes[0].log_noise_factors(np.nan_to_num(draws.residuals))))
 
     def _resample(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
         size, effective = self.engine.ensemble_size, effective_sample(weights)

@@ -15,6 +15,7 @@ import numpy as np
 
 from numgp.arrays import Array, split_by
 from numgp.engines.base import DEFAULT_RTOL, Engine, Goal, Resolution, Run, unless_dearer
+from numgp.gp.hyperprior import Hyperprior
 from numgp.gp.outliers import Forecast
 from numgp.gp.training import cholesky, whiten
 from numgp.inference.discount import Discount
@@ -52,6 +53,12 @@ CONVINCING = 4.0
 """The log evidence that a model error must gain before it is believed: odds of about 50 to 1."""
 MAX_LATENTS = 1000
 """The most latents for which a posterior is held as one dense matrix, as importance weights and HMC need it."""
+# With fewer degrees of freedom, a normal 95% interval holds under 92% of Student's distribution.
+_SPARE_READINGS = 10
+# A Student proposal in more latents has too light tails for that.
+_MOST_WITH_NOISE = 8
+# In the logarithm of a noise, whose posterior from those few readings is at least three times as wide.
+_NOISE_GRID = 0.05
 
 
 @dataclass(frozen=True)
@@ -160,6 +167,29 @@ class Laplace:
     def misfits(self, latents: Array, residuals: Array) -> Array:
         """Twice the negative log posterior, up to a constant, of rows of latents with their rows of residuals."""
         return np.sum(latents**2, axis=1) + np.sum(self.discount((residuals / self.noise).T) ** 2, axis=0)
+
+    @cached_property
+    def loose_noises(self) -> list[int]:
+        """The sets whose learned noise rests on so few spare readings that it must be integrated out."""
+        sets, count = self.evidence.sets, self.run.inputs.count
+        few = [k for k, item in enumerate(sets) if item.data.noise is None and item.count < _SPARE_READINGS + count]
+        if not few or self.evidence.error or count > _MOST_WITH_NOISE:
+            return []
+        white = self.jacobian(np.eye(count)) / self.noise[:, None]
+        leverages = np.sum(white * np.linalg.solve(self.precision, white.T).T, axis=1)
+        spare = split_by(1 - leverages, [item.count for item in sets])
+        return [number for number in few if spare[number].sum() < _SPARE_READINGS]
+
+    def log_noise_factors(self, residuals: Array) -> Array:
+        """The likelihood of each row of residuals with the loose noises integrated out, over that at their mode."""
+        sets, prior, logs = self.evidence.sets, Hyperprior.of_noises([1.0]), np.zeros(len(residuals))
+        theta = np.arange(prior.bounds[0, 0], prior.bounds[0, 1], _NOISE_GRID)[:, None]
+        squares = split_by((residuals / self.noise) ** 2, [item.count for item in sets], axis=1)
+        for number in self.loose_noises:
+            ratios = np.exp(theta) / self.hyper.noise[number]
+            gains = squares[number].sum(axis=1) * (1 - ratios**-2) / 2 - sets[number].count * np.log(ratios)
+            logs += np.logaddexp.reduce(gains - prior.penalty(theta)[:, None], axis=0)
+        return logs
 
     def distance(self, run: Run) -> float:
         """To the latents of another run, in posterior standard deviations."""
