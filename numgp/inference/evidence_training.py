@@ -46,8 +46,11 @@ def first_guess(evidence: Evidence, kernels: Mapping[str, Untrained]) -> Hyperpa
         )
         hyper = _with_best_scale(evidence, hyper, name, _AMPLITUDES / effect if effect else np.ones(1))
     for number in _learned(evidence):
-        noises = (np.where(np.arange(len(noise)) == number, factor, hyper.noise) for factor in _NOISES)
-        hyper = min((replace(hyper, noise=noise) for noise in noises), key=evidence.score)
+        is_own = np.arange(len(noise)) == number
+        trials = [replace(hyper, noise=np.where(is_own, factor, hyper.noise)) for factor in _NOISES]
+        # Readings that the latents can meet exactly leave the choice to the hyperprior.
+        penalties = Hyperprior.of_noises([1.0]).penalty(np.log(_NOISES)[:, None])
+        hyper = trials[np.argmin(penalties + [evidence.score(trial) for trial in trials])]
     return hyper
 
 

@@ -164,17 +164,17 @@ def test_a_shock_that_passes_between_two_readings():
     np.testing.assert_allclose(solution.params["a"].interval(), [3.025, 3.975], atol=0.1)
 
 
-@pytest.mark.parametrize("count", [3, 6])
+@pytest.mark.parametrize("count", [1, 3, 6])
 def test_a_noise_from_few_readings_is_integrated_out(count):
     """Against quadrature over the slope and the noise, under the hyperprior that the manual states."""
-    t = np.linspace(0.5, 2, count)
+    t = np.linspace(2, 0.5, count)
     values = 1.5 * t + np.random.default_rng(0).normal(0, 0.2, count)
     line = ng.Problem("u_t = a", domain={"t": (0, 2)}, params={"a": stats.norm(1, 2)})
     solution = ng.solve(line, {"u": 0}, observations={"u": ng.Data(values, t=t)})
 
-    slopes, logs = np.linspace(-3, 6, 9001), np.linspace(-8, 4, 400)[:, None]
+    slopes, logs = np.linspace(-7, 9, 9001), np.linspace(-8, 4, 400)[:, None]
     squares = np.sum((values - slopes[:, None] * t) ** 2, axis=1)
-    hyperprior = stats.t(4, np.log(0.3 * values.std()), 1.2).pdf(logs)
+    hyperprior = stats.t(4, np.log(0.3 * (values.std() or values[0])), 1.2).pdf(logs)
     weights = stats.norm(1, 2).pdf(slopes) * np.sum(
         hyperprior * np.exp(-count * logs - squares / 2 / np.exp(2 * logs)), 0
     )
