@@ -19,11 +19,15 @@ from numgp.kernels.base import plain, stretches
 
 @dataclass(frozen=True)
 class Family:
-    """The user's `kernel` alone, or else the default priors, with so many `derivatives` at least."""
+    """The user's `kernel` alone, or else the default priors, with so many `derivatives` at least.
+
+    None of those is rough below this many spacings of the readings, the `finest`.
+    """
 
     kernel: Kernel | None = None
     derivatives: int = 0
     periodic: Sequence[bool] = ()
+    finest: float = 0.0
 
     @property
     def is_fixed(self) -> bool:

@@ -50,12 +50,14 @@ def regress(
     conditions: Sequence[Readings] = (),
     slopes: bool = False,
     smoothness: int = 0,
+    finest: float = 0.0,
 ) -> Regression:
     """The posterior of a function on a (d, 2) box, averaged over the noise and the kernel's hyperparameters.
 
     The prior is the kernel plus an unknown offset (none for a fixed kernel) and, with `slopes`, an unknown linear
     trend. `conditions` hold exactly, but those that the readings plainly contradict are left out: point by point
-    on a line, and otherwise set by set. The default kernel has at least `smoothness` derivatives.
+    on a line, and otherwise set by set. The default kernel has at least `smoothness` derivatives, and is smooth
+    below the `finest` length, in spacings of the readings.
     """
     box = np.asarray(box, float)
     if len(box) > 3:
@@ -65,7 +67,9 @@ def regress(
     if len(box) == 1:
         sides = [side.select(np.array([row])) for side in sides for row in range(len(side))]
     order = max((sum(orders) for one in sets + sides for orders in one.terms), default=0)
-    family = Family(None if kernel is None else as_kernel(kernel), max(smoothness + slopes, order + 1), periodic)
+    family = Family(
+        None if kernel is None else as_kernel(kernel), max(smoothness + slopes, order + 1), periodic, finest
+    )
     none = tuple(np.zeros(len(one), bool) for one in readings)
     if not sets:
         prior = family.first(box).scaled_to(box, 1.0)

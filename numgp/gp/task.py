@@ -106,8 +106,10 @@ class RegressionTask:
         size, axes = self._size(conditions), len(self.box)
         order = max(sum(orders) for one in self.sets for orders in one.terms)
         knot = (np.ptp(self.box, axis=1).prod() / MOST_NODES[axes]) ** (1 / axes) if self.on_splines else 0.0
+        spacing = (np.ptp(self._extent, axis=1).prod() / self._resolved) ** (1 / axes)
+        finest = max(_KNOTS * knot, self.family.finest * spacing)
         model_of, readings = partial(self._model, self.sample(conditions), size), (size, self.count, order)
-        return Search(self.family, model_of, self.box, self._extent, *readings, self.seasons, _KNOTS * knot)
+        return Search(self.family, model_of, self.box, self._extent, *readings, self.seasons, finest)
 
     def _summary(self, part: Readings, widest: Array | float) -> Summary:
         period = min([np.inf, *self.family.periods, *(each.period for each in self.seasons)])

@@ -50,6 +50,9 @@ _BOUND_POINTS = 4096
 _INTERVALS = 128
 # From so many on, Student's distribution of their mean has a variance.
 _FEWEST_REPEATS = 4
+# In spacings of the readings, which show nothing finer. A wave carries all detail to the end of the run, at a cost in
+# points, latents and steps alike, so that the usual tenth takes fifty times as long as this.
+_FINEST_IN_WAVES = 0.5
 
 
 def start_of(name: str) -> Jet:
@@ -202,6 +205,7 @@ def _with_regression(
         conditions=conditions,
         slopes=is_stream,
         smoothness=min(dynamics.order + is_stream, 3),
+        finest=_FINEST_IN_WAVES * dynamics.has_waves,
     )
     source, start, datasets = start_of("stream" if is_stream else first), dict(ivp.start), dict(ivp.datasets)
     for index, (name, (sign, orders)) in enumerate(states.items()):

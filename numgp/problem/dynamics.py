@@ -101,6 +101,11 @@ class Dynamics:
         return 1
 
     @property
+    def has_waves(self) -> bool:
+        """Whether its form lets fine detail travel on splines, and not diffuse away."""
+        return False
+
+    @property
     def forceable(self) -> tuple[str, ...]:
         """The unknowns whose equations may be in error."""
         return self.fields

@@ -112,6 +112,10 @@ class Evolution(Dynamics):
         return max(max(jet.orders(self.space)) for jet in held)
 
     @property
+    def has_waves(self) -> bool:
+        return self.order % 2 == 1 or any(jet.by for jet in self.states.values())
+
+    @property
     def forceable(self) -> tuple[str, ...]:
         """An equation without a derivative is a definition, as those of an integral and of a velocity are."""
         own = {name: item for name, item in self.equations.items() if name not in {*self.integrals, *self.velocities}}

@@ -233,3 +233,11 @@ def test_noisy_inflow_that_meets_the_start_only_on_average():
     )
     assert "radau" in repr(solution)
     assert relative_error(solution.predict("u", t=t, x=0.7).std, solution.predict("left", t=t - 0.7).std) < 0.03
+
+
+def test_a_wave_from_readings_that_look_rough_is_carried_to_its_end():
+    """On this draw the evidence takes some of the noise for detail of the string."""
+    solution, x = cases.WAVE.solve(cases.WAVE.noisy(4)), np.linspace(0.02, 0.98, 49)
+    assert "rounding" in repr(solution)
+    u = solution.predict("u", t=cases.WAVE.t_end, x=x)
+    assert np.all(np.abs(u.mean - cases.WAVE.exact["u"](x, cases.WAVE.t_end)) < 3.5 * u.std)
