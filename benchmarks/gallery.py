@@ -235,10 +235,7 @@ def double_layer():
     x = np.linspace(0, 40, 2001)
     solve = solver("p_xx = sinh(p)", {"x": (0, 40)}, {"x-": "p = 10", "x+": "p_x = 0"})
     name = "an electrode's double layer (steady)"
-    peer = by_collocation(
-        x, lambda _, y: [y[1], np.sinh(y[0])], lambda a, b: [a[0] - 10, b[1]], lambda x: [[10], [-10]] * np.exp(-x)
-    )
-    return Example(name, solve, "p", {"x": x}, lambda: 4 * np.arctanh(np.tanh(2.5) * np.exp(-x)), *peer)
+    return Example(name, solve, "p", {"x": x}, lambda: 4 * np.arctanh(np.tanh(2.5) * np.exp(-x)))
 
 
 def consolidation():

@@ -227,7 +227,7 @@ def shear_layers():
         points,
         partial(peer, 0.02),
         peer,
-        [0.2, 0.1, 0.05],
+        [0.1, 0.05],
         SPECTRAL,
     )
 

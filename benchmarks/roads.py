@@ -80,21 +80,26 @@ def _std_error(std, members):
 
 
 def junction(seed, members, target):
-    """A study of `bands`. The reference has as many other members on 500 cells, so its own error is not small."""
+    """A study of `bands`. The reference has twice as many other members, on 500 cells.
+
+    A solution's own draws of its start repeat its ensemble, so fresh ones come from the same regression by `fit`.
+    """
     x = (np.arange(500) + 0.5) / 500
-    seconds, (solution, _, std, _) = timed(lambda: band(4, x, seed), 2)
-    reference = against_monte_carlo(solution, members)[2]
-    start = solution.predict(list(solution.fields), t=0, x=x)
-    same, draws = start.sample(members, rng=1)[:16], start.sample(members, rng=2)
+    seconds, (_, _, std, _) = timed(lambda: band(4, x, seed), 2)
+    fits = [ng.fit({"rho": data}).predict("rho", x=x) for data in noisy_network(4, seed)[1].values()]
+    starts = np.stack([each.sample(3 * members, rng=road) for road, each in enumerate(fits)], axis=1).clip(0, 1)
+    draws, same = np.split(starts, [members])
 
     def peer(starts, cells):
         coarse = starts.reshape(len(starts), 4, cells, -1).mean(axis=-1)
         ends = np.concatenate([godunov(batch) for batch in np.array_split(coarse, max(1, len(coarse) * cells // 4000))])
         return make_interp_spline((np.arange(cells) + 0.5) / cells, ends, k=1, axis=2)(x)
 
+    reference = peer(same, 500)
+
     def bias(ends):
         return std_error(ends.std(axis=0, ddof=1), reference[:16])
 
-    cells = cheapest(partial(peer, same), [(50,), (100,), (250,), (500,)], bias, target)
+    cells = cheapest(partial(peer, same[:16]), [(50,), (100,), (250,), (500,)], bias, target)
     cost, ends = timed(lambda: peer(draws, *cells), 1)
     return (seconds, std_error(std, reference)), (cost, std_error(ends.std(axis=0, ddof=1), reference))

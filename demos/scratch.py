@@ -52,7 +52,7 @@ def main(folder=Path("movies"), quick=False, path=None):
     solution.plot("D", c=densities, ax=left)
     if not path:
         left.plot(densities, 200 + 1.5e6 * densities, "k--")
-    left.set(xlabel="cells per µm²", ylabel="D in µm²/h", title="the diffusivity")
+    left.set(xlabel="cells per µm²", ylabel="D in µm²/h")
     left.locator_params("x", nbins=4)
     forecast = solution.predict("c", x=x, t=48, noise=True)
     middle.fill_between(x, *forecast.interval(), alpha=0.2, linewidth=0)
