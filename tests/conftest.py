@@ -1,6 +1,7 @@
 """Settings that all tests share."""
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,13 @@ def shared_data():
 def _floating_point_errors_raise():
     with np.errstate(all="raise", under="ignore"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _figures_close():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

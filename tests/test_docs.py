@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import sys
 import textwrap
 from pathlib import Path
 
@@ -29,8 +28,6 @@ def test_page_runs(page, tmp_path, monkeypatch):
     script.write_text(script_of(page), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name="__main__")
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")
 
 
 def test_every_link_leads_somewhere():

@@ -19,12 +19,6 @@ import numgp as ng
 ROD = ng.Problem("u_t = 0.1*u_xx", domain={"x": (0, 1)}, boundary={"x": "u = 0"})
 
 
-@pytest.fixture(autouse=True)
-def _figures_close():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def rod():
     return ng.solve(ROD, {"u": "sin(pi*x)"}, t_end=1)

@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 
 from numgp.arrays import Array, Points, point_count
-from numgp.problem.priors import IS_ACCURATE, SCORES
+from numgp.problem.priors import IS_ACCURATE, Uncertain
 from numgp.splines import DEGREE, Axis, design_matrix
 
 
@@ -80,8 +79,9 @@ class RandomField:
         """The value where f is `score`, or its derivative by the score."""
         if self.quantiles is None:
             return np.ones_like(score) if order else score
-        return self._warp(np.clip(score, SCORES[0], SCORES[-1]), order)
+        return self._prior.value(score, order)
 
     @cached_property
-    def _warp(self) -> scipy.interpolate.PchipInterpolator:
-        return scipy.interpolate.PchipInterpolator(SCORES, self.quantiles)
+    def _prior(self) -> Uncertain:
+        assert self.quantiles is not None
+        return Uncertain(self.quantiles)

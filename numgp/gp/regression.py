@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from numgp.arrays import Array
+from numgp.arrays import Array, grid_points
 from numgp.errors import InputError
 from numgp.gp.banded import markov_process
 from numgp.gp.compression import FEW, as_rows
@@ -180,5 +180,5 @@ def _wrapped(readings: Readings, box: Array, periodic: Sequence[bool]) -> Readin
 
 def _plus_trend(process: RandomField, box: Array, weights: Array) -> RandomField:
     # The spline weights of a linear function are its values at the Greville points.
-    nodes = np.stack(np.meshgrid(*(axis.sites for axis in process.axes), indexing="ij"), axis=-1).reshape(-1, len(box))
+    nodes = grid_points([axis.sites for axis in process.axes])
     return replace(process, mean=process.mean + trend(nodes, box) @ weights)

@@ -172,7 +172,9 @@ class Weighting:
 
     def _weights(self, draws: Draws, logs: Array) -> Array:
         """From their logarithms with the noises at their mode, where the evidence has them."""
-        return np.nan_to_num(special.softmax(logs + self.modes[0].log_noise_factors(np.nan_to_num(draws.residuals))))
+        if self.modes[0].loose_noises:
+            logs = logs + self.modes[0].log_noise_factors(np.nan_to_num(draws.residuals))
+        return np.nan_to_num(special.softmax(logs))
 
     def _resample(self, draws: Draws, weights: Array, runs: int) -> Weighted | None:
         size, effective = self.engine.ensemble_size, effective_sample(weights)

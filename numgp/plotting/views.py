@@ -72,11 +72,11 @@ def side_readings(solution: Result, text: str, fixed: Mapping[str, float]) -> It
 
     A solution does not keep its conditions, so the two means are compared.
     """
-    if not names(solution.scope.expression(text)) & set(solution.fields):
+    box = solution.box
+    if not (names(solution.scope.expression(text)) & set(solution.fields) and np.isfinite([*box.values()]).all()):
         return
-    box = {name: ends for name, ends in solution.box.items() if np.isfinite(ends).all()}
     for name, dataset in solution.datasets.items():
-        if name != dataset.expression or name not in solution.scope.inputs or box.keys() != solution.box.keys():
+        if name != dataset.expression or name not in solution.scope.inputs:
             continue
         points: dict[str, Any] = {
             axis: _spread(solution.times if axis == TIME and solution.times.size else np.linspace(*ends))

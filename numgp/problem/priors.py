@@ -27,8 +27,9 @@ class Uncertain:
     quantiles: Array
     is_bounded: bool = False
 
-    def value(self, z: Any) -> Array:
-        return self._interpolant(np.clip(z, SCORES[0], SCORES[-1]))
+    def value(self, z: Any, order: int = 0) -> Array:
+        """Or its derivative of that `order` by z."""
+        return self._interpolant(np.clip(z, SCORES[0], SCORES[-1]), order)
 
     def has_quantiles(self, quantiles: Array) -> bool:
         """Whether that is the same prior, but for the error of inverting F."""

@@ -5,7 +5,6 @@ import io
 import subprocess
 import sys
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,12 +36,6 @@ def rod(left="t", unit="h", **domain):
 def solution():
     readings = ng.Data(exact(X[:, None], HOURS[1:]), x=X[:, None], t=DATES[1:], noise_std=0.01)
     return ng.solve(rod(), INITIAL, t_start=START, t_end=DATES[-1], observations={"u": readings})
-
-
-@pytest.fixture(autouse=True)
-def _figures_close():
-    yield
-    plt.close("all")
 
 
 FORMS = {

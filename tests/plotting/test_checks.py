@@ -1,6 +1,5 @@
 """The pictures of residuals, of parameters, and of a function of a field."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,12 +9,6 @@ import numgp as ng
 
 T, X = np.linspace(0.1, 2, 20), np.array([[0.3], [0.6]])
 NOISE = np.random.default_rng(0).normal(0, 0.01, (2, 20))
-
-
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    plt.close("all")
 
 
 def cooling(times=T, **options):

@@ -30,12 +30,6 @@ def lines(ax):
     return {line.get_label(): line.get_xydata().T for line in ax.lines}
 
 
-@pytest.fixture(autouse=True)
-def _figures_close():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def noisy():
     return ng.solve(ROD, {"u": ng.Data(READINGS, x=PLACES)}, t_end=1)
